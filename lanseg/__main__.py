@@ -1,0 +1,5 @@
+import sys
+
+from lanseg.cli import main
+
+sys.exit(main())

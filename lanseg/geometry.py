@@ -1,0 +1,176 @@
+"""The one mapping between a source frame and the network's grid.
+
+Coordinates are continuous: pixel (i, j) spans i..i+1 and j..j+1, so its centre is at +0.5. Sizes are (width, height).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from lanseg.config import BirdsEye, Size
+
+# A reduction may leave this share of the grid's resolution: 1020 rows still halve on their way to 512.
+_ENOUGH_DETAIL = 0.9
+_BIRDS_EYE_SUBSAMPLES = 4
+
+
+class Geometry(BaseModel):
+    """Crop and resize, or a bird's-eye view. Both are stated for `frame` and apply in proportion to other sizes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    size: Size
+    frame: Size
+    crop_top: int = 0
+    birds_eye: BirdsEye | None = None
+
+    @model_validator(mode="after")
+    def _leaves_rows(self) -> Geometry:
+        if not 0 <= self.crop_top < self.frame[1]:
+            raise ValueError(f"cropping {self.crop_top} rows leaves nothing of a frame {self.frame[1]} rows high")
+        return self
+
+    def resized(self, size: Size) -> Geometry:
+        return self.model_copy(update={"size": size})
+
+    def first_row(self, frame: Size) -> int:
+        """The topmost row of such a frame that the network sees."""
+        top = min(y for _, y in self.birds_eye.source) if self.birds_eye else self.crop_top
+        return min(max(round(top * frame[1] / self.frame[1]), 0), frame[1] - 1)
+
+    def matrix(self, frame: Size) -> np.ndarray:
+        """The 3×3 matrix that takes points of such a frame to the network's grid."""
+        if self.birds_eye:
+            source = np.array(self.birds_eye.source) * np.divide(frame, self.frame)
+            target = np.array(self.birds_eye.target) * self.size
+            return cv2.getPerspectiveTransform(source.astype(np.float32), target.astype(np.float32))
+        top = self.first_row(frame)
+        across, down = self.size[0] / frame[0], self.size[1] / (frame[1] - top)
+        return np.array([[across, 0, 0], [0, down, -top * down], [0, 0, 1]])
+
+    def reduction(self, frame: Size) -> int:
+        """How many times smaller (1, 2, 4 or 8) such a frame can be decoded and still fill the grid."""
+        if self.birds_eye:
+            return 1  # The view magnifies the distance, which needs every pixel.
+        shrink = min(frame[0] / self.size[0], (frame[1] - self.first_row(frame)) / self.size[1])
+        return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor * _ENOUGH_DETAIL <= shrink)
+
+    def to_network(self, image: np.ndarray, frame: Size | None = None, reduction: int = 1) -> np.ndarray:
+        """Take an image to the grid. If it was decoded `reduction` times smaller, `frame` is its full size."""
+        frame = frame or size_of(image)
+        matrix = self.matrix(frame) @ np.diag([reduction, reduction, 1.0])
+        if self.birds_eye:
+            return warp(image, matrix, self.size)
+        top = self.first_row(frame)
+        if not (top % reduction or frame[0] % reduction or frame[1] % reduction):
+            return _resize(image[top // reduction :], self.size)
+        # The crop falls inside a reduced pixel. Average down to the grid's density, then place it exactly.
+        width, height = size_of(image)
+        dense = max(round(width * min(matrix[0, 0], 1)), 1), max(round(height * min(matrix[1, 1], 1)), 1)
+        matrix = matrix @ np.diag([width / dense[0], height / dense[1], 1])
+        return warp(_resize(image, dense), matrix, self.size, border=cv2.BORDER_REPLICATE)
+
+    def coverage(self, mask: np.ndarray, class_count: int) -> dict[int, np.ndarray]:
+        """The share (0–255) of each grid pixel that each class in `mask` covers. Ignored pixels are in no class."""
+        if self.birds_eye:
+            fine = self.resized((self.size[0] * _BIRDS_EYE_SUBSAMPLES, self.size[1] * _BIRDS_EYE_SUBSAMPLES))
+            seen = warp(mask, fine.matrix(size_of(mask)), fine.size, interpolation=cv2.INTER_NEAREST, fill=255)
+        else:
+            seen = mask[self.first_row(size_of(mask)) :]
+        # Every value in a mask starts a run somewhere, and runs are far fewer than pixels.
+        flat = seen.ravel()
+        present = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+        return {
+            int(index): _resize(cv2.inRange(seen, int(index), int(index)), self.size)
+            for index in present[present < class_count]
+        }
+
+    def to_source(self, plane: np.ndarray, frame: Size, top: int = 0) -> np.ndarray:
+        """Take one plane of scores back to the frame's rows from `top` down. What the network did not see is 0."""
+        first = self.first_row(frame)
+        if self.birds_eye:
+            back = np.linalg.inv(self.matrix(frame))
+            back = np.array([[1, 0, 0], [0, 1, -first], [0, 0, 1]]) @ back
+            size = frame[0], frame[1] - first
+            seen = warp(plane, back, size, border=cv2.BORDER_REPLICATE)
+            seen *= warp(np.ones(plane.shape, np.uint8), back, size, interpolation=cv2.INTER_NEAREST)
+        else:
+            seen = cv2.resize(plane, (frame[0], frame[1] - first), interpolation=cv2.INTER_LINEAR)
+        return seen[top - first :] if top >= first else np.pad(seen, ((first - top, 0), (0, 0)))
+
+
+def source_mask(views: Sequence[tuple[Geometry, np.ndarray]], frame: Size) -> tuple[np.ndarray, np.ndarray]:
+    """Average class probabilities (C×H×W, float32) in the source frame, then take the argmax.
+
+    Returns the mask and each pixel's probability. A pixel that no view saw is background with probability 0.
+    Classes go one at a time, so memory does not grow with their number.
+    """
+    top = min(geometry.first_row(frame) for geometry, _ in views)
+    mask, confidence = np.zeros(frame[::-1], np.uint8), np.zeros(frame[::-1], np.float32)
+    winner, best = mask[top:], confidence[top:]
+    class_count = len(views[0][1])
+    for index in range(class_count):
+        # A winner has at least an even share, and interpolation cannot raise a plane's maximum.
+        if index and all(scores[index].max() * class_count < 0.99 for _, scores in views):
+            continue
+        planes = (geometry.to_source(scores[index], frame, top) for geometry, scores in views)
+        total = next(planes)
+        for plane in planes:
+            total += plane
+        if index:
+            winner[total > best] = index
+        np.maximum(best, total, out=best)
+    if len(views) > 1:
+        ones = [geometry.to_source(np.ones(scores.shape[1:], np.float32), frame, top) for geometry, scores in views]
+        best /= np.maximum(np.sum(ones, axis=0), 1)
+    return mask, confidence
+
+
+def round_trip(geometry: Geometry, mask: np.ndarray, class_count: int) -> np.ndarray:
+    """The mask that a perfect network would give: the labels taken to the grid and back."""
+    scores = np.zeros((class_count, *geometry.size[::-1]), np.float32)
+    for index, plane in geometry.coverage(mask, class_count).items():
+        scores[index] = plane
+    scores /= np.maximum(scores.sum(axis=0), 1)
+    return source_mask([(geometry, scores)], size_of(mask))[0]
+
+
+def size_of(image: np.ndarray) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def warp(
+    image: np.ndarray,
+    matrix: np.ndarray,
+    size: Size,
+    *,
+    interpolation: int = cv2.INTER_LINEAR,
+    border: int = cv2.BORDER_CONSTANT,
+    fill: int = 0,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Apply a 3×3 matrix in our coordinates. OpenCV's put pixel centres at whole numbers."""
+    half = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+    shifted = np.linalg.inv(half) @ matrix @ half
+    options = {"dst": out, "flags": interpolation, "borderMode": border, "borderValue": (fill,) * 4}
+    if np.array_equal(matrix[2], (0, 0, 1)):
+        return cv2.warpAffine(image, shifted[:2], size, **options)
+    return cv2.warpPerspective(image, shifted, size, **options)
+
+
+def _resize(image: np.ndarray, size: Size) -> np.ndarray:
+    """Resize so that every source pixel counts, however thin the line that it belongs to."""
+    width, height = size_of(image)
+    # Exact halving is the one fast case of OpenCV's area filter.
+    while width % 2 == height % 2 == 0 and min(width / size[0], height / size[1]) >= 2 * _ENOUGH_DETAIL:
+        width, height = width // 2, height // 2
+        image = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
+    if max(width / size[0], height / size[1]) > 1.15:
+        # The area filter averages only when neither side grows.
+        shrunk = min(width, size[0]), min(height, size[1])
+        image = cv2.resize(image, shrunk, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
