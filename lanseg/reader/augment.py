@@ -1,0 +1,84 @@
+"""Random changes to a sample at network size. Every spatial change is one matrix, so pixels are resampled once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from lanseg.config import AugmentConfig, Size
+from lanseg.geometry import size_of, warp
+from lanseg.reader.cache import GridSample, Patch
+
+NO_AUGMENTATION = AugmentConfig.model_validate(dict.fromkeys(AugmentConfig.model_fields, 0))
+_PADDING_GREY = 110
+
+
+def augment(
+    sample: GridSample,
+    config: AugmentConfig,
+    mirror_order: Sequence[int],
+    random: np.random.Generator,
+    image: np.ndarray,
+    labels: np.ndarray,
+) -> None:
+    """Write into `image` (H×W×3) and `labels` (C×H×W, zeroed). Padding is in no class, so the loss ignores it."""
+    size = size_of(image)
+    mirrored = random.random() < config.flip
+    matrix = _placement(config, size, mirrored, random)
+    warp(sample.image, matrix, size, fill=_PADDING_GREY, out=image)
+    for patch in sample.patches:
+        _place_patch(patch, matrix, labels[mirror_order[patch.class_index] if mirrored else patch.class_index])
+    if random.random() < config.shadow:
+        _cast_shadow(image, random)
+    if random.random() < config.blur:
+        cv2.GaussianBlur(image, (5, 5), random.uniform(0.4, 1.3), dst=image)
+    _change_colour(image, config, random)
+
+
+def _translation(x: float, y: float) -> np.ndarray:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
+
+
+def _placement(config: AugmentConfig, size: Size, mirrored: bool, random: np.random.Generator) -> np.ndarray:
+    """Scaling down pads the frame, and scaling up crops it."""
+    zoom, turn, across, down = random.uniform(-1, 1, 4)
+    scale, angle = (1 + config.scale) ** zoom, math.radians(config.rotation * turn)
+    cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+    linear = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ np.diag([-1.0 if mirrored else 1.0, 1, 1])
+    centre = _translation(size[0] * (0.5 + config.shift * across), size[1] * (0.5 + config.shift * down))
+    return centre @ linear @ _translation(-size[0] / 2, -size[1] / 2)
+
+
+def _place_patch(patch: Patch, matrix: np.ndarray, plane: np.ndarray) -> None:
+    """Warp only the box that the patch lands in: most classes cover little of a frame."""
+    matrix = matrix @ _translation(patch.left, patch.top)
+    width, height = size_of(patch.coverage)
+    corners = matrix[:2] @ [[-1, width + 1, -1, width + 1], [-1, -1, height + 1, height + 1], [1, 1, 1, 1]]
+    left, top = np.maximum(np.floor(corners.min(axis=1)), 0).astype(int).tolist()
+    right, bottom = np.minimum(np.ceil(corners.max(axis=1)), size_of(plane)).astype(int).tolist()
+    if left < right and top < bottom:
+        box = right - left, bottom - top
+        plane[top:bottom, left:right] = warp(patch.coverage, _translation(-left, -top) @ matrix, box)
+
+
+def _cast_shadow(image: np.ndarray, random: np.random.Generator) -> None:
+    width, height = size_of(image)
+    light = np.full((max(height // 8, 2), max(width // 8, 2), 3), 255, np.uint8)
+    corners = random.uniform(-0.2, 1.2, (int(random.integers(3, 7)), 2)) * size_of(light)
+    cv2.fillPoly(light, [corners.astype(np.int32)], (int(random.integers(90, 200)),) * 3, cv2.LINE_AA)
+    cv2.multiply(image, cv2.resize(light, (width, height)), dst=image, scale=1 / 255)
+
+
+def _change_colour(image: np.ndarray, config: AugmentConfig, random: np.random.Generator) -> None:
+    brightness, contrast, gamma, hue = random.uniform(-1, 1, 4)
+    if config.hue:
+        # A turn about the grey axis shifts hue with no trip through HSV.
+        turn = cv2.Rodrigues(np.full(3, math.radians(config.hue * hue) / math.sqrt(3)))[0]
+        cv2.transform(image, turn, dst=image)
+    if config.brightness or config.contrast or config.gamma:
+        levels = np.linspace(0, 1, 256) ** math.exp(config.gamma * gamma)
+        levels = ((levels - 0.5) * (1 + config.contrast * contrast) + 0.5) * (1 + config.brightness * brightness)
+        cv2.LUT(image, np.clip(np.rint(levels * 255), 0, 255).astype(np.uint8), dst=image)
