@@ -1,0 +1,192 @@
+"""The ways to run a model: a checkpoint in Paddle, an ONNX export, or an export in Paddle's inference format.
+
+Each imports its library only when it is loaded, so an ONNX export runs where Paddle is not installed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from lanseg.card import DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
+from lanseg.errors import LansegError
+from lanseg.files import read_text
+from lanseg.predict.runtime import import_paddle
+from lanseg.predict.threads import core_count
+
+if TYPE_CHECKING:
+    from paddle import Tensor, nn
+
+ONNX_CARD_KEY = "lanseg"
+PADDLE_CARD_FILE = "lanseg.json"
+PADDLE_PREFIX = "model"
+INPUT_NAME, OUTPUT_NAME = "images", "probabilities"
+
+
+class Backend(Protocol):
+    card: ModelCard
+    on_gpu: bool
+    any_size: bool
+    """False for an export, which takes only the size on its card."""
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """uint8 N×H×W×3 on the network's grid, to float32 probabilities N×C×H×W."""
+
+
+def load_backend(path: Path, device: str = "auto") -> Backend:
+    """Open whatever `--weights` names."""
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        return OnnxBackend(path, device)
+    if is_paddle_export(path):
+        return PaddleExportBackend(path, device)
+    return load_checkpoint(path, device)
+
+
+def is_paddle_export(path: Path) -> bool:
+    return (path / PADDLE_CARD_FILE).is_file()
+
+
+def load_checkpoint(path: Path, device: str = "auto") -> PaddleBackend:
+    checkpoint = read_checkpoint(find_checkpoint(path))
+    place = _paddle_device(device)
+    from lanseg.model import build_model
+    from lanseg.model.weights import load_weights
+
+    model = checkpoint.card.config.model
+    with _on_device(place):
+        network = build_model(model.name, len(checkpoint.card.classes), encoder=model.encoder, norm=model.norm)
+        load_weights(network, checkpoint.weights)
+    network.eval()
+    return PaddleBackend(network, checkpoint.card, place)
+
+
+class PaddleBackend:
+    """A network in evaluation mode, on `device` or else on Paddle's current one."""
+
+    any_size = True
+
+    def __init__(self, network: nn.Layer, card: ModelCard, device: str | None = None) -> None:
+        self.network, self.card = network, card
+        self._device = device or import_paddle().get_device()
+        self.on_gpu = self._device != "cpu"
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return _run_paddle(self._probabilities, images, self._device)
+
+    def _probabilities(self, images: Tensor) -> Tensor:
+        from paddle.nn.functional import softmax
+
+        from lanseg.model.inputs import normalise
+
+        return softmax(self.network(normalise(images, self.card.normalisation)).astype("float32"), axis=1)
+
+
+class PaddleExportBackend:
+    any_size = False
+
+    def __init__(self, folder: Path, device: str = "auto") -> None:
+        self.card = ModelCard.parse(read_text(folder / PADDLE_CARD_FILE), folder / PADDLE_CARD_FILE)
+        self._device = _paddle_device(device)
+        self.on_gpu = self._device != "cpu"
+        paddle = import_paddle()
+        try:
+            with _on_device(self._device):
+                self._program = paddle.jit.load(str(folder / PADDLE_PREFIX))
+        except Exception as error:  # Paddle raises a different kind for each thing that can be wrong with the files.
+            raise LansegError(
+                f"Paddle {paddle.__version__} cannot load {folder} ({first_line(error)}). It is damaged, or another "
+                "major version of Paddle wrote it. Export the checkpoint again here."
+            ) from None
+        self._program.eval()
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return _run_paddle(self._program, images, self._device)
+
+
+class OnnxBackend:
+    any_size = False
+
+    def __init__(self, file: Path, device: str = "auto") -> None:
+        if not file.is_file():
+            raise LansegError(f"{file} does not exist. `lanseg export --format onnx` writes such a file.")
+        try:
+            import onnxruntime
+        except ImportError:
+            raise LansegError(f"Running {file} needs ONNX Runtime: pip install onnxruntime") from None
+        gpu = _gpu_number(device)
+        has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if gpu is not None and has_cuda:
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        chosen = os.environ.get("OMP_NUM_THREADS", "")
+        options.intra_op_num_threads = int(chosen) if chosen.isdecimal() else core_count()
+        # Threads that spin between batches would take the cores that decode and draw.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = onnxruntime.InferenceSession(str(file), options, providers=providers)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise DamagedCheckpointError(f"{file} is damaged, or is not ONNX: {first_line(error)}") from None
+        self.on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
+        if gpu is not None and device != "auto" and not self.on_gpu:
+            raise LansegError(
+                f"--device {device}: ONNX Runtime finds no such CUDA device. Install onnxruntime-gpu in place of "
+                "onnxruntime, or use --device cpu."
+            )
+        if not (card := self._session.get_modelmeta().custom_metadata_map.get(ONNX_CARD_KEY)):
+            raise LansegError(f"{file} does not hold its classes and geometry. Write it with `lanseg export`.")
+        self.card = ModelCard.parse(card, file)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return self._session.run(None, {INPUT_NAME: images})[0]
+
+
+def first_line(error: Exception) -> str:
+    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
+
+
+def _gpu_number(device: str) -> int | None:
+    """The card that `device` asks for, or that `auto` tries first."""
+    if not (match := re.fullmatch(r"cpu|auto|(?:gpu|cuda)(?::(\d+))?", device.strip().lower())):
+        raise LansegError(f"Unknown device {device!r}. Choose auto, cpu, gpu, or gpu:N for card N.")
+    return None if match[0] == "cpu" else int(match[1] or 0)
+
+
+def _paddle_device(device: str) -> str:
+    gpu = _gpu_number(device)
+    paddle = import_paddle()
+    cards = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    if gpu is None or (device == "auto" and not cards):
+        return "cpu"
+    if gpu >= cards:
+        raise LansegError(
+            f"--device {device}: Paddle sees {cards} CUDA devices. `lanseg doctor` says why; or use --device cpu."
+        )
+    return f"gpu:{gpu}"
+
+
+@contextlib.contextmanager
+def _on_device(device: str) -> Iterator[None]:
+    """Paddle's device is global, and a program that uses a predictor may have its own."""
+    paddle = import_paddle()
+    if (before := paddle.get_device()) == device:
+        yield
+        return
+    paddle.set_device(device)
+    try:
+        yield
+    finally:
+        paddle.set_device(before)
+
+
+def _run_paddle(function: Callable[[Tensor], Tensor], images: np.ndarray, device: str) -> np.ndarray:
+    paddle = import_paddle()
+    with _on_device(device), paddle.no_grad():
+        return function(paddle.to_tensor(images)).numpy()
