@@ -18,7 +18,7 @@ from lanseg.card import DamagedCheckpointError, ModelCard, find_checkpoint, read
 from lanseg.errors import LansegError
 from lanseg.files import read_text
 from lanseg.predict.runtime import import_paddle
-from lanseg.predict.threads import core_count
+from lanseg.reader.pool import usable_cores
 
 if TYPE_CHECKING:
     from paddle import Tensor, nn
@@ -27,6 +27,9 @@ ONNX_CARD_KEY = "lanseg"
 PADDLE_CARD_FILE = "lanseg.json"
 PADDLE_PREFIX = "model"
 INPUT_NAME, OUTPUT_NAME = "images", "probabilities"
+
+# Read now, because importing Paddle sets it.
+_CHOSEN_THREADS = os.environ.get("OMP_NUM_THREADS", "")
 
 
 class Backend(Protocol):
@@ -59,7 +62,7 @@ def load_checkpoint(path: Path, device: str = "auto") -> PaddleBackend:
     from lanseg.model.weights import load_weights
 
     model = checkpoint.card.config.model
-    with _on_device(place):
+    with on_device(place):
         network = build_model(model.name, len(checkpoint.card.classes), encoder=model.encoder, norm=model.norm)
         load_weights(network, checkpoint.weights)
     network.eval()
@@ -96,7 +99,7 @@ class PaddleExportBackend:
         self.on_gpu = self._device != "cpu"
         paddle = import_paddle()
         try:
-            with _on_device(self._device):
+            with on_device(self._device):
                 self._program = paddle.jit.load(str(folder / PADDLE_PREFIX))
         except Exception as error:  # Paddle raises a different kind for each thing that can be wrong with the files.
             raise LansegError(
@@ -126,8 +129,7 @@ class OnnxBackend:
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        chosen = os.environ.get("OMP_NUM_THREADS", "")
-        options.intra_op_num_threads = int(chosen) if chosen.isdecimal() else core_count()
+        options.intra_op_num_threads = _thread_count()
         # Threads that spin between batches would take the cores that decode and draw.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
@@ -152,6 +154,10 @@ def first_line(error: Exception) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
 
+def _thread_count() -> int:
+    return max(int(_CHOSEN_THREADS), 1) if _CHOSEN_THREADS.isdecimal() else usable_cores()
+
+
 def _gpu_number(device: str) -> int | None:
     """The card that `device` asks for, or that `auto` tries first."""
     if not (match := re.fullmatch(r"cpu|auto|(?:gpu|cuda)(?::(\d+))?", device.strip().lower())):
@@ -164,6 +170,7 @@ def _paddle_device(device: str) -> str:
     paddle = import_paddle()
     cards = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     if gpu is None or (device == "auto" and not cards):
+        paddle.base.core.set_num_threads(_thread_count())
         return "cpu"
     if gpu >= cards:
         raise LansegError(
@@ -173,9 +180,10 @@ def _paddle_device(device: str) -> str:
 
 
 @contextlib.contextmanager
-def _on_device(device: str) -> Iterator[None]:
+def on_device(device: str) -> Iterator[None]:
     """Paddle's device is global, and a program that uses a predictor may have its own."""
-    paddle = import_paddle()
+    import paddle
+
     if (before := paddle.get_device()) == device:
         yield
         return
@@ -187,6 +195,7 @@ def _on_device(device: str) -> Iterator[None]:
 
 
 def _run_paddle(function: Callable[[Tensor], Tensor], images: np.ndarray, device: str) -> np.ndarray:
-    paddle = import_paddle()
-    with _on_device(device), paddle.no_grad():
+    import paddle
+
+    with on_device(device), paddle.no_grad():
         return function(paddle.to_tensor(images)).numpy()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from lanseg.errors import LansegError
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.predict.backends import Backend
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.threads import core_count, map_ahead
+from lanseg.reader.pool import ordered_map, usable_cores
 
 TTA_SCALES = (1.0, 0.75, 1.25)
 _MAX_WORKERS = 6
@@ -42,6 +43,7 @@ class Ensemble:
                 )
         self._views: list[tuple[Backend, Geometry]] = []
         self._votes: list[int] = []
+        self._seconds, self._frames = 0.0, 0
         most_scales = len(TTA_SCALES) if tta and any(backend.any_size for backend in backends) else 1
         for backend in backends:
             scales = TTA_SCALES if tta and backend.any_size else TTA_SCALES[:1]
@@ -55,6 +57,11 @@ class Ensemble:
             for backend, geometry in self._views
         )
         return max(1, min(_MAX_BATCH, *fits))
+
+    @property
+    def seconds_per_frame(self) -> float:
+        """The mean time that the networks have taken so far."""
+        return self._seconds / max(self._frames, 1)
 
     def predict(self, image: np.ndarray) -> Prediction:
         return self._merge(image, self._scores([self._inputs(image)])[0])
@@ -79,7 +86,7 @@ class Ensemble:
             return None if image is None else (item, image, self._inputs(image))
 
         def score() -> Iterator[tuple[Item, np.ndarray, _Planes]]:
-            prepared = filter(None, map_ahead(prepare, items, workers))
+            prepared = filter(None, ordered_map(prepare, items, workers, workers))
             before = None
             while batch := list(itertools.islice(prepared, batch_size or self.batch_size)):
                 for (item, image, _), scores in zip(batch, self._scores([each[2] for each in batch]), strict=True):
@@ -88,14 +95,14 @@ class Ensemble:
                     before = scores
                     yield item, image, scores
 
-        workers = min(core_count(), _MAX_WORKERS)
-        return map_ahead(lambda scored: use(scored[0], self._merge(*scored[1:])), score(), workers)
+        workers = min(usable_cores(), _MAX_WORKERS)
+        return ordered_map(lambda scored: use(scored[0], self._merge(*scored[1:])), score(), workers, workers)
 
     def _inputs(self, image: np.ndarray) -> _Planes:
         return [geometry.to_network(image) for _, geometry in self._views]
 
     def _scores(self, frames: Sequence[_Planes]) -> list[_Planes]:
-        by_view = []
+        by_view, start = [], time.perf_counter()
         for (backend, _), inputs in zip(self._views, zip(*frames, strict=True), strict=True):
             batch = np.stack(inputs)
             scores = backend(batch)
@@ -104,6 +111,8 @@ class Ensemble:
                 mirrored = backend(np.ascontiguousarray(batch[:, :, ::-1]))
                 scores = (scores + mirrored[:, backend.card.classes.mirror_order, :, ::-1]) / 2
             by_view.append(np.ascontiguousarray(scores))
+        self._seconds += time.perf_counter() - start
+        self._frames += len(frames)
         return [list(scores) for scores in zip(*by_view, strict=True)]
 
     def _merge(self, image: np.ndarray, scores: _Planes) -> Prediction:
