@@ -1,0 +1,1 @@
+"""Scores: pixel IoU, and the official rules of TuSimple, CULane and ApolloScape."""

@@ -1,0 +1,82 @@
+"""Intersection over union, from one confusion matrix for a whole set."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from lanseg.classes import IGNORE
+
+
+def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, class_count: int) -> np.ndarray:
+    """Pixel counts, with the true class by row and the predicted one by column. IGNORE in the truth is left out."""
+    counts = count_pairs(truth, predicted)
+    counts[IGNORE] = 0
+    confusion = counts[:class_count, :class_count].copy()
+    if stray := counts.sum() - confusion.sum():
+        raise ValueError(f"{stray} pixels hold a value outside the {class_count} classes")
+    return confusion
+
+
+def count_pairs(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """How often each true byte meets each predicted byte: 256×256."""
+    if truth.shape != predicted.shape:
+        raise ValueError(f"masks of shapes {truth.shape} and {predicted.shape} cannot be compared")
+    truth, predicted = (mask.astype(np.uint8, casting="safe", copy=False).ravel() for mask in (truth, predicted))
+    # Masks are long runs of one value, so counting runs is many times faster than counting pixels.
+    is_start = np.ones(truth.size, bool)
+    np.not_equal(truth[1:], truth[:-1], out=is_start[1:])
+    is_start[1:] |= predicted[1:] != predicted[:-1]
+    starts = np.flatnonzero(is_start)
+    pairs = truth[starts].astype(np.intp) * 256 + predicted[starts]
+    return np.bincount(pairs, np.diff(starts, append=truth.size), 256 * 256).astype(np.int64).reshape(256, 256)
+
+
+@dataclass(frozen=True, eq=False)
+class PixelScores:
+    """Class 0 is the background. Columns past the last name are predictions of no class, and count as misses."""
+
+    confusion: np.ndarray
+    names: Sequence[str]
+
+    @property
+    def iou(self) -> dict[str, float | None]:
+        """None for a class that is in neither the truth nor the prediction."""
+        hits = self.confusion.diagonal()
+        unions = self.confusion.sum(axis=1) + self._predicted - hits
+        return {
+            name: float(hit / union) if union else None
+            for name, hit, union in zip(self.names, hits, unions, strict=True)
+        }
+
+    @property
+    def miou(self) -> float:
+        return _mean_of_present(list(self.iou.values()))
+
+    @property
+    def foreground_miou(self) -> float:
+        return _mean_of_present(list(self.iou.values())[1:])
+
+    @property
+    def predicted_pixels(self) -> dict[str, int]:
+        return dict(zip(self.names, self._predicted.tolist(), strict=True))
+
+    @property
+    def _predicted(self) -> np.ndarray:
+        return self.confusion.sum(axis=0)[: len(self.names)]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "miou": self.miou,
+            "foreground_miou": self.foreground_miou,
+            "iou": self.iou,
+            "predicted_pixels": self.predicted_pixels,
+        }
+
+
+def _mean_of_present(scores: Sequence[float | None]) -> float:
+    return fmean([score for score in scores if score is not None] or [0.0])

@@ -1,0 +1,211 @@
+"""TuSimple's files of JSON lines, and its official score."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanseg.errors import LansegError
+from lanseg.files import read_text
+from lanseg.metrics.limits import check_coordinates, check_lane_count, check_point_count
+
+MAX_FILE_BYTES = 512 << 20
+ABSENT = -2
+"""The x that the data set writes for a row that a lane does not reach."""
+
+_TOLERANCE = 20
+_MATCH_ACCURACY = 0.85
+_COUNTED_LANES = 4
+_SURPLUS_LANES = 2
+_MAX_RUN_TIME = 200
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One image's truth or prediction."""
+
+    raw_file: str
+    h_samples: list[float]
+    """Empty in a prediction that leaves its rows to the truth."""
+    lanes: list[list[float]]
+    run_time: float = 0.0
+    line: int = 0
+
+
+class ImageScore(NamedTuple):
+    accuracy: float
+    fp: float
+    fn: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    per_image: dict[str, ImageScore]
+    notes: tuple[str, ...] = ()
+    """Warnings for the user: why the score may be lower than the lanes deserve."""
+
+    def as_json(self) -> dict[str, float]:
+        means = np.mean(list(self.per_image.values()), axis=0)
+        return dict(zip(ImageScore._fields, means.tolist(), strict=True))
+
+
+def read_records(path: Path) -> list[Record]:
+    """Objects one a line as published, or indented, or in one array."""
+    return [_record(fields, path, line) for line, fields in _objects(path)]
+
+
+def lanes_to_rows(polylines: Iterable[np.ndarray], h_samples: Sequence[float], width: int) -> list[list[int]]:
+    """Each polyline's x at each row. A lane that crosses none of the rows inside the frame is left out."""
+    lanes = []
+    for points in polylines:
+        if len(points):
+            # Our pixel centres are at +0.5, and the data set counts whole pixels.
+            x, y = (points[np.argsort(points[:, 1])] - 0.5).T
+            columns = np.rint(np.interp(h_samples, y, x, left=ABSENT, right=ABSENT)).astype(int)
+            if (inside := (columns >= 0) & (columns < width)).any():
+                lanes.append(np.where(inside, columns, ABSENT).tolist())
+    return lanes
+
+
+def score_image(truth: Record, predicted: Record) -> ImageScore:
+    if _is_late(predicted) or _has_surplus(truth, predicted):
+        return ImageScore(0.0, 0.0, 1.0)
+    rows = np.array(truth.h_samples, float)
+    guesses = _with_absent_far_away(np.array(predicted.lanes, float).reshape(len(predicted.lanes), len(rows)))
+    best = []
+    for lane in np.array(truth.lanes, float):
+        is_close = np.abs(guesses - _with_absent_far_away(lane)) < _tolerance(lane, rows)
+        best.append(float(is_close.sum(axis=1).max(initial=0) / len(rows)))
+    matches = sum(accuracy >= _MATCH_ACCURACY for accuracy in best)
+    total, misses = sum(best), len(best) - matches
+    if len(best) > _COUNTED_LANES:
+        total, misses = total - min(best), max(misses - 1, 0)
+    counted = min(max(len(best), 1), _COUNTED_LANES)
+    false_share = (len(guesses) - matches) / len(guesses) if len(guesses) else 0.0
+    return ImageScore(total / counted, false_share, misses / counted)
+
+
+def score_records(pairs: Iterable[tuple[Record, Record]]) -> Scores:
+    """Score (truth, prediction) pairs, of which there is at least one."""
+    per_image, late, crowded, lane_count = {}, 0, 0, 0
+    for truth, predicted in pairs:
+        per_image[truth.raw_file] = score_image(truth, predicted)
+        late += _is_late(predicted)
+        crowded += _has_surplus(truth, predicted)
+        lane_count += len(predicted.lanes)
+    causes = {f"a run_time over {_MAX_RUN_TIME} ms": late, f"more than {_SURPLUS_LANES} surplus lanes": crowded}
+    notes = [f"{count} of {len(per_image)} images score 0 for {cause}." for cause, count in causes.items() if count]
+    return Scores(per_image, tuple(notes) if lane_count else (*notes, "No image has a predicted lane."))
+
+
+def score_files(truth: Path, pred: Path) -> Scores:
+    truths, predictions = _by_name(truth), _by_name(pred)
+    if not any(record.lanes for record in truths.values()):
+        raise LansegError(f"{truth} has no lanes. Give a label file, such as test_label.json, not the list of tasks.")
+    for records, others, path, other_path in ((truths, predictions, truth, pred), (predictions, truths, pred, truth)):
+        if alone := [record for name, record in records.items() if name not in others]:
+            raise LansegError(
+                f"{other_path} lacks {len(alone)} of the {len(records)} images in {path}, first {alone[0].raw_file!r} "
+                f"(line {alone[0].line}). Both files need the same raw_file names."
+            )
+    for name, record in truths.items():
+        _check_same_rows(record, predictions[name], truth, pred)
+    return score_records((record, predictions[name]) for name, record in truths.items())
+
+
+def _is_late(predicted: Record) -> bool:
+    return predicted.run_time > _MAX_RUN_TIME
+
+
+def _has_surplus(truth: Record, predicted: Record) -> bool:
+    return len(predicted.lanes) > len(truth.lanes) + _SURPLUS_LANES
+
+
+def _with_absent_far_away(columns: np.ndarray) -> np.ndarray:
+    return np.where(columns >= 0, columns, -100)
+
+
+def _tolerance(lane: np.ndarray, rows: np.ndarray) -> float:
+    x, y = lane[lane >= 0], rows[lane >= 0]
+    if len(x) < 2 or np.ptp(y) == 0:
+        return _TOLERANCE
+    x, y = x - x.mean(), y - y.mean()
+    return _TOLERANCE / np.cos(np.arctan(x @ y / (y @ y)))
+
+
+def _check_same_rows(truth: Record, predicted: Record, truth_path: Path, pred_path: Path) -> None:
+    here, there = f"{pred_path}, line {predicted.line}", f"{truth_path}, line {truth.line}"
+    if truth.lanes and not truth.h_samples:
+        raise LansegError(f"{there} has no h_samples, which the truth needs. Are truth and prediction swapped?")
+    if predicted.lanes and len(predicted.lanes[0]) != len(truth.h_samples):
+        raise LansegError(
+            f"{here} has lanes of {len(predicted.lanes[0])} values, but {there} has {len(truth.h_samples)} h_samples. "
+            f"Give one x for each, and {ABSENT} where the lane is absent."
+        )
+    if predicted.lanes and predicted.h_samples not in ([], truth.h_samples):
+        raise LansegError(f"{here} has other h_samples than {there}. Predict at the truth's rows.")
+
+
+def _by_name(path: Path) -> dict[str, Record]:
+    records: dict[str, Record] = {}
+    for record in read_records(path):
+        if (first := records.setdefault(record.raw_file, record)) is not record:
+            raise LansegError(f"{path} has {record.raw_file!r} on lines {first.line} and {record.line}. Keep one.")
+    if not records:
+        raise LansegError(f"{path} is empty. It needs one JSON object for each image.")
+    return records
+
+
+def _objects(path: Path) -> Iterator[tuple[int, Any]]:
+    text, decoder = read_text(path, MAX_FILE_BYTES), json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            fields, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            cause = error.msg if isinstance(error, json.JSONDecodeError) else "too long or too deeply nested"
+            raise LansegError(f"{path}, line {line} is not valid JSON ({cause}). Write one object a line.") from None
+        yield line, fields
+
+
+def _record(fields: Any, path: Path, line: int) -> Record:
+    where = f"{path}, line {line}"
+    fields = {key.strip().lower(): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+    name, lanes = fields.get("raw_file"), fields.get("lanes")
+    if not (isinstance(name, str) and name.strip() and isinstance(lanes, list)):
+        raise LansegError(f'{where} is not a TuSimple record: an object with a "raw_file" path and a "lanes" list.')
+    check_lane_count(len(lanes), where)
+    rows = _numbers(fields.get("h_samples") or [], "h_samples", where)
+    lanes = [_numbers(lane, "each lane", where) for lane in lanes]
+    for number, lane in enumerate(lanes, 1):
+        if len(lane) != (wanted := len(rows or lanes[0])):
+            raise LansegError(
+                f"{where}: lane {number} has {len(lane)} values, not {wanted}. "
+                f"Give one x for each of the h_samples, and {ABSENT} where the lane is absent."
+            )
+    # The benchmark's own description gives a time for each frame of the clip, of which the last is scored.
+    times = fields.get("run_time") or 0
+    run_time = _numbers(times[-1:] if isinstance(times, list) else [times], "run_time", where)[0]
+    return Record(name.strip().replace("\\", "/").removeprefix("./"), rows, lanes, run_time, line)
+
+
+def _numbers(values: Any, what: str, where: str) -> list[float]:
+    if not isinstance(values, list):
+        raise LansegError(f"{where}: {what} must be a list of numbers, not {values!r:.40}.")
+    check_point_count(len(values), where)
+    if not {int, float}.issuperset(map(type, values)):
+        bad = next(value for value in values if type(value) not in (int, float))
+        raise LansegError(f"{where}: {what} must hold only numbers, not {json.dumps(bad):.40}.")
+    try:
+        check_coordinates(np.array(values, float), where)
+    except OverflowError:
+        raise LansegError(f"{where}: {what} holds a number of hundreds of digits. Write pixels.") from None
+    return values
