@@ -1,0 +1,25 @@
+"""Networks and losses. Importing this package, or its catalog, does not import Paddle."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import TYPE_CHECKING
+
+from lanseg.errors import LansegError, unknown_name
+from lanseg.model.catalog import NETWORKS, NORMS, choose_encoder
+
+if TYPE_CHECKING:
+    from paddle import nn
+
+__all__ = ["build_model"]
+
+
+def build_model(name: str, class_count: int, *, encoder: str | None = None, norm: str = "batch") -> nn.Layer:
+    """A network with random weights that maps normalised N×3×H×W images, of any size, to N×C×H×W logits."""
+    encoder = choose_encoder(name, encoder)
+    if norm not in NORMS:
+        raise unknown_name("norm", norm, NORMS)
+    if class_count < 2:
+        raise LansegError(f"A network needs at least 2 classes, not {class_count}: background is a class.")
+    build = pkgutil.resolve_name(f"lanseg.model.{NETWORKS[name].builder}")
+    return build(class_count, norm, encoder) if encoder else build(class_count, norm)

@@ -1,0 +1,102 @@
+"""Which networks exist, what they are built on, and where their ImageNet weights are. Imports no Paddle."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanseg.config import ModelConfig
+from lanseg.errors import LansegError, unknown_name
+
+
+@dataclass(frozen=True)
+class Entry:
+    builder: str
+    """`module:callable` in this package. It takes the class count, the norm and, if there is a choice, the encoder."""
+    lr: float = 1e-3
+    encoders: tuple[str, ...] = ()
+    """The first is the default."""
+
+
+NETWORKS = {
+    "deeplabv3p": Entry(
+        "deeplab:DeepLabV3Plus", encoders=("resnet18", "resnet34", "resnet50", "xception_slim", "xception65")
+    ),
+    "lanelite": Entry("lanelite:LaneLite", lr=5e-3),
+    "unet": Entry("unet:UNet"),
+    "deeplab_v3p": Entry("deeplab:DeepLabV3Plus", encoders=("xception65",)),
+    "deeplabv3p_ours": Entry("deeplab:StepwiseDeepLab"),
+    "multires_unet": Entry("unet:MultiResUNet"),
+    "dense_unet": Entry("unet:DenseUNet"),
+    "pannet": Entry("pannet:PyramidAttentionNetwork", encoders=("resnet50", "resnet18", "resnet34")),
+    "unet_base": Entry("residual_unet:unet_base"),
+    "unet_simple": Entry("residual_unet:unet_simple"),
+}
+NORMS = ("batch", "group", "frozen")
+HUB_REPOSITORIES = {encoder: f"timm/{encoder}.a1_in1k" for encoder in ("resnet18", "resnet34", "resnet50")}
+HUB_FILE = "model.safetensors"
+_FROM_SCRATCH = "or train from random weights with --no-pretrained"
+
+
+def choose_encoder(name: str, encoder: str | None) -> str | None:
+    """The encoder that the network `name` will have, or None if it is all of a piece."""
+    if name not in NETWORKS:
+        raise unknown_name("model", name, NETWORKS)
+    choices = NETWORKS[name].encoders
+    if encoder is None:
+        return choices[0] if choices else None
+    if not choices:
+        flexible = " or ".join(other for other, entry in NETWORKS.items() if len(entry.encoders) > 1)
+        raise LansegError(f"{name} has no choice of encoder. Leave out --encoder, or use --model {flexible}.")
+    if encoder not in choices:
+        raise unknown_name(f"{name} encoder", encoder, choices)
+    return encoder
+
+
+def resolve(config: ModelConfig) -> ModelConfig:
+    return config.model_copy(update={"encoder": choose_encoder(config.name, config.encoder)})
+
+
+def has_pretrained(config: ModelConfig) -> bool:
+    """Whether ImageNet weights are published for this network's encoder."""
+    return resolve(config).encoder in HUB_REPOSITORIES
+
+
+def default_lr(config: ModelConfig) -> float:
+    """AdamW's rate at a global batch of 8."""
+    return NETWORKS[resolve(config).name].lr
+
+
+def pretrained_file(config: ModelConfig) -> Path | None:
+    """The encoder's weights on disk, downloaded if need be. None if training starts from random weights."""
+    encoder = resolve(config).encoder or config.name
+    if isinstance(config.pretrained, bool):
+        return _from_hub(HUB_REPOSITORIES[encoder]) if config.pretrained and encoder in HUB_REPOSITORIES else None
+    given = Path(config.pretrained).expanduser()
+    if encoder not in HUB_REPOSITORIES:
+        raise LansegError(
+            f"model.pretrained names {given}, but only ResNet encoders take such a file, and {encoder} is not one. "
+            f"Start from a lanseg checkpoint with --weights, {_FROM_SCRATCH}."
+        )
+    file = given / HUB_FILE if given.is_dir() else given
+    if not file.is_file():
+        raise LansegError(f"The encoder's weights {file} do not exist. Correct model.pretrained, {_FROM_SCRATCH}.")
+    return file
+
+
+def _from_hub(repository: str) -> Path:
+    import huggingface_hub as hub
+
+    if isinstance(cached := hub.try_to_load_from_cache(repository, HUB_FILE), str):
+        return Path(cached)
+    url = hub.hf_hub_url(repository, HUB_FILE)
+    try:
+        # A download retries for a long time when there is no network. This one request fails at once.
+        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+        return Path(hub.hf_hub_download(repository, HUB_FILE))
+    except Exception as error:  # The hub's versions use different HTTP libraries, whose errors share no base.
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise LansegError(
+            f"Cannot get the ImageNet weights {repository} from the Hugging Face hub: {cause}. "
+            f"Fetch {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
+        ) from None

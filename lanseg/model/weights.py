@@ -1,0 +1,92 @@
+"""Moving weights into and out of a network. Paddle only warns about a tensor that does not fit; here it is an error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+from paddle import Tensor, nn
+
+from lanseg.errors import LansegError
+
+_HEAD = "classifier."
+_STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
+_MAX_NAMED = 3
+
+
+def weights_of(network: nn.Layer) -> dict[str, np.ndarray]:
+    """A copy on the host, which later training does not change."""
+    return {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+
+
+def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray], *, new_head: bool = False) -> list[str]:
+    """Load every tensor or none. With `new_head`, a classifier for another class count is left out, and named."""
+    tensors = dict(network.state_dict())
+    head = [name for name in tensors if name.startswith(_HEAD) and name in weights]
+    skipped = head if new_head and any(weights[name].shape[:1] != (tensors[name].shape[0],) for name in head) else []
+    tensors = {name: tensor for name, tensor in tensors.items() if name not in skipped}
+    weights = {name: value for name, value in weights.items() if name not in skipped}
+    if misfit := _describe_misfit(tensors, weights):
+        raise LansegError(
+            f"The weights do not fit this network: {misfit}. "
+            "Use the --model, --encoder and --norm that they were trained with."
+        )
+    _assign(tensors, weights)
+    return skipped
+
+
+def load_encoder(network: nn.Layer, file: Path) -> None:
+    """Load a ResNet from a safetensors file with the tensor names of timm and torchvision."""
+    advice = "Give a safetensors file of the ResNet that --encoder names, or train with --no-pretrained."
+    tensors = {_published_name(name): tensor for name, tensor in network.encoder.state_dict().items()}
+    unused: tuple[str, ...] = ("fc.weight", "fc.bias", "num_batches_tracked")
+    if "bn1.running_mean" not in tensors:  # Group norm has no statistics.
+        unused += tuple(_STATISTICS.values())
+    try:
+        with safetensors.safe_open(file, framework="numpy") as stored:
+            names = stored.keys()
+            weights = {name: stored.get_tensor(name) for name in names if not name.endswith(unused)}
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise LansegError(f"Cannot read the encoder's weights {file}: {error}. {advice}") from None
+    if misfit := _describe_misfit(tensors, weights):
+        raise LansegError(f"{file} does not fit the encoder: {misfit}. {advice}")
+    if damaged := [name for name, value in weights.items() if not np.isfinite(value).all()]:
+        raise LansegError(f"{file} holds values that are not finite, in {_list_some(damaged)}. {advice}")
+    _assign(tensors, weights)
+
+
+def _published_name(name: str) -> str:
+    """`stages.0.1.branch.0.norm._mean` is published as `layer1.1.bn1.running_mean`."""
+    place, layer, tensor = name.rsplit(".", 2)
+    kind = "conv" if layer == "conv" else "bn"
+    if not (block := re.fullmatch(r"stages\.(\d)\.(\d+)\.(?:shortcut|branch\.(\d))", place)):
+        owner = f"{kind}1"
+    else:
+        part = f"{kind}{int(block[3]) + 1}" if block[3] else f"downsample.{int(kind == 'bn')}"
+        owner = f"layer{int(block[1]) + 1}.{block[2]}.{part}"
+    return f"{owner}.{_STATISTICS.get(tensor, tensor)}"
+
+
+def _describe_misfit(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> str:
+    faults = {
+        "missing": [name for name in tensors if name not in weights],
+        "unexpected": [name for name in weights if name not in tensors],
+        "wrong shape": [
+            f"{name} ({list(weights[name].shape)}, not {list(tensor.shape)})"
+            for name, tensor in tensors.items()
+            if name in weights and list(weights[name].shape) != list(tensor.shape)
+        ],
+    }
+    return "; ".join(f"{fault} {_list_some(names)}" for fault, names in faults.items() if names)
+
+
+def _list_some(names: list[str]) -> str:
+    return ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else "")
+
+
+def _assign(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> None:
+    for name, tensor in tensors.items():
+        tensor.set_value(np.ascontiguousarray(weights[name], dtype=np.float32))
