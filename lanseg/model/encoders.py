@@ -46,7 +46,7 @@ def resnet(depths: tuple[int, ...], norm: str, *, bottleneck: bool) -> Encoder:
     stages = []
     for level, (stride, dilation) in enumerate([(1, 1), (2, 1), (2, 1), (1, 2)]):
         inputs, outputs = channels[level : level + 2]
-        # Dilation starts after the convolution that lost its stride, so ImageNet's filters see what they were taught on.
+        # Dilation starts after the convolution that lost its stride, so ImageNet's filters keep their spacing.
         first = block(inputs, outputs, norm, stride=stride, dilations=(1, dilation))
         rest = [block(outputs, outputs, norm, dilations=(dilation, dilation)) for _ in range(depths[level] - 1)]
         stages.append(nn.Sequential(first, *rest))

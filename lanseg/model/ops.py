@@ -1,7 +1,4 @@
-"""Operations whose native CPU kernels are slow, each with an exact equivalent for eager CPU tensors.
-
-CUDA, compiled programs and exports get the native operation.
-"""
+"""Exact equivalents of Paddle's operations, used only where the native one is slow or cannot be exported."""
 
 from __future__ import annotations
 
@@ -58,3 +55,12 @@ def log_softmax(logits: Tensor) -> Tensor:
     classes = logits.shape[1]
     shifted = logits - spread(logits.detach().max(axis=1, keepdim=True), classes)
     return shifted - spread(shifted.exp().sum(axis=1, keepdim=True).log(), classes)
+
+
+def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    """Paddle's own when eager. paddle2onnx cannot convert that, so a compiled program gets it as a transposition."""
+    if paddle.in_dynamic_mode():
+        return F.pixel_unshuffle(x, factor)
+    channels, rows, columns = x.shape[1], x.shape[2] // factor, x.shape[3] // factor
+    patches = x.reshape([-1, channels, rows, factor, columns, factor]).transpose([0, 1, 3, 5, 2, 4])
+    return patches.reshape([-1, channels * factor**2, rows, columns])
