@@ -1,0 +1,167 @@
+"""Inference: a checkpoint against its ONNX export, video, and growth with the number of images.
+
+    python benchmarks/inference.py --weights runs/first [--images FOLDER] [--video FILE] [--parts speed video ...]
+
+Without --images or --video it uses generated scenes. Run it on idle cores.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import psutil
+
+from lanseg import draw
+from lanseg.predict.agreement import compare
+from lanseg.predict.ensemble import Ensemble
+from lanseg.predict.export import export
+from lanseg.predict.infer import Job
+from lanseg.predict.inputs import Input, find_inputs
+from lanseg.predict.outputs import OutputFolder
+from lanseg.predict.predictor import Predictor
+from lanseg.predict.video import mark_video
+from lanseg.reader.images import read_image
+from lanseg.reader.pool import usable_cores
+from lanseg.reader.scenes import render_scene
+
+PARTS = ("speed", "agreement", "video", "growth")
+GENERATED_SIZE, SMALL_SIZE = (960, 540), (160, 90)
+
+
+def side_by_side(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Median seconds of each, taking turns so that a change in the machine's load meets both."""
+    seconds: dict[str, list[float]] = {name: [] for name in work}
+    for _, (name, function) in itertools.product(range(rounds), work.items()):
+        start = time.perf_counter()
+        function()
+        seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in seconds.items()}
+
+
+def print_rates(label: str, count: int, seconds: Mapping[str, float]) -> None:
+    rates = "   ".join(f"{name} {count / each:7.1f}/s" for name, each in seconds.items())
+    print(f"{label:<38}{rates}   ONNX is {seconds['checkpoint'] / seconds['ONNX']:.2f}×")
+
+
+def speed(models: Mapping[str, Ensemble], images: list[Input], scratch: Path) -> None:
+    images = images[:16]
+    backends = {name: model.backends[0] for name, model in models.items()}
+    frame = backends["ONNX"].card.geometry.to_network(read_image(images[0].path))
+    batch = np.stack([frame] * models["ONNX"].batch_size)
+    calls = {name: partial(backend, batch) for name, backend in backends.items()}
+    side_by_side(calls, 2)
+    print_rates(f"Network alone, batch {len(batch)}", len(batch), side_by_side(calls, 15))
+    jobs = {name: partial(Job(model, OutputFolder(scratch / name)).mark, images) for name, model in models.items()}
+    print_rates("Image files to masks, overlays, lanes", len(images), side_by_side(jobs, 3))
+
+
+def agreement(models: Mapping[str, Ensemble], images: list[Input]) -> None:
+    checkpoint, onnx = (model.backends[0] for model in models.values())
+    found = compare(checkpoint, onnx, (read_image(each.path) for each in images))
+    print(f"ONNX against checkpoint on {len(images)} images: {found}")
+
+
+def video(models: Mapping[str, Ensemble], file: Path, scratch: Path) -> None:
+    files = file, scratch / "overlay.mp4", scratch / "lanes.jsonl"
+    frames = mark_video(models["ONNX"], *files)
+    seconds = side_by_side({name: partial(mark_video, model, *files) for name, model in models.items()}, 1)
+    print_rates(f"Video, {frames} frames, decode to encode", frames, seconds)
+
+
+def growth(onnx: Path, images: list[Input], count: int, device: str, scratch: Path) -> None:
+    """Times the whole command, and its start-up on one image so that the rest can be compared."""
+    small = [draw.encode_jpeg(cv2.resize(read_image(each.path), SMALL_SIZE)) for each in images[:16]]
+    results = []
+    for size in (1, count // 10, count):
+        (folder := scratch / f"{size} images").mkdir()
+        for index, content in zip(range(size), itertools.cycle(small)):
+            (folder / f"{index}.jpg").write_bytes(content)
+        words = ["infer", str(folder), "--weights", str(onnx), "--out", f"{folder} out", "--device", device]
+        results.append(measure([sys.executable, "-m", "lanseg", *words]))
+        print(f"{size:>7,} images: {results[-1][0]:6.1f} s, peak memory {results[-1][1]:.0f} MB")
+    (start_up, _), (few_seconds, few_memory), (many_seconds, many_memory) = results
+    ratio = (many_seconds - start_up) / (few_seconds - start_up)
+    print(f"10× the images: {ratio:.1f}× the time after start-up, {many_memory / few_memory:.2f}× the memory")
+
+
+def measure(command: list[str]) -> tuple[float, float]:
+    """Seconds, and the largest resident MB seen."""
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        watched = psutil.Process(child.pid)
+        while child.poll() is None:
+            peak = max(peak, watched.memory_info().rss)
+            time.sleep(0.02)
+    if child.returncode:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return time.perf_counter() - start, peak / 1e6
+
+
+def generate_images(folder: Path) -> Path:
+    for seed in range(16):
+        draw.save_image(folder / f"{seed}.jpg", render_scene(seed, GENERATED_SIZE)[0])
+    return folder
+
+
+def generate_video(file: Path) -> Path:
+    """Scenes that slide sideways, since a codec spends nothing on a still."""
+    import av
+
+    with av.open(str(file), "w") as container:
+        stream = container.add_stream("libx264", 25, {"preset": "veryfast"})
+        stream.width, stream.height = GENERATED_SIZE
+        for seed in range(6):
+            scene = render_scene(seed, GENERATED_SIZE)[0]
+            for step in range(25):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scene, 2 * step, axis=1), "rgb24")))
+        container.mux(stream.encode())
+    return file
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--weights", type=Path, required=True, metavar="RUN")
+    parser.add_argument("--images", type=Path, metavar="FOLDER")
+    parser.add_argument("--video", type=Path, metavar="FILE")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--count", type=int, default=10_000, help="images in the larger run of `growth`, 20 or more")
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    threads = os.environ.get("OMP_NUM_THREADS", usable_cores())
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        folder = arguments.images or generate_images(scratch / "scenes")
+        images = [each for each in find_inputs([str(folder)]) if not each.is_video]
+        onnx = export(arguments.weights, "onnx", scratch / "model.onnx", folder)[0]
+        paths = {"checkpoint": arguments.weights, "ONNX": onnx}
+        models = {name: Predictor(path, device=arguments.device).ensemble for name, path in paths.items()}
+        card = models["ONNX"].backends[0].card
+        places = ", ".join(f"{name} on the {'GPU' if m.backends[0].on_gpu else 'CPU'}" for name, m in models.items())
+        size = "×".join(map(str, card.geometry.size))
+        print(f"{card.config.model.name} at {size}; {places}; {threads} threads each on {usable_cores()} cores")
+
+        if "speed" in arguments.parts:
+            speed(models, images, scratch)
+        if "agreement" in arguments.parts:
+            agreement(models, images)
+        if "video" in arguments.parts:
+            video(models, arguments.video or generate_video(scratch / "scenes.mp4"), scratch)
+        if "growth" in arguments.parts:
+            growth(onnx, images, arguments.count, arguments.device, scratch)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Progress on standard error: a bar on a terminal, and a plain line now and then elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+_SECONDS_BETWEEN_LINES = 10
+
+Item = TypeVar("Item")
+
+
+def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
+    with progress("Scoring") as report:
+        for done, item in enumerate(items, 1):
+            yield item
+            report(done, total)
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Yields a function that takes how many are done, and of how many."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def report(done: int, total: int | None) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+                last = time.monotonic()
+                print(f"{label}: {done:,}{f' of {total:,}' if total else ''}", file=sys.stderr)
+
+        yield report
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = [
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+    ]
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,122 @@
+import dataclasses
+import shutil
+
+import numpy as np
+import pytest
+
+from lanseg.card import find_checkpoint, read_checkpoint
+from lanseg.cli import main
+from lanseg.errors import LansegError
+from lanseg.predict import export
+from lanseg.predict.agreement import compare
+from lanseg.predict.backends import load_backend
+from lanseg.predict.predictor import Predictor
+from tests.predict.models import (
+    ColourModel,
+    card,
+    iou,
+    needs_onnx,
+    onnx_export,
+    road,
+    save,
+    trained_run,
+    trained_weights,
+    write_run,
+)
+
+
+def run_export(weights, kind, out, *words):
+    return main(["export", "--weights", str(weights), "--format", kind, "--out", str(out), *map(str, words)])
+
+
+def assert_same_masks(export_path, checkpoint):
+    images = [road(seed)[0] for seed in range(3)]
+    for ours, theirs in zip(Predictor(export_path).masks(images), Predictor(checkpoint).masks(images), strict=True):
+        assert iou(ours, theirs) >= 0.995
+
+
+def test_an_onnx_file_stands_alone(tmp_path):
+    moved = shutil.copy(onnx_export(), tmp_path / "moved.ONNX")
+    assert_same_masks(moved, trained_run())
+    assert load_backend(moved).card == read_checkpoint(find_checkpoint(trained_run())).card
+
+    graph = pytest.importorskip("onnx").load(onnx_export()).graph
+    values = {value.name: value.type.tensor_type.shape.dim for value in (*graph.input, *graph.output)}
+    shapes = {name: [side.dim_param or side.dim_value for side in sides] for name, sides in values.items()}
+    assert shapes == {"images": ["batch", 48, 128, 3], "probabilities": ["batch", 2, 48, 128]}
+
+
+@pytest.mark.core
+def test_a_paddle_export_is_checked_on_the_users_images_and_replaces_an_earlier_one(tmp_path, capfd):
+    save(tmp_path / "photos" / "a.png", road(1)[0])
+    run, out = trained_run(), tmp_path / "deploy" / "lanes"
+    capfd.readouterr()
+    for _ in range(2):
+        assert run_export(run, "paddle", out, "--data", tmp_path / "photos") == 0
+    printed = capfd.readouterr()
+    assert "photos: lane IoU" in printed.out and len(printed.out.splitlines()) == 4 and not printed.err
+    assert_same_masks(out, run)
+    assert run_export(out, "paddle", tmp_path / "again") == 2
+
+
+def test_deeplab_exports(tmp_path):
+    needs_onnx()
+    from lanseg.model import build_model
+    from lanseg.model.weights import weights_of
+
+    run = write_run(tmp_path / "run", card(model="deeplabv3p"), weights_of(build_model("deeplabv3p", 2)))
+    assert run_export(run, "onnx", tmp_path / "deploy") == 0
+    images = np.stack([card().geometry.to_network(road(seed)[0]) for seed in range(3)])
+    expected = load_backend(run, "cpu")(images)
+    assert expected[:, 1].std() > 1e-4
+    assert load_backend(tmp_path / "deploy" / "model.onnx", "cpu")(images) == pytest.approx(expected, abs=1e-4)
+
+
+def test_an_export_that_disagrees_fails_and_leaves_nothing(tmp_path, monkeypatch, capsys):
+    save_program = export._save_program
+
+    def save_with_other_normalisation(checkpoint, folder):
+        wrong = load_backend(trained_run(), "cpu")
+        normalisation = wrong.card.normalisation.model_copy(update={"mean": (0.3, 0.3, 0.3)})
+        wrong.card = wrong.card.model_copy(update={"normalisation": normalisation})
+        return save_program(wrong, folder)
+
+    monkeypatch.setattr(export, "_save_program", save_with_other_normalisation)
+    assert run_export(trained_run(), "paddle", tmp_path / "new" / "lanes") == 2
+    assert "does not agree" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_weights_that_give_nan_are_not_exported(tmp_path):
+    weights = {key: value * np.float32("nan") for key, value in trained_weights().items()}
+    assert run_export(write_run(tmp_path / "run", weights=weights), "paddle", tmp_path / "out") == 2
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_check_tells_models_apart_even_where_both_masks_are_empty():
+    class Dimmer(ColourModel):
+        def __call__(self, images):
+            return super().__call__(images // 2)
+
+    dim = [np.full((144, 256, 3), 100, np.uint8)]
+    agreement = compare(ColourModel(), Dimmer(), dim)
+    assert agreement.lane_iou is None and not agreement.holds
+    assert compare(ColourModel(), ColourModel(), dim).holds
+    assert not dataclasses.replace(agreement, difference=1e-3, lane_iou=0.99).holds
+
+
+@pytest.mark.parametrize("kind", ["onnx", "paddle"])
+def test_an_export_never_replaces_a_checkpoint(tmp_path, kind):
+    run = write_run(tmp_path / "run")
+    assert run_export(run, kind, find_checkpoint(run) if kind == "onnx" else run) == 2
+    assert read_checkpoint(find_checkpoint(run)).weights
+
+
+def test_a_damaged_or_foreign_onnx_file_is_named(tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(onnx_export().read_bytes()[:5000])
+    onnx = pytest.importorskip("onnx")
+    model = onnx.load(onnx_export())
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "bare.onnx")
+    for name, cause in (("cut", "is damaged"), ("bare", "does not hold its classes"), ("gone", "does not exist")):
+        with pytest.raises(LansegError, match=f"{name}.onnx {cause}"):
+            Predictor(tmp_path / f"{name}.onnx")

@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lanseg.classes import Classes
+from lanseg.cli import main
+from tests.predict.models import card, iou, onnx_export, road, save, trained_run, write_run
+from tests.predict.videos import read_video, write_video
+
+
+def infer(*words, out, weights=None):
+    return main(["infer", *map(str, words), "--weights", str(weights or trained_run()), "--out", str(out)])
+
+
+def files(folder):
+    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+
+
+@pytest.mark.core
+def test_each_image_gets_a_mask_an_overlay_and_lanes(tmp_path, capsys):
+    small, large = road(1), road(2, (515, 289))
+    save(tmp_path / "in" / "a.png", small[0])
+    save(tmp_path / "in" / "día [2]" / "b.jpg", large[0])
+    out = tmp_path / "out"
+    assert infer(tmp_path / "in", out=out) == 0
+    kinds = ("lanes", "json"), ("masks", "png"), ("overlays", "jpg")
+    assert files(out) == [f"{kind}/{name}.{suffix}" for kind, suffix in kinds for name in ("a", "día [2]/b")]
+    for name, (_, truth) in (("a", small), ("día [2]/b", large)):
+        mask = Image.open(out / "masks" / f"{name}.png")
+        assert mask.mode == "P" and iou(np.asarray(mask), truth) > 0.6
+        assert Image.open(out / "overlays" / f"{name}.jpg").size == mask.size
+        assert len(json.loads((out / "lanes" / f"{name}.json").read_text())["lanes"]) == 2
+    assert str(out / "overlays") in capsys.readouterr().out
+
+
+def test_a_turned_photo_gives_an_upright_mask(tmp_path):
+    image, truth = road(1)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(image)).save(tmp_path / "a.jpg", exif=exif, quality=95)
+    assert infer(tmp_path / "a.jpg", out=tmp_path / "out") == 0
+    assert iou(np.asarray(Image.open(tmp_path / "out/masks/a.png")), truth) > 0.6
+
+
+def test_unreadable_files_are_reported_and_the_rest_go_on(tmp_path, capsys):
+    whole = save(tmp_path / "in" / "good.jpg", road(1)[0]).read_bytes()
+    (tmp_path / "in" / "cut.jpg").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "in" / "clip.mp4").write_text("not a video")
+    assert infer(tmp_path / "in", tmp_path / "gone.png", out=tmp_path / "out") == 2
+    errors = capsys.readouterr().err
+    assert all(part in errors for part in ("cut.jpg", "clip.mp4", "gone.png", "3 of 4"))
+    assert files(tmp_path / "out") == ["lanes/good.json", "masks/good.png", "overlays/good.jpg"]
+
+
+def test_a_second_run_does_not_read_the_first_ones_results(tmp_path, capsys):
+    save(tmp_path / "a.png", road(1)[0])
+    assert infer(tmp_path, out=tmp_path) == 0
+    before = files(tmp_path)
+    assert infer(tmp_path, out=tmp_path) == 0
+    assert infer(tmp_path / "overlays" / "a.jpg", out=tmp_path) == 2
+    assert files(tmp_path) == before and "earlier result" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("precious", "source"), [("masks/a.png", "images"), ("overlays/a.jpg", "overlays")])
+def test_labels_and_inputs_are_never_overwritten(tmp_path, capsys, precious, source):
+    save(tmp_path / "images" / "a.png", road(1)[0])
+    before = save(tmp_path / precious, road(2)[0]).read_bytes()
+    assert infer(tmp_path / source, out=tmp_path) == 2
+    assert (tmp_path / precious).read_bytes() == before and "another --out" in capsys.readouterr().err
+
+
+def test_a_video_beside_an_image_of_the_same_name(tmp_path):
+    save(tmp_path / "a.png", road(1)[0])
+    write_video(tmp_path / "a.mov", [road(1)[0]] * 3)
+    assert infer(tmp_path / "a.*", "--smooth", out=tmp_path / "out") == 0
+    assert len(read_video(tmp_path / "out/overlays/a_mov.mp4")[0]) == 3
+    assert len((tmp_path / "out/lanes/a_mov.jsonl").read_text().splitlines()) == 3
+    assert (tmp_path / "out/masks/a_png.png").is_file()
+
+
+def test_an_onnx_export_runs_where_paddle_cannot_be_imported(tmp_path):
+    image, truth = road(1)
+    program = "import sys; sys.modules['paddle'] = None; from lanseg.cli import main; sys.exit(main())"
+    words = ["infer", save(tmp_path / "a.png", image), "--weights", onnx_export(), "--out", tmp_path / "out", "--tta"]
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "no other scales" in done.stderr and len(done.stderr.splitlines()) == 1
+    assert iou(np.asarray(Image.open(tmp_path / "out/masks/a.png")), truth) > 0.7
+
+
+@pytest.fixture
+def apollo_run(tmp_path):
+    return write_run(tmp_path / "run", card(Classes.from_names(["void", "dividing"], submission_ids=(0, 200))))
+
+
+def test_an_apollo_submission_is_a_flat_zip_of_raw_ids(tmp_path, apollo_run):
+    save(tmp_path / "in" / "Camera 5" / "1_Camera_5.jpg", road(1)[0])
+    assert infer(tmp_path / "in", "--format", "apollo", out=tmp_path / "out", weights=apollo_run) == 0
+    with zipfile.ZipFile(tmp_path / "out" / "apollo.zip") as archive:
+        assert archive.namelist() == ["1_Camera_5.png"]
+        ids = Image.open(archive.open("1_Camera_5.png"))
+        assert ids.mode == "L"
+        assert np.array_equal(ids, np.asarray(Image.open(tmp_path / "out/masks/Camera 5/1_Camera_5.png")) * 200)
+
+
+def test_an_apollo_submission_needs_its_classes_and_distinct_frame_names(tmp_path, apollo_run, capsys):
+    for folder in "ab":
+        save(tmp_path / "in" / folder / "1.jpg", road(1)[0])
+    assert infer(tmp_path / "in" / "a", "--format", "apollo", out=tmp_path / "out") == 2
+    assert "ApolloScape's classes" in capsys.readouterr().err
+    assert infer(tmp_path / "in", "--format", "apollo", out=tmp_path / "out", weights=apollo_run) == 2
+    assert "both be submitted" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("kind", ["tusimple", "culane", "apollo"])
+def test_a_submission_that_would_lack_a_frame_is_not_written(tmp_path, apollo_run, kind):
+    save(tmp_path / "in" / "a.jpg", road(1)[0])
+    (tmp_path / "in" / "b.jpg").touch()
+    assert infer(tmp_path / "in", "--format", kind, out=tmp_path / "out", weights=apollo_run) == 2
+    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["lanes", "masks", "overlays"]
+
+
+def test_a_submission_does_not_replace_a_data_set_of_its_name(tmp_path):
+    image = save(tmp_path / "culane" / "driver_1" / "0.jpg", road(1)[0])
+    assert infer(image, "--format", "culane", out=tmp_path) == 2
+    assert image.is_file()

@@ -1,0 +1,124 @@
+"""Small real models, and the simple roads that they can read. Each is made once a session."""
+
+import functools
+import importlib.util
+import os
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from lanseg.card import CHECKPOINT_FILE, IMAGENET, Checkpoint, ModelCard, write_checkpoint
+from lanseg.classes import Classes
+from lanseg.config import Config, ModelConfig
+from lanseg.geometry import Geometry
+from lanseg.predict.runtime import import_paddle
+
+FRAME = (256, 144)
+GEOMETRY = Geometry(size=(128, 48), frame=FRAME, crop_top=48)
+LANE = Classes.from_names(["background", "lane"])
+
+
+def lane_lines(seed, size=FRAME):
+    """Two straight lanes, each as its bottom and top point."""
+    shift = np.random.default_rng(seed).uniform(-0.08, 0.08, 4)
+    ends = [[(0.2 + shift[0], 1), (0.42 + shift[1] / 2, 0.42)], [(0.8 + shift[2], 1), (0.58 + shift[3] / 2, 0.42)]]
+    return np.array(ends) * size
+
+
+def road(seed, size=FRAME):
+    mask = np.zeros(size[::-1], np.uint8)
+    cv2.polylines(mask, list(lane_lines(seed, size).round().astype(np.int32)), False, 1, max(size[0] // 50, 1))
+    grain = np.random.default_rng(seed).integers(50, 90, (18, 32, 3), np.uint8)
+    image = cv2.resize(grain, size)
+    image[mask > 0] = 235
+    return image, mask
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+def write_dataset(root, counts=(("train", 3), ("val", 3))):
+    for number, (split, count) in enumerate(counts):
+        for index in range(count):
+            image, mask = road(100 * number + index)
+            save(root / "images" / split / f"{index}.png", image)
+            save(root / "masks" / split / f"{index}.png", mask)
+    return root
+
+
+def iou(first, second):
+    return np.count_nonzero((first > 0) & (second > 0)) / np.count_nonzero((first > 0) | (second > 0))
+
+
+def card(classes=LANE, geometry=GEOMETRY, model="lanelite", **sections):
+    config = Config(model=ModelConfig(name=model), **sections)
+    return ModelCard(config=config, classes=classes, geometry=geometry, normalisation=IMAGENET)
+
+
+def write_run(folder, model_card=None, weights=None):
+    checkpoint = Checkpoint(model_card or card(), weights or trained_weights())
+    write_checkpoint(folder / "best" / CHECKPOINT_FILE, checkpoint)
+    return folder
+
+
+@functools.cache
+def trained_weights():
+    paddle = import_paddle()
+    from lanseg.model import build_model
+    from lanseg.model.inputs import normalise
+    from lanseg.model.weights import weights_of
+
+    paddle.seed(0)
+    network = build_model("lanelite", 2)
+    optimizer = paddle.optimizer.Adam(0.01, parameters=network.parameters())
+    for step in range(60):
+        roads = [road(1000 + 2 * step + index) for index in range(2)]
+        images = paddle.to_tensor(np.stack([GEOMETRY.to_network(image) for image, _ in roads]))
+        cover = np.stack([GEOMETRY.coverage(mask, 2)[1] for _, mask in roads]).astype(np.float32) / 255
+        logits = network(normalise(images, IMAGENET))
+        margin = logits[:, 1] - logits[:, 0]
+        paddle.nn.functional.binary_cross_entropy_with_logits(margin, paddle.to_tensor(cover)).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    return weights_of(network)
+
+
+@functools.cache
+def trained_run():
+    return write_run(Path(tempfile.mkdtemp(dir=os.environ["LANSEG_CACHE"])))
+
+
+@functools.cache
+def onnx_export():
+    needs_onnx()
+    from lanseg.predict.export import export
+
+    return export(trained_run(), "onnx", trained_run() / "lanes.onnx")[0]
+
+
+def needs_onnx():
+    if not importlib.util.find_spec("paddle2onnx") or import_paddle().__version__.startswith("2."):
+        pytest.skip("ONNX export needs Paddle 3 and paddle2onnx")
+
+
+class ColourModel:
+    """A backend with a known answer: class k is the brightness of channel k - 1."""
+
+    on_gpu = False
+
+    def __init__(self, classes=LANE, geometry=GEOMETRY, any_size=True):
+        self.card, self.any_size, self.shapes = card(classes, geometry), any_size, []
+
+    def __call__(self, images):
+        self.shapes.append(images.shape)
+        channels = images.transpose(0, 3, 1, 2)[:, : len(self.card.classes) - 1]
+        marked = np.clip((channels.astype(np.float32) - 70) / 165, 0, 1)
+        marked /= np.maximum(marked.sum(axis=1, keepdims=True), 1)
+        return np.concatenate([1 - marked.sum(axis=1, keepdims=True), marked], axis=1)

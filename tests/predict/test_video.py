@@ -1,0 +1,70 @@
+import json
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from lanseg.errors import LansegError
+from lanseg.predict.ensemble import Ensemble
+from lanseg.predict.video import mark_video
+from tests.predict.models import ColourModel, road
+from tests.predict.videos import read_video, write_video
+
+
+def mark(source, **options):
+    overlay, lanes = source.parent / "out" / "overlay.mp4", source.parent / "out" / "lanes.jsonl"
+    mark_video(Ensemble([ColourModel()]), source, overlay, lanes, **options)
+    return overlay, [json.loads(line) for line in lanes.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"), [("a.mp4", Fraction(30000, 1001)), ("a.mkv", Fraction(30000, 1001)), ("a.avi", 12), ("a.ts", 25)]
+)
+def test_the_result_has_the_same_frames_and_rate_in_a_form_that_browsers_play(tmp_path, name, rate):
+    overlay, lines = mark(write_video(tmp_path / name, [road(0)[0]] * 11, rate))
+    frames, facts = read_video(overlay)
+    assert len(frames) == 11
+    assert facts == {"codec": "h264", "pixels": "yuv420p", "rate": rate}
+    assert overlay.read_bytes().index(b"moov") < overlay.read_bytes().index(b"mdat")
+    assert [line["frame"] for line in lines] == list(range(11))
+    assert [line["time"] for line in lines] == pytest.approx([index / rate for index in range(11)], abs=1e-4)
+    assert all(len(line["lanes"]) == 2 for line in lines)
+
+
+def test_uneven_timing_is_kept(tmp_path):
+    stamps = [0, 1, 2, 6, 7, 12]
+    overlay, _ = mark(write_video(tmp_path / "a.mp4", [road(0)[0]] * 6, 25, stamps=stamps))
+    assert [frame.time for frame in read_video(overlay)[0]] == pytest.approx(np.divide(stamps, 25), abs=1e-3)
+
+
+def test_odd_sides_are_padded_and_colours_kept(tmp_path):
+    source = write_video(tmp_path / "a.mp4", [np.full((45, 81, 3), (40, 160, 220), np.uint8)] * 2, pixels="yuv444p")
+    picture = read_video(mark(source)[0])[0][0].to_ndarray(format="rgb24")
+    assert picture.shape == (46, 82, 3)
+    assert picture[20, 40].tolist() == pytest.approx([40, 160, 220], abs=5)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_phones_rotation_is_applied(tmp_path, turns):
+    image, truth = road(0)
+    overlay, _ = mark(write_video(tmp_path / "a.mp4", [np.rot90(image, -turns)] * 2, rotation=90 * turns))
+    picture = read_video(overlay)[0][0].to_ndarray(format="rgb24")
+    assert picture.shape == image.shape
+    assert picture[truth > 0][:, 1].mean() > 180
+
+
+def test_smoothing_bridges_a_faint_frame(tmp_path):
+    image, truth = road(0)
+    faint = np.where(truth[..., None], 125, image).astype(np.uint8)
+    source = write_video(tmp_path / "a.mp4", [image, image, faint, image])
+    assert [len(line["lanes"]) for line in mark(source)[1]] == [2, 2, 0, 2]
+    assert [len(line["lanes"]) for line in mark(source, smooth=True)[1]] == [2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("kept", [0, 0.02, 0.8])
+def test_a_video_that_is_cut_short_leaves_no_file(tmp_path, kept):
+    source = write_video(tmp_path / "a.mp4", [road(seed)[0] for seed in range(12)])
+    source.write_bytes(source.read_bytes()[: int(source.stat().st_size * kept)])
+    with pytest.raises(LansegError, match=r"a\.mp4"):
+        mark(source)
+    assert not list(tmp_path.glob("out/*"))

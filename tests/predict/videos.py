@@ -1,0 +1,34 @@
+import struct
+
+import numpy as np
+import pytest
+
+
+def write_video(path, images, rate=25, *, pixels="yuv420p", stamps=None, rotation=0):
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}) as container:
+        stream = container.add_stream("libx264", rate, {"crf": "12", "preset": "veryfast"})
+        stream.height, stream.width, stream.pix_fmt = *images[0].shape[:2], pixels
+        for index, image in enumerate(images):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
+            frame.pts = stamps[index] if stamps else index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    if rotation:
+        _set_rotation(path, rotation)
+    return path
+
+
+def _set_rotation(path, anticlockwise):
+    """Write the display matrix into the MP4 track header, as a phone does."""
+    data = bytearray(path.read_bytes())
+    cos, sin = (round(part(np.radians(anticlockwise))) << 16 for part in (np.cos, np.sin))
+    struct.pack_into(">9i", data, data.index(b"tkhd") + 44, cos, -sin, 0, sin, cos, 0, 0, 0, 1 << 30)
+    path.write_bytes(data)
+
+
+def read_video(path):
+    with pytest.importorskip("av").open(str(path)) as container:
+        stream = container.streams.video[0]
+        facts = {"codec": stream.codec_context.name, "pixels": stream.format.name, "rate": stream.average_rate}
+        return list(container.decode(stream)), facts
