@@ -2,24 +2,115 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
 from lanseg.classes import Classes
+from lanseg.lanes import shapes
+from lanseg.lanes.curves import POINT_COUNT, fit_cubic, fit_line, trace
+from lanseg.lanes.joining import join_dashes, join_doubles
 from lanseg.lanes.road import Lane, Road
+from lanseg.lanes.runs import Runs
+from lanseg.lanes.strokes import Stroke, find_strokes
+
+# Lengths are in units: thousandths of the frame's longer side, and at least half a pixel.
+_MIN_LENGTH = 50
+_MIN_PIECE = 15
+_MAX_SLOPE = 12
+"""Columns a row. Paint that is flatter lies across the road."""
+_EGO_REACH = 0.8
+"""In frame widths from the middle, at the bottom row. A line further out is not the nearest: that one was missed."""
 
 
 def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None = None) -> Road:
-    """One lane for each tall connected blob."""
-    is_lane = np.isin(mask, [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")])
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(is_lane.view(np.uint8))
+    """The lanes in a mask of class numbers, as a camera that looks along the road sees them.
+
+    `confidence` is the probability of each pixel's class. Without it, every lane's confidence is 1.
+    """
+    mask = np.ascontiguousarray(mask, np.uint8)
+    unit = max(max(mask.shape) / 1000, 0.5)
     lanes = []
-    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_HEIGHT] > max(len(mask) / 20, 3))[:16] + 1:
-        y, x = np.nonzero(labels == label)
-        curve = np.polyfit(y + 0.5, x + 0.5, 2)
-        rows = np.linspace(y.max() + 1, y.min(), 20)
-        index = int(np.bincount(mask[y, x]).argmax())
-        sure = 1.0 if confidence is None else float(confidence[y, x].mean())
-        points = np.column_stack([np.polyval(curve, rows), rows])
-        lanes.append(Lane(points, index, classes.names[index], sure, tuple(curve.tolist())))
-    return Road(lanes)
+    for indices, is_slot in _class_groups(classes):
+        paint = _paint_of(mask, indices)
+        if not len(runs := Runs.of(paint)):
+            continue
+        runs = runs.closed(2 * unit)
+        for stroke in (_slot_line if is_slot else _lines)(runs, paint, unit):
+            pixels = runs[stroke.members].pixels()
+            index = indices[int(np.bincount(mask[pixels], minlength=len(classes))[indices].argmax())]
+            sureness = 1.0 if confidence is None else float(confidence[pixels][paint[pixels]].mean(dtype=float))
+            points = trace(stroke, paint, unit)
+            lanes.append(Lane(points, index, classes.names[index], sureness, fit_cubic(points)))
+    return _place_car(lanes, *mask.shape)
+
+
+def _class_groups(classes: Classes) -> Iterator[tuple[list[int], bool]]:
+    """Each slot alone, and all marking types together, because one lane can change its type."""
+    yield from (([index], True) for index, kind in enumerate(classes.kinds) if kind == "slot")
+    if lines := [index for index, kind in enumerate(classes.kinds) if kind == "line"]:
+        yield lines, False
+
+
+def _paint_of(mask: np.ndarray, indices: Sequence[int]) -> np.ndarray:
+    if len(indices) == 1:
+        return mask == indices[0]
+    return cv2.LUT(mask, np.isin(np.arange(256), indices).view(np.uint8)).view(bool)
+
+
+def _slot_line(runs: Runs, paint: np.ndarray, unit: float) -> list[Stroke]:
+    """The class says that its pixels are one lane, so only strays far off the main line are left out."""
+    strokes = join_dashes(find_strokes(runs, paint.shape[1], unit), unit, slack=2)
+    lines = [stroke for stroke in strokes if _is_long(stroke, _MIN_LENGTH / 2 * unit)]
+    return sorted(lines, key=lambda line: line.width.sum())[-1:]
+
+
+def _lines(runs: Runs, paint: np.ndarray, unit: float) -> list[Stroke]:
+    is_zebra, is_arrow = shapes.zebra_runs(runs), shapes.arrow_runs(runs, paint, unit)
+    strokes = [
+        stroke
+        for stroke in find_strokes(runs, paint.shape[1], unit)
+        if not shapes.is_bar(stroke, unit) and _share(is_zebra, stroke) < 0.6
+    ]
+    lines = join_doubles(
+        [
+            line
+            for line in join_dashes(strokes, unit)
+            if _is_long(line, _MIN_LENGTH * unit)
+            and line.longest_piece >= _MIN_PIECE * unit
+            and line.length < _MAX_SLOPE * line.height
+            and _share(is_arrow, line) < 0.5
+        ]
+    )
+    if not lines:
+        return []
+    # What never comes near is the far end of another line, cut off by a bend or a car.
+    top, bottom = min(line.y[0] for line in lines), max(line.y[-1] for line in lines)
+    return [line for line in lines if line.y[-1] >= top + 0.15 * (bottom - top)]
+
+
+def _share(is_marked: np.ndarray, stroke: Stroke) -> float:
+    return np.count_nonzero(is_marked[stroke.members]) / len(stroke.members)
+
+
+def _is_long(stroke: Stroke, length: float) -> bool:
+    thickness = stroke.width.sum() / len(stroke.y) * stroke.height / stroke.length
+    return stroke.height >= 3 and stroke.length >= max(length, 3 * thickness)
+
+
+def _place_car(lanes: list[Lane], height: int, width: int) -> Road:
+    """The camera is taken to be at the middle of the bottom row, to which each lane's near part is extended."""
+    lateral = {}
+    for lane in lanes:
+        x, y = lane.points[: POINT_COUNT // 3].T
+        slope, intercept = fit_line(y, x)
+        lateral[lane] = (slope * height + intercept) / width - 0.5
+    lanes = sorted(lanes, key=lateral.__getitem__)
+    left = next((lane for lane in reversed(lanes) if -_EGO_REACH < lateral[lane] < 0), None)
+    right = next((lane for lane in lanes if 0 <= lateral[lane] < _EGO_REACH), None)
+    offset = -lateral[left] / (lateral[right] - lateral[left]) - 0.5 if left and right else None
+    return Road(
+        [replace(lane, ego="left" if lane is left else "right" if lane is right else None) for lane in lanes], offset
+    )

@@ -12,7 +12,7 @@ from lanseg.metrics.pixels import PixelScores, count_pairs
 
 
 def score_pairs(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> PixelScores:
-    """Score (truth, prediction) masks of raw ids. The confusion's last column is the ignored ids that were predicted."""
+    """Score (truth, prediction) masks of raw ids. The confusion's last column holds predictions of ignored ids."""
     counts = np.zeros((256, 256), np.int64)
     for truth, predicted in pairs:
         if truth.shape != predicted.shape:

@@ -68,8 +68,9 @@ def read_lanes(path: Path) -> list[np.ndarray]:
 
 
 def format_lanes(polylines: Iterable[np.ndarray]) -> str:
-    """The text of a .lines.txt file."""
-    return "".join(" ".join(f"{value:.3f}" for value in points.ravel()) + "\n" for points in polylines if len(points))
+    """The text of a .lines.txt file. Our pixel centres are at +0.5, and the data set counts whole pixels."""
+    lanes = (points.ravel() - 0.5 for points in polylines if len(points))
+    return "".join(" ".join(f"{value:.3f}" for value in lane) + "\n" for lane in lanes)
 
 
 def read_list(path: Path) -> list[str]:

@@ -1,0 +1,66 @@
+"""Smooth curves through the middle of the paint."""
+
+from __future__ import annotations
+
+import math
+
+import cv2
+import numpy as np
+
+from lanseg.lanes.strokes import Stroke
+
+POINT_COUNT = 32
+
+_KNOTS = np.arange(POINT_COUNT)
+_BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
+_STIFFNESS = 0.5 * _BENDS.T @ _BENDS
+
+
+def fit_line(y: np.ndarray, x: np.ndarray) -> tuple[float, float]:
+    """The slope and intercept of x on y, by least squares. Many times quicker than numpy.polyfit."""
+    mean_y = y.sum() / len(y)
+    spread = y - mean_y
+    slope = float(spread @ x / (spread @ spread or 1))
+    return slope, float(x.sum() / len(x) - slope * mean_y)
+
+
+def fit_cubic(points: np.ndarray) -> tuple[float, ...]:
+    x, y = points.T
+    scale = y.max()
+    coefficients = np.linalg.lstsq(np.vander(y / scale, 4), x, rcond=None)[0]
+    return tuple((coefficients / scale ** np.arange(3, -1, -1)).tolist())
+
+
+def trace(stroke: Stroke, paint: np.ndarray, unit: float) -> np.ndarray:
+    """Points along the stroke from the bottom up, which go on at both ends for as long as the paint does."""
+    points = _smooth(stroke, unit)[::-1]
+    thickness = stroke.width.sum() / len(stroke.y) * stroke.height / stroke.length
+    for end, inner in ((0, 2), (-1, -3)):
+        points[end] = _end_of_paint(points[end], points[inner], paint, max(stroke.length / 4, thickness))
+    points[:, 1] = np.minimum.accumulate(points[:, 1])
+    return points.clip(0, paint.shape[::-1])
+
+
+def _smooth(stroke: Stroke, unit: float) -> np.ndarray:
+    """A smoothing spline over the distance along the line, so a hook at the horizon gets its share of the points."""
+    centres = np.column_stack([stroke.x, stroke.y])
+    corners = cv2.approxPolyDP(centres.astype(np.float32), 6 * unit, closed=False)[:, 0]
+    distances = np.append(0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T)))
+    along = np.interp(stroke.y, corners[:, 1], distances * (POINT_COUNT - 1) / distances[-1])
+    basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS), 0)
+
+    def solve(weights: np.ndarray) -> np.ndarray:
+        weighted = basis.T * (weights * POINT_COUNT / weights.sum())
+        return np.linalg.solve(weighted @ basis + _STIFFNESS, weighted @ centres)
+
+    # The second pass discounts the rows that a blot has pulled aside.
+    errors = np.abs(basis @ solve(np.ones(len(along)))[:, 0] - stroke.x)
+    return solve(1 / (1 + (errors / (2 * errors.mean() + unit)) ** 2))
+
+
+def _end_of_paint(end: np.ndarray, inner: np.ndarray, paint: np.ndarray, limit: float) -> np.ndarray:
+    direction = (end - inner) / (math.hypot(*(end - inner)) or 1)
+    ray = end + np.arange(0, limit + 1, 0.5)[:, None] * direction
+    columns, rows = ray[((ray >= 0) & (ray < paint.shape[::-1])).all(axis=1)].astype(int).T
+    steps = int(np.append(paint[rows, columns], False).argmin())
+    return ray[min(steps, len(ray) - 1)]
