@@ -8,7 +8,9 @@ import numpy as np
 import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
-from paddle.nn.initializer import Assign, Constant, Uniform
+from paddle.nn.initializer import Assign, Uniform
+
+from lanseg.model.norms import make_norm
 
 RESIDUAL_SCALE = 0.25
 """A residual branch starts this small, so that a deep stack begins near the identity, even with frozen norms."""
@@ -29,36 +31,8 @@ class Network(nn.Layer):
         below = -height % self.stride
         if right == 0 and below == 0:
             return self.segment(images)
-        return self.segment(F.pad(images, [0, right, 0, below]))[:, :, :height, :width]
-
-
-class FrozenNorm(nn.Layer):
-    """Batch norm that keeps its statistics, and still learns its scale and shift.
-
-    It has batch norm's state but not its type, because converting to SyncBatchNorm would thaw it.
-    """
-
-    def __init__(self, channels: int, weight_attr: paddle.ParamAttr) -> None:
-        super().__init__()
-        self.weight = self.create_parameter([channels], weight_attr)
-        self.bias = self.create_parameter([channels], is_bias=True)
-        self._mean = self.create_parameter([channels], paddle.ParamAttr(initializer=Constant(0), trainable=False))
-        self._variance = self.create_parameter([channels], paddle.ParamAttr(initializer=Constant(1), trainable=False))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.batch_norm(
-            x, self._mean, self._variance, self.weight, self.bias, training=self.training, use_global_stats=True
-        )
-
-
-def make_norm(kind: str, channels: int, scale: float = 1.0) -> nn.Layer:
-    weight = paddle.ParamAttr(initializer=Constant(scale))
-    if kind == "group":
-        groups = max((count for count in range(1, 33) if channels % count == 0 and channels >= 4 * count), default=1)
-        return nn.GroupNorm(groups, channels, weight_attr=weight)
-    if kind == "frozen":
-        return FrozenNorm(channels, weight)
-    return nn.BatchNorm2D(channels, weight_attr=weight)
+        # Not zeros: paddle2onnx 2.1 misreads a constant pad's value from Paddle 3.3, and exports garbage.
+        return self.segment(F.pad(images, [0, right, 0, below], mode="replicate"))[:, :, :height, :width]
 
 
 def he_uniform(fan_in: int, gain: float = 1.0) -> paddle.ParamAttr:
