@@ -1,0 +1,159 @@
+"""COCO segmentation: one JSON file for a split, with polygons or run-length masks."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lanseg.config import Size
+from lanseg.errors import LansegError
+from lanseg.files import read_text
+from lanseg.reader import class_names, shapes
+from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.formats.base import Source, folder_of, head_of, read_json, split_of
+from lanseg.reader.formats.listfile import Locator, with_siblings
+from lanseg.reader.formats.pairing import role_of
+from lanseg.reader.memo import file_version
+
+LAYOUT = "annotations/instances_train.json or train/_annotations.coco.json, with polygons or RLE"
+
+_OPENING = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*[{\]]')
+
+
+@dataclass(frozen=True)
+class CocoLabels:
+    """A sample's `shapes` is its stated size, and (id, category name, segmentation) for each annotation."""
+
+    names: tuple[str, ...]
+
+    def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
+        size, annotations = sample.shapes
+        shapes.check_size(sample, size, frame)
+        mask = np.zeros(frame[::-1], np.uint8)
+        for number, category, segmentation in annotations:
+            try:
+                if category is None:
+                    raise ValueError("a category_id that is not among the categories")
+                _draw(mask, segmentation, class_names.class_of_label(category, self.names))
+            except ValueError as error:
+                raise LansegError(f"{sample.label}: annotation {number} of {sample.name} has {error}.") from None
+        return mask
+
+
+def detect(source: Source) -> bool:
+    return any(map(_is_coco, source.documents(".json")))
+
+
+def read(source: Source) -> Dataset:
+    files = [file for _, file in with_siblings(source.file)] if source.file else source.documents(".json")
+    if source.file and role_of(source.root.name) == "mask":  # The images are beside annotations/, not in it.
+        source = Source(source.root.parent, source.config)
+    samples: dict[tuple[str | None, str], tuple[str | None, Sample]] = {}
+    labels: list[str] = []
+    for file in filter(_is_coco, files):
+        document = read_json(file)
+        try:
+            labels += _category_names(document)
+            for split, sample in _samples(source, file, document):
+                if (first := samples.setdefault((split, sample.image), (split, sample))[1]) is not sample:
+                    raise LansegError(
+                        f"{sample.name} is in {first.label}, and again in {file}. "
+                        "List each image once, or give one file as the data path."
+                    )
+        except (KeyError, TypeError, AttributeError) as error:
+            cause = f"lacks the key {error}" if isinstance(error, KeyError) else "has a value of the wrong type"
+            raise LansegError(
+                f"{file} {cause}. COCO has lists of images (id, file_name), categories (id, name) and annotations "
+                "(image_id, category_id, segmentation)."
+            ) from None
+    classes = class_names.classes_of_labels(source.config, labels, source.root)
+    return source.dataset("coco", classes, CocoLabels(classes.names), samples.values())
+
+
+def _is_coco(file: Path) -> bool:
+    if not _OPENING.search(head_of(file)):
+        return False
+    text = read_text(file)
+    return '"image_id"' in text and '"category_id"' in text
+
+
+def _id(value: object) -> str:
+    """Tools write 7, 7.0 and "7" for the same thing."""
+    return str(value).strip().removesuffix(".0")
+
+
+def _category_names(document: dict[str, Any]) -> list[str]:
+    """In the order of their ids, without the unused parent category that Roboflow adds."""
+    categories = sorted(document["categories"], key=lambda category: _id(category["id"]).zfill(12))
+    used = {_id(annotation["category_id"]) for annotation in document["annotations"]}
+    parents = {each.get("supercategory") for each in categories if each.get("supercategory") != each["name"]}
+    return [str(each["name"]).strip() for each in categories if _id(each["id"]) in used or each["name"] not in parents]
+
+
+def _samples(source: Source, file: Path, document: dict[str, Any]) -> Iterator[tuple[str | None, Sample]]:
+    categories = {_id(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+    by_image = defaultdict(list)
+    for each in document["annotations"]:
+        entry = each.get("id", "?"), categories.get(_id(each["category_id"])), each.get("segmentation")
+        by_image[_id(each["image_id"])].append(entry)
+    ids = {_id(image["id"]) for image in document["images"]}
+    if len(ids) < len(document["images"]):
+        raise LansegError(f"{file} gives two images the same id, so their annotations cannot be told apart.")
+    if strays := sorted(by_image.keys() - ids):
+        raise LansegError(f"{file} has annotations for image_id {strays[0]}, which is not among its images.")
+    split, locate = split_of(source.name(file)), Locator(source, file.parent)
+    in_split: dict[str, str] | None = None
+    for entry in document["images"]:
+        image = locate(written := entry["file_name"].strip())
+        if file_version(image) is None:  # train2017/0.jpg and val2017/0.jpg are both listed as 0.jpg.
+            if in_split is None:
+                names = (name for name in source.images if role_of(folder_of(name)) != "mask")
+                in_split = {
+                    name.rpartition("/")[2]: source.path(name) for name in names if split_of(folder_of(name)) == split
+                }
+            image = in_split.get(written, image)
+        own = (entry.get("width"), entry.get("height")), by_image[_id(entry["id"])]
+        name = source.name(image)
+        yield split or split_of(folder_of(name)), Sample(name, image, str(file), shapes=own)
+
+
+def _draw(mask: np.ndarray, segmentation: Any, value: int) -> None:
+    if isinstance(segmentation, dict):
+        if segmentation.get("size") != list(mask.shape):
+            raise ValueError(f"a run-length mask of size {segmentation.get('size')}, not {list(mask.shape)}")
+        runs = _runs(segmentation.get("counts"))
+        if min(runs, default=0) < 0 or sum(runs) != mask.size:
+            raise ValueError(f"run lengths that do not add up to the image's {mask.size:,} pixels")
+        # Runs go down the columns, and start with the outside.
+        mask.T[np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(mask.T.shape)] = value
+    elif isinstance(segmentation, list) and segmentation:
+        for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
+            shapes.fill_polygon(mask, shapes.as_points(polygon, least=3), value)
+    else:
+        raise ValueError("no segmentation. Export polygons or masks, not boxes")
+
+
+def _runs(counts: Any) -> list[int]:
+    if isinstance(counts, list) and all(isinstance(count, int) for count in counts):
+        return counts
+    if not isinstance(counts, str):
+        raise ValueError("counts that are neither whole numbers nor a compressed string")
+    # Each letter holds five bits of a signed number, lowest first, and a sixth that says more follow.
+    runs: list[int] = []
+    number = shift = 0
+    for letter in counts:
+        if not 0 <= (bits := ord(letter) - 48) < 64 or shift > 35:
+            raise ValueError("a damaged compressed string of counts")
+        number |= (bits & 31) << shift
+        shift += 5
+        if not bits & 32:
+            number -= 1 << shift if bits & 16 else 0
+            runs.append(number + runs[-2] if len(runs) > 2 else number)  # Later runs are stored as differences.
+            number = shift = 0
+    return runs

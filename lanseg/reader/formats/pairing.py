@@ -1,0 +1,78 @@
+"""Telling images from masks by the names of their folders and files, and pairing them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from lanseg.reader.formats.base import SPLIT_WORDS, folder_of, stem_of, words_of
+
+_MASK_WORD = re.compile(r"(?:train|val|test)?(?:masks?d?|labels?|labell?ed|ann|annos?|annots?|annotations?|binary)")
+_IMAGE_WORD = re.compile(r"images?|imgs?d?|frames?|photos?|pictures?|stills|rgb|inputs?")
+# These name masks unless an image word is beside them, as in `gt_image`.
+_WEAK_MASK_WORD = re.compile(r"gts?|segs?|segmentations?|groundtruth|truth|targets?")
+_FILLERS = {"jpeg", "jpg", "png", "class", "dir", "raw", "full", "ground", "data"}
+_MASK_SUFFIX = re.compile(r"[_.-](?:masks?|l|bin|gt|labels?|labelids|seg|lanes?|pseudo)$")
+
+
+@functools.lru_cache(maxsize=4096)
+def role_of(folder: str) -> str | None:
+    """Whether a folder holds images or masks, by the innermost part of its path that says."""
+    for part in reversed(folder.split("/")):
+        words = words_of(part)
+        for pattern, role in ((_MASK_WORD, "mask"), (_IMAGE_WORD, "image"), (_WEAK_MASK_WORD, "mask")):
+            if any(map(pattern.fullmatch, words)):
+                return role
+    return None
+
+
+def separate(files: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The images and the masks among picture files."""
+    stems = {stem_of(name) for name in files}
+    jpegs = {name.rpartition(".")[0] for name in files if name.lower().endswith((".jpg", ".jpeg"))}
+    roles = [role_of(folder_of(name)) for name in files]
+    has_mask_folder = "mask" in roles
+    images: list[str] = []
+    masks: list[str] = []
+    for name, role in zip(files, roles, strict=True):
+        stem = stem_of(name)
+        has_suffix = (bare := _MASK_SUFFIX.sub("", stem)) != stem and bare in stems
+        beside_jpeg = not has_mask_folder and name.lower().endswith(".png") and name[:-4] in jpegs
+        (masks if role == "mask" or has_suffix or beside_jpeg else images).append(name)
+    return images, masks
+
+
+def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
+    """Each image's label: the one with its stem in the matching folder, or the only one with that stem."""
+    by_place: dict[tuple[tuple[str, ...], str], str] = {}
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    # Of several copies, a PNG wins over a lossy one.
+    for label in sorted(labels, key=lambda name: not name.lower().endswith(".png")):
+        stem = stem_of(label)
+        for variant in dict.fromkeys(
+            (stem, _MASK_SUFFIX.sub("", stem), stem_of(stem), re.sub(r"^(mask|label)_", "", stem))
+        ):
+            place = _place(folder_of(label)), variant
+            if place not in by_place or (variant == stem and stem_of(by_place[place]) != stem):
+                by_place[place] = label
+            by_stem[variant].append(label)
+    stems = [re.sub(r"^(image|img)_", "", stem) if stem not in by_stem else stem for stem in map(stem_of, images)]
+    uses = Counter(stems)
+    pairs = {}
+    for image, stem in zip(images, stems, strict=True):
+        if found := by_place.get((_place(folder_of(image)), stem)):
+            pairs[image] = found
+        elif uses[stem] == 1 and len(by_stem.get(stem, ())) == 1:
+            pairs[image] = by_stem[stem][0]
+    return pairs
+
+
+@functools.lru_cache(maxsize=4096)
+def _place(folder: str) -> tuple[str, ...]:
+    """What is left of a path without the words for roles, so that `images/val` and `valid/masks` agree."""
+    words = [re.sub(r"(?<=.)annot$", "", word) for word in words_of(folder)]
+    roles = _MASK_WORD, _IMAGE_WORD, _WEAK_MASK_WORD
+    kept = [word for word in words if word not in _FILLERS and not any(role.fullmatch(word) for role in roles)]
+    return tuple(SPLIT_WORDS.get(word, word) for word in kept)

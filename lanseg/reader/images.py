@@ -1,0 +1,143 @@
+"""Decoding any ordinary image to upright RGB, quickly and strictly."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import struct
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from lanseg.config import Size
+from lanseg.errors import LansegError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+MAX_PIXELS = 128_000_000
+MAX_IMAGE_BYTES = 512 << 20
+
+_DECODERS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_REDUCED = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
+_JPEG_END, _PNG_END = b"\xff\xd9", b"IEND\xaeB`\x82"
+
+# MAX_PIXELS takes the place of Pillow's lower warning level.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def read_image(path: str | Path, reduction: int = 1) -> np.ndarray:
+    """Upright RGB. A `reduction` of 2, 4 or 8 divides the size, rounding up, and makes a JPEG quicker to decode."""
+    return read_frame(path, reduction)[0]
+
+
+def read_frame(path: str | Path, reduction: int = 1) -> tuple[np.ndarray, Size]:
+    """As `read_image`, with the upright size before the reduction."""
+    data = read_bytes(path)
+    with opened(path, data) as image:
+        if is_jpeg(image) and not data.endswith(_JPEG_END) and data.find(_JPEG_END, image.fp.tell()) < 0:  # type: ignore[union-attr]
+            raise OSError("it has no end marker")
+        size = _upright_size(image)
+        if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
+            pixels = decode_with_opencv(data, _REDUCED[reduction])
+            return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), size
+        if image.mode == "RGB" and is_plain_png(image, data):
+            pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+        else:
+            pixels = _as_rgb(ImageOps.exif_transpose(image))
+        return _reduce(pixels, reduction), (pixels.shape[1], pixels.shape[0])
+
+
+def image_size(path: str | Path) -> Size:
+    """The upright size, from the header alone."""
+    with opened(path) as image:
+        return _upright_size(image)
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123 (a Path costs as much as the read)
+            if (size := os.fstat(file.fileno()).st_size) > MAX_IMAGE_BYTES:
+                raise LansegError(f"{path} is {size:,} bytes, over the limit of {MAX_IMAGE_BYTES:,} for an image.")
+            return file.read()
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from None
+
+
+@contextlib.contextmanager
+def opened(path: str | Path, data: bytes | None = None) -> Iterator[Image.Image]:
+    """The image with its header read and its size allowed. Whatever a decoder raises inside names the file."""
+    too_large = f"over the limit of {MAX_PIXELS:,} pixels. Scale it down."
+    try:
+        with Image.open(path if data is None else io.BytesIO(data), formats=_DECODERS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise LansegError(f"{path} is {image.width}×{image.height}, {too_large}")
+            yield image
+    except Image.DecompressionBombError:
+        raise LansegError(f"{path} is {too_large}") from None
+    except UnidentifiedImageError:
+        raise LansegError(f"{path} is not an image ({', '.join(_DECODERS)}). Copy or export it again.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error, cv2.error) as error:
+        raise _unreadable(path, error) from None
+
+
+def is_jpeg(image: Image.Image) -> bool:
+    return image.format in ("JPEG", "MPO")
+
+
+def is_plain_png(image: Image.Image, data: bytes) -> bool:
+    """Whether OpenCV, the faster decoder, reads it right and without printing complaints."""
+    has_extras = "icc_profile" in image.info or "exif" in image.info
+    return image.format == "PNG" and data.endswith(_PNG_END) and not has_extras
+
+
+def decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise OSError("its pixels cannot be decoded")
+    return pixels
+
+
+def orientation(image: Image.Image) -> int:
+    if image.format == "PNG" and "exif" not in image.info:
+        return 1  # Pillow would decode the whole file to look for a late EXIF block.
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _upright_size(image: Image.Image) -> Size:
+    # Pillow has already turned a TIFF's size.
+    on_its_side = image.format != "TIFF" and orientation(image) in (5, 6, 7, 8)
+    return (image.height, image.width) if on_its_side else image.size
+
+
+def _as_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode[0] in "IF":  # Pillow's own conversion clips deep grey images to white.
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        white = next((level for level in (1, 255) if values.max() <= level), 65535)
+        return cv2.cvtColor(cv2.convertScaleAbs(values, alpha=255 / white), cv2.COLOR_GRAY2RGB)
+    image.info.pop("transparency", None)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _reduce(pixels: np.ndarray, reduction: int) -> np.ndarray:
+    if reduction == 1:
+        return pixels
+    height, width = pixels.shape[:2]
+    padded = cv2.copyMakeBorder(pixels, 0, -height % reduction, 0, -width % reduction, cv2.BORDER_REPLICATE)
+    return cv2.resize(padded, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA)
+
+
+def _unreadable(path: str | Path, error: Exception) -> LansegError:
+    if isinstance(error, FileNotFoundError):
+        return LansegError(f"{path} is missing.")
+    if isinstance(error, OSError) and error.strerror:
+        return LansegError(f"Cannot read {path}: {error.strerror}.")
+    return LansegError(f"{path} is cut short or damaged ({error}). Copy or download it again.")
