@@ -19,7 +19,7 @@ class TensorBoardLog:
             from tensorboardX import SummaryWriter
         except ImportError:
             raise LansegError(
-                "train.tensorboard needs tensorboardX. Install it with `pip install tensorboardX`, or leave the key out."
+                "train.tensorboard needs tensorboardX. Run `pip install tensorboardX`, or leave the key out."
             ) from None
         # tensorboardX takes a relative name with a colon in it for a bucket.
         self._writer = SummaryWriter(str(run.absolute() / "tensorboard"), purge_step=first_step, flush_secs=30)
