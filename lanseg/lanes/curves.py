@@ -34,9 +34,8 @@ def fit_cubic(points: np.ndarray) -> tuple[float, ...]:
 def trace(stroke: Stroke, paint: np.ndarray, unit: float) -> np.ndarray:
     """Points along the stroke from the bottom up, which go on at both ends for as long as the paint does."""
     points = _smooth(stroke, unit)[::-1]
-    thickness = stroke.width.sum() / len(stroke.y) * stroke.height / stroke.length
     for end, inner in ((0, 2), (-1, -3)):
-        points[end] = _end_of_paint(points[end], points[inner], paint, max(stroke.length / 4, thickness))
+        points[end] = _end_of_paint(points[end], points[inner], paint, max(stroke.length / 4, stroke.thickness))
     points[:, 1] = np.minimum.accumulate(points[:, 1])
     return points.clip(0, paint.shape[::-1])
 

@@ -38,7 +38,7 @@ def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None
         if not len(runs := Runs.of(paint)):
             continue
         runs = runs.closed(2 * unit)
-        for stroke in (_slot_line if is_slot else _lines)(runs, paint, unit):
+        for stroke in (_slot_line if is_slot else _lines)(runs, mask.shape[1], unit):
             pixels = runs[stroke.members].pixels()
             index = indices[int(np.bincount(mask[pixels], minlength=len(classes))[indices].argmax())]
             sureness = 1.0 if confidence is None else float(confidence[pixels][paint[pixels]].mean(dtype=float))
@@ -60,30 +60,22 @@ def _paint_of(mask: np.ndarray, indices: Sequence[int]) -> np.ndarray:
     return cv2.LUT(mask, np.isin(np.arange(256), indices).view(np.uint8)).view(bool)
 
 
-def _slot_line(runs: Runs, paint: np.ndarray, unit: float) -> list[Stroke]:
+def _slot_line(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     """The class says that its pixels are one lane, so only strays far off the main line are left out."""
-    strokes = join_dashes(find_strokes(runs, paint.shape[1], unit), unit, slack=2)
+    strokes = join_dashes(find_strokes(runs, frame_width, unit), unit, slack=2)
     lines = [stroke for stroke in strokes if _is_long(stroke, _MIN_LENGTH / 2 * unit)]
     return sorted(lines, key=lambda line: line.width.sum())[-1:]
 
 
-def _lines(runs: Runs, paint: np.ndarray, unit: float) -> list[Stroke]:
-    is_zebra, is_arrow = shapes.zebra_runs(runs), shapes.arrow_runs(runs, paint, unit)
-    strokes = [
-        stroke
-        for stroke in find_strokes(runs, paint.shape[1], unit)
-        if not shapes.is_bar(stroke, unit) and _share(is_zebra, stroke) < 0.6
-    ]
-    lines = join_doubles(
-        [
-            line
-            for line in join_dashes(strokes, unit)
-            if _is_long(line, _MIN_LENGTH * unit)
-            and line.longest_piece >= _MIN_PIECE * unit
-            and line.length < _MAX_SLOPE * line.height
-            and _share(is_arrow, line) < 0.5
-        ]
-    )
+def _lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
+    strokes = [stroke for stroke in find_strokes(runs, frame_width, unit) if not shapes.is_bar(stroke, unit)]
+    strokes = join_dashes(_without(shapes.zebra_runs(runs), strokes, runs), unit)
+    strokes = [stroke for stroke in strokes if stroke.longest_piece >= _MIN_PIECE * unit]
+    # A ragged dash can look like an arrow, so whole lines are judged.
+    strokes = _without(shapes.arrow_runs(runs, unit), strokes, runs)
+    if len(merged := join_doubles(strokes)) < len(strokes):
+        strokes = join_dashes(merged, unit)
+    lines = [line for line in strokes if _is_long(line, _MIN_LENGTH * unit) and line.length < _MAX_SLOPE * line.height]
     if not lines:
         return []
     # What never comes near is the far end of another line, cut off by a bend or a car.
@@ -91,13 +83,14 @@ def _lines(runs: Runs, paint: np.ndarray, unit: float) -> list[Stroke]:
     return [line for line in lines if line.y[-1] >= top + 0.15 * (bottom - top)]
 
 
-def _share(is_marked: np.ndarray, stroke: Stroke) -> float:
-    return np.count_nonzero(is_marked[stroke.members]) / len(stroke.members)
+def _without(is_marked: np.ndarray, strokes: list[Stroke], runs: Runs) -> list[Stroke]:
+    """The strokes that have most of their area in runs that are not marked."""
+    votes = np.where(is_marked, -runs.width, runs.width)
+    return [stroke for stroke in strokes if votes[stroke.members].sum() > 0]
 
 
 def _is_long(stroke: Stroke, length: float) -> bool:
-    thickness = stroke.width.sum() / len(stroke.y) * stroke.height / stroke.length
-    return stroke.height >= 3 and stroke.length >= max(length, 3 * thickness)
+    return stroke.height >= 3 and stroke.length >= max(length, 3 * stroke.thickness)
 
 
 def _place_car(lanes: list[Lane], height: int, width: int) -> Road:

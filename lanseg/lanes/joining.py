@@ -11,19 +11,23 @@ from dataclasses import replace
 import numpy as np
 
 from lanseg.lanes.curves import fit_line
+from lanseg.lanes.runs import ranges
 from lanseg.lanes.strokes import Stroke
 
 _MAX_DEVIATIONS = 3.0
 _MAX_GAP = 6
-"""In heights of the two strokes together."""
-_DOUBLE_SPACING = 3.5
+"""In heights of the shorter of the two strokes, so that no line reaches out for a speck."""
+_CURVATURE = 1000
+"""Of an ordinary bend, in square units."""
+_DOUBLE_SPACING = 4.5
 """In widths of the paint, from middle to middle."""
 
 
 def join_dashes(strokes: list[Stroke], unit: float, slack: float = 1.0) -> list[Stroke]:
     """Join those that are each other's best continuation, round after round, since a longer one aims better."""
-    ends = {stroke: _ends(stroke, unit) for stroke in strokes}
+    ends: dict[Stroke, np.ndarray] = {}
     while len(strokes) > 1:
+        ends |= _ends([stroke for stroke in strokes if stroke not in ends], unit)
         costs = _costs(np.array([ends[stroke] for stroke in strokes]), unit, slack)
         best_upper, best_lower = costs.argmin(axis=1).tolist(), costs.argmin(axis=0).tolist()
         above = {
@@ -40,12 +44,11 @@ def join_dashes(strokes: list[Stroke], unit: float, slack: float = 1.0) -> list[
         strokes = [
             Stroke.joined([strokes[index] for index in chain]) if chain[1:] else strokes[chain[0]] for chain in chains
         ]
-        ends.update({stroke: _ends(stroke, unit) for stroke in strokes if stroke not in ends})
     return strokes
 
 
 def join_doubles(strokes: list[Stroke]) -> list[Stroke]:
-    """A double line becomes the line between its halves. A scrap beside a line is dropped."""
+    """A double line becomes the line between its halves. A scrap beside a line becomes part of it."""
     kept: list[Stroke] = []
     for stroke in sorted(strokes, key=lambda stroke: -stroke.height):
         for index, taller in enumerate(kept):
@@ -59,33 +62,42 @@ def join_doubles(strokes: list[Stroke]) -> list[Stroke]:
 
 def _as_double(taller: Stroke, other: Stroke) -> Stroke | None:
     beside = (other.y >= taller.y[0]) & (other.y <= taller.y[-1])
-    if 2 * np.count_nonzero(beside) < len(beside):
+    if 4 * np.count_nonzero(beside) < len(beside):
         return None
     y = other.y[beside]
     apart = other.x[beside] - np.interp(y, taller.y, taller.x)
     width = (other.width[beside] + np.interp(y, taller.y, taller.width)) / 2
     if np.count_nonzero(np.abs(apart) < _DOUBLE_SPACING * width) < 0.8 * len(y):
         return None
-    if other.height < 0.3 * taller.height:
-        return taller
+    if y[-1] - y[0] < 0.3 * taller.height:
+        return Stroke.joined([taller, other])
     slope, intercept = fit_line(y, apart)
     halves = ((taller, 0.5), (other, -0.5))
     return Stroke.joined([replace(half, x=half.x + share * (slope * half.y + intercept)) for half, share in halves])
 
 
-def _ends(stroke: Stroke, unit: float) -> list[tuple[float, ...]]:
-    """For the top and the bottom: x, y, width, slope, and how far that slope may be wrong."""
-    ends = []
-    for order in (slice(None), slice(None, None, -1)):
-        x, y, width = stroke.x[order], stroke.y[order], stroke.width[order]
-        is_far = np.hypot(x - x[0], y - y[0]) > 40 * unit + 2 * width[0]
-        count = int(is_far.argmax()) + 2 if is_far.any() else len(y)
-        x, y, width = x[:count], y[:count], width[:count]
-        slope, intercept = fit_line(y, x)
-        rows, mean_width = abs(y[-1] - y[0]), width.sum() / len(width)
-        doubt = (0.25 * mean_width + 0.7 * unit) / rows if rows > 1 else 100
-        ends.append((slope * y[0] + intercept, y[0], mean_width, slope, doubt))
-    return ends
+def _ends(strokes: list[Stroke], unit: float) -> dict[Stroke, np.ndarray]:
+    """For each stroke's top and bottom: x, y, width, slope, and how far that slope may be wrong."""
+    # All ends are fitted at once, each from its tip inwards: a loop would take most of a frame's time.
+    x, y, width = (
+        np.concatenate([getattr(stroke, name)[::step] for stroke in strokes for step in (1, -1)])
+        for name in ("x", "y", "width")
+    )
+    sizes = np.repeat([len(stroke.y) for stroke in strokes], 2)
+    tips = np.cumsum(sizes) - sizes
+    x_from_tip, y_from_tip = x - np.repeat(x[tips], sizes), y - np.repeat(y[tips], sizes)
+    is_near = x_from_tip**2 + y_from_tip**2 <= np.repeat(40 * unit + 2 * width[tips], sizes) ** 2
+    # Two rows more, so that a tip that is only a dot takes its aim from the dash before.
+    counts = np.minimum(np.add.reduceat(is_near, tips) + 2, sizes)
+    near = ranges(tips, counts)
+    dx, dy = x_from_tip[near], y_from_tip[near]
+    sums = np.add.reduceat([dx, dy, dx * dy, dy * dy, width[near]], np.cumsum(counts) - counts, axis=1)
+    mean_x, mean_y, mean_xy, mean_yy, mean_width = sums / counts
+    slope = (mean_xy - mean_x * mean_y) / np.maximum(mean_yy - mean_y**2, 1e-6)
+    rows = np.abs(y_from_tip[tips + counts - 1])
+    doubt = np.where(rows > 1, (0.25 * mean_width + 0.7 * unit) / np.maximum(rows, 1), 100)
+    ends = np.column_stack([x[tips] + mean_x - slope * mean_y, y[tips], mean_width, slope, doubt])
+    return dict(zip(strokes, ends.reshape(-1, 2, 5), strict=True))
 
 
 def _costs(ends: np.ndarray, unit: float, slack: float) -> np.ndarray:
@@ -93,29 +105,39 @@ def _costs(ends: np.ndarray, unit: float, slack: float) -> np.ndarray:
     x, y, width, slope, doubt = ends[:, 0].T[:, :, None]
     next_x, next_y, next_width, next_slope, next_doubt = ends[:, 1].T[:, None, :]
     tops, bottoms = ends[:, 0, 1], ends[:, 1, 1]
+    heights = bottoms - tops + 1
     gap, shift = y - next_y, x - next_x
     span = np.maximum(gap, 1)
 
-    # On an arc the line turns as much from the first stroke to the chord as from the chord to the second.
+    # On an arc the line turns the same way from the first stroke to the chord as from the chord to the second.
     turn_in, turn_out = (shift - slope * gap) / span, (next_slope * gap - shift) / span
-    blur = ((0.25 * np.minimum(width, next_width) + unit) / span) ** 2 + 0.08**2
-    noise_in, noise_out = doubt**2 + blur, next_doubt**2 + blur
-    # Bends show most towards the horizon.
-    farness = np.minimum(span / (next_y - tops.min() + 15 * unit), 1)
-    bend = (0.1 + 0.4 * farness) ** 2
+    blur = ((0.25 * np.minimum(width, next_width) + unit) / span) ** 2
+    # A road of constant curvature is a hyperbola in the picture: x moves by curvature / depth below the horizon.
+    horizon = tops[heights >= min(heights.max(), 10 * unit)].min() - 10 * unit
+    depth, next_depth = np.maximum(y - horizon, 20 * unit), np.maximum(next_y - horizon, 20 * unit)
+    sweep = _CURVATURE * unit**2 * (1 / next_depth - 1 / depth)
+    bend_in, bend_out = 0.15 + sweep / depth, 0.15 + sweep / next_depth
+    # The Mahalanobis distance of the two turns from none.
+    spread_in, spread_out = doubt**2 + blur + 1.2 * bend_in**2, next_doubt**2 + blur + 1.2 * bend_out**2
+    shared = bend_in * bend_out - blur
     deviations = np.sqrt(
-        (noise_out * turn_in**2 + noise_in * turn_out**2 + bend * (turn_in - turn_out) ** 2)
-        / (noise_in * noise_out + bend * (noise_in + noise_out))
+        (spread_out * turn_in**2 + spread_in * turn_out**2 - 2 * shared * turn_in * turn_out)
+        / (spread_in * spread_out - shared**2)
     )
 
-    heights = bottoms - tops + 1
+    # A crack in the paint leaves ragged tips, which aim badly.
+    is_crack = (
+        (gap < 8 * unit) & (np.abs(turn_in) * span < (width + next_width) / 2) & (np.abs(slope - next_slope) < 1.5)
+    )
     thickness = np.minimum(width, next_width) / np.hypot(1, slope)
+    aims, next_aims = doubt < 0.5 + 0.15 * np.abs(slope), next_doubt < 0.5 + 0.15 * np.abs(next_slope)
+    # Below the horizon a dot may well be a far dash. Above it, it is more likely a speck.
+    reach = _MAX_GAP * slack * np.minimum(heights[:, None], heights) * np.where(next_y > horizon - 25 * unit, 2, 1)
     is_possible = (
-        (deviations < _MAX_DEVIATIONS * slack)
-        & (gap > -thickness)
+        (is_crack | (deviations < _MAX_DEVIATIONS * slack))
+        & (-thickness < gap)
+        & (gap < np.where(aims | next_aims, reach, 2 * unit + 1))
         & (tops[:, None] > tops)
         & (bottoms[:, None] > bottoms)
-        & (gap < _MAX_GAP * slack * (heights[:, None] + heights))
-        & ((doubt < 0.5 + 0.15 * np.abs(slope)) | (next_doubt < 0.5 + 0.15 * np.abs(next_slope)) | (gap <= 2 * unit))
     )
     return np.where(is_possible, deviations + 1.5 * np.log(np.hypot(shift, span) + unit), np.inf)

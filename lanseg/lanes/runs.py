@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -51,11 +52,23 @@ class Runs:
         starts, stops = self.row * pitch + self.start, self.row * pitch + self.stop
         first = np.searchsorted(stops, starts + pitch, "left")
         counts = np.searchsorted(starts, stops + pitch, "right") - first
-        return np.repeat(np.arange(len(self)), counts), _ranges(first, counts)
+        return np.repeat(np.arange(len(self)), counts), ranges(first, counts)
 
     def pixels(self) -> tuple[np.ndarray, np.ndarray]:
         """Rows and columns, to index a mask with."""
-        return np.repeat(self.row, self.width), _ranges(self.start, self.width)
+        return np.repeat(self.row, self.width), ranges(self.start, self.width)
+
+
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each of `count` items, the lowest one that it is linked to through the pairs (first, second)."""
+    labels = np.arange(count)
+    while len(first):
+        np.minimum.at(labels, np.maximum(first, second), np.minimum(first, second))
+        while ((further := labels[labels]) != labels).any():
+            labels = further
+        first, second = labels[first], labels[second]
+        first, second = first[first != second], second[first != second]
+    return labels
 
 
 def groups(labels: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
@@ -64,7 +77,8 @@ def groups(labels: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
     is_chosen[chosen] = True
     places = np.flatnonzero(is_chosen[labels])
     places = places[np.argsort(labels[places], kind="stable")]
-    return np.split(places, np.searchsorted(labels[places], chosen))[1:]
+    bounds = [*np.searchsorted(labels[places], chosen).tolist(), len(places)]
+    return [places[start:stop] for start, stop in pairwise(bounds)]
 
 
 def largest(sizes: np.ndarray, count: int) -> np.ndarray:
@@ -73,5 +87,6 @@ def largest(sizes: np.ndarray, count: int) -> np.ndarray:
     return present if len(present) <= count else np.sort(present[np.argpartition(sizes[present], -count)[-count:]])
 
 
-def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`counts` numbers from each of the `starts` upwards, all in one array."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

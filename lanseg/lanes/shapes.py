@@ -5,12 +5,14 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from lanseg.lanes.runs import Runs, groups, largest
+from lanseg.lanes.runs import Runs, components, groups, largest
 from lanseg.lanes.strokes import Stroke
 
 _ZEBRA_STRIPES = 4
 _MAX_ARROWS = 24
-_ARROW_HEAD = 1.8
+_HEAD_WIDTHS = (1.7, 10)
+"""In widths of the shaft. Anything wider is a stop line that touches a line."""
+_ARROW_SOLIDITY = 0.76
 
 
 def is_bar(stroke: Stroke, unit: float) -> bool:
@@ -27,33 +29,31 @@ def zebra_runs(runs: Runs) -> np.ndarray:
     return np.bincount(series)[series] >= _ZEBRA_STRIPES
 
 
-def arrow_runs(runs: Runs, paint: np.ndarray, unit: float) -> np.ndarray:
+def arrow_runs(runs: Runs, unit: float) -> np.ndarray:
     """Which runs belong to a blob with a shaft and a head."""
-    top, bottom = runs.row[0], runs.row[-1] + 1
-    _, blobs = cv2.connectedComponents(paint[top:bottom].view(np.uint8))
-    labels = blobs[runs.row - top, runs.start]
+    labels = components(len(runs), *runs.touching())
     sizes = np.bincount(labels)
+    blobs = groups(labels, largest(np.where(sizes >= 6, sizes, 0), _MAX_ARROWS))
+    horizon = min((runs.row[members[0]] for members in blobs if len(members) > 12 * unit), default=0)
     is_arrow = np.zeros(len(runs), bool)
-    for members in groups(labels, largest(np.where(sizes >= 6, sizes, 0), _MAX_ARROWS)):
+    for members in blobs:
         blob = runs[members]
-        extent = max(blob.stop.max() - blob.start.min(), blob.row[-1] - blob.row[0])
-        # A line that bends away at the horizon widens like a head.
-        reaches_horizon = blob.row[0] - top < 0.15 * (bottom - top) and extent > 150 * unit
-        if not reaches_horizon:
-            widths = np.bincount(blob.row - blob.row[0], blob.width)
-            is_arrow[members] = _has_head_first(widths) or _has_head_first(widths[::-1])
+        top, bottom = blob.row[0] - horizon, blob.row[-1] - horizon
+        extent = max(blob.stop.max() - blob.start.min(), bottom - top)
+        # A line that bends away in the distance widens like a head, but no arrow runs so far up the road.
+        is_arrow[members] = extent < (120 if top < 0.3 * bottom else 300) * unit and _is_arrow(blob)
     return is_arrow
 
 
-def _has_head_first(widths: np.ndarray) -> bool:
-    """Whether the paint, row by row, swells from a point and then steps down to a long shaft."""
-    rows = len(widths)
-    step = max(rows // 12, 1)
-    if rows < 6:
+def _is_arrow(blob: Runs) -> bool:
+    """A dash is convex from any viewpoint, and an arrow is not. Nor is a bent line, but that widens gradually."""
+    widths = np.bincount(blob.row - blob.row[0], blob.width)
+    rows, shaft = len(widths), np.sort(widths)[len(widths) // 3]
+    if rows < 5 or not _HEAD_WIDTHS[0] < widths.max() / shaft < _HEAD_WIDTHS[1]:
         return False
-    ratios = widths[:-step] / (widths[step:] + 1)
-    base = int(ratios[: rows * 2 // 3].argmax())
-    head, shaft = widths[: base + 1], widths[base + step :]
-    is_pointed = head[0] < 0.7 * head.max()
-    shaft_width = np.sort(shaft)[len(shaft) // 2]
-    return bool(ratios[base] >= _ARROW_HEAD and is_pointed and head.max() > 1.4 * shaft_width and base >= rows / 12)
+    step = rows // 10 + 1
+    middle = widths[step:-step]
+    if np.abs(middle[step:] - middle[:-step]).max() < 0.6 * shaft:
+        return False
+    outline = np.column_stack([np.append(blob.start, blob.stop), np.tile(blob.row, 2)]).astype(np.int32)
+    return bool(widths.sum() < _ARROW_SOLIDITY * cv2.contourArea(cv2.convexHull(outline)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanseg.lanes.runs import Runs, groups, largest
+from lanseg.lanes.runs import Runs, components, groups, largest
 
 MAX_STROKES = 128
 """The smaller ones past this many are noise, and would make the time grow with its square."""
@@ -45,6 +45,11 @@ class Stroke:
     def length(self) -> float:
         return math.hypot(self.x[-1] - self.x[0], self.height)
 
+    @property
+    def thickness(self) -> float:
+        """Across the line, where `width` is along a row."""
+        return float(self.width.sum()) / len(self.y) * self.height / self.length
+
 
 def find_strokes(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     """`unit` is the size in pixels below which a detail is noise."""
@@ -52,22 +57,15 @@ def find_strokes(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     is_single = (np.bincount(upper)[upper] == 1) & (np.bincount(lower)[lower] == 1)
     above, below = runs.width[upper], runs.width[lower]
     is_even = np.maximum(above, below) <= _WIDTH_JUMP * np.minimum(above, below) + 4 * unit
-    labels = _first_of_chain(len(runs), upper[is_single & is_even], lower[is_single & is_even])
+    labels = components(len(runs), upper[is_single & is_even], lower[is_single & is_even])
 
     areas = np.bincount(labels, runs.width)
     chosen = largest(np.where(areas >= 3 * unit**2, areas, 0), MAX_STROKES)
     members = dict(zip(chosen.tolist(), groups(labels, chosen), strict=True))
+    is_chosen = np.bincount(chosen, minlength=len(runs)) > 0
     meetings = np.column_stack([labels[upper[~is_single]], labels[lower[~is_single]]])
-    shared = _shared_tips(members, meetings[np.isin(meetings, chosen).all(axis=1)])
+    shared = _shared_tips(members, meetings[is_chosen[meetings].all(axis=1)])
     return [_stroke(runs, each, frame_width) for label, each in members.items() if label not in shared]
-
-
-def _first_of_chain(count: int, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
-    labels = np.arange(count)
-    labels[lower] = upper
-    while not np.array_equal(further := labels[labels], labels):
-        labels = further
-    return labels
 
 
 def _shared_tips(members: dict[int, np.ndarray], meetings: np.ndarray) -> set[int]:
@@ -89,6 +87,8 @@ def _stroke(runs: Runs, members: np.ndarray, frame_width: int) -> Stroke:
     start, stop, y = runs.start[members], runs.stop[members], runs.row[members] + 0.5
     x, width = (start + stop) / 2, stop - start
     length = math.hypot(x[-1] - x[0], len(y))
+    if len(y) < 4:
+        return Stroke(x, y, width, members, length)
     # A run that is cut short, by the frame's side or by the line's own end, has its middle off the line.
     is_whole = (start > 0) & (stop < frame_width)
     if cap := min(int(0.7 * width.sum() / length), len(y) // 4):

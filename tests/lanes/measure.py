@@ -1,0 +1,48 @@
+"""How well lanes are found in masks whose lanes are known. The tests and benchmarks/lanes.py share this."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from lanseg.lanes import find_lanes
+from lanseg.metrics import culane
+from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
+
+CULANE_TRUTH = Path(__file__).parents[1] / "metrics" / "official" / "culane" / "truth"
+
+
+def dashcam_counts(data, split):
+    """For each frame, whether its mask gives as many lanes as its label has polygons."""
+    labels = {file.stem: file for file in (data / "dashcam").rglob("*.txt")}
+    return [
+        len(find_lanes(np.array(Image.open(file)), BINARY).lanes)
+        == len(labels[file.stem].read_text().strip().splitlines())
+        for file in sorted((data / "dashcam-masks" / split).glob("*.png"))
+    ]
+
+
+def redrawn_culane_f1(width, as_slots):
+    per_image = {}
+    for file in CULANE_TRUTH.rglob("*.lines.txt"):
+        truth = culane.read_lanes(file)
+        mask = np.zeros(culane.FRAME_SIZE[::-1], np.uint8)
+        for slot, points in enumerate(truth, 1):
+            mask[culane.draw_lane(points, width) > 0] = slot if as_slots else 1
+        lanes = find_lanes(mask, SLOTS if as_slots else BINARY).lanes
+        per_image[file.name] = culane.score_image(truth, [lane.points - 0.5 for lane in lanes])
+    return culane.Scores(per_image).as_json()["f1"]
+
+
+def random_roads_f1(style, seeds, size=(960, 540)):
+    """`style` is "typed" (symbols have a class of their own), "binary" or "ragged"."""
+    right = total = 0
+    for seed in seeds:
+        road = random_road(seed, size)
+        if style == "typed":
+            lanes = find_lanes(road.mask, TYPED).lanes
+        else:
+            lanes = find_lanes(binary(road.mask) if style == "binary" else roughened(road.mask, seed), BINARY).lanes
+        right += road.count_right(lanes)
+        total += len(lanes) + len(road.lines)
+    return 2 * right / total
