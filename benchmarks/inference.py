@@ -25,6 +25,7 @@ import psutil
 
 from lanseg import draw
 from lanseg.predict.agreement import compare
+from lanseg.predict.allocator import keep_freed_memory
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.export import export
 from lanseg.predict.infer import Job
@@ -139,6 +140,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=10_000, help="images in the larger run of `growth`, 20 or more")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
+    keep_freed_memory()
     threads = os.environ.get("OMP_NUM_THREADS", usable_cores())
 
     with tempfile.TemporaryDirectory() as name:

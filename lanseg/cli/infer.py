@@ -39,8 +39,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool) -> N
 
 
 def load_predictor(arguments: argparse.Namespace) -> Predictor:
+    from lanseg.predict.allocator import keep_freed_memory
     from lanseg.predict.predictor import Predictor
 
+    keep_freed_memory()
     predictor = Predictor(arguments.weights, tta=arguments.tta, device=arguments.device)
     for path, backend in zip(arguments.weights, predictor.ensemble.backends, strict=True):
         if arguments.tta and not backend.any_size:

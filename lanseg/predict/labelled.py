@@ -14,6 +14,7 @@ from lanseg.metrics.apollo_ids import SCHEMES
 from lanseg.reader.check import SPLITS, examine_dataset
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.formats import open_dataset
+from lanseg.reader.scenes import generated_folder
 from lanseg.settings import load_config
 
 
@@ -29,9 +30,10 @@ def open_for_model(
     errors = []
     for base in _readings(card, path):
         config = load_config(recipe, {"data.path": path and str(path)}, assignments, Config(data=base)).data
-        if not config.path or not (path or Path(config.path).exists()):
-            was = f" was in {config.path}, and" if config.path else ""
-            raise LansegError(f"The model's training data{was} is not here. Say what to score it on with --data PATH.")
+        if config.path is None:  # The run had no data of its own.
+            config = config.model_copy(update={"path": str(generated_folder()), "exclude": []})
+        elif config.path == base.path and path is None and not Path(config.path).exists():
+            raise LansegError(f"The run's data is no longer at {config.path}. Say what to score with --data PATH.")
         try:
             dataset = open_dataset(config)
             if same_classes:

@@ -41,7 +41,9 @@ def score_culane(ensemble: Ensemble, samples: Sequence[Sample]) -> culane.Scores
 
     def score(sample: Sample, prediction: Prediction) -> tuple[str, culane.Counts]:
         truth = culane.read_lanes(_lanes_file(sample))
-        return sample.name, culane.score_image(truth, surest_lanes(prediction, CULANE_MOST_LANES))
+        # Our pixel centres are at +0.5, and the data set counts whole pixels.
+        found = [points - 0.5 for points in surest_lanes(prediction, CULANE_MOST_LANES)]
+        return sample.name, culane.score_image(truth, found)
 
     return culane.Scores(dict(counted(ensemble.run(samples, read_sample, score), len(samples))))
 

@@ -21,6 +21,7 @@ from tests.predict.models import (
     save,
     trained_run,
     trained_weights,
+    untrained_weights,
     write_run,
 )
 
@@ -61,14 +62,11 @@ def test_a_paddle_export_is_checked_on_the_users_images_and_replaces_an_earlier_
 
 def test_deeplab_exports(tmp_path):
     needs_onnx()
-    from lanseg.model import build_model
-    from lanseg.model.weights import weights_of
-
-    run = write_run(tmp_path / "run", card(model="deeplabv3p"), weights_of(build_model("deeplabv3p", 2)))
+    run = write_run(tmp_path / "run", card(model="deeplabv3p"), untrained_weights("deeplabv3p"))
     assert run_export(run, "onnx", tmp_path / "deploy") == 0
     images = np.stack([card().geometry.to_network(road(seed)[0]) for seed in range(3)])
     expected = load_backend(run, "cpu")(images)
-    assert expected[:, 1].std() > 1e-4
+    assert expected[:, 1].std() > 0.01
     assert load_backend(tmp_path / "deploy" / "model.onnx", "cpu")(images) == pytest.approx(expected, abs=1e-4)
 
 

@@ -90,6 +90,20 @@ def trained_weights():
     return weights_of(network)
 
 
+def untrained_weights(name, **options):
+    """A new network's output hardly depends on its input. With no layer left at zero, it does."""
+    paddle = import_paddle()
+    from lanseg.model import build_model
+    from lanseg.model.weights import weights_of
+
+    paddle.seed(0)
+    network = build_model(name, 2, **options)
+    for key, parameter in network.named_parameters():
+        if "classifier" in key or not parameter.numpy().any():
+            parameter.set_value(paddle.randn(parameter.shape) * 0.1)
+    return weights_of(network)
+
+
 @functools.cache
 def trained_run():
     return write_run(Path(tempfile.mkdtemp(dir=os.environ["LANSEG_CACHE"])))
