@@ -1,1 +1,23 @@
+"""Lane-marking segmentation on PaddlePaddle. The names in `__all__` are the whole public interface."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lanseg.api import batches, build_model, open_dataset, train
+    from lanseg.errors import LansegError
+    from lanseg.predict.predictor import Predictor
+
 __version__ = "0.1.0"
+__all__ = ["LansegError", "Predictor", "batches", "build_model", "open_dataset", "train"]
+
+_HOMES = {"LansegError": "lanseg.errors", "Predictor": "lanseg.predict.predictor"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'lanseg' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "lanseg.api")), name)

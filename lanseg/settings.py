@@ -17,6 +17,19 @@ from lanseg.files import read_text
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_ALIASES = 64
 
+TRAIN_FLAGS = {
+    "model": "model.name",
+    "data": "data.path",
+    "skip_bad": "data.skip_bad",
+    "lr": "optimizer.lr",
+    **{name: f"model.{name}" for name in ("encoder", "pretrained", "norm")},
+    **{name: f"geometry.{name}" for name in ("size", "crop_top")},
+    **{name: f"train.{name}" for name in ("steps", "epochs", "minutes", "batch_size", "batch_per_device", "devices")},
+    **{name: f"train.{name}" for name in ("compile", "seed", "weights", "overfit", "save_every", "preview_every")},
+    "stall_seconds": "train.stall_seconds",
+}
+"""The config key of each flag of `lanseg train`, and of each keyword of `lanseg.train`."""
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -54,6 +67,21 @@ def load_config(
         problems = dict(reversed([_explain(problem) for problem in error.errors()]))
         lines = "".join(f"\n  {key}: {text}" for key, text in reversed(problems.items()))
         raise LansegError(f"Mistakes in {source} (docs/configuration.md lists every key):{lines}") from None
+
+
+def load_training_config(
+    recipe: str | Path | None, flags: Mapping[str, Any], assignments: Iterable[str], base: Config | None
+) -> Config:
+    """`flags` are keyed as in TRAIN_FLAGS. A flag also clears the recipe's keys that would change what it means."""
+    given = {name for name, value in flags.items() if value is not None}
+    cleared = {
+        "optimizer.reference_batch": "lr" in given,
+        "model.encoder": "model" in given and "encoder" not in given and recipe is not None,
+        # A resumed run keeps its global batch, and `auto` accumulates to the recipe's.
+        "train.batch_size": "batch_size" not in given and str(flags.get("batch_per_device")).isdigit() and not base,
+    }
+    assignments = [*(f"{key}=null" for key, clear in cleared.items() if clear), *assignments]
+    return load_config(recipe, {TRAIN_FLAGS[name]: flags[name] for name in given}, assignments, base)
 
 
 def dump_config(config: Config) -> str:

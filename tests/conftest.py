@@ -5,6 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lanseg.predict.runtime import fast_math_environment
+from lanseg.trainer.devices import child_environment
+from lanseg.trainer.hardware import visible_gpu_count
+from tests.trainer.runs import write_roads
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})
 
@@ -26,3 +29,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real frames in ../shared/data are not here")
     return folder
+
+
+@pytest.fixture(scope="session")
+def roads(tmp_path_factory):
+    """Nine training and five validation frames, with a left and a right line."""
+    return write_roads(tmp_path_factory.mktemp("roads"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not visible_gpu_count(child_environment()):
+        pytest.skip("needs a CUDA device")

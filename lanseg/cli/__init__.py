@@ -31,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
     for verb, summary in _VERBS.items():
         # An abbreviation that works today would break when a later flag shares it.
-        sub = verbs.add_parser(verb, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
+        sub = verbs.add_parser(
+            verb, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
         if words[:1] == [verb]:
             module = importlib.import_module(f"lanseg.cli.{verb}")
             module.add_arguments(sub)

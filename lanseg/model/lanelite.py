@@ -10,6 +10,7 @@ from paddle import Tensor, nn
 from paddle.nn import functional as F
 
 from lanseg.model.blocks import ConvNorm, Network, basic_block, make_classifier
+from lanseg.model.ops import pixel_unshuffle
 
 PATCH = 4
 WIDTHS = (24, 40, 64)
@@ -44,7 +45,7 @@ class LaneLite(Network):
         self.classifier = make_classifier(WIDTHS[0], class_count, upscale=PATCH)
 
     def segment(self, images: Tensor) -> Tensor:
-        x = F.pixel_unshuffle(images, PATCH)
+        x = pixel_unshuffle(images, PATCH)
         skips = []
         for stage in self.stages:
             x = stage(x)

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PINS := -c constraints.txt
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: demo test test-paddle-2.6 lint
+
+demo: $(VENV)/.installed
+	$(BIN)/python tools/train.py --model lanelite --minutes 1.5 --out $(DEMO)
+	$(BIN)/python tools/infer.py "$$($(BIN)/python -c 'from lanseg.reader.scenes import generated_folder as f; print(f())')" \
+		--weights $(DEMO) --out $(DEMO)/predictions
+	@echo "Open $(DEMO)/report.html, and the pictures in $(DEMO)/predictions/overlays"
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# 2.6.2 is the paddlepaddle-gpu that pip installs by default. It has wheels for Python 3.12 and older.
+test-paddle-2.6: .venv-2.6/.installed-old
+	.venv-2.6/bin/python -m pytest -n 2 --dist loadfile -m core
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+%/bin/python:
+	$(PYTHON) -m venv $*
+
+# A GPU build that is already there stays: the CPU build would overwrite it.
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q $(PINS) -e ".$$($(BIN)/pip show -q paddlepaddle-gpu 2>/dev/null || echo '[cpu]')"
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install -q $(PINS) -e ".[onnx,video,tensorboard,dev]"
+	touch $@
+
+.venv-2.6/.installed-old: pyproject.toml constraints.txt | .venv-2.6/bin/python
+	.venv-2.6/bin/pip install -q $(PINS) -e ".[cpu]" paddlepaddle==2.6.2 pytest pytest-xdist hypothesis
+	touch $@
+
+.PRECIOUS: %/bin/python

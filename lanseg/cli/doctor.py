@@ -1,0 +1,30 @@
+"""`lanseg doctor`."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--devices", default="auto", metavar="auto|N|0,2|cpu|cpu:N", help="as for `lanseg train`")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from lanseg.trainer import hardware
+    from lanseg.trainer.console import Display
+    from lanseg.trainer.doctor import installation, proof
+
+    say = Display().say
+    say("Paste this block into a bug report.\n```")
+    try:
+        say("\n".join(installation.describe()))
+        findings = [installation.check_build()]
+        say(f"\n{findings[0]}")
+        for finding in proof.prove(arguments.devices) if hardware.paddle_builds() else ():
+            findings.append(finding)
+            say(str(finding), "bold red" if finding.status == "FAILED" else "")
+    finally:
+        say("```")
+    failures = sum(finding.status == "FAILED" for finding in findings)
+    say(f"Checks that failed: {failures}." if failures else "Every check passed.")
+    return 1 if failures else 0

@@ -1,0 +1,1 @@
+"""Describing a machine, and proving that it trains correctly."""
