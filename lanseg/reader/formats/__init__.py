@@ -11,7 +11,7 @@ from lanseg.config import DataConfig
 from lanseg.errors import LansegError, unknown_name
 from lanseg.reader.class_names import with_flip_pairs
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import bdd100k, coco, culane, folders, labelme, lists, tusimple, yolo
+from lanseg.reader.formats import apollo, bdd100k, coco, culane, folders, labelme, lists, tusimple, yolo
 from lanseg.reader.formats.base import Format, Source, folder_of, some_of, split_of
 from lanseg.reader.formats.pairing import role_of
 from lanseg.reader.split import make_split
@@ -21,6 +21,7 @@ FORMATS: dict[str, Format] = {
     "tusimple": tusimple,
     "culane": culane,
     "bdd100k": bdd100k,
+    "apollo": apollo,
     "yolo": yolo,
     "coco": coco,
     "labelme": labelme,
