@@ -26,9 +26,9 @@ class Network(nn.Layer):
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2], images.shape[3]
-        # At least two columns at the coarsest level: batch norm does nothing to a single value.
+        # At least 2×2 at the coarsest level, because batch norm of one or two values passes back no gradient.
         right = max(-width % self.stride, 2 * self.stride - width)
-        below = -height % self.stride
+        below = max(-height % self.stride, 2 * self.stride - height)
         if right == 0 and below == 0:
             return self.segment(images)
         # Not zeros: paddle2onnx 2.1 misreads a constant pad's value from Paddle 3.3, and exports garbage.

@@ -94,9 +94,11 @@ def _hard_pixels(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
 
 def _overlap_loss(batch: _Batch, alpha: float, beta: float) -> Tensor:
     predicted = batch.probability * batch.valid
-    # For whole pixels the minimum is the usual product. For partly covered ones, only the minimum is best at the label.
-    hits = paddle.minimum(predicted, batch.target).sum(axis=2)
-    errors = alpha * (predicted.sum(axis=2) - hits) + beta * (batch.area - hits)
+    # Hits are min(predicted, target). On whole pixels that is the usual product; on partly covered ones the product
+    # would reward answering 0 or 1, and lose where in the pixel the edge lies.
+    missed = F.relu(batch.target - predicted).sum(axis=2)
+    hits = batch.area - missed
+    errors = alpha * (predicted.sum(axis=2) - hits) + beta * missed
     return errors / (hits + errors + _SMOOTHING) * batch.present
 
 

@@ -1,0 +1,3 @@
+from lanseg.predict.runtime import import_paddle
+
+import_paddle()

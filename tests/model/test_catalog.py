@@ -1,0 +1,117 @@
+import http.server
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from lanseg.config import ModelConfig
+from lanseg.errors import LansegError
+from lanseg.model import build_model
+from lanseg.model.catalog import default_lr, has_pretrained, pretrained_file, resolve
+
+FETCH = """
+import sys
+from lanseg.config import ModelConfig
+from lanseg.errors import LansegError
+from lanseg.model.catalog import pretrained_file
+try:
+    print(pretrained_file(ModelConfig()).read_text())
+except LansegError as error:
+    print(error)
+assert "paddle" not in sys.modules
+"""
+
+
+def fetch(home, port, **extra):
+    """What a new process gets for the default encoder from a hub on this port."""
+    ours = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+    ours = {name: value for name, value in ours.items() if not name.lower().endswith("_proxy")}
+    ours |= {"HF_HOME": str(home), "HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_DISABLE_TELEMETRY": "1", **extra}
+    return subprocess.check_output([sys.executable, "-c", FETCH], env=ours, text=True, timeout=120).strip()
+
+
+@pytest.fixture
+def hub():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.server.requests.append(self.path)
+            self.send_response(self.server.status)
+            for name, value in {"X-Repo-Commit": "a" * 40, "ETag": '"abc"', "Content-Length": "7"}.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"weights")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.status = [], 200
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_weights_are_downloaded_once_and_then_need_no_network(hub, tmp_path):
+    assert fetch(tmp_path, hub.server_port) == "weights"
+    assert "/timm/resnet18.a1_in1k/resolve/main/model.safetensors" in hub.requests
+    hub.requests.clear()
+    assert fetch(tmp_path, hub.server_port) == "weights"
+    assert hub.requests == []
+
+
+def test_a_hub_that_refuses_names_the_way_out(hub, tmp_path):
+    hub.status = 403
+    message = fetch(tmp_path, hub.server_port)
+    assert "403" in message and "--no-pretrained" in message and "model.pretrained=FILE" in message
+
+
+@pytest.mark.parametrize(("silent", "extra"), [(False, {}), (False, {"HF_HUB_OFFLINE": "1"}), (True, {})])
+def test_a_hub_that_cannot_be_reached_names_the_way_out(tmp_path, silent, extra):
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if silent:
+            port.listen()
+        message = fetch(tmp_path, port.getsockname()[1], HF_HUB_ETAG_TIMEOUT="1", **extra)
+    assert "timm/resnet18.a1_in1k" in message and "--no-pretrained" in message
+
+
+def test_defaults():
+    assert resolve(ModelConfig()).encoder == "resnet18"
+    assert resolve(ModelConfig(name="unet")).encoder is None
+    assert has_pretrained(ModelConfig(name="pannet"))
+    assert default_lr(ModelConfig(name="lanelite")) > default_lr(ModelConfig())
+
+
+@pytest.mark.parametrize("config", [ModelConfig(name="lanelite"), ModelConfig(encoder="xception_slim")])
+def test_a_network_with_no_published_weights_starts_from_random_ones(config):
+    assert not has_pretrained(config)
+    assert pretrained_file(config) is None
+
+
+def test_a_local_file_or_its_folder_or_nothing(tmp_path):
+    file = tmp_path / "model.safetensors"
+    with pytest.raises(LansegError, match=r"model.safetensors do not exist.*--no-pretrained"):
+        pretrained_file(ModelConfig(pretrained=str(file)))
+    file.touch()
+    assert [pretrained_file(ModelConfig(pretrained=str(path))) for path in (file, tmp_path)] == [file, file]
+    assert pretrained_file(ModelConfig(pretrained=False)) is None
+    with pytest.raises(LansegError, match=r"only ResNet encoders.*--weights"):
+        pretrained_file(ModelConfig(name="unet", pretrained=str(file)))
+
+
+@pytest.mark.parametrize(
+    ("name", "class_count", "options", "message"),
+    [
+        ("deeplabv3", 2, {}, "Did you mean 'deeplabv3p'"),
+        ("deeplabv3p", 2, {"encoder": "resnet-50"}, "Did you mean 'resnet50'"),
+        ("lanelite", 2, {"encoder": "resnet18"}, "no choice of encoder.*deeplabv3p or pannet"),
+        ("lanelite", 2, {"norm": "groups"}, "Did you mean 'group'"),
+        ("lanelite", 1, {}, "background is a class"),
+    ],
+)
+def test_mistakes_come_with_the_fix(name, class_count, options, message):
+    with pytest.raises(LansegError, match=message):
+        build_model(name, class_count, **options)

@@ -1,0 +1,119 @@
+import numpy as np
+import paddle
+import pytest
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+from lanseg.card import IMAGENET
+from lanseg.config import ModelConfig
+from lanseg.errors import LansegError
+from lanseg.model import build_model
+from lanseg.model.catalog import pretrained_file
+from lanseg.model.inputs import normalise
+from lanseg.model.weights import load_encoder, load_weights, weights_of
+from tests.model import numpy_resnet, samples
+
+
+@pytest.fixture(scope="module")
+def resnet18():
+    return numpy_resnet.random_weights((2, 2, 2, 2), bottleneck=False)
+
+
+@pytest.fixture
+def file(tmp_path):
+    yield tmp_path / "encoder.safetensors"
+    (tmp_path / "encoder.safetensors").unlink()
+
+
+@pytest.mark.parametrize(
+    ("encoder", "depths", "norm"),
+    [
+        pytest.param("resnet18", (2, 2, 2, 2), "batch", marks=pytest.mark.core),
+        ("resnet34", (3, 4, 6, 3), "frozen"),
+        ("resnet50", (3, 4, 6, 3), "batch"),
+    ],
+)
+def test_a_loaded_encoder_computes_the_published_resnet_on_a_finer_grid(encoder, depths, norm, file):
+    weights, images = numpy_resnet.random_weights(depths, encoder == "resnet50"), samples.images(1, 64, 96)
+    save_file(weights, file)
+    network = build_model("deeplabv3p", 2, encoder=encoder, norm=norm)
+    load_encoder(network, file)
+    network.eval()
+    expected = numpy_resnet.features(weights, images[0])
+    ours = network.encoder(paddle.to_tensor(images))[-1].numpy()[0]
+    np.testing.assert_allclose(ours[:, ::2, ::2], expected, atol=1e-4 * expected.max())
+
+
+def test_imagenet_weights_recognise_a_photograph():
+    try:
+        published = pretrained_file(ModelConfig())
+    except LansegError as error:
+        pytest.skip(str(error))
+    network = build_model("deeplabv3p", 2)
+    load_encoder(network, published)
+    network.eval()
+    photo = np.array(Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).resize((224, 256)))
+    pooled = network.encoder(normalise(paddle.to_tensor(photo[None]), IMAGENET))[-1].numpy().mean(axis=(0, 2, 3))
+    weights = load_file(published)
+    military_uniform = 652
+    assert military_uniform in np.argsort(weights["fc.weight"] @ pooled + weights["fc.bias"])[-3:]
+
+
+def test_group_norm_takes_half_precision_filters_and_leaves_the_statistics(resnet18, file):
+    save_file({name: value.astype(np.float16) for name, value in resnet18.items()}, file)
+    network = build_model("deeplabv3p", 2, norm="group")
+    load_encoder(network, file)
+    np.testing.assert_allclose(network.encoder.stem.conv.weight.numpy(), resnet18["conv1.weight"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layer3.1.bn2.running_var": None}, "missing layer3.1.bn2.running_var"),
+        ({"layer1.2.conv1.weight": np.zeros(1)}, "unexpected layer1.2.conv1.weight"),
+        ({"layer4.1.bn2.bias": np.zeros(5)}, r"wrong shape layer4.1.bn2.bias \(\[5\], not \[512\]\)"),
+        ({"bn1.bias": np.full(64, np.nan)}, "not finite, in bn1.bias"),
+    ],
+)
+def test_an_encoder_file_that_does_not_fit_is_refused_whole(resnet18, file, change, message):
+    save_file({name: value for name, value in (resnet18 | change).items() if value is not None}, file)
+    network = build_model("deeplabv3p", 2)
+    before = weights_of(network)
+    with pytest.raises(LansegError, match=f"encoder.safetensors.*{message}.*--no-pretrained"):
+        load_encoder(network, file)
+    np.testing.assert_equal(weights_of(network), before)
+
+
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 a PyTorch archive"])
+def test_a_file_of_another_kind_is_refused(file, content):
+    file.write_bytes(content)
+    with pytest.raises(LansegError, match=r"Cannot read.*encoder.safetensors.*safetensors file.*--no-pretrained"):
+        load_encoder(build_model("deeplabv3p", 2), file)
+
+
+@pytest.mark.core
+def test_a_new_head_skips_only_the_classifier_and_only_for_another_class_count():
+    trained = weights_of(build_model("lanelite", 3))
+    assert load_weights(build_model("lanelite", 3), trained, new_head=True) == []
+    network = build_model("lanelite", 5)
+    fresh = weights_of(network)
+    with pytest.raises(LansegError, match=r"wrong shape classifier\.weight"):
+        load_weights(network, trained)
+    skipped = load_weights(network, trained, new_head=True)
+    assert skipped == ["classifier.weight", "classifier.bias"]
+    np.testing.assert_equal(weights_of(network), trained | {name: fresh[name] for name in skipped})
+
+
+def test_a_new_head_does_not_excuse_other_differences():
+    with pytest.raises(LansegError, match=r"missing \S+_mean.* more.*--norm"):
+        load_weights(build_model("lanelite", 5), weights_of(build_model("lanelite", 3, norm="group")), new_head=True)
+
+
+@pytest.mark.core
+def test_weights_of_is_a_copy():
+    network = build_model("lanelite", 2)
+    before = weights_of(network)
+    network(paddle.to_tensor(samples.images(2, 16, 32))).sum().backward()
+    paddle.optimizer.SGD(0.1, network.parameters()).step()
+    assert not any(np.array_equal(value, before[name]) for name, value in weights_of(network).items())
