@@ -15,7 +15,6 @@ from lanseg.config import Size
 from lanseg.errors import LansegError, unknown_name
 from lanseg.files import PARTIAL_PREFIX, cache_folder, write_whole
 from lanseg.metrics.apollo_ids import BY_ID
-from lanseg.reader.pool import ordered_map, usable_cores
 from lanseg.reader.scenes.render import BONNET_ID, render_scene
 
 _GREY_LABELS = "Gray_Label/Label_road{0}/Label"
@@ -62,25 +61,23 @@ def write_competition(
         raise unknown_name("layout", layout, LAYOUTS)
     places = list(itertools.product(roads, range(1, records + 1), range(frames)))
 
-    def write_scene(seed: int) -> None:
+    for seed, (road, record, _) in enumerate(places):
         image, ids = render_scene(seed, size)
-        camera = 5 + seed % 2
-        name = f"171206_{seed:09d}_Camera_{camera}"
-        if seed >= len(places):
-            draw.save_image(root / "TestSet" / "ColorImage" / f"{name}.jpg", image)
-            return
-        road, record, _ = places[seed]
-        images, *labels = (
-            root / folder.format(f"{road:02d}") / f"Record{record:03d}" / f"Camera {camera}"
-            for folder in LAYOUTS[layout]
-        )
-        draw.save_image(images / f"{name}.jpg", image)
+        images, *labels = (root / folder.format(f"{road:02d}") / f"Record{record:03d}" for folder in LAYOUTS[layout])
+        camera, name = _camera_and_name(seed)
+        draw.save_image(images / camera / f"{name}.jpg", image)
         ids[ids == BONNET_ID] = bonnet_id
         for turn, folder in enumerate(labels, seed):
-            write_whole(folder / f"{name}_bin.png", draw.encode_png(ids, _PALETTE if turn % 2 else None))
-
-    list(ordered_map(write_scene, range(len(places) + test_frames), min(usable_cores(), 4)))
+            write_whole(folder / camera / f"{name}_bin.png", draw.encode_png(ids, _PALETTE if turn % 2 else None))
+    for seed in range(len(places), len(places) + test_frames):
+        _, name = _camera_and_name(seed)
+        draw.save_image(root / "TestSet" / "ColorImage" / f"{name}.jpg", render_scene(seed, size)[0])
     return root
+
+
+def _camera_and_name(seed: int) -> tuple[str, str]:
+    camera = 5 + seed % 2
+    return f"Camera {camera}", f"171206_{seed:09d}_Camera_{camera}"
 
 
 def _write_demo_once(folder: Path) -> Path:

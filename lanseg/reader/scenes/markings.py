@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanseg.metrics.apollo_ids import MARKINGS
-from lanseg.reader.scenes.canvas import NEAR, Canvas, on_ground, strip
+from lanseg.reader.scenes.canvas import NEAR, Canvas, Points, on_ground, strip
 
 PAINTED_TO = 72.0
 """Metres ahead. It puts the topmost marking near row 730 of 1710, as in the competition's frames."""
@@ -83,7 +83,7 @@ class Painter:
         if far > (near := max(near, NEAR)):
             self._shape(strip(left, right, near, far), name, yellow)
 
-    def _shape(self, points: np.ndarray, name: str, yellow: bool = False) -> None:
+    def _shape(self, points: Points, name: str, yellow: bool = False) -> None:
         wear = self._rng.uniform(0.9, 1)
         self._canvas.fill(points, (self._yellow if yellow else self._white) * wear, _ID[name])
 

@@ -20,7 +20,7 @@ _SKIES = (  # zenith, horizon, the light's tint, the share of light in a shadow
 )
 _GAIN_OF_ONE = 128
 _TEXELS_A_METRE = 12
-_LIGHT_SIZE = (768, 240)
+_LIGHT_SIZE = (512, 192)
 
 
 def render_scene(seed: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
@@ -51,16 +51,17 @@ def render_scene(seed: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
 def _paint_sky(canvas: Canvas, zenith: np.ndarray, weather: Weather, rng: np.random.Generator) -> None:
     coarse = width, height = 160, 48
     down = np.linspace(0, 1, height)[:, None, None] ** 1.6
-    billows = sum(noise(rng, (5 * scale, 4 * scale), coarse) / scale for scale in (1, 2, 4, 8))
+    billows = np.sum([noise(rng, (5 * scale, 4 * scale), coarse) / scale for scale in (1, 2, 4, 8)], axis=0)
     cloud = np.clip((billows - rng.uniform(0, 1.4)) / 2.2, 0, 0.85)[..., None] * (1 - down)
     sky = (zenith * (1 - down) + weather.haze * down) * (1 - cloud) + 244 * cloud
-    canvas.image[: canvas.horizon + 1] = cv2.resize(sky.astype(np.uint8), (canvas.size[0], canvas.horizon + 1))
+    above = canvas.image[: canvas.horizon + 1]
+    cv2.resize(sky.astype(np.uint8), size_of(above), dst=above)
     for clear, rise in ((0.22, 0.075), (0.45, 0.03)):
         ridge = 1 + 0.4 * noise(rng, (7, 1), (width, 1))[0] + 0.07 * noise(rng, (40, 1), (width, 1))[0]
         ridge = np.concatenate([[0], np.maximum(ridge, 0.1), [0]]) * rise * canvas.size[1]
         across = np.linspace(-0.02, 1.02, len(ridge)) * canvas.size[0]
         color = np.multiply((58, 84, 84), clear) + weather.haze * (1 - clear)
-        canvas.fill_pixels(np.column_stack([across, canvas.horizon + 1 - ridge]), color)
+        canvas.fill_pixels(np.column_stack([across, canvas.horizon + 1 - ridge]).tolist(), color)
 
 
 def _paint_ground(canvas: Canvas, plan: Plan, rng: np.random.Generator) -> None:
@@ -87,43 +88,41 @@ def _paint_ground(canvas: Canvas, plan: Plan, rng: np.random.Generator) -> None:
 
 def _light_ground(canvas: Canvas, things: list[Thing], weather: Weather, rng: np.random.Generator) -> None:
     """Stains, shadows and haze lie over asphalt and paint alike. They are smooth, so are worked out on a small grid."""
-    ground, (width, height) = canvas.image[canvas.horizon :], _LIGHT_SIZE
-    to_grid = np.diag([width, height / (1 - canvas.camera.horizon), 1])
-    to_grid[1, 2] = -canvas.camera.horizon * to_grid[1, 1]
-    stains = sum(noise(rng, cells, (256, 256)) for cells in ((12, 5), (50, 16), (200, 128)))
-    to_ground = np.diag([1 / _TEXELS_A_METRE, 1 / _TEXELS_A_METRE, 1])
-    texture = warp(
-        stains, to_grid @ canvas.camera.ground_matrix((1, 1)) @ to_ground, _LIGHT_SIZE, border=cv2.BORDER_WRAP
-    )
-    nearness = np.linspace(0, 1, height, dtype=np.float32)[:, None]
-    sunlit = np.ones((height, width), np.float32)
+    camera, (width, height) = canvas.camera, _LIGHT_SIZE
+    frame = width, round(height / (1 - camera.horizon))
+    top = frame[1] - height
+    to_grid = np.array([[width, 0, 0], [0, frame[1], -top], [0, 0, 1]]) @ camera.ground_matrix()
+    stains = np.sum([noise(rng, cells, (128, 128)) for cells in ((6, 3), (25, 8), (100, 64))], axis=0)
+    texture = warp(stains, to_grid / (_TEXELS_A_METRE, _TEXELS_A_METRE, 1), _LIGHT_SIZE, border=cv2.BORDER_WRAP)
+    # Stains fade with distance, where they would flicker from pixel to pixel.
+    contrast = rng.uniform(0.02, 0.045) * np.minimum(np.linspace(0, 4, height, dtype=np.float32), 1)[:, None]
+    sunlit = np.ones(frame[::-1], np.float32)
     for thing in things:
         for shadow in thing.shadows(weather, rng):
-            fill_polygon(
-                sunlit, canvas.camera.project(shadow, (1, 1)) * to_grid.diagonal()[:2] + to_grid[:2, 2], weather.shade
-            )
-    gain = (1 + texture * rng.uniform(0.02, 0.045) * np.minimum(4 * nearness, 1)) * cv2.GaussianBlur(sunlit, (5, 3), 0)
-    gain = cv2.resize(cv2.convertScaleAbs(gain, alpha=_GAIN_OF_ONE), size_of(ground))
-    ground[:] = cv2.multiply(ground, cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB), scale=1 / _GAIN_OF_ONE)
-    far = ground[: len(ground) // 8]
-    mist = np.linspace(0.8, 0, len(far), dtype=np.float32)[:, None, None] ** 3
-    far[:] = far * (1 - mist) + weather.haze.astype(np.float32) * mist
+            fill_polygon(sunlit, camera.project(shadow, frame), weather.shade)
+    gain = cv2.convertScaleAbs((1 + texture * contrast) * cv2.blur(sunlit[top:], (3, 2)), alpha=_GAIN_OF_ONE)
+    ground = canvas.image[canvas.horizon :]
+    gain = cv2.cvtColor(cv2.resize(gain, size_of(ground)), cv2.COLOR_GRAY2RGB)
+    cv2.multiply(ground, gain, dst=ground, scale=1 / _GAIN_OF_ONE)
+    mist = np.tile(weather.haze.astype(np.uint8), (ground.shape[1], 1))
+    for row, density in zip(ground, np.linspace(0.8, 0, len(ground) // 8) ** 3, strict=False):
+        cv2.addWeighted(row, 1 - density, mist, density, 0, dst=row)
 
 
 def _paint_bonnet(canvas: Canvas, weather: Weather, rng: np.random.Generator) -> None:
     """It covers about 18% of the frame, as in the competition's."""
-    across = np.linspace(-0.01, 1.01, 40)
+    across = np.linspace(-0.01, 1.01, 30)
     paint = rng.uniform(22, 40) * np.array([1, 1.08, 1.25])
-    for depth in np.linspace(0, 1, 14) ** 2:
+    for depth in np.linspace(0, 1, 10) ** 1.5:
         edge = 0.795 + 0.3 * (across - 0.5) ** 2 + 0.17 * depth
         outline = np.vstack([np.column_stack([across, edge]), [(1.01, 1.1), (-0.01, 1.1)]])
-        canvas.fill_pixels(outline * canvas.size, paint + weather.haze * 0.16 * (1 - depth), BONNET_ID)
+        canvas.fill_pixels((outline * canvas.size).tolist(), paint + weather.haze * 0.16 * (1 - depth), BONNET_ID)
 
 
 def _photograph(image: np.ndarray, exposure: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A lens's softness, the light's colour and a sensor's grain."""
     height, width = image.shape[:2]
-    image = cv2.transform(cv2.GaussianBlur(image, (0, 0), max(width / 3000, 0.4)), np.diag(exposure))
+    image = cv2.transform(cv2.GaussianBlur(image, (3, 3), max(width / 3000, 0.4)), np.diag(exposure))
     strength = rng.uniform(0.02, 0.045)
     grain = cv2.cvtColor(rng.integers(0, 256, (height, width), np.uint8), cv2.COLOR_GRAY2RGB)
     return cv2.addWeighted(image, 1, grain, strength, -127.5 * strength)

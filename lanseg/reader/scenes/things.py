@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lanseg.reader.scenes.canvas import NEAR, Canvas, on_ground, strip, wall
+from lanseg.reader.scenes.canvas import NEAR, Canvas, Points, on_ground, strip, wall
 from lanseg.reader.scenes.markings import Plan
 
 _CAR_COLORS = ((228, 228, 232), (165, 170, 178), (38, 40, 46), (158, 32, 36), (36, 70, 140), (214, 170, 40))
 _WALL_COLORS = ((196, 186, 170), (160, 112, 92), (170, 178, 188), (212, 208, 200), (120, 132, 146))
-_TURN = np.linspace(0, 2 * np.pi, 14, endpoint=False)
+_TURN = np.linspace(0, 2 * np.pi, 11, endpoint=False)
 _HAZE_DISTANCE = 330.0
 
 
@@ -26,21 +28,21 @@ class Weather:
 
 
 @dataclass(frozen=True)
-class Thing:
+class Thing(ABC):
     across: float
     ahead: float
     width: float
     height: float
     color: np.ndarray
 
-    def draw(self, canvas: Canvas, weather: Weather, rng: np.random.Generator) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def draw(self, canvas: Canvas, weather: Weather, rng: np.random.Generator) -> None: ...
 
-    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[np.ndarray]:
+    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[Points]:
         return []
 
-    def _fill(self, canvas: Canvas, weather: Weather, points: ArrayLike, color: ArrayLike) -> None:
-        clear = np.exp(-self.ahead / _HAZE_DISTANCE)
+    def _fill(self, canvas: Canvas, weather: Weather, points: Points, color: ArrayLike) -> None:
+        clear = math.exp(-self.ahead / _HAZE_DISTANCE)
         canvas.fill(points, np.multiply(color, clear) + weather.haze * (1 - clear))
 
 
@@ -48,20 +50,22 @@ class Tree(Thing):
     def draw(self, canvas: Canvas, weather: Weather, rng: np.random.Generator) -> None:
         trunk = wall(self.across - 0.16, self.across + 0.16, self.ahead, 0, 0.6 * self.height)
         self._fill(canvas, weather, trunk, (66, 54, 44))
-        clumps = int(np.clip(700 / self.ahead, 4, 26))
-        for light in np.linspace(0.55, 1.2, clumps):
-            across, up = rng.uniform(-0.36, 0.36, 2)
-            radius = self.width * rng.uniform(0.55, 1, len(_TURN)) * (0.52 - 0.3 * light)
-            xs = self.across + across * self.width + radius * np.cos(_TURN)
-            ys = (0.62 + 0.6 * up * (1 - abs(across))) * self.height + radius * np.sin(_TURN)
-            leaves = np.column_stack([xs, np.full_like(xs, self.ahead), ys])
-            self._fill(canvas, weather, leaves, self.color * (light + 0.4 * up))
+        lights = np.linspace(0.55, 1.2, round(min(max(500 / self.ahead, 4), 22)))[:, None]
+        across, up = rng.uniform(-0.36, 0.36, (2, len(lights), 1))
+        radii = self.width * rng.uniform(0.55, 1, (len(lights), len(_TURN))) * (0.52 - 0.3 * lights)
+        xs = self.across + across * self.width + radii * np.cos(_TURN)
+        ys = (0.62 + 0.6 * up * (1 - abs(across))) * self.height + radii * np.sin(_TURN)
+        clumps = np.dstack([xs, np.full_like(xs, self.ahead), ys]).tolist()
+        for leaves, color in zip(clumps, self.color * (lights + 0.4 * up), strict=True):
+            self._fill(canvas, weather, leaves, color)
 
-    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[np.ndarray]:
+    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[Points]:
         centre = np.array([self.across + weather.sun * 0.65 * self.height, self.ahead])
         circle = np.column_stack([np.cos(_TURN), np.sin(_TURN)])
         return [
-            on_ground(centre + self.width * (rng.uniform(-0.4, 0.4, 2) + circle * rng.uniform(0.1, 0.26, (14, 1))))
+            on_ground(
+                centre + self.width * (rng.uniform(-0.4, 0.4, 2) + circle * rng.uniform(0.1, 0.26, (len(_TURN), 1)))
+            )
             for _ in range(7 if self.ahead < 45 else 1)
         ]
 
@@ -76,7 +80,7 @@ class Lamp(Thing):
         ):
             self._fill(canvas, weather, part, self.color)
 
-    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[np.ndarray]:
+    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[Points]:
         return [strip(self.across, self.across + weather.sun * self.height, self.ahead, self.ahead + 0.2)]
 
 
@@ -99,8 +103,8 @@ class Vehicle(Thing):
     def draw(self, canvas: Canvas, weather: Weather, rng: np.random.Generator) -> None:
         def part(left: float, right: float, bottom: float, top: float, color: ArrayLike, taper: float = 0) -> None:
             """A panel of the rear, in shares of the half width and in metres up."""
-            across = self.across + np.array([left, right, right - taper, left + taper]) * self.width / 2
-            self._fill(canvas, weather, np.column_stack([across, [self.ahead] * 4, [bottom, bottom, top, top]]), color)
+            corners = (left, bottom), (right, bottom), (right - taper, top), (left + taper, top)
+            self._fill(canvas, weather, [(self.across + share * half, self.ahead, up) for share, up in corners], color)
 
         is_car, half = self.height < 2, self.width / 2
         waist, front = (0.98, self.ahead + 4.3) if is_car else (self.height, self.ahead + 7)
@@ -126,7 +130,7 @@ class Vehicle(Thing):
         if not is_car:
             part(-0.012, 0.012, 0.95, self.height - 0.1, self.color * 0.5)
 
-    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[np.ndarray]:
+    def shadows(self, weather: Weather, rng: np.random.Generator) -> list[Points]:
         left, right, cast = self.across - self.width / 2, self.across + self.width / 2, weather.sun * self.height / 2
         return [strip(left - 0.1 + min(cast, 0), right + 0.1 + max(cast, 0), self.ahead - 0.2, self.ahead + 4.5)]
 
@@ -137,7 +141,7 @@ def place_things(plan: Plan, rng: np.random.Generator) -> list[Thing]:
     buildings: list[Thing] = []
     for side, kerb in zip((-1, 1), plan.kerbs, strict=True):
         if rng.random() < 0.55:
-            for ahead in np.arange(rng.uniform(18, 40), 170, 24):
+            for ahead in np.arange(rng.uniform(18, 40), 140, 24):
                 color = np.multiply(_WALL_COLORS[rng.integers(len(_WALL_COLORS))], rng.uniform(0.85, 1.05))
                 buildings.append(Building(kerb + side * rng.uniform(9, 14), ahead, 14, rng.uniform(7, 22), color))
         foliage = rng.uniform((48, 84, 36), (92, 118, 58))
