@@ -103,6 +103,8 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
     survey = findings.survey()
     if leaks := findings.leaks("val"):
         notes.append(f"Validation images are also in the training set, which flatters the score: {name_pairs(leaks)}.")
+    if kept["val"] and not findings.facts.of("pixels", findings.good["val"])[:, 1:].any():
+        notes.append("No validation label has a lane pixel, so the score will say nothing. Give another split.")
     if absent := [name for name, pixels in zip(dataset.classes.names, survey.class_pixels, strict=True) if not pixels]:
         notes.append(f"No training label has {some_of(absent, 8)}, so that cannot be learnt.")
     checked = dataclasses.replace(dataset, train=kept["train"], val=kept["val"], test=kept["test"], notes=tuple(notes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ def make_classes(names: Sequence[str], origin: object, **known: Any) -> Classes:
         )
     if len(names) > UNKNOWN:
         raise LansegError(f"{origin} gives {len(names):,} classes, over the limit of {UNKNOWN}. Merge some.")
+    if not all(names):
+        raise LansegError(f"{origin} has a class with no name. Give each one a name.")
     try:
         return Classes.from_names(names, **known)
     except ValidationError as error:
@@ -83,15 +86,14 @@ def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]
 
 def classes_of_labels(config: DataConfig, labels: Sequence[str], origin: object) -> Classes:
     """For formats whose shapes carry names: the declared classes, or a background and then these."""
-    names = {label.lower(): label for label in labels if not is_background(label) and not is_ignore(label)}
+    names = {_folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
     return declared_classes(config) or make_classes(["background", *(names.values() or ["lane"])], origin)
 
 
 def class_of_label(label: str, names: Sequence[str]) -> int:
     """Raises ValueError, in words that follow "a shape has"."""
-    lowered = [name.lower() for name in names]
-    if label.lower() in lowered:
-        return lowered.index(label.lower())
+    if _folded(label) in (folded := list(map(_folded, names))):
+        return folded.index(_folded(label))
     if is_background(label) or is_ignore(label):
         return IGNORE if is_ignore(label) else 0
     raise ValueError(f"the label {label!r}, which is not among the classes ({', '.join(names)})")
@@ -117,3 +119,8 @@ def read_names(file: Path) -> list[str]:
     elif len(lines) == 1:
         lines = re.split(r"[,;\t]", lines[0])
     return [name for line in lines if not is_ignore(name := line.strip(" \"'"))]
+
+
+def _folded(label: str) -> str:
+    """Labels typed on different days and machines differ in case, and in how accents are encoded."""
+    return unicodedata.normalize("NFKC", label).casefold()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -20,14 +21,15 @@ _CHANNEL = r"[\"']?(\d{1,3})(?:\.0+)?[\"']?"
 _BETWEEN = r"(?:\s*[,;|]\s*|\s+)"
 _COLOR = re.compile(
     rf"#([0-9a-f]{{6}})\b|(?:rgb)?(?<![\w.-]){_CHANNEL}{_BETWEEN}{_CHANNEL}{_BETWEEN}{_CHANNEL}(?![\w.])"
-    rf"(?!{_BETWEEN}[\"']?\d+\b)",  # Of four numbers the first is an id.
+    rf"(?![\"']?{_BETWEEN}[\"']?\d+\b)",  # Of four numbers the first is an id.
     re.IGNORECASE,
 )
+_DATA_ROW = re.compile(rf"#[0-9a-f]{{6}}\b|\d[\"']?{_BETWEEN}[\"']?\d", re.IGNORECASE)
 _PUNCTUATION = " \t\"',;:=|()[]{}\u00a0\u200b\ufeff\x1a"
 
 
 def _preset(**classes: str) -> Table:
-    return {(*bytes.fromhex(code),): name for name, codes in classes.items() for code in codes.split()}  # type: ignore[misc]
+    return {(*bytes.fromhex(code),): name for name, codes in classes.items() for code in codes.split()}
 
 
 PRESETS = {
@@ -62,8 +64,10 @@ def load_table(setting: str | Mapping[str, str]) -> Table:
         text = _entry_a_line(text)
     rows = [(f"{file}:{number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip(_PUNCTUATION)]
     rows = [(origin, line) for origin, line in rows if not re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", line)]
-    # Whatever comes before the first colour is a title or a header.
-    return _table(rows[next((index for index, (_, line) in enumerate(rows) if _COLOR.search(line)), 0) :])
+    # Whatever comes before the first row of numbers is a title or a header.
+    start = next((index for index, (_, line) in enumerate(rows) if _DATA_ROW.search(line)), 0)
+    header = rows[start - 1][1] if start else ""
+    return _table((origin, _in_rgb_order(line, header)) for origin, line in rows[start:])
 
 
 def color_labels(table: Table, declared: Classes | None, origin: str) -> tuple[Classes, MaskLabels]:
@@ -77,6 +81,19 @@ def color_labels(table: Table, declared: Classes | None, origin: str) -> tuple[C
         )
     colors = tuple((color, IGNORE if is_ignore(name) else classes.names.index(name)) for color, name in table.items())
     return classes, MaskLabels.from_values({value: value for value in (*range(len(classes)), IGNORE)}, colors=colors)
+
+
+def _in_rgb_order(line: str, header: str) -> str:
+    """A header may put the channels in any order, as tables made for OpenCV do."""
+    separator = max(",;\t|", key=header.count)
+    headings, cells = (next(csv.reader([text[:1000]], delimiter=separator), []) for text in (header, line))
+    row = {heading.strip(_PUNCTUATION).lower(): cell for heading, cell in zip(headings, cells, strict=False)}
+    name = next((row[key] for key in ("name", "class", "class_name", "class name", "label") if key in row), None)
+    try:
+        channels = [float(row.get(channel) or row[channel[0]]) for channel in ("red", "green", "blue")]
+    except (KeyError, ValueError):
+        return line
+    return line if name is None else "{}: {:g},{:g},{:g}".format(name, *channels)
 
 
 def _entry_a_line(text: str) -> str:

@@ -43,7 +43,7 @@ def read_frame(path: str | Path, reduction: int = 1) -> tuple[np.ndarray, Size]:
     """As `read_image`, with the upright size before the reduction."""
     data = read_bytes(path)
     with opened(path, data) as image:
-        if is_jpeg(image) and not data.endswith(_JPEG_END) and data.find(_JPEG_END, image.fp.tell()) < 0:  # type: ignore[union-attr]
+        if is_jpeg(image) and not data.endswith(_JPEG_END) and data.find(_JPEG_END, image.fp.tell()) < 0:  # type: ignore[attr-defined]
             raise OSError("it has no end marker")
         size = _upright_size(image)
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:

@@ -62,7 +62,7 @@ def _fill(mask: np.ndarray, polygons: np.ndarray, value: int) -> None:
     """Scan-convert polygons (P×N×2): find where each edge crosses each row of centres, and fill between pairs."""
     height, width = mask.shape
     (x0, y0), (x1, y1) = polygons.reshape(-1, 2).T, np.roll(polygons, -1, axis=1).reshape(-1, 2).T
-    first, stop = np.clip(np.ceil(np.sort([y0, y1], axis=0) - 0.5), 0, height).astype(np.int64)
+    first, stop = np.clip(np.floor(np.sort([y0, y1], axis=0) + 0.5), 0, height).astype(np.int64)
     counts = stop - first
     if counts.sum() > _MAX_CROSSINGS:
         raise ValueError(f"an outline that crosses rows of pixels more than {_MAX_CROSSINGS:,} times")

@@ -112,7 +112,9 @@ def _looks_right(path: str) -> bool:
 def _classes(source: Source, labels: set[str]) -> Classes:
     file = source.nearest(class_names.NAME_FILES)
     return class_names.classes_of_labels(
-        source.config, class_names.read_names(file) if file else sorted(labels), file or source.root
+        source.config,
+        class_names.read_names(file) if file else sorted(sorted(labels), key=str.lower),
+        file or source.root,
     )
 
 

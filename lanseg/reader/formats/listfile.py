@@ -19,6 +19,7 @@ LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 MAX_LINE = 16384
 
 _LONG_TAIL = 4  # parts of a path, enough to tell one sequence's frame from another's
+_DEEPEST = 16
 _SEPARATORS = "\t;,|"
 _PADDING = " \t\"'\u00a0\u200b\ufeff\u201c\u201d\x1a"
 _PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s{_SEPARATORS}\"']|$)", re.IGNORECASE)
@@ -131,17 +132,17 @@ class Locator:
     def _anywhere(self, written: str) -> str | None:
         """The one file below the root whose path ends as this one does, in any letter case."""
         parts = [part for part in written.lower().split("/") if part not in ("", ".", "..")]
-        for length in range(len(parts), min(len(parts), _LONG_TAIL) - 1, -1):
+        for length in range(min(len(parts), _DEEPEST), min(len(parts), _LONG_TAIL) - 1, -1):
             if matches := self._by_tail(length).get("/".join(parts[-length:])):
                 return self._source.path(matches[0]) if len(matches) == 1 else None
         return None
 
     def _by_tail(self, length: int) -> dict[str, list[str]]:
         if length not in self._tails:
-            self._tails[length] = index = defaultdict(list)
+            self._tails[length] = defaultdict(list)
             for name in self._source.images:
                 if length and len(parts := name.lower().split("/")) >= length:
-                    index["/".join(parts[-length:])].append(name)
+                    self._tails[length]["/".join(parts[-length:])].append(name)
         return self._tails[length]
 
 

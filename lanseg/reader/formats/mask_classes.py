@@ -18,7 +18,7 @@ from lanseg.reader.memo import read_each
 
 _CENSUS_MASKS = 256
 _ENOUGH_MASKS = 20
-"""With this many, a value that only one mask holds is a mistake and not a class."""
+"""With this many, a value that one mask alone holds, or one in a hundred, is a mistake and not a class."""
 _MAX_SHADES = 16
 """More scattered values than this come from smoothing or a lossy save."""
 _MAX_NUMBERED = 64
@@ -33,6 +33,7 @@ class Census:
         contents = read_each(source.root, _content, chosen)
         self.masks = [set(values) for values, _ in contents if values]
         self.holders = Counter(value for values in self.masks for value in values)
+        self.beside_white = {value for values in self.masks if IGNORE in values for value in values}
         painted = Counter(color for _, packed in contents for color in packed)
         self.colors = [unpack_color(color) for color in self._common(painted, len(contents))]
         self.values = [value for value in self._common(self.holders, len(self.masks)) if 0 < value < IGNORE]
@@ -40,16 +41,16 @@ class Census:
 
     @staticmethod
     def _common(holders: Counter[int], masks: int) -> list[int]:
-        return sorted(value for value, count in holders.items() if count > 1 or masks < _ENOUGH_MASKS)
+        return sorted(value for value, count in holders.items() if count > max(masks / 100, 1) or masks < _ENOUGH_MASKS)
 
     def white_is_lane(self) -> bool:
         """255 is otherwise ignored. Palette copies of 0/255 masks hold 1 instead, but no mask holds both."""
-        with_white = [values for values in self.masks if IGNORE in values]
-        pure = sum(values <= {0, IGNORE} for values in with_white)
-        if len(self.values) > _MAX_SHADES and max(self.values) >= _MAX_NUMBERED:
-            return bool(with_white)
+        if len(self.values) > _MAX_SHADES and self.values[-1] >= _MAX_NUMBERED:
+            return self.holders[IGNORE] > 0
+        if any(self.holders[value] > 1 for value in self.beside_white.intersection(self.values)):
+            return False
         marked = sum(bool(values - {0}) for values in self.masks)
-        return pure > 0.75 * len(with_white) and pure >= (0.25 if self.values in ([], [1]) else 0.75) * marked
+        return self.masks.count({0, IGNORE}) >= max((0.25 if self.values in ([], [1]) else 0.75) * marked, 1)
 
 
 def mask_dataset(
@@ -90,7 +91,7 @@ def _by_value(census: Census, declared: Classes | None) -> tuple[Classes, MaskLa
     values, binary = census.values, Classes.from_names(class_names.BINARY)
     if census.white_is_lane() and len(declared or binary) == 2:
         classes = declared or binary
-        lookup = {0: 0, IGNORE: 1} | ({1: 1} if values == [1] else {})
+        lookup = {0: 0, IGNORE: 1} | ({1: 1} if values == [1] and 1 not in census.beside_white else {})
         note = f"The masks hold 0 and 255, read as {classes.names[0]} and {classes.names[1]}."
         return classes, MaskLabels.from_values(lookup), [note]
 
@@ -112,6 +113,8 @@ def _by_value(census: Census, declared: Classes | None) -> tuple[Classes, MaskLa
             last = value
     classes = declared or _unnamed(range(1, last + 1))
     notes = [] if declared or last == 1 else [f"The masks hold classes 0 to {last}. Name them in data.classes."]
+    if census.holders[IGNORE]:
+        notes.append("Pixels of 255 in the masks are ignored.")
     return classes, MaskLabels.from_values({value: value for value in (*range(len(classes)), IGNORE)}), notes
 
 

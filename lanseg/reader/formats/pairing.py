@@ -48,17 +48,19 @@ def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
     """Each image's label: the one with its stem in the matching folder, or the only one with that stem."""
     by_place: dict[tuple[tuple[str, ...], str], str] = {}
     by_stem: dict[str, list[str]] = defaultdict(list)
+    own_stems = set(map(stem_of, images))
     # Of several copies, a PNG wins over a lossy one.
     for label in sorted(labels, key=lambda name: not name.lower().endswith(".png")):
         stem = stem_of(label)
-        for variant in dict.fromkeys(
-            (stem, _MASK_SUFFIX.sub("", stem), stem_of(stem), re.sub(r"^(mask|label)_", "", stem))
-        ):
-            place = _place(folder_of(label)), variant
-            if place not in by_place or (variant == stem and stem_of(by_place[place]) != stem):
-                by_place[place] = label
-            by_stem[variant].append(label)
-    stems = [re.sub(r"^(image|img)_", "", stem) if stem not in by_stem else stem for stem in map(stem_of, images)]
+        if stem not in own_stems:  # a_mask.png, mask_a.png or a.jpg.png
+            variants = _MASK_SUFFIX.sub("", stem), re.sub(r"^(mask|label)_", "", stem), stem_of(stem)
+            stem = next((variant for variant in variants if variant != stem), stem)
+        by_place.setdefault((_place(folder_of(label)), stem), label)
+        by_stem[stem].append(label)
+    stems = [
+        stem if stem in by_stem else re.sub(r"^(image|img)_|_(image|img|rgb)$", "", stem)
+        for stem in map(stem_of, images)
+    ]
     uses = Counter(stems)
     pairs = {}
     for image, stem in zip(images, stems, strict=True):

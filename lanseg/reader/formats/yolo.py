@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from lanseg.reader.formats import pairing
 from lanseg.reader.formats.base import SPLIT_WORDS, Source, folder_of, head_of, some_of, split_of
 from lanseg.reader.formats.listfile import Locator, read_rows
 from lanseg.reader.masks import UNKNOWN
-from lanseg.reader.memo import read_each
+from lanseg.reader.memo import file_version, read_each
 
 LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1"
 MAX_LABEL_BYTES = 16 << 20
@@ -71,16 +72,19 @@ def read(source: Source) -> Dataset:
             f"{source.root} has {some_of([source.name(file) for file in files])}. Give one as the data path."
         )
     description = _read_description(files[0]) if files else {}
-    if files:
-        source = Source(_root(files[0], description), source.config) if source.file else source
+    if source.file:
+        source = Source(_root(source.file, description), source.config)
     listed = list(_listed_images(source, files[0], description)) if files else []
-    listed = listed or [(split_of(folder_of(name)), name, "") for name in pairing.separate(source.images)[0]]
-    labels = _labels(source, list(dict.fromkeys(name for _, name, _ in listed)))
-    samples = [
-        (split, Sample(name, source.path(name), source.path(labels[name]) if name in labels else None, origin=origin))
-        for split, name, origin in listed
-    ]
-    classes, numbers, notes = _classes(source, description, files, [source.path(label) for label in labels.values()])
+    if not listed:
+        names = pairing.separate(source.images)[0]
+        listed = [(split_of(folder_of(name)) or "train", source.path(name), "") for name in names]
+    labels = _labels(source, list(dict.fromkeys(source.name(image) for _, image, _ in listed)))
+    samples = []
+    for split, image, origin in listed:
+        name = source.name(image)
+        label = source.path(labels[name]) if name in labels else _label_elsewhere(image)
+        samples.append((split, Sample(name, image, label, origin=origin)))
+    classes, numbers, notes = _classes(source, description, files, [each.label for _, each in samples if each.label])
     if bare := [sample.name for _, sample in samples if not sample.label]:
         notes.append(f"Images with no label file count as having no lanes: {some_of(bare)}.")
     return source.dataset("yolo", classes, YoloLabels(numbers), samples, notes)
@@ -94,6 +98,12 @@ def _descriptions(source: Source) -> list[Path]:
 def _labels(source: Source, images: list[str]) -> dict[str, str]:
     texts = [name for name in source.ending(".txt") if not name.lower().endswith(class_names.NAME_FILES)]
     return pairing.pair(images, texts) if texts else {}
+
+
+def _label_elsewhere(image: str) -> str | None:
+    """For a listed image outside the data set's folder."""
+    label = f"{os.sep}labels{os.sep}".join(image.rsplit(f"{os.sep}images{os.sep}", 1)).rpartition(".")[0] + ".txt"
+    return label if file_version(label) else None
 
 
 def _read_description(file: Path) -> dict[str, Any]:
@@ -156,11 +166,15 @@ def _listed_images(source: Source, file: Path, description: dict[str, Any]) -> I
                 raise LansegError(f"{file} gives {key}: {entry}, which is not in {source.root}. Correct that path.")
             if place and place.is_file():
                 locate = Locator(source, place.parent)
-                yield from ((split, source.name(locate(row.image)), f"{place}:{row.line}") for row in read_rows(place))
+                yield from ((split, locate(row.image), f"{place}:{row.line}") for row in read_rows(place))
             elif place:
                 start = "" if place == source.root else f"{source.name(place)}/"
                 below = [name.removeprefix(start) for name in source.images if name.startswith(start)]
-                yield from ((split, start + name, "") for name in below if pairing.role_of(folder_of(name)) != "mask")
+                yield from (
+                    (split, source.path(start + name), "")
+                    for name in below
+                    if pairing.role_of(folder_of(name)) != "mask"
+                )
 
 
 def _classes(

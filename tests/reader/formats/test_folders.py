@@ -1,0 +1,57 @@
+import pytest
+
+from lanseg.errors import LansegError
+from tests.reader.files import checked, everything, names, opened, photo, save, stripes, write_pairs
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("SPLIT/images/{}.jpg", "SPLIT/masks/{}.png"),
+        ("Images/SPLIT/{}.JPG", "Annotations/SPLIT/{}.PNG"),
+        ("images/SPLIT/{}.png", "SPLIT/labels/{}_mask.png"),
+        ("SPLIT/{}.png", "SPLIT_labels/{}_L.png"),
+        ("SPLIT/{}.png", "SPLITannot/{}.png"),
+        ("img_dir/SPLIT/a b.{}.jpg", "ann_dir/SPLIT/a b.{}_bin.png"),
+        ("SPLIT/gt_image/{}.png", "SPLIT/gt_binary_image/{}.png"),
+        ("SPLIT/images/img_{}.jpg", "SPLIT/gt/mask_{}.png"),
+        ("SPLIT/images/{}.jpg", "SPLIT/masks/{}.jpg.png"),
+        ("SPLIT/{}.jpg", "SPLIT/{}_mask.png"),
+        ("SPLIT/{}.jpg", "SPLIT/{}.png"),
+    ],
+)
+def test_layouts(tmp_path, image, mask):
+    """Every split uses the same stems, so only the folders tell which mask is whose."""
+    folders = (
+        {"train": "train", "val": "val", "test": "test"}
+        if "annot/" in mask
+        else {"train": "Training", "val": "valid", "test": "TEST"}
+    )
+    for folder in folders.values():
+        write_pairs(tmp_path, [stripes(1)] * 2, image.replace("SPLIT", folder), mask.replace("SPLIT", folder))
+    dataset = opened(tmp_path)
+    assert (dataset.format, dataset.notes) == ("folders", ())
+    for split, folder in folders.items():
+        expected = [[str(tmp_path / path.replace("SPLIT", folder).format(n)) for path in (image, mask)] for n in (0, 1)]
+        assert [[sample.image, sample.label] for sample in getattr(dataset, split)] == expected
+
+
+def test_pascal_voc_lists_give_the_splits(tmp_path):
+    write_pairs(tmp_path, [stripes(1)] * 4, "JPEGImages/{}.jpg", "SegmentationClass/{}.png")
+    write_pairs(tmp_path, [stripes(9)] * 4, "JPEGImages/{}.jpg", "SegmentationObject/{}.png")
+    save(tmp_path / "ImageSets/Segmentation/train.txt", "0\n2\n3\n")
+    save(tmp_path / "ImageSets/Segmentation/val.txt", "1\r\n")
+    dataset = opened(tmp_path)
+    assert (names(dataset.val), len(dataset.train), len(dataset.classes)) == (["JPEGImages/1.jpg"], 3, 2)
+
+
+def test_a_missing_mask_is_bad_but_an_unlabelled_folder_is_only_noted(tmp_path):
+    write_pairs(tmp_path, [stripes(1)] * 3)
+    save(tmp_path / "test/images/9.jpg", photo())
+    save(tmp_path / "masks/8.png", stripes(1))
+    dataset, _ = checked(tmp_path)
+    assert len(everything(dataset)) == 3
+    assert "test/images/9.jpg" in dataset.notes[0] and "masks/8.png" in dataset.notes[1]
+    (tmp_path / "masks/0.png").unlink()
+    with pytest.raises(LansegError, match=r"0\.jpg has no mask"):
+        checked(tmp_path)

@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lanseg.errors import LansegError
+from lanseg.reader.masks import read_raw_mask
+from tests.reader.files import SIZE, checked, names, opened, photo, save, stripes, write_pairs
+
+TWO_STRIPES = "0 .0625 .5 .125 .5 .125 1 .0625 1\n1 .1875 .5 .25 .5 .25 1 .1875 1\n"
+
+
+@pytest.fixture
+def root(tmp_path):
+    write_pairs(tmp_path / "set/train", [TWO_STRIPES] * 2, mask="labels/{}.txt")
+    write_pairs(tmp_path / "set/valid", [TWO_STRIPES], mask="labels/{}.txt", first=5)
+    return tmp_path / "set"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train: train/images\nval: valid/images\nnc: 2\nnames: [solid, no]",
+        "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnc: 5\nnames: ['solid', 'no']",
+        "\ufeffpath: /home/other/set\r\nTrain: train\r\nval: val/images\r\ntest:\r\nnames:\r\n\t1: no\r\n\t0: solid",
+        "train: C:\\set\\train\\images\nvalid: [C:\\set\\valid\\images]\nnames:\n- solid\n- no",
+        "train: train.txt\nval: valid/images\nnames: [solid, no]",
+        "names: [solid, no]",
+    ],
+)
+def test_descriptions(root, text):
+    save(root / "train.txt", "./train/images/0.jpg\n./train/images/1.jpg\n")
+    for path in (save(root / "data.yaml", text), root):
+        dataset, _ = checked(path)
+        assert (dataset.format, dataset.classes.names) == ("yolo", ("background", "solid", "no"))
+        assert (len(dataset.train), names(dataset.val)) == (2, ["valid/images/5.jpg"])
+        assert np.array_equal(dataset.read_label(dataset.val[0], SIZE), stripes(1, 2))
+        assert any("nc: 5" in note for note in dataset.notes) == ("nc: 5" in text)
+
+
+@pytest.mark.parametrize(
+    "text", ["path: ../set\ntrain: train/images\nval: valid/images", "train: {0}/train/images\nval: {0}/valid/images"]
+)
+def test_a_description_kept_elsewhere(root, text):
+    dataset = opened(save(root.parent / "configs/lanes.yaml", f"{text.format(root)}\nnames: [a, b]"))
+    assert (dataset.root, len(dataset.train), len(dataset.val)) == (root, 2, 1)
+
+
+def test_a_list_may_name_images_elsewhere(root):
+    save(root.parent / "job/train.txt", f"{root}/train/images/0.jpg\n{root}/train/images/1.jpg\n")
+    _, survey = checked(save(root.parent / "job/data.yaml", "train: train.txt\nnames: [a, b]"))
+    assert survey.class_presence.all()
+
+
+def test_with_no_description_the_ids_give_the_classes(root):
+    assert opened(root).classes.names == ("background", "class_0", "class_1")
+    save(root / "classes.txt", "solid\ndashed\n")
+    assert opened(root).classes.names == ("background", "solid", "dashed")
+
+
+def test_an_empty_or_missing_label_is_no_lanes(root):
+    save(root / "train/labels/1.txt", "\n")
+    save(root / "train/images/2.jpg", photo(2))
+    assert checked(root)[1].class_presence[:, 1].tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("2 0 0 1 0 1 1", "class 2"),
+        ("lane 0 0 1 0 1 1", "class lane"),
+        ("0 .5 .5 .1 .1", "a box"),
+        ("0 0 0 1 0 1 1 .9", "pairs"),
+        ("0 0 0 640 0 640 400", "outside 0-1"),
+        ("0 0 0 1 0 1 nan", "finite"),
+    ],
+)
+def test_a_bad_line_is_named(root, line, cause):
+    save(root / "data.yaml", "names: [a, b]")
+    save(root / "train/labels/1.txt", f"{TWO_STRIPES}{line}\n")
+    with pytest.raises(LansegError, match=rf"1\.txt:3 has .*{cause}"):
+        checked(root)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("names: [a", "not valid YAML"),
+        ("names: {a: b}", "must be a list"),
+        ("train: gone/pictures\nnames: [a]", "gone/pictures"),
+    ],
+)
+def test_a_bad_description(root, text, cause):
+    with pytest.raises(LansegError, match=cause):
+        opened(save(root / "data.yaml", text))
+
+
+def test_real_polygons_match_their_reference_masks(shared_data):
+    dataset = opened(shared_data / "dashcam")
+    assert (len(dataset.train), len(dataset.val)) == (390, 32)
+    for sample in dataset.val:
+        truth = read_raw_mask(shared_data / f"dashcam-masks/val/{Path(sample.name).stem}.png")
+        assert np.array_equal(dataset.read_label(sample, (1280, 720)), truth)

@@ -1,0 +1,89 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lanseg.errors import LansegError
+from lanseg.reader.images import image_size, read_image
+from tests.reader.files import photo, save
+
+
+def distance(one, other):
+    return np.abs(one.astype(int) - other).mean()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode"),
+    [
+        *[("jpg", mode) for mode in ("RGB", "L", "CMYK")],
+        *[("png", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")],
+        *[(suffix, "RGB") for suffix in ("bmp", "tif", "webp", "ppm", "JPEG")],
+    ],
+)
+def test_every_ordinary_kind_reads_as_rgb(tmp_path, suffix, mode):
+    picture = Image.fromarray(photo()).convert(mode)
+    picture.save(path := tmp_path / f"道路 1.{suffix}", quality=98, subsampling=0)
+    image = read_image(path)
+    assert (image.shape, image.dtype, image.flags.writeable) == ((40, 64, 3), np.uint8, True)
+    assert distance(image, np.asarray(picture.convert("RGB"))) < 6
+
+
+def test_sixteen_bit_grey_is_scaled_not_clipped(tmp_path):
+    grey = photo()[..., 0]
+    assert distance(read_image(save(tmp_path / "a.png", grey.astype(np.uint16) * 257))[..., 1], grey) == 0
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize(("tag", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_exif_turns_it_upright(tmp_path, suffix, tag, turns):
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    Image.fromarray(np.rot90(photo(), turns)).save(path := tmp_path / f"a.{suffix}", exif=exif, quality=98)
+    assert image_size(path) == (64, 40)
+    assert distance(read_image(path), photo()) < 8
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("reduction", [2, 4, 8])
+def test_a_reduction_averages_blocks_and_rounds_up(tmp_path, suffix, reduction):
+    full = photo(size=(203, 101))
+    small = read_image(save(tmp_path / f"a.{suffix}", full), reduction)
+    expected = np.asarray(Image.fromarray(full).reduce(reduction))
+    assert small.shape == expected.shape
+    assert distance(small, expected) < 5
+
+
+@pytest.mark.parametrize(
+    ("suffix", "zero_filled"),
+    [*((suffix, False) for suffix in ("jpg", "png", "bmp", "webp")), ("jpg", True), ("png", True)],
+)
+def test_a_cut_short_file_is_an_error_even_when_reduced(tmp_path, capfd, suffix, zero_filled):
+    data = (path := save(tmp_path / f"a.{suffix}", photo(size=(256, 160)))).read_bytes()
+    path.write_bytes(data[: len(data) * 3 // 4].ljust(len(data) * zero_filled, b"\0"))
+    with pytest.raises(LansegError, match=rf"a\.{suffix} is cut short"):
+        read_image(path, 8)
+    assert capfd.readouterr().err == ""
+
+
+def test_bytes_after_a_jpegs_end_are_allowed(tmp_path):
+    expected = read_image(path := save(tmp_path / "a.jpg", photo()))
+    path.write_bytes(path.read_bytes() + b"a phone's trailer")
+    assert np.array_equal(read_image(path), expected)
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>Not found</html>"])
+def test_other_content_is_not_an_image(tmp_path, content):
+    with pytest.raises(LansegError, match="is not an image"):
+        read_image(save(tmp_path / "a.jpg", content))
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    data = bytearray(save(tmp_path / "a.png", photo()).read_bytes())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    with pytest.raises(LansegError, match="over the limit of 128,000,000 pixels"):
+        read_image(save(tmp_path / "a.png", bytes(data)))
