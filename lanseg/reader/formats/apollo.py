@@ -75,6 +75,8 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Dataset:
     notes: list[str] = []
     if lists := _lists(source):
+        if source.file and "list" in source.root.name.lower():  # The frames are beside data_list/, not in it.
+            source = Source(source.root.parent, source.config, source.file)
         entries = list(_listed(source, lists))
         if not source.file:
             notes.append(f"The frames are those listed in {some_of([source.name(file) for _, file in lists])}.")
