@@ -7,7 +7,7 @@ import numpy as np
 from lanseg.reader.check import Findings
 from lanseg.reader.dataset import Sample
 
-NEAR = 2.0
+NEAR = 4.0
 """The largest root-mean-square difference between near-duplicates' thumbnails, in grey levels."""
 
 _DIMENSIONS = 12
