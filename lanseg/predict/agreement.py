@@ -52,8 +52,8 @@ def compare(reference: Backend, other: Backend, frames: Iterable[np.ndarray]) ->
         for frame, *scores in zip(batch, reference(inputs), other(inputs), strict=True):
             differences.append(np.abs(scores[0] - scores[1]).max())
             first, second = (source_mask([(geometry, each)], size_of(frame))[0] for each in scores)
-            same += np.count_nonzero((first == second) & (first > 0))
-            either += np.count_nonzero(first | second)
+            same += int(np.count_nonzero((first == second) & (first > 0)))
+            either += int(np.count_nonzero(first | second))
     return Agreement(float(np.max(differences)), same / either if either else None)
 
 

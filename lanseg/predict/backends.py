@@ -103,9 +103,9 @@ class PaddleExportBackend:
                 self._program = paddle.jit.load(str(folder / PADDLE_PREFIX))
         except Exception as error:  # Paddle raises a different kind for each thing that can be wrong with the files.
             raise LansegError(
-                f"Paddle {paddle.__version__} cannot load {folder} ({first_line(error)}). It is damaged, or another "
-                "major version of Paddle wrote it. Export the checkpoint again here."
-            ) from None
+                f"Paddle {paddle.__version__} cannot load {folder}: another major version of Paddle wrote it, or it "
+                "is damaged. Export the checkpoint again here."
+            ) from error
         self._program.eval()
 
     def __call__(self, images: np.ndarray) -> np.ndarray:

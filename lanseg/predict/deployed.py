@@ -18,4 +18,7 @@ class Deployed(nn.Layer):
 
     def forward(self, images: Tensor) -> Tensor:
         inputs = (images.astype("float32").transpose([0, 3, 1, 2]) - self.mean) / self.std
-        return nn.functional.softmax(self.network(inputs), axis=1)
+        logits = self.network(inputs)
+        # Written out, because ONNX Runtime's Softmax over a short inner axis takes as long as all of lanelite.
+        odds = (logits - logits.max(axis=1, keepdim=True)).exp()
+        return odds / odds.sum(axis=1, keepdim=True)

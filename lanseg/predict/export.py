@@ -127,6 +127,10 @@ def _convert(folder: Path, file: Path, card: str) -> Path:
     output.name = backends.OUTPUT_NAME
     for value in (*model.graph.input, output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    # ONNX Runtime warns of each constant that the converter left unused.
+    used = {name for node in model.graph.node for name in node.input}
+    for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
+        model.graph.node.remove(node)
     onnx.helper.set_model_props(model, {backends.ONNX_CARD_KEY: card})
     onnx.save(model, file)
     return file
