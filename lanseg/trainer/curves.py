@@ -154,7 +154,7 @@ def _plot_means(chart: Axes, history: History) -> None:
 
 
 def _plot_classes(chart: Axes, history: History, classes: Classes) -> None:
-    names = []
+    names: list[str] = []
     for name, color in zip(classes.names[1:], classes.colors[1:], strict=True):
         # Class colours are chosen for asphalt, and the palest would vanish on white.
         shade = np.divide(color, 255) * min(1, 450 / max(sum(color), 1))

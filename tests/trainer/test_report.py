@@ -139,6 +139,13 @@ def test_curves_are_drawn_before_any_validation(tmp_path, steps):
     assert has_curve == [True, False, False, True]
 
 
+def test_a_resumed_run_shows_its_best_score_before_it_validates_again(tmp_path):
+    write_log(tmp_path, 30, validate_every=10)
+    text = report(tmp_path, confusion=None).read_text(encoding="utf-8")
+    assert "<b>0.800</b>" in text
+    assert "No validation yet." not in text
+
+
 def test_hundreds_of_previews_give_a_bounded_slider_from_first_to_last(tmp_path):
     write_preview(tmp_path, 1, [frame(1)], CARD.classes)
     ((_, first),) = timeline(tmp_path)

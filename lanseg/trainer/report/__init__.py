@@ -28,7 +28,6 @@ MAX_SLIDES = 32
 MAX_WORST = 8
 MAX_MATRIX_CLASSES = 40
 _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headless", "pillow")
-_NO_VALIDATION = '<p class="note">No validation yet.</p>'
 
 
 def write_report(
@@ -39,6 +38,8 @@ def write_report(
     picture = curves.draw_curves(history, card.classes)
     draw.save_image(run / "curves.png", picture)
     scores = None if confusion is None else PixelScores(confusion, card.classes.names)
+    # A resumed run has earlier scores in its log, but not their pixels.
+    waiting = f'<p class="note">{"Shown after the next validation." if history.best else "No validation yet."}</p>'
     page = Template(_asset("page.html")).substitute(
         style=_asset("style.css"),
         title=_text(run.resolve().name),
@@ -46,9 +47,9 @@ def write_report(
         headlines=_headlines(history, scores),
         charts="".join(_image(draw.encode_jpeg(chart), title) for title, chart in curves.split_charts(picture).items()),
         slider=_slider(previews.timeline(run), card.classes),
-        classes=_NO_VALIDATION if confusion is None else _class_table(confusion, card.classes),
-        confusion=_NO_VALIDATION if confusion is None else _confusion_table(confusion, card.classes),
-        worst=_worst_frames(worst[:MAX_WORST], card.classes),
+        classes=waiting if confusion is None else _class_table(confusion, card.classes),
+        confusion=waiting if confusion is None else _confusion_table(confusion, card.classes),
+        worst=_worst_frames(worst[:MAX_WORST], card.classes) if worst else waiting,
         facts=_definitions(facts),
         versions=_definitions(_versions()),
         config=html.escape(dump_config(card.config)),
@@ -63,7 +64,7 @@ def _subtitle(card: ModelCard) -> str:
 
 
 def _headlines(history: curves.History, scores: PixelScores | None) -> str:
-    figures = {}
+    figures: dict[str, str] = {}
     if scores is not None:
         figures |= {"foreground mIoU": f"{scores.foreground_miou:.3f}", "mIoU": f"{scores.miou:.3f}"}
     if best := history.best:
@@ -136,8 +137,6 @@ def _confusion_cell(count: int, total: int, correct: bool) -> str:
 
 
 def _worst_frames(frames: Sequence[Frame], classes: Classes) -> str:
-    if not frames:
-        return _NO_VALIDATION
     parts = [_legend(list(previews.ERROR_COLORS.items()))]
     for frame in frames:
         panels = previews.panels(frame, classes)
