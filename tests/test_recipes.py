@@ -1,0 +1,99 @@
+"""Each recipe, scaled down, from a generated competition folder to a scored submission."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lanseg.card import find_checkpoint, read_checkpoint
+from lanseg.geometry import Geometry
+from lanseg.metrics.apollo_ids import SCHEMES, SCORED_IDS
+from lanseg.reader.scenes import render_scene, write_competition
+from lanseg.settings import load_config
+
+FRAME = (3384, 1710)
+TEST_SEED = 6
+
+
+def lanseg(folder, *arguments):
+    result = subprocess.run(
+        [sys.executable, "-m", "lanseg", *map(str, arguments)],
+        cwd=folder,
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, "PYTHONUTF8": "1"},
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The archives unpacked under data/, and the organisers' label for the one test frame in truth/."""
+    folder = tmp_path_factory.mktemp("project")
+    write_competition(folder / "data", records=2, frames=1, test_frames=1)
+    (frame,) = (folder / "data" / "TestSet" / "ColorImage").iterdir()
+    (folder / "truth").mkdir()
+    Image.fromarray(render_scene(TEST_SEED, FRAME)[1]).save(folder / "truth" / f"{frame.stem}_bin.png")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("recipe", "network", "scheme", "size"),
+    [
+        ("baidu_4th", "deeplabv3p_ours", "baidu9", (64, 64)),
+        ("baidu_1st", "unet_base", "baidu8", (192, 64)),
+        ("apolloscape", "deeplabv3p", "apolloscape", (96, 32)),
+    ],
+)
+def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe, network, scheme, size):
+    scaled = ["--steps", 3, "--size", "{}x{}".format(*size), "--batch-size", 2, "--devices", "cpu:1", "--no-pretrained"]
+    lanseg(project, "train", "--config", recipe, "--out", recipe, *scaled)
+    card = read_checkpoint(find_checkpoint(project / recipe)).card
+    assert (card.config.model.name, card.classes, card.geometry.size) == (network, SCHEMES[scheme].classes, size)
+    assert card.step == 3
+
+    out = project / f"{recipe}-out"
+    lanseg(project, "infer", "data/TestSet", "--weights", recipe, "--out", out, "--format", "apollo")
+    (submission,) = out.glob("*.zip")
+    (label,) = (project / "truth").iterdir()
+    with zipfile.ZipFile(submission) as archive:
+        assert archive.namelist() == [label.name.replace("_bin", "")]
+        predicted = np.asarray(Image.open(io.BytesIO(archive.read(archive.namelist()[0]))))
+    assert predicted.shape == FRAME[::-1]
+    assert set(np.unique(predicted)) <= set(card.classes.submission_ids)
+    assert not predicted[: card.geometry.first_row(FRAME)].any()
+
+    scores = json.loads(
+        lanseg(project, "eval", "--format", "apollo", "--truth", "truth", "--pred", submission, "--json")
+    )
+    truth = np.asarray(Image.open(label))
+    counted = np.isin(truth, SCORED_IDS)
+    pairs = [(truth[counted] == raw, predicted[counted] == raw) for raw in SCORED_IDS]
+    assert scores["miou"] == pytest.approx(np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs if (a | b).any()]))
+
+
+def test_the_4th_place_view_is_the_published_one():
+    config = load_config("baidu_4th")
+    view = config.geometry
+    matrix = Geometry(size=(4000, 4000), frame=view.frame, birds_eye=view.birds_eye).matrix(FRAME)
+    landed = np.array([(800, 730, 1), (2583, 730, 1), (0, 1709, 1), (3383, 1709, 1)]) @ matrix.T
+    expected = [(0, 0), (3999, 0), (1300, 3999), (2700, 3999)]
+    np.testing.assert_allclose(landed[:, :2] / landed[:, 2:], expected, atol=0.01)
+    assert view.size == (1024, 1024)
+    assert (config.optimizer.lr, config.train.samples, config.train.save_every) == (1e-4, 150_000, 1000)
+
+
+def test_the_winner_grows_through_three_sizes_with_a_cyclic_rate():
+    config = load_config("baidu_1st")
+    assert [stage.size for stage in config.stages] == [(768, 256), (1024, 384), (1536, 512)]
+    assert (config.geometry.crop_top, config.data.exclude, config.optimizer.schedule) == (690, ["road03"], "cyclic")
+    assert (config.optimizer.lr, config.optimizer.lr * config.optimizer.floor) == pytest.approx((1e-3, 1e-4))
+    assert [(term.name, term.start > 0) for term in config.loss] == [("bce", False), ("dice", True)]
