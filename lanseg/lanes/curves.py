@@ -13,7 +13,7 @@ POINT_COUNT = 32
 
 _KNOTS = np.arange(POINT_COUNT)
 _BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
-_STIFFNESS = 0.5 * _BENDS.T @ _BENDS
+_STIFFNESS = _BENDS.T @ _BENDS
 
 
 def fit_line(y: np.ndarray, x: np.ndarray) -> tuple[float, float]:
@@ -47,10 +47,12 @@ def _smooth(stroke: Stroke, unit: float) -> np.ndarray:
     distances = np.append(0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T)))
     along = np.interp(stroke.y, corners[:, 1], distances * (POINT_COUNT - 1) / distances[-1])
     basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS), 0)
+    # A wiggle shorter than the paint is thick comes from its ragged edges.
+    stiffness = 0.5 + min(stroke.thickness * POINT_COUNT / distances[-1], 10) ** 4
 
     def solve(weights: np.ndarray) -> np.ndarray:
         weighted = basis.T * (weights * POINT_COUNT / weights.sum())
-        return np.linalg.solve(weighted @ basis + _STIFFNESS, weighted @ centres)
+        return np.linalg.solve(weighted @ basis + stiffness * _STIFFNESS, weighted @ centres)
 
     # The second pass discounts the rows that a blot has pulled aside.
     errors = np.abs(basis @ solve(np.ones(len(along)))[:, 0] - stroke.x)

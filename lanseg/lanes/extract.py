@@ -16,6 +16,7 @@ from lanseg.lanes.road import Lane, Road
 from lanseg.lanes.runs import Runs
 from lanseg.lanes.strokes import Stroke, find_strokes
 
+_MAX_LINES = 24
 # Lengths are in units: thousandths of the frame's longer side, and at least half a pixel.
 _MIN_LENGTH = 50
 _MIN_PIECE = 15
@@ -70,9 +71,10 @@ def _slot_line(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
 def _lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     strokes = [stroke for stroke in find_strokes(runs, frame_width, unit) if not shapes.is_bar(stroke, unit)]
     strokes = join_dashes(_without(shapes.zebra_runs(runs), strokes, runs), unit)
-    strokes = [stroke for stroke in strokes if stroke.longest_piece >= _MIN_PIECE * unit]
+    strokes = [stroke for stroke in strokes if stroke.longest_piece >= max(_MIN_PIECE * unit, 1.5 * stroke.thickness)]
     # A ragged dash can look like an arrow, so whole lines are judged.
-    strokes = _without(shapes.arrow_runs(runs, unit), strokes, runs)
+    strokes = _without(shapes.symbol_runs(runs, unit), strokes, runs)
+    strokes = sorted(strokes, key=lambda stroke: stroke.length)[-_MAX_LINES:]
     if len(merged := join_doubles(strokes)) < len(strokes):
         strokes = join_dashes(merged, unit)
     lines = [line for line in strokes if _is_long(line, _MIN_LENGTH * unit) and line.length < _MAX_SLOPE * line.height]
@@ -90,7 +92,7 @@ def _without(is_marked: np.ndarray, strokes: list[Stroke], runs: Runs) -> list[S
 
 
 def _is_long(stroke: Stroke, length: float) -> bool:
-    return stroke.height >= 3 and stroke.length >= max(length, 3 * stroke.thickness)
+    return stroke.height >= 3 and stroke.length >= max(length, 2.5 * stroke.thickness)
 
 
 def _place_car(lanes: list[Lane], height: int, width: int) -> Road:

@@ -9,10 +9,10 @@ from lanseg.lanes.runs import Runs, components, groups, largest
 from lanseg.lanes.strokes import Stroke
 
 _ZEBRA_STRIPES = 4
-_MAX_ARROWS = 24
-_HEAD_WIDTHS = (1.7, 10)
+_MAX_SYMBOLS = 24
+_HEAD_WIDTHS = (2, 10)
 """In widths of the shaft. Anything wider is a stop line that touches a line."""
-_ARROW_SOLIDITY = 0.76
+_SYMBOL_SOLIDITY = 0.76
 
 
 def is_bar(stroke: Stroke, unit: float) -> bool:
@@ -29,31 +29,36 @@ def zebra_runs(runs: Runs) -> np.ndarray:
     return np.bincount(series)[series] >= _ZEBRA_STRIPES
 
 
-def arrow_runs(runs: Runs, unit: float) -> np.ndarray:
-    """Which runs belong to a blob with a shaft and a head."""
+def symbol_runs(runs: Runs, unit: float) -> np.ndarray:
+    """Which runs belong to an arrow, a diamond or the like."""
     labels = components(len(runs), *runs.touching())
     sizes = np.bincount(labels)
-    blobs = groups(labels, largest(np.where(sizes >= 6, sizes, 0), _MAX_ARROWS))
+    blobs = groups(labels, largest(np.where(sizes >= 6, sizes, 0), _MAX_SYMBOLS))
     horizon = min((runs.row[members[0]] for members in blobs if len(members) > 12 * unit), default=0)
-    is_arrow = np.zeros(len(runs), bool)
+    is_symbol = np.zeros(len(runs), bool)
     for members in blobs:
         blob = runs[members]
         top, bottom = blob.row[0] - horizon, blob.row[-1] - horizon
         extent = max(blob.stop.max() - blob.start.min(), bottom - top)
         # A line that bends away in the distance widens like a head, but no arrow runs so far up the road.
-        is_arrow[members] = extent < (120 if top < 0.3 * bottom else 300) * unit and _is_arrow(blob)
-    return is_arrow
+        is_symbol[members] = extent < (120 if top < 0.3 * bottom else 300) * unit and _is_symbol(blob)
+    return is_symbol
 
 
-def _is_arrow(blob: Runs) -> bool:
-    """A dash is convex from any viewpoint, and an arrow is not. Nor is a bent line, but that widens gradually."""
-    widths = np.bincount(blob.row - blob.row[0], blob.width)
-    rows, shaft = len(widths), np.sort(widths)[len(widths) // 3]
-    if rows < 5 or not _HEAD_WIDTHS[0] < widths.max() / shaft < _HEAD_WIDTHS[1]:
+def _is_symbol(blob: Runs) -> bool:
+    """A dash is convex from any viewpoint, and a symbol is not. Nor is a bent line, but that has no head or hole."""
+    rows = blob.row - blob.row[0]
+    widths = np.bincount(rows, blob.width)
+    is_ring = len(blob) > 1.3 * len(widths) and np.count_nonzero(rows == rows[-1]) == 1
+    if len(widths) < 5 or not (is_ring or _has_head(widths)):
         return False
-    step = rows // 10 + 1
+    outline = np.column_stack([np.append(blob.start, blob.stop), np.tile(rows, 2)]).astype(np.int32)
+    return bool(widths.sum() < _SYMBOL_SOLIDITY * cv2.contourArea(cv2.convexHull(outline)))
+
+
+def _has_head(widths: np.ndarray) -> bool:
+    """Whether the paint, row by row, steps out from a shaft somewhere between its ends."""
+    shaft, step = np.sort(widths)[len(widths) // 3], len(widths) // 10 + 1
     middle = widths[step:-step]
-    if np.abs(middle[step:] - middle[:-step]).max() < 0.6 * shaft:
-        return False
-    outline = np.column_stack([np.append(blob.start, blob.stop), np.tile(blob.row, 2)]).astype(np.int32)
-    return bool(widths.sum() < _ARROW_SOLIDITY * cv2.contourArea(cv2.convexHull(outline)))
+    is_wide = _HEAD_WIDTHS[0] < widths.max() / shaft < _HEAD_WIDTHS[1]
+    return bool(is_wide and np.abs(middle[step:] - middle[:-step]).max() >= 0.6 * shaft)

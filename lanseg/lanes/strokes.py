@@ -27,7 +27,6 @@ class Stroke:
     width: np.ndarray
     members: np.ndarray
     """The indices of its runs."""
-    longest_piece: float
 
     @classmethod
     def joined(cls, parts: Sequence[Stroke]) -> Stroke:
@@ -35,7 +34,7 @@ class Stroke:
             np.concatenate([getattr(part, name) for part in parts]) for name in ("x", "y", "width", "members")
         )
         order = np.argsort(y, kind="stable")
-        return cls(x[order], y[order], width[order], members, max(part.longest_piece for part in parts))
+        return cls(x[order], y[order], width[order], members)
 
     @property
     def height(self) -> float:
@@ -46,6 +45,13 @@ class Stroke:
         return math.hypot(self.x[-1] - self.x[0], self.height)
 
     @property
+    def longest_piece(self) -> float:
+        """The length of its longest stretch with no gap worse than a crack."""
+        breaks = np.flatnonzero((np.diff(self.y) > 3) | (np.abs(np.diff(self.x)) > self.width[1:] + self.width[:-1]))
+        first, last = np.append(0, breaks + 1), np.append(breaks, -1)
+        return float(np.hypot(self.x[last] - self.x[first], self.y[last] - self.y[first] + 1).max())
+
+    @property
     def thickness(self) -> float:
         """Across the line, where `width` is along a row."""
         return float(self.width.sum()) / len(self.y) * self.height / self.length
@@ -54,18 +60,35 @@ class Stroke:
 def find_strokes(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     """`unit` is the size in pixels below which a detail is noise."""
     upper, lower = runs.touching()
-    is_single = (np.bincount(upper)[upper] == 1) & (np.bincount(lower)[lower] == 1)
-    above, below = runs.width[upper], runs.width[lower]
-    is_even = np.maximum(above, below) <= _WIDTH_JUMP * np.minimum(above, below) + 4 * unit
-    labels = components(len(runs), upper[is_single & is_even], lower[is_single & is_even])
+    labels, is_single = _chains(runs, upper, lower, unit)
+    # A whisker on a ragged edge is no fork, so the strokes are found again without those.
+    is_short = (np.bincount(labels) <= 8 * unit)[labels]
+    is_whisker = np.zeros(len(runs), bool)
+    for side, trunk in ((upper, lower), (lower, upper)):
+        is_whisker[side[~is_single & is_short[side] & (runs.width[side] < 0.4 * runs.width[trunk])]] = True
+    if is_whisker.any():
+        is_kept = ~(is_whisker[upper] | is_whisker[lower])
+        upper, lower = upper[is_kept], lower[is_kept]
+        labels, is_single = _chains(runs, upper, lower, unit)
 
-    areas = np.bincount(labels, runs.width)
+    areas = np.bincount(labels, runs.width * ~is_whisker)
     chosen = largest(np.where(areas >= 3 * unit**2, areas, 0), MAX_STROKES)
+    if len(chosen) == MAX_STROKES:
+        # In this much clutter, only what stands out from it is paint.
+        chosen = chosen[areas[chosen] > 3 * areas[chosen].min()]
     members = dict(zip(chosen.tolist(), groups(labels, chosen), strict=True))
     is_chosen = np.bincount(chosen, minlength=len(runs)) > 0
     meetings = np.column_stack([labels[upper[~is_single]], labels[lower[~is_single]]])
     shared = _shared_tips(members, meetings[is_chosen[meetings].all(axis=1)])
     return [_stroke(runs, each, frame_width) for label, each in members.items() if label not in shared]
+
+
+def _chains(runs: Runs, upper: np.ndarray, lower: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's stroke, and whether each pair of touching runs is clear of forks."""
+    is_single = (np.bincount(upper)[upper] == 1) & (np.bincount(lower)[lower] == 1)
+    above, below = runs.width[upper], runs.width[lower]
+    is_link = is_single & (np.maximum(above, below) <= _WIDTH_JUMP * np.minimum(above, below) + 4 * unit)
+    return components(len(runs), upper[is_link], lower[is_link]), is_single
 
 
 def _shared_tips(members: dict[int, np.ndarray], meetings: np.ndarray) -> set[int]:
@@ -86,14 +109,13 @@ def _shared_tips(members: dict[int, np.ndarray], meetings: np.ndarray) -> set[in
 def _stroke(runs: Runs, members: np.ndarray, frame_width: int) -> Stroke:
     start, stop, y = runs.start[members], runs.stop[members], runs.row[members] + 0.5
     x, width = (start + stop) / 2, stop - start
-    length = math.hypot(x[-1] - x[0], len(y))
     if len(y) < 4:
-        return Stroke(x, y, width, members, length)
+        return Stroke(x, y, width, members)
     # A run that is cut short, by the frame's side or by the line's own end, has its middle off the line.
     is_whole = (start > 0) & (stop < frame_width)
-    if cap := min(int(0.7 * width.sum() / length), len(y) // 4):
+    if cap := min(int(0.7 * width.sum() / math.hypot(x[-1] - x[0], len(y))), len(y) // 4):
         is_whole[:cap] &= width[:cap] >= 0.85 * width[cap]
         is_whole[-cap:] &= width[-cap:] >= 0.85 * width[-cap - 1]
     if 3 * np.count_nonzero(is_whole) > len(y):
         x, y, width = x[is_whole], y[is_whole], width[is_whole]
-    return Stroke(x, y, width, members, length)
+    return Stroke(x, y, width, members)

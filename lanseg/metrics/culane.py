@@ -209,4 +209,4 @@ def _spline(points: np.ndarray) -> np.ndarray:
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> float:
-    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
+    return cv2.countNonZero(first & second) / max(cv2.countNonZero(first | second), 1)

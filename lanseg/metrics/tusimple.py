@@ -24,7 +24,7 @@ _MATCH_ACCURACY = 0.85
 _COUNTED_LANES = 4
 _SURPLUS_LANES = 2
 _MAX_RUN_TIME = 200
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//).*)*")
 
 
 @dataclass(frozen=True)
@@ -202,10 +202,16 @@ def _numbers(values: Any, what: str, where: str) -> list[float]:
         raise LansegError(f"{where}: {what} must be a list of numbers, not {values!r:.40}.")
     check_point_count(len(values), where)
     if not {int, float}.issuperset(map(type, values)):
-        bad = next(value for value in values if type(value) not in (int, float))
-        raise LansegError(f"{where}: {what} must hold only numbers, not {json.dumps(bad):.40}.")
+        values = [_number(value, what, where) for value in values]
     try:
         check_coordinates(np.array(values, float), where)
     except OverflowError:
         raise LansegError(f"{where}: {what} holds a number of hundreds of digits. Write pixels.") from None
     return values
+
+
+def _number(value: Any, what: str, where: str) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        raise LansegError(f"{where}: {what} must hold only numbers, not {json.dumps(value):.40}.") from None

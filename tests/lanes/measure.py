@@ -7,6 +7,8 @@ from PIL import Image
 
 from lanseg.lanes import find_lanes
 from lanseg.metrics import culane
+from lanseg.metrics.apollo_ids import SCHEMES
+from lanseg.reader.scenes import render_scene
 from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
 
 CULANE_TRUTH = Path(__file__).parents[1] / "metrics" / "official" / "culane" / "truth"
@@ -46,3 +48,14 @@ def random_roads_f1(style, seeds, size=(960, 540)):
         right += road.count_right(lanes)
         total += len(lanes) + len(road.lines)
     return 2 * right / total
+
+
+def scene_agreement(seeds):
+    """For each generated scene, whether it has as many lanes when arrows, zebras and stop lines share their class."""
+    scheme = SCHEMES["baidu9"]
+    shared = [scheme.classes.names.index(name) for name in ("dividing", "guiding", "stopping", "zebra", "arrow")]
+    masks = (scheme.lookup[render_scene(seed, (960, 540))[1]] for seed in seeds)
+    return [
+        2 <= len(find_lanes(mask, scheme.classes).lanes) == len(find_lanes(np.isin(mask, shared), BINARY).lanes)
+        for mask in masks
+    ]

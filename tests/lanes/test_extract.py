@@ -147,3 +147,24 @@ def test_any_mask_gives_finite_lanes_inside_the_frame_from_the_bottom_up(cells, 
 @pytest.mark.parametrize("density", [0.01, 0.2, 0.5, 0.9])
 def test_noise_has_no_lanes(density):
     assert find_lanes(binary(np.random.default_rng(0).random((540, 960)) < density), BINARY).lanes == []
+
+
+def test_generated_scenes_have_the_same_lanes_with_and_without_classes():
+    assert np.mean(measure.scene_agreement(range(12))) >= 0.8
+
+
+def test_a_diamond_in_a_binary_mask_is_no_lane():
+    road = Painter().line(-1.7).line(1.7)
+    across, along = np.array([(0, -2), (0.7, 0), (0, 2), (-0.7, 0)]).T
+    road.fill(across, 8 + along, OTHER)
+    road.fill(0.7 * across, 8 + 0.7 * along, 0)
+    lanes_of(road)
+
+
+def test_whiskers_along_a_thick_line_do_not_break_it_up():
+    mask = np.zeros((540, 960), np.uint8)
+    mask[300:, 400:430] = 1
+    for row in range(304, 530, 7):
+        mask[row, 430:445] = mask[row : row + 3, 442:445] = 1
+    [lane] = find_lanes(mask, BINARY).lanes
+    assert np.abs(lane.points[:, 0] - 415).max() < 3 and np.ptp(lane.points[:, 1]) > 235

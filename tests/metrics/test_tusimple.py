@@ -39,6 +39,7 @@ def test_the_tolerance_is_strict_and_grows_with_the_slope(slope, error, accuracy
     [
         f"\ufeff{json.dumps(A)}\r\n\r\n{json.dumps(B)}",
         json.dumps([A, B], indent=2),
+        f"// exported\n{json.dumps(A)}\n" + json.dumps({**B, "lanes": [["-2", "50", "60.0"]]}),
         json.dumps({**A, "raw_file": ".\\clips\\a\\20.jpg", "extra": 1}) + json.dumps({**B, "run_time": [300, 5]}),
     ],
 )
