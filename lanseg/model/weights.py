@@ -19,7 +19,8 @@ _MAX_NAMED = 3
 
 def weights_of(network: nn.Layer) -> dict[str, np.ndarray]:
     """A copy on the host, which later training does not change."""
-    return {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    # On a view, such as a parameter in the optimizer's flat buffer, numpy() copies and keeps the whole buffer.
+    return {name: tensor.detach().clone().numpy() for name, tensor in network.state_dict().items()}
 
 
 def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray], *, new_head: bool = False) -> list[str]:

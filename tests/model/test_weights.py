@@ -1,5 +1,6 @@
 import numpy as np
 import paddle
+import psutil
 import pytest
 from matplotlib.cbook import get_sample_data
 from PIL import Image
@@ -117,3 +118,14 @@ def test_weights_of_is_a_copy():
     network(paddle.to_tensor(samples.images(2, 16, 32))).sum().backward()
     paddle.optimizer.SGD(0.1, network.parameters()).step()
     assert not any(np.array_equal(value, before[name]) for name, value in weights_of(network).items())
+
+
+@pytest.mark.core
+def test_weights_that_view_one_flat_buffer_are_copied_without_it():
+    network, flat = build_model("lanelite", 2), paddle.ones([5_000_000])
+    for index, tensor in enumerate(network.parameters()[:20]):
+        flat._slice(index, index + int(np.prod(tensor.shape)))._share_buffer_to(tensor)
+    before = psutil.Process().memory_info().rss
+    weights = weights_of(network)
+    assert psutil.Process().memory_info().rss - before < 100e6
+    assert (next(iter(weights.values())) == 1).all()
