@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 STOP_REQUEST = b"s"
+PREPARATION = ("joining the other ranks", "exchanging word that the data is checked")
+"""The phases in which a rank may wait for another machine's first check of a large data set."""
 
 
 class Channel:

@@ -81,14 +81,15 @@ def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[
         if wanted and len(set(wanted)) != len(wanted):
             raise LansegError(f"--devices {request} names a GPU twice.")
         gpus = tuple(wanted or range(int(match["count"])))
+    elif visible and "PADDLE_TRAINER_ID" in os.environ:
+        gpus = (_launchers_gpu(),)
     else:
         gpus = tuple(range(visible))
     if request == "auto" and not gpus and os.environ.get("CUDA_VISIBLE_DEVICES") != "" and hardware.nvidia_cards():
         warn(f"TRAINING ON THE CPU, although this machine has an NVIDIA card. {_gpu_situation(0)}")
 
     if (rank := launched_rank()) is not None:
-        own = (int(os.environ.get("FLAGS_selected_gpus", "0").split(",")[0]),) if gpus else ()  # noqa: SIM112
-        devices = Devices(int(os.environ["PADDLE_TRAINERS_NUM"]), own, rank)
+        devices = Devices(int(os.environ["PADDLE_TRAINERS_NUM"]), (_launchers_gpu(),) if gpus else (), rank)
     elif gpus:
         devices = Devices(len(gpus), gpus)
     else:
@@ -101,6 +102,10 @@ def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[
             "Give --devices 1 for one GPU, or --devices cpu."
         )
     return devices
+
+
+def _launchers_gpu() -> int:
+    return int(os.environ.get("FLAGS_selected_gpus", "0").split(",")[0])  # noqa: SIM112 - Paddle's spelling
 
 
 def _has_collectives() -> bool:

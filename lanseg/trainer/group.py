@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 import paddle.distributed as dist
 
-from lanseg.trainer.channel import Channel
+from lanseg.trainer.channel import PREPARATION, Channel
 from lanseg.trainer.devices import Devices
 
 
@@ -20,7 +20,7 @@ class Group:
         cv2.setNumThreads(0)  # The reader's own threads do the parallel work.
         paddle.set_device(f"gpu:{devices.gpus[devices.own_ranks.index(rank)]}" if devices.on_gpu else "cpu")
         if self.size > 1:
-            channel.enter("joining the other ranks", waiting=True, slow=True)
+            channel.enter(PREPARATION[0], waiting=True, slow=True)
             dist.init_parallel_env()
             self.barrier("a first message", slow=True)
 

@@ -74,14 +74,20 @@ def cuda_needed(cards: list[Card]) -> tuple[int, int]:
     return (12, 9) if newest >= 10 else (12, 0) if newest >= 9 else (11, 0)
 
 
+def predates_cuda_12(cards: list[Card]) -> bool:
+    """Paddle's CUDA 12 builds have no kernels for Pascal cards."""
+    return any(0 < card.capability < 7 for card in cards)
+
+
 def install_line(cards: list[Card]) -> str:
     remove = f"pip uninstall -y {CPU_BUILD} {GPU_BUILD} && " if paddle_builds() else ""
     if not cards:
         return f"{remove}pip install {CPU_BUILD}"
     needed, driver = cuda_needed(cards), driver_cuda() or (12, 6)
-    # CUDA 12 builds have no kernels for Pascal cards, and need a CUDA 12 driver.
-    old = driver < (12, 0) or any(0 < card.capability < 7 for card in cards)
+    old = driver < (12, 0) or predates_cuda_12(cards)
     flavour = "cu129" if needed >= (12, 9) else "cu118" if old and needed < (12, 0) else "cu126"
+    if needed[0] > driver[0]:
+        remove = f"update the NVIDIA driver, then: {remove}"
     return f'{remove}pip install "{GPU_BUILD}>=3" -i {_PADDLE_WHEELS}/{flavour}/'
 
 

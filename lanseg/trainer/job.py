@@ -92,7 +92,8 @@ def locate_data(config: DataConfig) -> DataConfig:
 
 def load_data(config: Config, progress: Callable[[int, int], None]) -> Data:
     source = config.data if config.data.path else changed(config.data, path=str(generated_folder()), exclude=[])
-    dataset, survey = check_dataset(open_dataset(source), skip_bad=source.skip_bad, progress=progress)
+    dataset = dataclasses.replace(open_dataset(source), test=())
+    dataset, survey = check_dataset(dataset, skip_bad=source.skip_bad, progress=progress)
     if config.train.overfit:
         chosen = np.flatnonzero(survey.class_presence[:, 1:].any(axis=1))
         chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, config.train.overfit).astype(int))]

@@ -22,6 +22,7 @@ from typing import Any
 
 import psutil
 
+from lanseg.predict.runtime import fast_math_environment
 from lanseg.trainer.channel import STOP_REQUEST
 from lanseg.trainer.devices import Devices, child_environment
 
@@ -119,22 +120,29 @@ class RankProcess:
 
 @contextlib.contextmanager
 def started_ranks(devices: Devices, task: Task) -> Iterator[list[RankProcess]]:
-    shared = {**_RANK_DEFAULTS, **child_environment(), "PADDLE_DISTRI_BACKEND": "nccl" if devices.on_gpu else "gloo"}
-    threads = 1 if devices.on_gpu else devices.threads or os.environ.get("OMP_NUM_THREADS") or devices.cores_per_rank
-    shared["OMP_NUM_THREADS"] = str(threads)
-    if devices.launched_rank is None:
-        shared |= _local_rendezvous(devices.ranks)
     work = pickle.dumps((os.getpid(), devices, pickle.dumps(task)))
     with contextlib.ExitStack() as stack:
-        ranks = []
-        for index, rank in enumerate(devices.own_ranks):
-            own = {"PADDLE_TRAINER_ID": str(rank)}
-            if devices.launched_rank is None:
-                own["PADDLE_CURRENT_ENDPOINT"] = shared["PADDLE_TRAINER_ENDPOINTS"].split(",")[rank]
-            # A GPU build of Paddle claims a card as it is imported, so a CPU rank is shown none.
-            own |= {"FLAGS_selected_gpus": str(devices.gpus[index])} if devices.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
-            ranks.append(stack.enter_context(contextlib.closing(RankProcess(rank, shared | own, work))))
-        yield ranks
+        yield [
+            stack.enter_context(contextlib.closing(RankProcess(rank, environment, work)))
+            for rank, environment in zip(devices.own_ranks, rank_environments(devices), strict=True)
+        ]
+
+
+def rank_environments(devices: Devices) -> list[dict[str, str]]:
+    threads = 1 if devices.on_gpu else devices.threads or os.environ.get("OMP_NUM_THREADS") or devices.cores_per_rank
+    shared = {**_RANK_DEFAULTS, **fast_math_environment(), **child_environment(), "OMP_NUM_THREADS": str(threads)}
+    shared["PADDLE_DISTRI_BACKEND"] = "nccl" if devices.on_gpu else "gloo"
+    if devices.launched_rank is None:
+        shared |= _local_rendezvous(devices.ranks)
+    environments = []
+    for index, rank in enumerate(devices.own_ranks):
+        own = {"PADDLE_TRAINER_ID": str(rank)}
+        if devices.launched_rank is None:
+            own["PADDLE_CURRENT_ENDPOINT"] = shared["PADDLE_TRAINER_ENDPOINTS"].split(",")[rank]
+        # A GPU build of Paddle claims a card as it is imported, so a CPU rank is shown none.
+        own |= {"FLAGS_selected_gpus": str(devices.gpus[index])} if devices.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        environments.append(shared | own)
+    return environments
 
 
 def _local_rendezvous(ranks: int) -> dict[str, str]:

@@ -16,6 +16,7 @@ from lanseg.model import build_model
 from lanseg.model.inputs import normalise
 from lanseg.model.losses import Loss
 from lanseg.reader.batches import Batch
+from lanseg.trainer import sync_norm
 from lanseg.trainer.group import Group
 from lanseg.trainer.memory import is_out_of_memory
 from lanseg.trainer.optimizer import Optimizer, overwrite
@@ -34,6 +35,11 @@ def new_network(card: ModelCard) -> nn.Layer:
     paddle.seed(card.config.train.seed)
     model = card.config.model
     return build_model(model.name, len(card.classes), encoder=model.encoder, norm=model.norm)
+
+
+def compile_network(network: nn.Layer) -> nn.Layer:
+    # Paddle 3 would generate CUDA kernels with CINN. With no backend it runs the same kernels as eager mode.
+    return paddle.jit.to_static(network, full_graph=True, backend=None)
 
 
 def blank_batch(card: ModelCard, size: tuple[int, int], count: int) -> Batch:
@@ -80,27 +86,35 @@ class Learner:
         self.averaged = network
         """Eager, unsynchronised and always in evaluation mode: what is validated and saved."""
         self.compiled = False
-        self.synchronised = group.devices.on_gpu and group.size > 1 and card.config.model.norm == "batch"
+        self._sync_kind = sync_norm.available_kind(group) if card.config.model.norm == "batch" else None
         wants_compile = group.devices.on_gpu if card.config.train.compile is None else card.config.train.compile
+        if self._sync_kind == "portable" and wants_compile:
+            wants_compile = bool(card.config.train.compile)
+            self._sync_kind = None if wants_compile else "portable"
+            group.warn(
+                "This Paddle's SyncBatchNorm does not synchronise, and lanseg's own cannot be compiled. The default "
+                "is to run eagerly with synchronised batch norm; --compile compiles, with batch norm on each device."
+            )
+        self.synchronised = self._sync_kind is not None
         self.network = (self._compiled_twin(trial) if wants_compile else None) or self._twin()
         self.averaged.eval()
         self._program = self.network
         if group.size > 1:
-            with group.channel.exchanging("the starting weights"):
+            with group.channel.exchanging("the starting weights", slow=True):
                 # This way round: `to_static` cannot trace DataParallel.
                 self._program = paddle.DataParallel(self.network)
         self.optimizer = Optimizer(self.network, self.averaged, card.config.optimizer, gradients.mixed_precision)
 
     def _twin(self) -> nn.Layer:
         network = copy.deepcopy(self.averaged)
-        return nn.SyncBatchNorm.convert_sync_batchnorm(network) if self.synchronised else network
+        return sync_norm.synchronise(network, self._sync_kind) if self._sync_kind else network
 
     def _compiled_twin(self, trial: Batch) -> nn.Layer | None:
         """None if compiling fails on any rank."""
         self._group.channel.enter("compiling", slow=True, waiting=self.synchronised)
         network, cause = self._twin(), None
         try:
-            network = paddle.jit.to_static(network, full_graph=True)
+            network = compile_network(network)
             self._gradients.rehearse(network, trial)
         except Exception as error:
             if is_out_of_memory(error):

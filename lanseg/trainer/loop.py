@@ -70,12 +70,13 @@ class Loop:
         at, schedule, stage, train = self.progress, self.schedule, self.stages[index], self.card.config.train
         batch = stage.batch.global_batch
         self._enter_stage(index)
+        first_step = at.step  # A new size may be compiled in it.
         with contextlib.closing(self._read_ahead(stage)) as reader:
             while schedule.stage_index(at) == index and schedule.share_done(at) < 1:
                 self.group.channel.step = at.step + 1
                 batches = self._take(reader, stage.batch.accumulation)
                 rate = stage.rate * schedule.rate_factor(at, batch)
-                result = self.learner.step(batches, rate, schedule.stage_share(at))
+                result = self.learner.step(batches, rate, schedule.stage_share(at), slow=at.step == first_step)
                 at.step, at.samples, at.seconds = at.step + 1, at.samples + batch, at.seconds + at.step_seconds
                 row = {"step": at.step, "samples": at.samples, "lr": rate}
                 self._unread.append((row, result.loss))
@@ -141,7 +142,7 @@ class Loop:
             at.skipped_in_a_row = 0 if math.isfinite(loss) else at.skipped_in_a_row + 1
             self._meter.add_loss(loss)
         if self.recorder:
-            self._meter.add_image(last_batch.labels[0], last_result.logits[0].numpy())
+            self._meter.add_image(last_batch.labels[0], last_result.logits[0])
             rows[-1]["train_iou"] = round(self._meter.iou, 4)
             self.recorder.log(rows)
             share, left = self.schedule.share_done(at), self.schedule.seconds_left(at, batch)

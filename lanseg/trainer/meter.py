@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import paddle
 
+from lanseg.classes import IGNORE
 from lanseg.metrics.pixels import PixelScores, confusion_matrix
 
+_PIXELS_COUNTED = 16384
 _MEMORY = 0.8
 _LOSS_MEMORY = 0.95
 
@@ -29,11 +32,12 @@ class Meter:
     def add_time(self, seconds: float, images: int, waited: float) -> None:
         self._pace = self._pace * _MEMORY + (seconds, images, waited)
 
-    def add_image(self, coverage: np.ndarray, logits: np.ndarray) -> None:
-        """Both are C×H×W on the network's grid. Every other pixel is enough for a running figure."""
-        coverage, logits = coverage[:, ::2, ::2], logits[:, ::2, ::2]
-        truth = np.where(coverage.any(axis=0), coverage.argmax(axis=0), 255).astype(np.uint8)
-        counts = confusion_matrix(truth, logits.argmax(axis=0).astype(np.uint8), len(self._names))
+    def add_image(self, coverage: np.ndarray, logits: paddle.Tensor) -> None:
+        """Both are C×H×W on the network's grid. The device idles meanwhile, so only a lattice of pixels is counted."""
+        stride = math.ceil(math.sqrt(coverage[0].size / _PIXELS_COUNTED))
+        coverage, predicted = coverage[:, ::stride, ::stride], logits[:, ::stride, ::stride].argmax(axis=0).numpy()
+        truth = np.where(coverage.any(axis=0), coverage.argmax(axis=0), IGNORE).astype(np.uint8)
+        counts = confusion_matrix(truth, predicted.astype(np.uint8), len(self._names))
         self._confusion = self._confusion * _LOSS_MEMORY + counts
 
     @property

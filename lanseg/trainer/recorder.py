@@ -27,7 +27,7 @@ class Recorder:
     def __init__(self, run: RunFolder, card: ModelCard, step: int, facts: Mapping[str, str], channel: Channel) -> None:
         self.run, self._facts, self._channel = run, facts, channel
         self._keep = card.config.train.keep_checkpoints
-        self._saved_step = step if run.last.exists() else None
+        self.saved_step = step if run.last.exists() else None
         self._log = MetricsLog(run.log_file, step)
         self._tensorboard = TensorBoardLog(run.path, step + 1) if card.config.train.tensorboard else None
         # A job killed between its two saves has a best/ that is ahead of its last/.
@@ -41,7 +41,7 @@ class Recorder:
         try:
             yield
         except OSError as error:
-            intact = "No checkpoint" if self._saved_step is None else f"The checkpoint of step {self._saved_step}"
+            intact = "No checkpoint" if self.saved_step is None else f"The checkpoint of step {self.saved_step}"
             raise TrainingError(
                 f"Cannot write in {self.run.path}: {error.strerror or error}. {intact} is on disk. "
                 f"Make room, then go on with --resume --out {self.run.path}"
@@ -82,8 +82,8 @@ class Recorder:
                 self.run.save_best(Checkpoint(card, weights))
                 self._score_on_disk = card.score
             self._channel.beat()
-            self.run.save_last(Checkpoint(card, weights, state, progress.model_dump()), self._saved_step, self._keep)
-        self._saved_step = progress.step
+            self.run.save_last(Checkpoint(card, weights, state, progress.model_dump()), self.saved_step, self._keep)
+        self.saved_step = progress.step
 
     def draw(self, card: ModelCard, step: int, frames: Sequence[Frame]) -> None:
         with self._writing("drawing pictures"):

@@ -13,7 +13,7 @@ from lanseg.config import Config, OptimizerConfig, Size, Stage
 
 
 class Progress(BaseModel):
-    """Everything a resume needs besides tensors. No random state is in it: all chance is drawn from (seed, position)."""
+    """All that a resume needs besides tensors. There is no random state: chance is drawn from (seed, position)."""
 
     step: int = 0
     samples: int = 0

@@ -143,7 +143,7 @@ def _supervise(job: Job, data: Data, devices: Devices, display: Display) -> None
             headline = str(failure).splitlines()[0]
             display.warn(f"{headline}\nRestart {train.restarts - restarts_left + 1} of {train.restarts} begins.")
     if outcome["ending"] == "stopped":
-        message = f"Stopped and saved at step {outcome['progress']['step']}. To go on: --resume --out {run.path}"
+        message = f"Stopped and saved up to step {outcome['saved_step'] or 0}. To go on: --resume --out {run.path}"
         raise Stopped(message, supervisor.signals[0] if supervisor.signals else signal.SIGTERM)
     _conclude(job, outcome, display)
 
@@ -160,8 +160,9 @@ def _conclude(job: Job, outcome: dict[str, Any], display: Display) -> None:
         display.say(f"The network CAN fit these samples (IoU {best:.3f}), so the labels and the model work together.")
     elif train.overfit:
         display.warn(
-            f"The network could NOT fit these samples (IoU {best:.3f}, below {_FITTED_IOU}). Look in {run / 'previews'} "
-            "for labels that miss the markings. `lanseg check` says if --size is too small; else try more --steps."
+            f"The network could NOT fit these samples (IoU {best:.3f}, below {_FITTED_IOU}). Look in "
+            f"{run / 'previews'} for labels that miss the markings. `lanseg check` says whether --size is too small. "
+            "If both are fine, try more --steps."
         )
     display.say(
         f"Done: {at.step:,} steps in {duration(at.seconds)}. Best foreground mIoU {best:.3f}, at step {at.best_step}.\n"

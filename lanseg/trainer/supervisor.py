@@ -13,6 +13,8 @@ from typing import Any
 
 from lanseg.errors import LansegError, TrainingError
 from lanseg.files import write_whole
+from lanseg.trainer import hardware
+from lanseg.trainer.channel import PREPARATION
 from lanseg.trainer.console import Display
 from lanseg.trainer.devices import Devices
 from lanseg.trainer.launch import RankProcess, Task, started_ranks
@@ -22,6 +24,7 @@ _STACK_SECONDS = 0.3
 _SLOW_PHASE_SECONDS = 300.0
 # Under a launcher we see one rank. The supervisor of the rank at fault must speak first.
 _UNSEEN_PEER_PATIENCE = 3
+_OTHER_MACHINES_SECONDS = 6 * 3600.0
 _LOG_LINES_SHOWN = 60
 
 
@@ -124,7 +127,7 @@ class Supervisor:
         for rank in overdue:
             limit = max(self._patience, _SLOW_PHASE_SECONDS) if rank.slow else self._patience
             if rank.waiting and self._devices.launched_rank is not None:
-                limit = float("inf") if rank.slow else limit * _UNSEEN_PEER_PATIENCE
+                limit = _OTHER_MACHINES_SECONDS if rank.phase in PREPARATION else limit * _UNSEEN_PEER_PATIENCE
             if rank.turn == behind and now - (latest if rank.waiting else rank.heard_at) > limit:
                 stalled.append(rank)
         return stalled
@@ -161,6 +164,8 @@ class Supervisor:
             headline = f"An exchange failed {_where(culprit)}. Another rank has probably ended: see the other logs."
         elif culprit.error:
             headline = f"Rank {culprit.rank} failed {_where(culprit)}: {culprit.error['text']}"
+            if "cudnn" in headline.lower():
+                headline += f"\nPaddle 3 brings its own cuDNN: {hardware.install_line(hardware.nvidia_cards())}"
         elif status < 0:
             headline = f"Rank {culprit.rank} was killed by {signal.Signals(-status).name} {_where(culprit)}."
             if -status == signal.SIGKILL:

@@ -76,7 +76,13 @@ def work(group: Group, assignment: Assignment) -> dict[str, Any]:
         ending = loop.run()
     if recorder:
         recorder.close()
-    return {"ending": ending, "progress": progress.model_dump(), "iou": loop.scores.iou if loop.scores else None}
+    saved_step = recorder.saved_step if recorder else None
+    return {
+        "ending": ending,
+        "saved_step": saved_step,
+        "progress": progress.model_dump(),
+        "iou": loop.scores.iou if loop.scores else None,
+    }
 
 
 def _share_job(group: Group, assignment: Assignment) -> tuple[Job, Data]:
@@ -88,6 +94,7 @@ def _share_job(group: Group, assignment: Assignment) -> tuple[Job, Data]:
         data = load_data(changed(job.config, data=source), lambda *_: group.channel.beat())
         if data.fingerprint() != job.data_fingerprint:
             raise LansegError(f"{data.dataset.root} does not hold the same samples as rank 0's copy of the data.")
+    group.barrier("word that the data is checked", slow=True)
     return job, data
 
 
@@ -172,7 +179,7 @@ def _facts(job: Job, stages: Sequence[StagePlan], learner: Learner, group: Group
     )
     sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)
     return {
-        "Model": f"{model.name}{f' on {model.encoder}' if model.encoder else ''}, {count / 1e6:.2f} M parameters, {start}",
+        "Model": f"{' on '.join(filter(None, (model.name, model.encoder)))}, {count / 1e6:.2f} M parameters, {start}",
         "Geometry": f"{geometry.frame[0]}×{geometry.frame[1]}, {view}, to {sizes}",
         "Devices": f"{group.devices}, {', '.join(features)}",
         "Batch": ", then ".join(dict.fromkeys(str(stage.batch) for stage in stages)),

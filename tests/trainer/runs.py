@@ -110,14 +110,13 @@ def assert_identical(run, reference):
 
 
 def fault(folder, rank, code):
-    """An environment in which one rank runs `code` as it starts. `Learner` and `paddle` are in scope."""
+    """An environment in which one rank, or each for None, runs `code` as it starts. `Learner` and `paddle` are in scope."""
     header = "from lanseg.predict.runtime import import_paddle\npaddle = import_paddle()\n"
     body = header + "from lanseg.trainer.learner import Learner\n" + textwrap.dedent(code)
     folder.mkdir(exist_ok=True)
-    (folder / "sitecustomize.py").write_text(
-        f"import os, sys\nif 'lanseg.trainer.rank' in sys.orig_argv[-1] and os.environ['PADDLE_TRAINER_ID'] == '{rank}':\n"
-        + textwrap.indent(body, "    ")
-    )
+    is_chosen = "True" if rank is None else f"os.environ['PADDLE_TRAINER_ID'] == '{rank}'"
+    guard = f"import os, sys\nif 'lanseg.trainer.rank' in sys.orig_argv[-1] and {is_chosen}:\n"
+    (folder / "sitecustomize.py").write_text(guard + textwrap.indent(body, "    "))
     return {"PYTHONPATH": str(folder)}
 
 

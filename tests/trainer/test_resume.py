@@ -148,7 +148,10 @@ def test_a_full_disk_leaves_the_last_checkpoint(copy):
 
 def test_a_worse_score_after_a_resume_leaves_best_alone(copy, tmp_path):
     best = (copy / "best" / "model.safetensors").read_bytes()
-    ruin = "real = Learner.step\nLearner.step = lambda self, batches, rate, *a, **k: real(self, batches, rate * 1e4, *a, **k)"
+    ruin = """
+        real_step = Learner.step
+        Learner.step = lambda self, batches, rate, *rest, **more: real_step(self, batches, rate * 1e4, *rest, **more)
+    """
     train("--resume", "--out", copy, "--steps", 64, "--devices", "cpu", env=fault(tmp_path / "fault", 0, ruin))
     assert rows(copy)[-1]["val"]["foreground_miou"] < read_checkpoint(find_checkpoint(copy)).card.score
     assert (copy / "best" / "model.safetensors").read_bytes() == best

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+# A healthy card multiplies with a 10-bit mantissa, in float32 too (TF32). A broken pass is off by a half or more.
+TOLERANCE = {"cpu": 2e-3, "gpu": 2e-1}
+
 
 class Finding(NamedTuple):
     name: str

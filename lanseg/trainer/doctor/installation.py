@@ -45,6 +45,8 @@ def check_build() -> Finding:
         driver = hardware.driver_cuda()
         if built_for < hardware.cuda_needed(cards):
             problem = f"a CUDA {built_for[0]}.{built_for[1]} build is too old for these cards"
+        elif built_for >= (12, 0) and hardware.predates_cuda_12(cards):
+            problem = "a CUDA 12 build has no kernels for cards this old"
         elif driver and driver[0] < built_for[0]:
             problem = f"the driver is too old for a CUDA {built_for[0]}.{built_for[1]} build"
     if problem:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import paddle
+from paddle import nn
 from paddle.nn import functional as F
 
 from lanseg.card import IMAGENET, ModelCard
@@ -21,15 +22,12 @@ from lanseg.reader.batches import Batch
 from lanseg.reader.plan import suggest_size
 from lanseg.settings import load_config
 from lanseg.trainer.batch_plan import device_capacity
-from lanseg.trainer.doctor.findings import Finding, compare
+from lanseg.trainer.doctor.findings import TOLERANCE, Finding, compare
 from lanseg.trainer.group import Group
-from lanseg.trainer.learner import Gradients, Learner, blank_batch, coverage, new_network
+from lanseg.trainer.learner import Gradients, Learner, blank_batch, compile_network, coverage, new_network
 
 _SMALL = (96, 64)
 _CLASS_PIXELS = np.ones(2)
-# Recent cards multiply float32 with a 10-bit mantissa (TF32), so a correct one differs from the CPU in the third digit.
-_FULL_TOLERANCE = {"cpu": 1e-3, "gpu": 5e-2}
-_MIXED_TOLERANCE = 1.5e-1
 _LOSS_SCALE = 1024.0
 _TIMED_STEPS = {"cpu": 8, "gpu": 30}
 
@@ -75,7 +73,7 @@ def _against_numpy(group: Group) -> Finding:
     image, kernel = (random.standard_normal(shape, np.float32) for shape in ((2, 16, 20, 24), (8, 16, 3, 3)))
     expected = np.einsum("nchwij,ocij->nohw", np.lib.stride_tricks.sliding_window_view(image, (3, 3), (2, 3)), kernel)
     found = F.conv2d(paddle.to_tensor(image), paddle.to_tensor(kernel)).numpy()
-    return compare("convolution against NumPy", found, expected, _FULL_TOLERANCE[_kind(group)] / 10)
+    return compare("convolution against NumPy", found, expected, TOLERANCE[_kind(group)] / 20)
 
 
 def _passes(group: Group) -> Iterator[Finding]:
@@ -96,7 +94,7 @@ def _passes(group: Group) -> Iterator[Finding]:
         except Exception as error:
             yield Finding(name, "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}")
             continue
-        tolerance = _MIXED_TOLERANCE if mixed else _FULL_TOLERANCE[_kind(group)]
+        tolerance = TOLERANCE[_kind(group)]
         for direction, ours, theirs in zip(("forward", "backward"), found, expected, strict=True):
             yield compare(f"{name}, {direction} against the CPU", ours, theirs, tolerance)
 
@@ -106,15 +104,21 @@ def _both_passes(
 ) -> tuple[np.ndarray, np.ndarray]:
     network, loss = new_network(card), Loss(card.config.loss, _CLASS_PIXELS)
     load_weights(network, weights)
-    program = paddle.jit.to_static(network, full_graph=True) if compiled else network
+    program = compile_network(network) if compiled else network
     inputs, target = normalise(paddle.to_tensor(batch.images), IMAGENET), coverage(paddle.to_tensor(batch.labels))
     with paddle.amp.auto_cast(enable=mixed, level="O1"):
         logits = program(inputs)
     (loss(logits, target, loss.counts(target), 1.0) * _LOSS_SCALE).backward()
     values = logits.numpy().astype(np.float32)
-    gradients = [tensor.grad.numpy().ravel() for tensor in network.parameters() if not tensor.stop_gradient]
+    gradients = [tensor.grad.numpy().ravel() for tensor in _below_classifier(network)]
     # The classifier's bias is most of an untrained logit, and would hide an error in the rest.
     return values - values.mean(axis=(0, 2, 3), keepdims=True), np.concatenate(gradients)
+
+
+def _below_classifier(network: nn.Layer) -> list[paddle.Tensor]:
+    """The classifier's gradient is most of the whole, and would hide an error in the layers under it."""
+    named = network.named_parameters()
+    return [tensor for name, tensor in named if not (tensor.stop_gradient or name.startswith("classifier."))]
 
 
 def _learner(card: ModelCard, group: Group, trial: Batch) -> Learner:
@@ -124,15 +128,19 @@ def _learner(card: ModelCard, group: Group, trial: Batch) -> Learner:
 
 def _update(group: Group, norm: str, global_batch: int) -> list[float]:
     """How one step of SGD moves the weights."""
-    card = _card("lanelite", norm, train__amp=False, optimizer__name="sgd", optimizer__clip_norm=0)
+    card = _card(
+        "lanelite", norm, train__amp=False, optimizer__name="sgd", optimizer__clip_norm=0, optimizer__weight_decay=0
+    )
     whole = blank_batch(card, _SMALL, global_batch)
     # Unlike brightness gives each rank unlike statistics, so that batch norm which is not synchronised shows.
     images = (whole.images * np.linspace(0.2, 1, global_batch).reshape(-1, 1, 1, 1)).astype(np.uint8)
     own = Batch(*(np.ascontiguousarray(np.split(part, group.size)[group.rank]) for part in (images, whole.labels)))
     learner = _learner(card, group, own)
-    before = learner.optimizer.tensors()[0].numpy()
+    before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(learner.network)])
     learner.step([own], 1.0, 0.0, slow=True)
-    return (learner.optimizer.tensors()[0].numpy() - before).tolist()
+    return (
+        paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(learner.network)]) - before
+    ).tolist()
 
 
 def _speed(group: Group) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from lanseg.errors import LansegError
 from lanseg.trainer.console import Display
 from lanseg.trainer.devices import Devices, choose_devices
-from lanseg.trainer.doctor.findings import Finding, compare
+from lanseg.trainer.doctor.findings import TOLERANCE, Finding, compare
 from lanseg.trainer.launch import Task
 from lanseg.trainer.supervisor import Stopped, Supervisor
 
@@ -43,7 +43,7 @@ def prove(request: str = "auto") -> Iterator[Finding]:
         yield Finding(f"training on {devices}", "FAILED", str(error))
         return
     for norm, update in results[devices.ranks]["updates"].items() if devices.ranks > 1 else ():
-        name, tolerance = f"{devices} against one, {norm} norm", 5e-2 if devices.on_gpu else 1e-3
+        name, tolerance = f"{devices} against one, {norm} norm", TOLERANCE["gpu" if devices.on_gpu else "cpu"]
         yield compare(name, np.array(update), np.array(results[1]["updates"][norm]), tolerance)
     for ranks, result in sorted(results.items()):
         speed, base = result["images_per_second"], results[1]["images_per_second"]

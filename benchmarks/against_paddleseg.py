@@ -1,0 +1,212 @@
+"""lanseg and PaddleSeg side by side, on a data set with one lane class.
+
+    python benchmarks/against_paddleseg.py --data PATH [--parts reader loop accuracy]
+
+All of it takes about 50 minutes. Run it on idle cores. It uses the GPUs if Paddle sees any.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from harness import images_per_second, log_rows, on_cores, print_table, run_peer, scratch, train
+
+import lanseg
+from lanseg.config import AugmentConfig, GeometryConfig
+from lanseg.geometry import Geometry, size_of
+from lanseg.predict.allocator import keep_freed_memory
+from lanseg.reader.batches import Stream
+from lanseg.reader.check import check_dataset
+from lanseg.reader.dataset import Dataset
+from lanseg.reader.images import read_image
+from lanseg.reader.plan import choose_geometry
+from lanseg.reader.scenes import render_scene
+from lanseg.trainer.batch_plan import default_global_batch
+from lanseg.trainer.devices import Devices, choose_devices
+
+Peer = Callable[..., dict[str, Any]]
+
+PEER_NETWORKS = ("Fast-SCNN", "BiSeNetV2", "PP-LiteSeg", "DeepLabV3+")
+PEER_RATES = (2e-3, 6e-3, 2e-2)
+LARGE = Geometry(size=(1536, 512), frame=(3384, 1710), crop_top=690)
+READER_FRAMES, READER_PASSES = 24, 4
+
+
+def reader(dataset: Dataset, folder: Path) -> None:
+    """Real frames, enlarged and given grain, with the nine-class labels of generated scenes."""
+    random = np.random.default_rng(0)
+    for kind in ("images", "masks"):
+        (folder / "train" / kind).mkdir(parents=True)
+    for index in range(READER_FRAMES):
+        image = cv2.imread(dataset.train[index * len(dataset.train) // READER_FRAMES].image)
+        image = cv2.resize(image, LARGE.frame, interpolation=cv2.INTER_CUBIC) + random.normal(0, 4, (1710, 3384, 1))
+        cv2.imwrite(
+            f"{folder}/train/images/{index}.jpg", image.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 90]
+        )
+        cv2.imwrite(
+            f"{folder}/train/masks/{index}.png", render_scene(index, LARGE.frame)[1], [cv2.IMWRITE_PNG_COMPRESSION, 6]
+        )
+    os.environ["LANSEG_CACHE"], users_cache = str(folder / "cache"), os.environ.get("LANSEG_CACHE", "")
+    frames = lanseg.open_dataset(folder / "train", classes="baidu9")
+    samples = [*frames.train, *frames.val]
+    stream = Stream(frames, lambda position: samples[position % len(samples)], LARGE, AugmentConfig(), seed=0)
+    (folder / "list.txt").write_text("".join(f"{sample.image}\t{sample.label}\n" for sample in samples))
+    cv2.setNumThreads(0)
+    keep_freed_memory()
+    ours = []
+    with on_cores(1):
+        for number in range(READER_PASSES):
+            started, positions = time.perf_counter(), range(number * len(samples), (number + 1) * len(samples))
+            for _ in stream.batches(([position] for position in positions), workers=0, ahead=1):
+                pass
+            ours.append((time.perf_counter() - started) / len(samples))
+        os.environ["LANSEG_CACHE"] = users_cache
+        task = {"train": str(folder / "list.txt"), "size": LARGE.size, "crop": LARGE.crop_top, "passes": READER_PASSES}
+        theirs = statistics.median(run_peer(Devices(1, threads=1), kind="read", **task)["passes"])
+    passes = {"first": ours[0], "later": statistics.median(ours[1:])}
+    print_table(
+        ("Pass", "lanseg, ms", "PaddleSeg, ms", "Ratio"),
+        [(name, f"{t * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{theirs / t:.2f}×") for name, t in passes.items()],
+    )
+    largest = max(file.stat().st_size for file in (folder / "cache" / "samples").rglob("*") if file.is_file())
+    print(f"Largest cache entry: {largest / 1e6:.2f} MB\n")
+
+
+def prepare_peer(dataset: Dataset, geometry: Geometry, folder: Path) -> dict[str, Any]:
+    """Crop and resize PaddleSeg's copy beforehand, off its clock. Validation masks stay at source size."""
+    for split in ("train", "val"):
+        lines = []
+        for index, sample in enumerate(getattr(dataset, split)):
+            image, files = read_image(sample.image), [f"{folder}/{split}-{index}.{kind}" for kind in ("bmp", "png")]
+            mask = dataset.read_label(sample, size_of(image))
+            if split == "train":
+                mask = (geometry.coverage(mask, 2).get(1, np.zeros(geometry.size[::-1])) > 127).astype(np.uint8)
+            cv2.imwrite(files[0], geometry.to_network(image)[..., ::-1])
+            cv2.imwrite(files[1], mask)
+            lines.append("\t".join(files))
+        (folder / f"{split}.txt").write_text("\n".join(lines))
+    return {
+        "train": f"{folder}/train.txt",
+        "val": f"{folder}/val.txt",
+        "size": geometry.size,
+        "crop": geometry.crop_top,
+    }
+
+
+def layouts(devices: Devices) -> list[Devices]:
+    """PaddleSeg may use the cores as ranks, as lanseg does, or as threads."""
+    return [devices] if devices.on_gpu or devices.ranks == 1 else [devices, Devices(1)]
+
+
+def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
+    speeds = {
+        str(each): peer(each, network="DeepLabV3+", lr=1e-3, seconds=25)["images_per_second"]
+        for each in layouts(devices)
+    }
+    train(
+        folder / "loop",
+        "--data",
+        data,
+        "--no-pretrained",
+        "--steps",
+        300 if devices.on_gpu else 40,
+        "--save-every",
+        10**6,
+    )
+    ours = images_per_second(folder / "loop", warm_up=4)
+    print_table(
+        ("DeepLabV3+ ResNet-18", "images/s", "lanseg's ratio"),
+        [
+            (f"lanseg, {devices}", f"{ours:.2f}", ""),
+            *((f"PaddleSeg, {k}", f"{v:.2f}", f"{ours / v:.2f}×") for k, v in speeds.items()),
+        ],
+    )
+
+
+def tune_peer(peer: Peer, devices: Devices, seconds: float) -> tuple[Devices, str, float]:
+    """One choice at a time, by short runs: ranks or threads, then the network, then the rate."""
+
+    @functools.cache
+    def score(layout: Devices, network: str, lr: float) -> float:
+        result = peer(layout, network=network, lr=lr, seconds=seconds)
+        print(f"  {network}, rate {lr:g}, {layout}: {result['steps']} steps, IoU {result['iou']:.3f}", flush=True)
+        return result["iou"]
+
+    layout = max(layouts(devices), key=lambda each: score(each, PEER_NETWORKS[0], PEER_RATES[1]))
+    network = max(PEER_NETWORKS, key=lambda each: score(layout, each, PEER_RATES[1]))
+    return layout, network, max(PEER_RATES, key=lambda each: score(layout, network, each))
+
+
+def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: argparse.Namespace) -> None:
+    def ours(minutes: float, seed: int) -> dict[str, float]:
+        run = folder / f"lanelite-{minutes}-{seed}"
+        wall = train(run, "--model", "lanelite", "--data", data, "--minutes", minutes, "--seed", seed)
+        last = log_rows(run)[-1]  # Not the best of the validations, which would be chosen on the split that it reports.
+        return {"iou": last["val"]["foreground_miou"], "steps": last["step"], "wall": wall}
+
+    def summary(name: str, runs: list[dict[str, Any]]) -> tuple[str, ...]:
+        iou, steps, wall = (statistics.mean(run[key] for run in runs) for key in ("iou", "steps", "wall"))
+        return name, f"{iou:.3f}", ", ".join(f"{run['iou']:.3f}" for run in runs), f"{steps:.0f}", f"{wall:.0f}"
+
+    layout, network, lr = tune_peer(peer, devices, options.tuning_seconds)
+    seeds = range(options.seeds)
+    theirs = [peer(layout, network=network, lr=lr, seconds=options.minutes * 60, seed=seed) for seed in seeds]
+    table = [summary(f"PaddleSeg {network}, rate {lr:g}, {layout}", theirs)]
+    print(table[-1], flush=True)
+    table.append(summary(f"lanelite, --minutes {options.minutes:g}", [ours(options.minutes, seed) for seed in seeds]))
+    print(table[-1], flush=True)
+    verdict = "lanelite did not reach PaddleSeg's IoU in the shorter runs."
+    for share in (0.05, 0.07, 0.1, 0.2, 0.4):
+        runs = [ours(options.minutes * share, seed) for seed in seeds]
+        table.append(summary(f"lanelite, --minutes {options.minutes * share:g}", runs))
+        if statistics.mean(run["iou"] for run in runs) >= statistics.mean(run["iou"] for run in theirs):
+            sooner = sum(run["wall"] for run in theirs) / sum(run["wall"] for run in runs)
+            verdict = (
+                f"lanelite reaches PaddleSeg's IoU {sooner:.1f}× sooner, start-up and scoring included on both sides."
+            )
+            break
+    print_table(("Run", "Lane IoU", "Each seed", "Steps", "Whole command, s"), table)
+    print(verdict)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument(
+        "--parts", nargs="+", choices=("reader", "loop", "accuracy"), default=("reader", "loop", "accuracy")
+    )
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--tuning-seconds", type=float, default=40)
+    options = parser.parse_args()
+    dataset, survey = check_dataset(lanseg.open_dataset(options.data), skip_bad=False)
+    if len(dataset.classes) != 2:
+        raise SystemExit(f"{options.data} has {len(dataset.classes)} classes. This compares on background and lane.")
+    devices = choose_devices("auto", [], print)
+    geometry = choose_geometry(GeometryConfig(), survey, devices.on_gpu)
+    with scratch() as folder:
+        if "reader" in options.parts:
+            reader(dataset, folder / "reader")
+        task = {
+            **prepare_peer(dataset, geometry, folder),
+            "batch": default_global_batch(geometry.size, devices.ranks, devices.on_gpu),
+            "workers": min(devices.cores_per_rank, 8) if devices.on_gpu else 0,
+        }
+        peer = functools.partial(run_peer, kind="train", seed=0, **task)
+        if "loop" in options.parts:
+            loop(options.data, peer, devices, folder)
+        if "accuracy" in options.parts:
+            accuracy(options.data, peer, devices, folder, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""`lanseg train` and the Python API, as a new user meets them."""
+
+import itertools
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import lanseg
+from lanseg.cli import main
+from tests.trainer.runs import ROOT, TINY, TRAIN, last, rows, train, write_roads
+
+
+def test_the_first_command_needs_no_data_and_no_network(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "README.md").touch()
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+    output = train(
+        "--model", "deeplabv3p", "--steps", 1, "--size", "64x32", "--devices", "cpu", cwd=tmp_path, env=offline
+    )
+    assert "GENERATED road scenes" in output
+    assert not [line for line in output.splitlines() if any(noise in line for noise in ("ccache", "Warning", "\x1b"))]
+    (run,) = (tmp_path / "runs").iterdir()
+    assert len(last(run).card.classes) == 9
+
+
+@pytest.mark.core
+def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tmp_path, monkeypatch, capsys):
+    shutil.copytree(roads, tmp_path / "data" / "mine")
+    monkeypatch.chdir(tmp_path)
+    run = lanseg.train(
+        model="lanelite", size=(64, 32), overfit=2, steps=60, devices="cpu", settings={"optimizer.ema": 0}
+    )
+    assert "CAN fit" in capsys.readouterr().out
+    first = lanseg.open_dataset("data").train[0]
+    assert [lane.class_name for lane in lanseg.Predictor(run)(first.image).lanes] == ["left", "right"]
+
+    binary = write_roads(tmp_path / "binary", classes=("background", "lane"))
+    tuned = lanseg.train(weights=run, data=binary, size="64x32", overfit=1, steps=1, lr=1e-9, devices="cpu")
+    output = capsys.readouterr().out
+    assert "last layer starts afresh" in output
+    assert "could NOT fit" in output
+    name = next(name for name in last(run).weights if name.endswith("conv.weight"))
+    assert last(tuned).weights[name] == pytest.approx(last(run).weights[name], abs=1e-6)
+    assert last(tuned).card.normalisation == last(run).card.normalisation
+
+
+def test_a_terminal_gets_a_progress_bar(roads, tmp_path):
+    ours, theirs = pty.openpty()
+    words = [*TRAIN, *TINY, "--data", roads, "--devices", "cpu", "--minutes", "0.04", "--out", tmp_path]
+    job = subprocess.Popen(
+        words, stdout=theirs, env={**os.environ, "TERM": "xterm", "COLUMNS": "120", "PYTHONUTF8": "1"}
+    )
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError):  # How Linux says that the other end has closed.
+        while True:
+            shown += os.read(ours, 65536)
+    assert job.wait() == 0
+    assert all(word in shown.decode() for word in ("━", "loss", "IoU", "img/s", "data wait", "left"))
+    assert "val" in rows(tmp_path)[-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data", "nowhere"], "nowhere"),
+        (["--data", ""], "--data is empty"),
+        (["--model", "lanelight"], "Did you mean 'lanelite'"),
+        (["--crop-top", "50"], "leaves nothing"),
+        (["--devices", "99"], "not there"),
+        (["--devices", "cpu:2", "--batch-size", "5"], "--batch-size 4 or 6"),
+        (["--steps", "0"], "train.steps"),
+        (["--weights", "nowhere"], "does not exist"),
+        (["--set", "loss.0.class_weights=[1, 2]"], "3 classes"),
+        (["--resume"], "needs --out"),
+    ],
+)
+def test_a_mistake_is_one_message_and_leaves_nothing(roads, tmp_path, monkeypatch, capsys, flags, message):
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", *TINY, "--data", str(roads), *flags]) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_batches_from_python(roads):
+    dataset = lanseg.open_dataset(roads)
+    shapes = [(images.shape, labels.shape) for images, labels in lanseg.batches(dataset, 3, split="val", size=(40, 20))]
+    assert shapes == [((3, 20, 40, 3), (3, 3, 20, 40)), ((2, 20, 40, 3), (2, 3, 20, 40))]
+    assert len({batch.images.tobytes() for batch in itertools.islice(lanseg.batches(dataset, 4), 7)}) == 7
+
+
+@pytest.mark.parametrize("verb", ["train", "infer", "eval", "check", "export", "doctor"])
+def test_help_imports_nothing_heavy(verb):
+    words = [sys.executable, "-X", "importtime", "-m", "lanseg", verb, "--help"]
+    result = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, check=True)
+    assert result.stdout.startswith(f"usage: lanseg {verb}")
+    assert not {"numpy", "paddle", "pydantic"} & set(result.stderr.split())
+
+
+def test_a_built_wheel_trains_from_any_folder(roads, tmp_path):
+    pytest.importorskip("build")
+    source = tmp_path / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "data", "tests", "build", "*.egg-info"))
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=source, check=True, capture_output=True
+    )
+    shutil.unpack_archive(next((source / "dist").iterdir()), tmp_path / "site", "zip")
+    shutil.rmtree(source)
+    installed = {"command": [sys.executable, "-m", "lanseg", "train"], "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    assert (tmp_path / "site" / "lanseg" / "configs" / "baidu_1st.yaml").exists()
+    train(*TINY, "--data", roads, "--devices", "cpu", "--steps", 1, "--out", "run", cwd=tmp_path, **installed)
+    assert (tmp_path / "run" / "report.html").exists()
