@@ -111,7 +111,8 @@ def main() -> None:
             runs += 1
     print_table(("Killed while", "Kills"), sorted(kills.items()))
     print(
-        f"{kills.total()} kills, {torn} of which cut a save short. No checkpoint was lost, and all {runs} runs ended bit-identical."
+        f"{kills.total()} kills, {torn} of which cut a save short. "
+        f"No checkpoint was lost, and all {runs} runs ended bit-identical."
     )
 
 

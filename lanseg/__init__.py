@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lanseg.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from lanseg.api import batches, build_model, open_dataset, train
     from lanseg.errors import LansegError
     from lanseg.predict.predictor import Predictor
 
-__version__ = "0.1.0"
 __all__ = ["LansegError", "Predictor", "batches", "build_model", "open_dataset", "train"]
 
 _HOMES = {"LansegError": "lanseg.errors", "Predictor": "lanseg.predict.predictor"}

@@ -11,8 +11,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from lanseg import __version__
 from lanseg.errors import LansegError
+from lanseg.version import __version__
 
 _VERBS = {
     "train": "train a model on every visible device",

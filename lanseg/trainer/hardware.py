@@ -45,7 +45,10 @@ def nvidia_cards() -> list[Card]:
         rows = _nvidia_smi(f"--query-gpu={fields}", "--format=csv,noheader").splitlines()
         cells = [[*(cell.strip() for cell in row.split(",")), ""] for row in rows if row.count(",") >= 2]
         if cells:
-            return [Card(*row[:3], float(row[3]) if re.fullmatch(r"\d+\.\d+", row[3]) else 0.0) for row in cells]
+            return [
+                Card(name, memory, driver, float(capability) if re.fullmatch(r"\d+\.\d+", capability) else 0.0)
+                for name, memory, driver, capability, *_ in cells
+            ]
     return []
 
 

@@ -110,7 +110,7 @@ def assert_identical(run, reference):
 
 
 def fault(folder, rank, code):
-    """An environment in which one rank, or each for None, runs `code` as it starts. `Learner` and `paddle` are in scope."""
+    """An environment in which a rank (None for each) runs `code` as it starts, with `Learner` and `paddle` in scope."""
     header = "from lanseg.predict.runtime import import_paddle\npaddle = import_paddle()\n"
     body = header + "from lanseg.trainer.learner import Learner\n" + textwrap.dedent(code)
     folder.mkdir(exist_ok=True)

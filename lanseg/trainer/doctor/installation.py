@@ -6,11 +6,12 @@ import importlib.metadata
 import os
 import platform
 import re
+from pathlib import Path
 
-from lanseg import __version__
 from lanseg.reader.pool import usable_cores
 from lanseg.trainer import hardware
 from lanseg.trainer.doctor.findings import Finding
+from lanseg.version import __version__
 
 _LIBRARIES = ("numpy", "opencv-python-headless", "onnxruntime", "paddle2onnx", "av")
 
@@ -58,7 +59,7 @@ def _build_cuda() -> tuple[int, int] | None:
     """Read from the GPU build's version file, because a build that does not fit may not import."""
     file = importlib.metadata.distribution(hardware.GPU_BUILD).locate_file("paddle/version/__init__.py")
     try:
-        match = re.search(r"^cuda_version\s*=\s*'(\d+)\.(\d+)", file.read_text(encoding="utf-8"), re.MULTILINE)
+        match = re.search(r"^cuda_version\s*=\s*'(\d+)\.(\d+)", Path(str(file)).read_text("utf-8"), re.MULTILINE)
     except OSError:
         return None
     return (int(match[1]), int(match[2])) if match else None

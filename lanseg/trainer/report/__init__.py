@@ -14,7 +14,6 @@ from string import Template
 
 import numpy as np
 
-import lanseg
 from lanseg import draw
 from lanseg.card import ModelCard
 from lanseg.classes import Classes, Color
@@ -23,6 +22,7 @@ from lanseg.metrics.pixels import PixelScores
 from lanseg.settings import dump_config
 from lanseg.trainer import curves, previews
 from lanseg.trainer.previews import Frame
+from lanseg.version import __version__
 
 MAX_SLIDES = 32
 MAX_WORST = 8
@@ -150,7 +150,7 @@ def _worst_frames(frames: Sequence[Frame], classes: Classes) -> str:
 
 
 def _versions() -> dict[str, str]:
-    versions = {"lanseg": lanseg.__version__, "Python": platform.python_version(), "system": platform.platform()}
+    versions = {"lanseg": __version__, "Python": platform.python_version(), "system": platform.platform()}
     for package in _PACKAGES:
         for found in importlib.metadata.distributions(name=package):
             versions.setdefault(package, found.version)
