@@ -31,7 +31,8 @@ class ResidualUNet(Network):
             [double_conv(below[i] + DOWN_WIDTHS[-2 - i], width, norm) for i, width in enumerate(UP_WIDTHS)]
         )
         self.last = ConvNorm(UP_WIDTHS[-1], LAST_WIDTH, 3, norm)
-        self.classifier = make_classifier(LAST_WIDTH, class_count)
+        # With so few channels, a 1×1 has too few weights to pull the logits away from background quickly.
+        self.classifier = make_classifier(LAST_WIDTH, class_count, kernel=3)
 
     def segment(self, images: Tensor) -> Tensor:
         x = images
