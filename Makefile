@@ -8,7 +8,7 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 demo: $(VENV)/.installed
 	$(BIN)/python tools/train.py --model lanelite --minutes 1.5 --out $(DEMO)
-	$(BIN)/python tools/infer.py "$$($(BIN)/python -c 'from lanseg.reader.scenes import generated_folder as f; print(f())')" \
+	$(BIN)/python tools/infer.py "$$($(BIN)/python -c 'from lanseg.reader.scenes import generated_folder as f; print(f())')/TestSet" \
 		--weights $(DEMO) --out $(DEMO)/predictions
 	@echo "Open $(DEMO)/report.html, and the pictures in $(DEMO)/predictions/overlays"
 

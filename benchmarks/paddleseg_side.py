@@ -69,7 +69,7 @@ def dataset(list_file: str, size: list[int], first: list[Any]) -> Any:
     """The nearest that PaddleSeg's transforms come to lanseg's default augmentation."""
     changes = [
         T.RandomHorizontalFlip(),
-        T.RandomAffine(size, round(math.sqrt(size[0] * size[1]) * 0.06), 2, 0.87, 1.15),
+        T.RandomAffine(size, round(math.sqrt(size[0] * size[1]) * 0.06), 3, 0.8, 1.25),
         T.RandomDistort(brightness_range=0.25, contrast_range=0.25, saturation_prob=0, hue_range=6),
         T.RandomBlur(0.1),
         T.Normalize(),

@@ -88,15 +88,16 @@ class AugmentConfig(Section):
     """Chances are `flip`, `blur` and `shadow`. The rest are the largest change either way. 0 turns one off."""
 
     flip: _Share = 0.5
-    scale: Annotated[float, Field(ge=0, le=3)] = 0.15
+    scale: Annotated[float, Field(ge=0, le=3)] = 0.25
     shift: _Share = 0.08
-    rotation: Annotated[float, Field(ge=0, le=180)] = 2.0
+    rotation: Annotated[float, Field(ge=0, le=180)] = 3.0
+    shear: Annotated[float, Field(ge=0, le=2)] = 0.3
     brightness: _Share = 0.2
     contrast: _Share = 0.25
-    gamma: _Amount = 0.3
+    gamma: _Amount = 0.5
     hue: Annotated[float, Field(ge=0, le=180)] = 8.0
     blur: _Share = 0.1
-    shadow: _Share = 0.2
+    shadow: _Share = 0.3
 
 
 class LossTerm(Section):
@@ -111,7 +112,7 @@ class LossTerm(Section):
 
 
 class OptimizerConfig(Section):
-    name: Annotated[Literal["adamw", "sgd"], _AnyCase] = "adamw"
+    name: Annotated[Literal["adamw", "muon", "sgd"] | None, _AnyCase] = None
     lr: _Positive | None = None
     reference_batch: _Count | None = None
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9

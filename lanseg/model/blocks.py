@@ -63,7 +63,7 @@ def make_classifier(inputs: int, class_count: int, *, upscale: int = 1, kernel: 
 
 
 class ConvNorm(nn.Layer):
-    """Convolution, norm and ReLU. `scale` is the norm's first weight."""
+    """Convolution, norm and ReLU. `scale` is the norm's first weight. An even kernel takes patches, unpadded."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class ConvNorm(nn.Layer):
             outputs,
             kernel,
             stride=stride,
-            padding=dilation * (kernel // 2),
+            padding=dilation * (kernel // 2) if kernel % 2 else 0,
             dilation=dilation,
             groups=groups,
             weight_attr=he_uniform(inputs // groups * kernel**2),

@@ -14,6 +14,7 @@ class Entry:
     builder: str
     """`module:callable` in this package. It takes the class count, the norm and, if there is a choice, the encoder."""
     lr: float = 1e-3
+    optimizer: str = "adamw"
     encoders: tuple[str, ...] = ()
     """The first is the default."""
 
@@ -22,7 +23,7 @@ NETWORKS = {
     "deeplabv3p": Entry(
         "deeplab:DeepLabV3Plus", encoders=("resnet18", "resnet34", "resnet50", "xception_slim", "xception65")
     ),
-    "lanelite": Entry("lanelite:LaneLite", lr=5e-3),
+    "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon"),
     "unet": Entry("unet:UNet"),
     "deeplab_v3p": Entry("deeplab:DeepLabV3Plus", encoders=("xception65",)),
     "deeplabv3p_ours": Entry("deeplab:StepwiseDeepLab"),
@@ -65,6 +66,10 @@ def has_pretrained(config: ModelConfig) -> bool:
 def default_lr(config: ModelConfig) -> float:
     """AdamW's rate at a global batch of 8."""
     return NETWORKS[resolve(config).name].lr
+
+
+def default_optimizer(config: ModelConfig) -> str:
+    return NETWORKS[resolve(config).name].optimizer
 
 
 def pretrained_file(config: ModelConfig) -> Path | None:

@@ -57,10 +57,9 @@ def log_softmax(logits: Tensor) -> Tensor:
     return shifted - spread(shifted.exp().sum(axis=1, keepdim=True).log(), classes)
 
 
-def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
-    """Paddle's own when eager. paddle2onnx cannot convert that, so a compiled program gets it as a transposition."""
-    if paddle.in_dynamic_mode():
-        return F.pixel_unshuffle(x, factor)
-    channels, rows, columns = x.shape[1], x.shape[2] // factor, x.shape[3] // factor
-    patches = x.reshape([-1, channels, rows, factor, columns, factor]).transpose([0, 1, 3, 5, 2, 4])
-    return patches.reshape([-1, channels * factor**2, rows, columns])
+def biased_pointwise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A 1×1 convolution. On the CPU, a plane of ones carries the bias several times quicker than broadcasting does."""
+    if not _is_eager_on_cpu(x):
+        return F.conv2d(x, weight, bias)
+    ones = paddle.ones([x.shape[0], 1, x.shape[2], x.shape[3]])
+    return F.conv2d(paddle.concat([x, ones], axis=1), paddle.concat([weight, bias.reshape([-1, 1, 1, 1])], axis=1))

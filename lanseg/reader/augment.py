@@ -44,10 +44,12 @@ def _translation(x: float, y: float) -> np.ndarray:
 
 def _placement(config: AugmentConfig, size: Size, mirrored: bool, random: np.random.Generator) -> np.ndarray:
     """Scaling down pads the frame, and scaling up crops it."""
-    zoom, turn, across, down = random.uniform(-1, 1, 4)
+    zoom, turn, lean, across, down = random.uniform(-1, 1, 5)
     scale, angle = (1 + config.scale) ** zoom, math.radians(config.rotation * turn)
     cos, sin = scale * math.cos(angle), scale * math.sin(angle)
-    linear = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ np.diag([-1.0 if mirrored else 1.0, 1, 1])
+    # A shear is how a flat road looks from elsewhere in the lane.
+    flip_and_shear = np.array([[-1 if mirrored else 1, config.shear * lean, 0], [0, 1, 0], [0, 0, 1]])
+    linear = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) @ flip_and_shear
     centre = _translation(size[0] * (0.5 + config.shift * across), size[1] * (0.5 + config.shift * down))
     return centre @ linear @ _translation(-size[0] / 2, -size[1] / 2)
 

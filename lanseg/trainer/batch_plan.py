@@ -78,7 +78,7 @@ def plan_batch(global_batch: int, ranks: int, capacity: int) -> BatchPlan:
 
 
 def peak_rate(config: OptimizerConfig, global_batch: int) -> tuple[float, str]:
-    """The rate and its arithmetic: in proportion to the batch for SGD, and to its square root for AdamW."""
+    """The rate and its arithmetic: in proportion to the batch for SGD, and to its square root otherwise."""
     assert config.lr is not None, "a prepared config has a rate"
     if config.reference_batch is None:
         return config.lr, f"{config.lr:.3g} as given"

@@ -30,6 +30,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _REFERENCE_BATCH = 8
 _SGD_RATE = 0.02
+_MUON_GAIN = 4
+"""Its updates are orthogonal, and stay stable at this many times AdamW's rate."""
 _DEFAULT_EPOCHS = {"gpu": 50, "cpu": 10}
 _OVERFIT_STEPS = 300
 
@@ -193,9 +195,12 @@ def with_global_batch(config: Config, batch: int) -> Config:
 
 
 def _settle_optimizer(config: Config) -> Config:
-    optimizer, is_sgd = config.optimizer, config.optimizer.name == "sgd"
+    optimizer = changed(config.optimizer, name=config.optimizer.name or catalog.default_optimizer(config.model))
+    is_sgd = optimizer.name == "sgd"
     if optimizer.lr is None:
-        rate = _SGD_RATE if is_sgd else catalog.default_lr(config.model)
+        rate = (
+            _SGD_RATE if is_sgd else catalog.default_lr(config.model) * (_MUON_GAIN if optimizer.name == "muon" else 1)
+        )
         optimizer = changed(optimizer, lr=rate, reference_batch=optimizer.reference_batch or _REFERENCE_BATCH)
     if optimizer.weight_decay is None:
         optimizer = changed(optimizer, weight_decay=1e-4 if is_sgd else 0.05)

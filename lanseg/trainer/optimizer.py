@@ -1,4 +1,4 @@
-"""AdamW and SGD with clipping, loss scaling and weight averaging, on one flat buffer.
+"""AdamW, Muon and SGD with clipping, loss scaling and weight averaging, on one flat buffer.
 
 Paddle's optimizers and `GradScaler` copy an overflow flag to the host every step, and key their state by generated
 names that change when a model is built twice. Here a step is a few whole-buffer operations, a bad step is cancelled
@@ -18,6 +18,9 @@ from lanseg.config import OptimizerConfig
 
 _BETA2 = 0.999
 _EPSILON = 1e-8
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_NEWTON_SCHULZ_ROUNDS = 4
+_ADAMW_UPDATE_SIZE = 0.2
 _FIRST_LOSS_SCALE = 2.0**12
 _LARGEST_LOSS_SCALE = 2.0**24
 _STEPS_BEFORE_DOUBLING = 1000
@@ -29,14 +32,14 @@ class FlatLayout:
     def __init__(self, tensors: Sequence[tuple[str, paddle.Tensor]]) -> None:
         self._shapes = {name: tuple(tensor.shape) for name, tensor in tensors}
         edges = [0, *itertools.accumulate(int(np.prod(shape)) for shape in self._shapes.values())]
-        self._spans = dict(zip(self._shapes, itertools.pairwise(edges), strict=True))
+        self.spans = dict(zip(self._shapes, itertools.pairwise(edges), strict=True))
 
     def adopt(self, network: nn.Layer) -> paddle.Tensor:
         """Gather the network's tensors in a new buffer, and make each of them a view of it."""
         tensors = network.state_dict()
         # The spare element keeps the buffer from being empty, which collectives refuse.
-        buffer = paddle.concat([*(tensors[name].detach().flatten() for name in self._spans), paddle.zeros([1])])
-        for name, (start, end) in self._spans.items():
+        buffer = paddle.concat([*(tensors[name].detach().flatten() for name in self.spans), paddle.zeros([1])])
+        for name, (start, end) in self.spans.items():
             view = buffer._slice(start, end)
             view.get_tensor()._set_dims(list(self._shapes[name]))
             view._share_buffer_to(tensors[name])
@@ -44,10 +47,10 @@ class FlatLayout:
 
     def split(self, buffer: paddle.Tensor) -> dict[str, np.ndarray]:
         values = buffer.numpy()
-        return {name: values[start:end].reshape(self._shapes[name]) for name, (start, end) in self._spans.items()}
+        return {name: values[start:end].reshape(self._shapes[name]) for name, (start, end) in self.spans.items()}
 
     def join(self, named: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate([*(named[name].ravel() for name in self._spans), np.zeros(1, np.float32)])
+        return np.concatenate([*(named[name].ravel() for name in self.spans), np.zeros(1, np.float32)])
 
 
 class Optimizer:
@@ -65,6 +68,15 @@ class Optimizer:
         )
         self._weights, self.statistics = self._learnt.adopt(network), self._measured.adopt(network)
         self._kernel_count = sum(int(np.prod(tensor.shape)) for tensor in self._parameters if tensor.ndim > 1)
+        # Muon turns the kernels that mix channels, and leaves the rest, and the last layer, to AdamW.
+        self._matrices = [
+            (tensor.shape[0], *self._learnt.spans[name])
+            for name, tensor in learnt
+            if config.name == "muon"
+            and tensor.ndim > 1
+            and min(tensor.shape[:2]) > 1
+            and not name.startswith("classifier.")
+        ]
         self._spare = paddle.zeros([1])
         self._zeros = paddle.zeros_like(self._weights)
         self._buffers = {
@@ -74,7 +86,7 @@ class Optimizer:
             "average_statistics": (self._measured, self._measured.adopt(averaged)),
             "momentum": (self._learnt, paddle.zeros_like(self._weights)),
         }
-        if config.name == "adamw":
+        if config.name != "sgd":
             self._buffers["square"] = (self._learnt, paddle.zeros_like(self._weights))
         self.loss_scale = paddle.full([1], _FIRST_LOSS_SCALE if scale_loss else 1.0)
         self._updates, self._sound_run = paddle.zeros([1]), paddle.zeros([1])
@@ -121,7 +133,7 @@ class Optimizer:
         overwrite(self.statistics, paddle.where(sound, statistics, before))
 
         self._updates.add_(taken)
-        (self._adamw if self._config.name == "adamw" else self._sgd)(gradient, rate, taken)
+        (self._sgd if self._config.name == "sgd" else self._adamw)(gradient, rate, taken)
         # A short memory at first, so that the average is never dominated by the starting weights.
         pull = (9 / (self._updates + 9)).clip(min=1 - self._config.ema) * taken
         self._buffers["average_weights"][1].lerp_(self._weights, pull)
@@ -139,7 +151,11 @@ class Optimizer:
         if self._config.weight_decay:
             self._weights._slice(0, self._kernel_count).multiply_(1 - taken * (rate * self._config.weight_decay))
         direction = momentum / square.sqrt().add_(_EPSILON * second_bias.sqrt())
-        self._weights.subtract_(direction.multiply_(taken * rate * second_bias.sqrt() / first_bias))
+        correction = second_bias.sqrt() / first_bias
+        for rows, start, end in self._matrices:
+            ahead = paddle.lerp(gradient._slice(start, end), momentum._slice(start, end), paddle.full([1], beta1))
+            overwrite(direction._slice(start, end), orthogonalised(ahead.reshape([rows, -1])).flatten() / correction)
+        self._weights.subtract_(direction.multiply_(taken * rate * correction))
 
     def _sgd(self, gradient: paddle.Tensor, rate: float, taken: paddle.Tensor) -> None:
         momentum = self._buffers["momentum"][1]
@@ -157,6 +173,18 @@ class Optimizer:
         overwrite(
             self.loss_scale, (self.loss_scale * (0.5 + 0.5 * taken + doubles)).clip(2.0**-10, _LARGEST_LOSS_SCALE)
         )
+
+
+def orthogonalised(matrix: paddle.Tensor) -> paddle.Tensor:
+    """Muon's update (arXiv 2502.16982): all singular values brought near one another, at the size of AdamW's."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix.t() if is_tall else matrix
+    x = x / (x.square().sum().sqrt() + 1e-12)
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+        gram = paddle.matmul(x, x, transpose_y=True)
+        x = paddle.addmm(x, paddle.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return (x.t() if is_tall else x) * (_ADAMW_UPDATE_SIZE * max(matrix.shape) ** 0.5)
 
 
 def overwrite(target: paddle.Tensor, value: paddle.Tensor) -> None:

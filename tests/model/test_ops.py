@@ -36,10 +36,11 @@ def test_log_softmax_is_native_log_softmax():
     assert_same_both_ways(ops.log_softmax, lambda x: F.log_softmax(x, axis=1), samples.logits(2, 5, 7) + 100)
 
 
-def test_compiled_pixel_unshuffle_is_the_native_one():
-    x = paddle.to_tensor(samples.images(2, 8, 12))
-    compiled = paddle.jit.to_static(ops.pixel_unshuffle, full_graph=True)
-    np.testing.assert_array_equal(compiled(x, 4).numpy(), F.pixel_unshuffle(x, 4).numpy())
+def test_biased_pointwise_is_a_native_convolution():
+    weight, bias = paddle.randn([5, 3, 1, 1]), paddle.randn([5])
+    assert_same_both_ways(
+        lambda x: ops.biased_pointwise(x, weight, bias), lambda x: F.conv2d(x, weight, bias), samples.images(2, 8, 12)
+    )
 
 
 @pytest.mark.core

@@ -123,7 +123,7 @@ def test_a_mirror_swaps_left_and_right(roads):
 
 
 def test_labels_follow_the_image_and_padding_is_ignored(roads):
-    moves = NO_AUGMENTATION.model_copy(update={"flip": 0.5, "scale": 0.5, "shift": 0.2, "rotation": 20})
+    moves = NO_AUGMENTATION.model_copy(update={"flip": 0.5, "scale": 0.5, "shift": 0.2, "rotation": 20, "shear": 0.5})
     images, labels = read(stream(roads, augmentation=moves), [range(30)])
     valid = labels.sum(axis=1)
     assert valid.max() <= 258

@@ -60,6 +60,17 @@ def test_it_matches_paddles_own(name, scale_loss):
     assert flat(weights_of(ours.net)) == pytest.approx(flat(weights_of(theirs)), abs=1e-4)
 
 
+def test_muon_moves_a_kernel_along_its_gradients_singular_vectors():
+    muon, adamw, plain = Trained(name="muon", weight_decay=0), Trained(name="adamw", weight_decay=0), network()
+    for trained in (muon, adamw):
+        trained.step(0)
+    loss_of(plain, 0).backward()
+    left, _, right = np.linalg.svd(plain[0].weight.grad.numpy().reshape(4, -1), full_matrices=False)
+    moved = (weights_of(plain)["0.weight"] - weights_of(muon.net)["0.weight"]).reshape(4, -1) / (0.03 * 0.2 * 27**0.5)
+    assert left.T @ moved @ right.T == pytest.approx(np.eye(4), abs=0.35)
+    assert np.array_equal(weights_of(muon.net)["1.weight"], weights_of(adamw.net)["1.weight"])
+
+
 def test_the_average_follows_weights_and_statistics():
     trained = Trained(ema=0.4)
     expected = flat(weights_of(trained.net))
@@ -69,7 +80,7 @@ def test_the_average_follows_weights_and_statistics():
     assert flat(weights_of(trained.averaged)) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["adamw", "sgd"])
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
 def test_an_overflow_changes_only_the_loss_scale(name):
     trained = Trained(scale_loss=True, name=name)
     trained.step(0)
