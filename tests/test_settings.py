@@ -43,7 +43,7 @@ def test_an_ordinary_file_reads_like_a_clean_one(tmp_path, content):
         ("train:\n  steps: 3\n  epochs: 4", "one length"),
         ("geometry:\n  size: big", "WIDTHxHEIGHT"),
         ("geometry:\n  size: 99999x64", "8192"),
-        ("optimizer:\n  lr: .nan", "finite"),
+        ("optimizer:\n  lr: nan", "finite"),
         ("geometry:\n  birds_eye: {source: [[0,0],[1,1],[2,2],[0,5]], target: [[0,0],[1,0],[0,1],[1,1]]}", "one line"),
         ("- a list", "sections of keys"),
         ("train: [", "not valid YAML"),
@@ -55,6 +55,14 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, content, message):
     with pytest.raises(LansegError, match=message) as error:
         load(tmp_path, content)
     assert "mine.yaml" in str(error.value)
+
+
+def test_a_name_stays_as_it_was_written(tmp_path):
+    written = ["0010", "2024_01", "2024-01-02", "1.10", "12:30", "no"]
+    config = load(tmp_path, f"data:\n  exclude: [{', '.join(written)}]\n", "train.steps=010", "model.pretrained=no")
+    assert config.data.exclude == written
+    assert (config.train.steps, config.model.pretrained) == (10, False)
+    assert load(tmp_path, dump_config(config)) == config
 
 
 def test_later_layers_win(tmp_path):
