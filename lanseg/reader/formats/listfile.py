@@ -57,8 +57,8 @@ def read_rows(file: Path) -> Iterator[Row]:
 
 
 def read_names_of_images(file: Path) -> list[str]:
-    """The lower-case stems in a list of one column, whose names may have no suffix."""
-    names = (line.strip(_PADDING).replace("\\", "/").rpartition("/")[2] for line in read_text(file).split("\n"))
+    """The paths in a list of one column, in lower case and without their suffixes, which they may lack."""
+    names = (line.strip(_PADDING).replace("\\", "/") for line in read_text(file).split("\n"))
     return [_PATH_END.split(name)[0].lower() for name in names if name]
 
 

@@ -45,6 +45,17 @@ def test_pascal_voc_lists_give_the_splits(tmp_path):
     assert (names(dataset.val), len(dataset.train), len(dataset.classes)) == (["JPEGImages/1.jpg"], 3, 2)
 
 
+@pytest.mark.parametrize("row", ["{}", "images/{}.jpg", "D:\\old\\Images\\{}.JPG"])
+@pytest.mark.parametrize("train", ["", "a/0\na/1\nb/0\n"])
+def test_a_list_of_names_tells_drives_apart(tmp_path, row, train):
+    for drive in "ab":
+        write_pairs(tmp_path, [stripes(1)] * 2, f"images/{drive}/{{}}.jpg", f"masks/{drive}/{{}}.png")
+    save(tmp_path / "train.txt", train)
+    save(tmp_path / "val.txt", row.format("b/1"))
+    dataset = opened(tmp_path)
+    assert (names(dataset.val), len(dataset.train)) == (["images/b/1.jpg"], 3)
+
+
 def test_a_missing_mask_is_bad_but_an_unlabelled_folder_is_only_noted(tmp_path):
     write_pairs(tmp_path, [stripes(1)] * 3)
     save(tmp_path / "test/images/9.jpg", photo())
