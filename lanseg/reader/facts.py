@@ -116,7 +116,7 @@ def _key(sample: Sample, needs_label: bool) -> str:
 def _examine(dataset: Dataset, sample: Sample, record: np.void, needs_label: bool) -> list[str]:
     """Fill in the record, or say what is wrong."""
     try:
-        image, frame = read_frame(sample.image, _REDUCTION)
+        image, frame = read_frame(sample.image, _REDUCTION, thorough=True)
     except LansegError as error:
         label_is_missing = sample.label and file_version(sample.label) is None
         return [str(error), *([f"{sample.label} is missing."] if label_is_missing else [])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
 _JPEG_END, _PNG_END = b"\xff\xd9", b"IEND\xaeB`\x82"
+# Within a JPEG's scan, 0xFF is followed by padding or a restart. These others may end a scan.
+_JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
+_AFTER_A_SCAN = {0xC4, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
+_STANDARD_CODE_LENGTHS = bytes.fromhex("10 0002010303020403050504040000017d")
+_HOLE = bytes(256)
 
 # MAX_PIXELS takes the place of Pillow's lower warning level.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -39,12 +45,14 @@ def read_image(path: str | Path, reduction: int = 1) -> np.ndarray:
     return read_frame(path, reduction)[0]
 
 
-def read_frame(path: str | Path, reduction: int = 1) -> tuple[np.ndarray, Size]:
-    """As `read_image`, with the upright size before the reduction."""
+def read_frame(path: str | Path, reduction: int = 1, *, thorough: bool = False) -> tuple[np.ndarray, Size]:
+    """As `read_image`, with the upright size before the reduction. `thorough` also looks for damage inside a JPEG."""
     data = read_bytes(path)
     with opened(path, data) as image:
         if is_jpeg(image) and not data.endswith(_JPEG_END) and data.find(_JPEG_END, image.fp.tell()) < 0:  # type: ignore[attr-defined]
             raise OSError("it has no end marker")
+        if thorough and is_jpeg(image):
+            _check_scan(data, image.fp.tell())  # type: ignore[attr-defined]
         size = _upright_size(image)
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
             pixels = decode_with_opencv(data, _REDUCED[reduction])
@@ -110,6 +118,15 @@ def orientation(image: Image.Image) -> int:
     if image.format == "PNG" and "exif" not in image.info:
         return 1  # Pillow would decode the whole file to look for a late EXIF block.
     return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _check_scan(data: bytes, start: int) -> None:
+    """Decoders paint over an overwritten stretch and go on. JPEG has no checksum, so a few wrong bits still pass."""
+    if not (marker := _JPEG_MARKER.search(data, start)) or marker[1][0] not in _AFTER_A_SCAN:
+        raise OSError("it has stray bytes among its pixels")
+    # Only codes that were fitted to the picture can spell a flat area in zeros.
+    if _STANDARD_CODE_LENGTHS in data[:start].rpartition(b"\xff\xd8")[2] and _HOLE in data[start : marker.start()]:
+        raise OSError("a stretch of it is blank")
 
 
 def _upright_size(image: Image.Image) -> Size:

@@ -22,7 +22,9 @@ def root(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     paths, read_frame = [], facts.read_frame
-    monkeypatch.setattr(facts, "read_frame", lambda path, scale: (paths.append(path), read_frame(path, scale))[1])
+    monkeypatch.setattr(
+        facts, "read_frame", lambda path, *rest, **how: paths.append(path) or read_frame(path, *rest, **how)
+    )
     return paths
 
 
@@ -38,6 +40,15 @@ def test_the_survey_describes_the_training_split(root):
     pixels = np.concatenate([photo(index).reshape(-1, 3) for index in range(4)]) / 255
     np.testing.assert_allclose(survey.mean, pixels.mean(axis=0), atol=0.01)
     np.testing.assert_allclose(survey.std, pixels.std(axis=0), atol=0.06)
+
+
+@pytest.mark.parametrize("stretch", [bytes(512), b"\xff\x42 other data" * 9])
+def test_a_jpeg_damaged_in_the_middle_is_bad(root, stretch):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 64, 3), np.uint8)
+    data = save(root / "images/2.jpg", noise).read_bytes()
+    save(root / "images/2.jpg", data[:900] + stretch + data[900 + len(stretch) :])
+    with pytest.raises(LansegError, match=r"2\.jpg is cut short or damaged"):
+        checked(root)
 
 
 def test_missing_and_cut_short_files_are_reported_together_or_skipped(root):

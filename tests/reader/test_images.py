@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from lanseg.errors import LansegError
-from lanseg.reader.images import image_size, read_image
+from lanseg.reader.images import image_size, read_frame, read_image
 from tests.reader.files import photo, save
 
 
@@ -65,6 +65,13 @@ def test_a_cut_short_file_is_an_error_even_when_reduced(tmp_path, capfd, suffix,
     with pytest.raises(LansegError, match=rf"a\.{suffix} is cut short"):
         read_image(path, 8)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("how", [{}, {"optimize": True}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_flat_jpeg_is_not_taken_for_a_damaged_one(tmp_path, mode, how):
+    Image.new(mode, (1280, 720)).save(path := tmp_path / "a.jpg", **how)
+    assert read_frame(path, 8, thorough=True)[1] == (1280, 720)
 
 
 def test_bytes_after_a_jpegs_end_are_allowed(tmp_path):
