@@ -74,6 +74,8 @@ class MaskLabels:
     lookup: bytes
     """The class of each of the 256 values."""
     colors: tuple[tuple[Color, int], ...] = ()
+    palette_by_index: bool = False
+    """Whether only true-colour masks go by `colors`, and a palette's index counts whatever colour it is shown in."""
     advice: str = "Correct the mask, or name every class in data.classes."
 
     @classmethod
@@ -97,7 +99,7 @@ class MaskLabels:
             )
         if raw.ndim == 3:
             return self._by_color(raw, sample.label)
-        if self.colors and self._is_painted(raw, palette):
+        if self.colors and not self.palette_by_index and self._is_painted(raw, palette):
             return self._by_color(palette[raw], sample.label)
         lookup = np.frombuffer(self.lookup, np.uint8)
         mask = cv2.LUT(raw, lookup)

@@ -10,11 +10,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.metrics.apollo_ids import MARKINGS, SCHEMES
@@ -32,13 +29,6 @@ _ROAD = re.compile(r"(?<![a-z])road[ _]?(\d+)", re.IGNORECASE)
 _RECORD = re.compile(r"(?<![a-z])record[ _]?(\d+)", re.IGNORECASE)
 
 _Entry = tuple[str | None, Sample]
-
-
-@dataclass(frozen=True)
-class ApolloLabels(MaskLabels):
-    def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
-        """A palette's index is the id, whatever colour it is shown in. Only true-colour copies go by colour."""
-        return False
 
 
 class _Place(NamedTuple):
@@ -100,9 +90,10 @@ def _classes_and_labels(source: Source) -> tuple[Classes, MaskLabels]:
         classes, numbers = fixed_classes(source.config, scheme.classes)
     renumbered = {**dict(enumerate(numbers)), IGNORE: IGNORE}
     class_of = {marking.id: renumbered[int(scheme.lookup[marking.id])] for marking in MARKINGS}
-    labels = ApolloLabels.from_values(
+    labels = MaskLabels.from_values(
         class_of,
         colors=tuple((marking.color, class_of[marking.id]) for marking in MARKINGS),
+        palette_by_index=True,
         advice="ApolloScape has no such id, and converting a palette label to grey destroys its ids. Unpack it again.",
     )
     return classes, labels
