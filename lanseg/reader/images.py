@@ -8,6 +8,7 @@ import os
 import re
 import struct
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,9 +31,10 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
 _JPEG_END, _PNG_END = b"\xff\xd9", b"IEND\xaeB`\x82"
-# Within a JPEG's scan, 0xFF is followed by padding or a restart. These others may end a scan.
+_BASELINE, _CODES, _SCAN = 0xC0, 0xC4, 0xDA
+# Within a JPEG's scan, 0xFF is followed only by padding or a restart.
 _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
-_AFTER_A_SCAN = {0xC4, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
+_AFTER_A_SCAN = {_CODES, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
 _STANDARD_CODE_LENGTHS = bytes.fromhex("10 0002010303020403050504040000017d")
 _HOLE = bytes(256)
 
@@ -52,7 +54,7 @@ def read_frame(path: str | Path, reduction: int = 1, *, thorough: bool = False) 
         if is_jpeg(image) and not data.endswith(_JPEG_END) and data.find(_JPEG_END, image.fp.tell()) < 0:  # type: ignore[attr-defined]
             raise OSError("it has no end marker")
         if thorough and is_jpeg(image):
-            _check_scan(data, image.fp.tell())  # type: ignore[attr-defined]
+            _check_scan(data)
         size = _upright_size(image)
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
             pixels = decode_with_opencv(data, _REDUCED[reduction])
@@ -120,12 +122,17 @@ def orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def _check_scan(data: bytes, start: int) -> None:
+def _check_scan(data: bytes) -> None:
     """Decoders paint over an overwritten stretch and go on. JPEG has no checksum, so a few wrong bits still pass."""
+    start, kind, headers = 2, 0, defaultdict[int, bytes](bytes)
+    while kind != _SCAN and (marker := _JPEG_MARKER.search(data, start)):
+        kind, start = marker[1][0], marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2], "big")
+        headers[kind] += data[marker.end() : start]
     if not (marker := _JPEG_MARKER.search(data, start)) or marker[1][0] not in _AFTER_A_SCAN:
         raise OSError("it has stray bytes among its pixels")
-    # Only codes that were fitted to the picture can spell a flat area in zeros.
-    if _STANDARD_CODE_LENGTHS in data[:start].rpartition(b"\xff\xd8")[2] and _HOLE in data[start : marker.start()]:
+    # Codes that were fitted to the picture can spell a flat area in zeros, and some cameras pad the end with them.
+    is_standard = _BASELINE in headers and _STANDARD_CODE_LENGTHS in headers[_CODES]
+    if is_standard and _HOLE in data[start : marker.start()].rstrip(b"\0"):
         raise OSError("a stretch of it is blank")
 
 

@@ -74,6 +74,16 @@ def test_a_flat_jpeg_is_not_taken_for_a_damaged_one(tmp_path, mode, how):
     assert read_frame(path, 8, thorough=True)[1] == (1280, 720)
 
 
+def test_a_cameras_extras_are_not_taken_for_damage(tmp_path):
+    plain = save(tmp_path / "plain.jpg", photo()).read_bytes()
+    flat = Image.new("RGB", (1280, 720))
+    flat.save(tmp_path / "two.jpg", "MPO", save_all=True, append_images=[flat])
+    flat.save(tmp_path / "thumbnail.jpg", optimize=True, comment=plain)
+    save(tmp_path / "padded.jpg", plain[:-2] + bytes(1000) + plain[-2:])
+    sizes = [read_frame(tmp_path / f"{name}.jpg", thorough=True)[1] for name in ("two", "thumbnail", "padded")]
+    assert sizes == [(1280, 720), (1280, 720), (64, 40)]
+
+
 def test_bytes_after_a_jpegs_end_are_allowed(tmp_path):
     expected = read_image(path := save(tmp_path / "a.jpg", photo()))
     path.write_bytes(path.read_bytes() + b"a phone's trailer")
