@@ -42,7 +42,7 @@ class _Loader(yaml.SafeLoader):
 
 # Each key's type decides what its value is. YAML's guess makes 8 of the folder `0010`, and False of the class `no`.
 for _tag in ("bool", "int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def recipes() -> dict[str, Path]:
