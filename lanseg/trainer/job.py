@@ -121,7 +121,8 @@ def settle_model(config: Config) -> tuple[Config, Path | None, ModelCard | None]
                 f"{file} holds {source.name} ({source.encoder or 'no encoder'}), which is not the network asked for. "
                 "Leave out --model and --encoder to fine-tune it."
             )
-        return changed(config, model=catalog.resolve(changed(model, pretrained=False))), file, card
+        model, train = catalog.resolve(changed(model, pretrained=False)), changed(config.train, weights=str(file))
+        return changed(config, model=model, train=train), file, card
     model = catalog.resolve(model)
     if config.data.path is None and "pretrained" not in given:
         model = changed(model, pretrained=False)  # The first run must work with no network.

@@ -58,6 +58,7 @@ class Loop:
         self._meter = Meter(self.card.classes.names)
         self._synced_at = time.monotonic()
         self._clock_zero, self._saved_seconds = self._synced_at - at.seconds, at.seconds
+        at.validated_share = min(at.validated_share, self.schedule.share_done(at))  # The run may have been lengthened.
         if at.validation_due:
             self._validate()
         while self.schedule.share_done(at) < 1 and not (self._stopping or self._has_stagnated):
@@ -173,8 +174,7 @@ class Loop:
     @property
     def _has_stagnated(self) -> bool:
         patience = self.card.config.train.patience
-        in_last_stage = self.schedule.stage_index(self.progress) == len(self.stages) - 1
-        return patience is not None and in_last_stage and self.progress.validations_since_best >= patience
+        return patience is not None and self.progress.validations_since_best >= patience
 
     def _validate(self) -> None:
         at, started = self.progress, time.monotonic()
@@ -188,7 +188,9 @@ class Loop:
         is_best = at.best_score is None or score > at.best_score
         if is_best:
             at.best_score, at.best_step = score, at.step
-        at.validations_since_best = 0 if is_best else at.validations_since_best + 1
+        # A larger stage is still to come, and may well do better.
+        is_early = self.schedule.stage_index(at) < len(self.stages) - 1
+        at.validations_since_best = 0 if is_best or is_early else at.validations_since_best + 1
         at.validation_due, at.validated_share = False, self.schedule.share_done(at)
         if self.recorder:
             self.recorder.log_validation(validation, self.scores, at.step, is_best)
