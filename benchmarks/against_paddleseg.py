@@ -151,21 +151,24 @@ def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: ar
         run = folder / f"lanelite-{minutes}-{seed}"
         wall = train(run, "--model", "lanelite", "--data", data, "--minutes", minutes, "--seed", seed)
         last = log_rows(run)[-1]  # Not the best of the validations, which would be chosen on the split that it reports.
+        print(
+            f"  lanelite, {minutes:g} minutes: {last['step']} steps, IoU {last['val']['foreground_miou']:.3f}",
+            flush=True,
+        )
         return {"iou": last["val"]["foreground_miou"], "steps": last["step"], "wall": wall}
 
     def summary(name: str, runs: list[dict[str, Any]]) -> tuple[str, ...]:
         iou, steps, wall = (statistics.mean(run[key] for run in runs) for key in ("iou", "steps", "wall"))
         return name, f"{iou:.3f}", ", ".join(f"{run['iou']:.3f}" for run in runs), f"{steps:.0f}", f"{wall:.0f}"
 
-    layout, network, lr = tune_peer(peer, devices, options.tuning_seconds)
     seeds = range(options.seeds)
+    table = [summary(f"lanelite, --minutes {options.minutes:g}", [ours(options.minutes, seed) for seed in seeds])]
+    layout, network, lr = tune_peer(peer, devices, options.tuning_seconds)
     theirs = [peer(layout, network=network, lr=lr, seconds=options.minutes * 60, seed=seed) for seed in seeds]
-    table = [summary(f"PaddleSeg {network}, rate {lr:g}, {layout}", theirs)]
-    print(table[-1], flush=True)
-    table.append(summary(f"lanelite, --minutes {options.minutes:g}", [ours(options.minutes, seed) for seed in seeds]))
-    print(table[-1], flush=True)
+    table.append(summary(f"PaddleSeg {network}, rate {lr:g}, {layout}", theirs))
+    print(" ", *table[-1], flush=True)
     verdict = "lanelite did not reach PaddleSeg's IoU in the shorter runs."
-    for share in (0.05, 0.07, 0.1, 0.2, 0.4):
+    for share in (0.04, 0.075, 0.12, 0.2, 0.4):
         runs = [ours(options.minutes * share, seed) for seed in seeds]
         table.append(summary(f"lanelite, --minutes {options.minutes * share:g}", runs))
         if statistics.mean(run["iou"] for run in runs) >= statistics.mean(run["iou"] for run in theirs):
@@ -186,7 +189,7 @@ def main() -> None:
     )
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tuning-seconds", type=float, default=40)
+    parser.add_argument("--tuning-seconds", type=float, default=30)
     options = parser.parse_args()
     dataset, survey = check_dataset(lanseg.open_dataset(options.data), skip_bad=False)
     if len(dataset.classes) != 2:

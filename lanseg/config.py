@@ -52,7 +52,7 @@ class DataConfig(Section):
     colors: str | dict[str, str] | None = None
     flip_pairs: list[tuple[str, str]] | None = None
     line_width: _Count | None = None
-    exclude: list[str] = []
+    exclude: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
     val_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
     skip_bad: bool = False
     normalisation: Annotated[Literal["auto", "imagenet", "data"], _AnyCase] = "auto"

@@ -16,6 +16,8 @@ from lanseg.config import BirdsEye, Size
 # A reduction may leave this share of the grid's resolution: 1020 rows still halve on their way to 512.
 _ENOUGH_DETAIL = 0.9
 _BIRDS_EYE_SUBSAMPLES = 4
+_FROM_OPENCV = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+_TO_OPENCV = np.linalg.inv(_FROM_OPENCV)
 
 
 class Geometry(BaseModel):
@@ -81,9 +83,7 @@ class Geometry(BaseModel):
             seen = warp(mask, fine.matrix(size_of(mask)), fine.size, interpolation=cv2.INTER_NEAREST, fill=255)
         else:
             seen = mask[self.first_row(size_of(mask)) :]
-        # Every value in a mask starts a run somewhere, and runs are far fewer than pixels.
-        flat = seen.ravel()
-        present = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+        present = np.flatnonzero(np.bincount(runs_of(seen)[0]))
         return {
             int(index): _resize(cv2.inRange(seen, int(index), int(index)), self.size)
             for index in present[present < class_count]
@@ -139,6 +139,13 @@ def round_trip(geometry: Geometry, mask: np.ndarray, class_count: int) -> np.nda
     return source_mask([(geometry, scores)], size_of(mask))[0]
 
 
+def runs_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values and lengths of a mask's runs, which are far fewer than its pixels."""
+    flat = mask.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    return flat[starts], np.diff(starts, append=flat.size)
+
+
 def size_of(image: np.ndarray) -> Size:
     return image.shape[1], image.shape[0]
 
@@ -154,10 +161,9 @@ def warp(
     out: np.ndarray | None = None,
 ) -> np.ndarray:
     """Apply a 3×3 matrix in our coordinates. OpenCV's put pixel centres at whole numbers."""
-    half = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-    shifted = np.linalg.inv(half) @ matrix @ half
+    shifted = _TO_OPENCV @ matrix @ _FROM_OPENCV
     options = {"dst": out, "flags": interpolation, "borderMode": border, "borderValue": (fill,) * 4}
-    if np.array_equal(matrix[2], (0, 0, 1)):
+    if matrix[2].tolist() == [0, 0, 1]:
         return cv2.warpAffine(image, shifted[:2], size, **options)
     return cv2.warpPerspective(image, shifted, size, **options)
 

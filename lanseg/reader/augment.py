@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from lanseg.classes import IGNORE
 from lanseg.config import AugmentConfig, Size
 from lanseg.geometry import size_of, warp
 from lanseg.reader.cache import GridSample, Patch
@@ -29,8 +30,7 @@ def augment(
     mirrored = random.random() < config.flip
     matrix = _placement(config, size, mirrored, random)
     warp(sample.image, matrix, size, fill=_PADDING_GREY, out=image)
-    for patch in sample.patches:
-        _place_patch(patch, matrix, labels[mirror_order[patch.class_index] if mirrored else patch.class_index])
+    _place_labels(sample.patches, matrix, mirror_order if mirrored else range(len(labels)), labels)
     if random.random() < config.shadow:
         _cast_shadow(image, random)
     if random.random() < config.blur:
@@ -54,16 +54,30 @@ def _placement(config: AugmentConfig, size: Size, mirrored: bool, random: np.ran
     return centre @ linear @ _translation(-size[0] / 2, -size[1] / 2)
 
 
-def _place_patch(patch: Patch, matrix: np.ndarray, plane: np.ndarray) -> None:
-    """Warp only the box that the patch lands in: most classes cover little of a frame."""
-    matrix = matrix @ _translation(patch.left, patch.top)
-    width, height = size_of(patch.coverage)
-    corners = matrix[:2] @ [[-1, width + 1, -1, width + 1], [-1, -1, height + 1, height + 1], [1, 1, 1, 1]]
-    left, top = np.maximum(np.floor(corners.min(axis=1)), 0).astype(int).tolist()
-    right, bottom = np.minimum(np.ceil(corners.max(axis=1)), size_of(plane)).astype(int).tolist()
-    if left < right and top < bottom:
-        box = right - left, bottom - top
-        plane[top:bottom, left:right] = warp(patch.coverage, _translation(-left, -top) @ matrix, box)
+def _place_labels(patches: Sequence[Patch], matrix: np.ndarray, order: Sequence[int], labels: np.ndarray) -> None:
+    """Fill the frame with background, then warp each patch into its own box and take it out of the background."""
+    background, (width, height) = labels[0], size_of(labels[0])
+    corners = matrix[:2] @ [[0.5, width - 0.5, width - 0.5, 0.5], [0.5, 0.5, height - 0.5, height - 0.5], [1] * 4] - 0.5
+    cv2.fillConvexPoly(background, np.rint(corners.T * 16).astype(np.int32), 255, shift=4)
+    (a, b, _), (c, d, _) = matrix[:2].tolist()
+    for patch in patches:
+        # A patch reaches a pixel past its box, as it is interpolated. Neighbours add up again along their seam.
+        rows, columns = (side + 2 for side in patch.coverage.shape)
+        x, y = (matrix[:2] @ (patch.left, patch.top, 1)).tolist()
+        xs, ys = (
+            [o + p * (i - 1) + q * (j - 1) for i in (0, columns) for j in (0, rows)]
+            for o, p, q in ((x, a, b), (y, c, d))
+        )
+        left, top = max(int(min(xs)), 0), max(int(min(ys)), 0)
+        right, bottom = min(math.ceil(max(xs)), width), min(math.ceil(max(ys)), height)
+        if left >= right or top >= bottom:
+            continue
+        into_box = np.array([[a, b, x - left], [c, d, y - top], [0, 0, 1]])
+        placed, box = warp(patch.coverage, into_box, (right - left, bottom - top)), np.s_[top:bottom, left:right]
+        cv2.subtract(background[box], placed, dst=background[box])
+        if patch.class_index != IGNORE:
+            plane = labels[order[patch.class_index]][box]
+            cv2.add(plane, placed, dst=plane)
 
 
 def _cast_shadow(image: np.ndarray, random: np.random.Generator) -> None:

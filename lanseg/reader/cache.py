@@ -11,20 +11,21 @@ import pickle
 import shutil
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from lanseg.classes import IGNORE
 from lanseg.config import Size
 from lanseg.files import cache_folder, write_whole
-from lanseg.geometry import Geometry
+from lanseg.geometry import Geometry, runs_of, size_of
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.images import image_size, read_image
 
-_LAYOUT = 1
+_LAYOUT = 2
 _RAW_IMAGE_BYTES = 256_000
 _BYTES_PER_PIXEL = 0.75
 _JPEG_QUALITIES = (92, 85, 70, 50)
@@ -32,12 +33,14 @@ _JPEG_QUALITIES = (92, 85, 70, 50)
 _SPARE_DISK_BYTES = 2 << 30
 _ENTRY = struct.Struct("<16sI")  # stamp, checksum
 _IMAGE = struct.Struct("<?I")  # is a JPEG, bytes
-_PATCH = struct.Struct("<6I")  # class, left, top, width, height, bytes of runs
+_LABELS = struct.Struct("<2I")  # patches, runs
+_BAND_ROWS = 128
+_ROUNDING = 3
 
 
 @dataclass(frozen=True)
 class Patch:
-    """One class's coverage (0–255), cut to the box in which it is not zero."""
+    """A piece of the coverage (0–255) of a foreground class, or of IGNORE."""
 
     class_index: int
     left: int
@@ -74,11 +77,12 @@ class SampleCache:
         reduction = self._geometry.reduction(frame)
         image = self._geometry.to_network(read_image(sample.image, reduction), frame, reduction)
         planes = self._geometry.coverage(self._read_label(sample, frame), self._class_count)
-        labels = b"".join(_pack_plane(index, plane) for index, plane in planes.items())
+        labels = _pack_labels(planes, self._geometry.size)
         if image.nbytes <= _RAW_IMAGE_BYTES:
             return _IMAGE.pack(False, image.nbytes) + image.tobytes() + labels
         for quality in _JPEG_QUALITIES:
-            jpeg = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+            # OpenCV takes RGB for BGR here and again in decoding, which cancels.
+            jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
             if len(jpeg) + len(labels) <= _BYTES_PER_PIXEL * image.shape[0] * image.shape[1]:
                 break
         return _IMAGE.pack(True, len(jpeg)) + jpeg.tobytes() + labels
@@ -124,31 +128,45 @@ def _read_entry(file: Path, stamp: bytes) -> memoryview | None:
         return None
 
 
-def _pack_plane(index: int, plane: np.ndarray) -> bytes:
-    left, top, width, height = cv2.boundingRect(plane)
-    if not width:
-        return b""
-    flat = plane[top : top + height, left : left + width].ravel()
-    ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), len(flat) - 1)
-    lengths = np.diff(ends, prepend=-1).astype("<u4")
-    runs = zlib.compress(lengths.tobytes() + flat[ends].tobytes(), 1)
-    return _PATCH.pack(index, left, top, width, height, len(runs)) + runs
+def _pack_labels(planes: Mapping[int, np.ndarray], size: Size) -> bytes:
+    """The background is left out: it is what the other classes and the ignored pixels leave."""
+    ignored = np.full(size[::-1], 255, np.uint8)
+    for plane in planes.values():
+        cv2.subtract(ignored, plane, dst=ignored)
+    cv2.threshold(ignored, _ROUNDING, 0, cv2.THRESH_TOZERO, dst=ignored)
+    patches = [patch for index, plane in {**planes, IGNORE: ignored}.items() if index for patch in _cut(index, plane)]
+    runs = [runs_of(patch.coverage) for patch in patches]
+    boxes = [(patch.class_index, patch.left, patch.top, *size_of(patch.coverage)) for patch in patches]
+    parts = [
+        _LABELS.pack(len(boxes), sum(len(values) for values, _ in runs)),
+        np.array(boxes, "<u2").tobytes(),
+        *(lengths.astype("<u4").tobytes() for _, lengths in runs),
+        *(values.tobytes() for values, _ in runs),
+    ]
+    return zlib.compress(b"".join(parts), 1)
+
+
+def _cut(index: int, plane: np.ndarray) -> Iterator[Patch]:
+    """Tight boxes around a plane's coverage, in bands, because a slanted line fills little of one large box."""
+    for top in range(0, len(plane), _BAND_ROWS):
+        band = plane[top : top + _BAND_ROWS]
+        used = np.flatnonzero(band.max(axis=0))
+        for columns in np.split(used, np.flatnonzero(np.diff(used) > _BAND_ROWS) + 1) if len(used) else ():
+            _, skipped, _, height = cv2.boundingRect(piece := band[:, columns[0] : columns[-1] + 1])
+            yield Patch(index, int(columns[0]), top + skipped, piece[skipped : skipped + height])
 
 
 def _unpack(packed: memoryview, size: Size) -> GridSample:
     is_jpeg, length = _IMAGE.unpack_from(packed)
     pixels = np.frombuffer(packed, np.uint8, length, _IMAGE.size)
-    if is_jpeg:
-        image = cv2.imdecode(pixels, cv2.IMREAD_COLOR)
-        cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
-    else:
-        image = pixels.reshape(size[1], size[0], 3)
-    patches, offset = [], _IMAGE.size + length
-    while offset < len(packed):
-        index, left, top, width, height, length = _PATCH.unpack_from(packed, offset)
-        offset += _PATCH.size + length
-        runs = zlib.decompress(packed[offset - length : offset])
-        count = len(runs) // 5
-        coverage = np.repeat(np.frombuffer(runs, np.uint8, count, 4 * count), np.frombuffer(runs, "<u4", count))
-        patches.append(Patch(index, left, top, coverage.reshape(height, width)))
+    image = cv2.imdecode(pixels, cv2.IMREAD_COLOR) if is_jpeg else pixels.reshape(size[1], size[0], 3)
+    labels = zlib.decompress(packed[_IMAGE.size + length :])
+    box_count, run_count = _LABELS.unpack_from(labels)
+    boxes = np.frombuffer(labels, "<u2", 5 * box_count, _LABELS.size).reshape(-1, 5)
+    lengths = np.frombuffer(labels, "<u4", run_count, _LABELS.size + boxes.nbytes)
+    rest = np.repeat(np.frombuffer(labels, np.uint8, run_count, len(labels) - run_count), lengths)
+    patches = []
+    for index, left, top, width, height in boxes.tolist():
+        patches.append(Patch(index, left, top, rest[: width * height].reshape(height, width)))
+        rest = rest[width * height :]
     return GridSample(image, patches)

@@ -13,6 +13,7 @@ from PIL import ImageOps
 from lanseg.classes import IGNORE, Color
 from lanseg.config import Size
 from lanseg.errors import LansegError
+from lanseg.geometry import runs_of
 from lanseg.metrics.apollo_ids import KNOWN_IDS, Scheme
 from lanseg.reader import images
 from lanseg.reader.dataset import Sample
@@ -57,10 +58,9 @@ def count_values(mask: np.ndarray) -> np.ndarray:
 
 
 def color_runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The colours (as 0xRRGGBB) and lengths of a mask's runs, which are far fewer than its pixels."""
-    packed = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGRA).view("<u4").ravel()
-    starts = np.append(0, np.flatnonzero(packed[1:] != packed[:-1]) + 1)
-    return packed[starts] & 0xFFFFFF, np.diff(starts, append=packed.size)
+    """The colours (as 0xRRGGBB) and lengths of a mask's runs."""
+    packed, lengths = runs_of(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGRA).view("<u4"))
+    return packed & 0xFFFFFF, lengths
 
 
 def unpack_color(packed: int) -> Color:
@@ -102,12 +102,13 @@ class MaskLabels:
         if self.colors and not self.palette_by_index and self._is_painted(raw, palette):
             return self._by_color(palette[raw], sample.label)
         lookup = np.frombuffer(self.lookup, np.uint8)
-        mask = cv2.LUT(raw, lookup)
-        if (mask == UNKNOWN).any():
+        values, lengths = runs_of(raw)
+        classes = lookup[values]
+        if (classes == UNKNOWN).any():
             counts = count_values(raw) * (lookup == UNKNOWN)
             strays = {f"value {value}": int(counts[value]) for value in np.flatnonzero(counts)}
             raise LansegError(f"{sample.label} has {_describe(strays)}, outside the classes. {self.advice}")
-        return mask
+        return np.repeat(classes, lengths).reshape(raw.shape)
 
     def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
         """Whether its colours carry the meaning and not its indices, which a PNG optimiser may reorder."""

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import lanseg
 from lanseg.config import AugmentConfig, GeometryConfig
-from lanseg.geometry import Geometry
-from lanseg.reader.augment import NO_AUGMENTATION
+from lanseg.geometry import Geometry, warp
+from lanseg.reader.augment import NO_AUGMENTATION, _placement
 from lanseg.reader.batches import Stream
 from lanseg.reader.dataset import Survey
 from lanseg.reader.plan import choose_geometry
@@ -132,6 +132,19 @@ def test_labels_follow_the_image_and_padding_is_ignored(roads):
     padding = (images == 110).all(axis=3)
     assert padding.mean() > 0.05
     assert valid[padding].mean() < 3
+
+
+@given(position=st.integers(0, 999))
+def test_labels_placed_in_pieces_equal_whole_planes_warped(roads, position):
+    geometry = Geometry(size=(600, 300), frame=(100, 50))
+    source = stream(roads, geometry, NO_AUGMENTATION.model_copy(update={"scale": 1, "rotation": 40, "shear": 1}))
+    random = np.random.default_rng([source.seed, 1, position])
+    random.random()
+    matrix = _placement(source.augmentation, geometry.size, False, random)
+    planes = geometry.coverage(source.dataset.read_label(source.sample_at(position), geometry.frame), 3)
+    inside = cv2.erode(warp(np.full((300, 600), 255, np.uint8), matrix, geometry.size), None, borderValue=0) == 255
+    for index, found in enumerate(read(source, [[position]])[1][0]):
+        assert np.abs(found.astype(int) - warp(planes[index], matrix, geometry.size))[inside].max() <= 6
 
 
 @pytest.mark.parametrize("name", ["brightness", "contrast", "gamma", "hue", "blur", "shadow"])
