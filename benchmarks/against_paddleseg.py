@@ -10,11 +10,13 @@ from __future__ import annotations
 import argparse
 import functools
 import os
+import shutil
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -38,7 +40,7 @@ Peer = Callable[..., dict[str, Any]]
 PEER_NETWORKS = ("Fast-SCNN", "BiSeNetV2", "PP-LiteSeg", "DeepLabV3+")
 PEER_RATES = (2e-3, 6e-3, 2e-2)
 LARGE = Geometry(size=(1536, 512), frame=(3384, 1710), crop_top=690)
-READER_FRAMES, READER_PASSES = 24, 4
+READER_FRAMES, READER_ROUNDS = 24, 3
 
 
 def reader(dataset: Dataset, folder: Path) -> None:
@@ -55,24 +57,29 @@ def reader(dataset: Dataset, folder: Path) -> None:
         cv2.imwrite(
             f"{folder}/train/masks/{index}.png", render_scene(index, LARGE.frame)[1], [cv2.IMWRITE_PNG_COMPRESSION, 6]
         )
-    os.environ["LANSEG_CACHE"], users_cache = str(folder / "cache"), os.environ.get("LANSEG_CACHE", "")
     frames = lanseg.open_dataset(folder / "train", classes="baidu9")
     samples = [*frames.train, *frames.val]
     stream = Stream(frames, lambda position: samples[position % len(samples)], LARGE, AugmentConfig(), seed=0)
     (folder / "list.txt").write_text("".join(f"{sample.image}\t{sample.label}\n" for sample in samples))
+    task = {"train": str(folder / "list.txt"), "size": LARGE.size, "crop": LARGE.crop_top, "passes": 2}
+
+    def one_pass(number: int) -> float:
+        started, positions = time.perf_counter(), range(number * len(samples), (number + 1) * len(samples))
+        for _ in stream.batches(([position] for position in positions), workers=0, ahead=1):
+            pass
+        return (time.perf_counter() - started) / len(samples)
+
     cv2.setNumThreads(0)
     keep_freed_memory()
-    ours = []
+    first, later, peers = [], [], []
     with on_cores(1):
-        for number in range(READER_PASSES):
-            started, positions = time.perf_counter(), range(number * len(samples), (number + 1) * len(samples))
-            for _ in stream.batches(([position] for position in positions), workers=0, ahead=1):
-                pass
-            ours.append((time.perf_counter() - started) / len(samples))
-        os.environ["LANSEG_CACHE"] = users_cache
-        task = {"train": str(folder / "list.txt"), "size": LARGE.size, "crop": LARGE.crop_top, "passes": READER_PASSES}
-        theirs = statistics.median(run_peer(Devices(1, threads=1), kind="read", **task)["passes"])
-    passes = {"first": ours[0], "later": statistics.median(ours[1:])}
+        for round_ in range(READER_ROUNDS):
+            shutil.rmtree(folder / "cache", ignore_errors=True)
+            with mock.patch.dict(os.environ, LANSEG_CACHE=str(folder / "cache")):
+                first.append(one_pass(2 * round_))
+                later.append(one_pass(2 * round_ + 1))
+            peers.append(run_peer(Devices(1, threads=1), kind="read", **task)["passes"][-1])
+    passes, theirs = {"first": statistics.median(first), "later": statistics.median(later)}, statistics.median(peers)
     print_table(
         ("Pass", "lanseg, ms", "PaddleSeg, ms", "Ratio"),
         [(name, f"{t * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{theirs / t:.2f}×") for name, t in passes.items()],
@@ -108,17 +115,18 @@ def layouts(devices: Devices) -> list[Devices]:
 
 
 def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
-    speeds = {
-        str(each): peer(each, network="DeepLabV3+", lr=1e-3, seconds=25)["images_per_second"]
-        for each in layouts(devices)
-    }
+    deeplab = functools.partial(peer, network="DeepLabV3+", lr=1e-3, seconds=25)
+    speeds = {str(each): deeplab(each)["images_per_second"] for each in layouts(devices)}
+    speeds["without our MKL and allocator settings"] = deeplab(layouts(devices)[-1], as_installed=True)[
+        "images_per_second"
+    ]
     train(
         folder / "loop",
         "--data",
         data,
         "--no-pretrained",
         "--steps",
-        300 if devices.on_gpu else 40,
+        300 if devices.on_gpu else 24,
         "--save-every",
         10**6,
     )

@@ -19,7 +19,9 @@ from lanseg.trainer.devices import Devices, child_environment
 from lanseg.trainer.launch import rank_environments
 
 LANSEG = [sys.executable, "-m", "lanseg"]
-_PEER_LIBRARIES = "numpy<2 opencv-python-headless<4.12 scikit-learn scipy pyyaml visualdl filelock tqdm prettytable"
+_PEER_LIBRARIES = (
+    "numpy<2 protobuf<5 opencv-python-headless<4.12 scikit-learn scipy pyyaml visualdl filelock tqdm prettytable"
+)
 
 
 @contextlib.contextmanager
@@ -72,14 +74,17 @@ def peer_python(on_gpu: bool) -> Path:
     return python
 
 
-def run_peer(devices: Devices, **task: Any) -> dict[str, Any]:
-    """PaddleSeg gets the environment of our own ranks, with the same MKL and allocator settings."""
+def run_peer(devices: Devices, *, as_installed: bool = False, **task: Any) -> dict[str, Any]:
+    """PaddleSeg gets the environment of our own ranks, with our MKL and allocator settings unless `as_installed`."""
     command = [str(peer_python(devices.on_gpu)), str(Path(__file__).with_name("paddleseg_side.py")), json.dumps(task)]
+    environments = [
+        {name: value for name, value in each.items() if not (as_installed and name.startswith(("MKL_", "MALLOC_")))}
+        for each in rank_environments(devices)
+    ]
     started = time.monotonic()
     with tempfile.TemporaryFile("w+") as output:
         ranks = [
-            subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-            for environment in rank_environments(devices)
+            subprocess.Popen(command, env=environment, stdout=output, stderr=output) for environment in environments
         ]
         failed = ranks[0].wait()
         for rank in ranks:

@@ -93,6 +93,7 @@ def train(task: dict[str, Any]) -> dict[str, Any]:
             save_dir=folder,
             iters=10**8,
             save_interval=10**8,
+            log_iters=10**8,  # Its log line raises on Paddle 2.6.
             batch_size=task["batch"] // paddle.distributed.get_world_size(),
             num_workers=task["workers"],
             losses={"types": [loss] * outputs, "coef": [1] * outputs},

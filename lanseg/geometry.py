@@ -5,12 +5,13 @@ Coordinates are continuous: pixel (i, j) spans i..i+1 and j..j+1, so its centre 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import cv2
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from lanseg.classes import IGNORE
 from lanseg.config import BirdsEye, Size
 
 # A reduction may leave this share of the grid's resolution: 1020 rows still halve on their way to 512.
@@ -78,16 +79,17 @@ class Geometry(BaseModel):
 
     def coverage(self, mask: np.ndarray, class_count: int) -> dict[int, np.ndarray]:
         """The share (0–255) of each grid pixel that each class in `mask` covers. Ignored pixels are in no class."""
+        return self.shares(mask, range(class_count))
+
+    def shares(self, mask: np.ndarray, values: Container[int]) -> dict[int, np.ndarray]:
+        """As `coverage`, for the `values` that occur. What a bird's-eye view sees beyond the frame is IGNORE."""
         if self.birds_eye:
             fine = self.resized((self.size[0] * _BIRDS_EYE_SUBSAMPLES, self.size[1] * _BIRDS_EYE_SUBSAMPLES))
-            seen = warp(mask, fine.matrix(size_of(mask)), fine.size, interpolation=cv2.INTER_NEAREST, fill=255)
+            seen = warp(mask, fine.matrix(size_of(mask)), fine.size, interpolation=cv2.INTER_NEAREST, fill=IGNORE)
         else:
             seen = mask[self.first_row(size_of(mask)) :]
-        present = np.flatnonzero(np.bincount(runs_of(seen)[0]))
-        return {
-            int(index): _resize(cv2.inRange(seen, int(index), int(index)), self.size)
-            for index in present[present < class_count]
-        }
+        present = np.flatnonzero(np.bincount(runs_of(seen)[0])).tolist()
+        return {value: _resize(cv2.inRange(seen, value, value), self.size) for value in present if value in values}
 
     def to_source(self, plane: np.ndarray, frame: Size, top: int = 0) -> np.ndarray:
         """Take one plane of scores back to the frame's rows from `top` down. What the network did not see is 0."""

@@ -25,7 +25,7 @@ from lanseg.geometry import Geometry, runs_of, size_of
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.images import image_size, read_image
 
-_LAYOUT = 2
+_LAYOUT = 3
 _RAW_IMAGE_BYTES = 256_000
 _BYTES_PER_PIXEL = 0.75
 _JPEG_QUALITIES = (92, 85, 70, 50)
@@ -35,7 +35,6 @@ _ENTRY = struct.Struct("<16sI")  # stamp, checksum
 _IMAGE = struct.Struct("<?I")  # is a JPEG, bytes
 _LABELS = struct.Struct("<2I")  # patches, runs
 _BAND_ROWS = 128
-_ROUNDING = 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class GridSample:
 
 class SampleCache:
     def __init__(self, dataset: Dataset, geometry: Geometry, enabled: bool, notify: Callable[[str], None]) -> None:
-        self._read_label, self._class_count = dataset.read_label, len(dataset.classes)
+        self._read_label = dataset.read_label
         self._geometry, self._notify = geometry, notify
         recipe = _digest((_LAYOUT, geometry.model_dump_json(), repr(dataset.read_label), cv2.__version__))
         self._folder = cache_folder() / "samples" / recipe.hex()
@@ -76,8 +75,9 @@ class SampleCache:
         frame = image_size(sample.image)
         reduction = self._geometry.reduction(frame)
         image = self._geometry.to_network(read_image(sample.image, reduction), frame, reduction)
-        planes = self._geometry.coverage(self._read_label(sample, frame), self._class_count)
-        labels = _pack_labels(planes, self._geometry.size)
+        # The background is left out: it is what the other classes and the ignored pixels leave.
+        planes = self._geometry.shares(self._read_label(sample, frame), range(1, IGNORE + 1))
+        labels = _pack_labels(planes)
         if image.nbytes <= _RAW_IMAGE_BYTES:
             return _IMAGE.pack(False, image.nbytes) + image.tobytes() + labels
         for quality in _JPEG_QUALITIES:
@@ -128,13 +128,8 @@ def _read_entry(file: Path, stamp: bytes) -> memoryview | None:
         return None
 
 
-def _pack_labels(planes: Mapping[int, np.ndarray], size: Size) -> bytes:
-    """The background is left out: it is what the other classes and the ignored pixels leave."""
-    ignored = np.full(size[::-1], 255, np.uint8)
-    for plane in planes.values():
-        cv2.subtract(ignored, plane, dst=ignored)
-    cv2.threshold(ignored, _ROUNDING, 0, cv2.THRESH_TOZERO, dst=ignored)
-    patches = [patch for index, plane in {**planes, IGNORE: ignored}.items() if index for patch in _cut(index, plane)]
+def _pack_labels(planes: Mapping[int, np.ndarray]) -> bytes:
+    patches = [patch for index, plane in planes.items() for patch in _cut(index, plane)]
     runs = [runs_of(patch.coverage) for patch in patches]
     boxes = [(patch.class_index, patch.left, patch.top, *size_of(patch.coverage)) for patch in patches]
     parts = [

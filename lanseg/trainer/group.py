@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import time
 from typing import Any
 
 import cv2
 import numpy as np
 import paddle
 import paddle.distributed as dist
+import psutil
 
 from lanseg.trainer.channel import PREPARATION, Channel
 from lanseg.trainer.devices import Devices
@@ -21,6 +25,8 @@ class Group:
         paddle.set_device(f"gpu:{devices.gpus[devices.own_ranks.index(rank)]}" if devices.on_gpu else "cpu")
         if self.size > 1:
             channel.enter(PREPARATION[0], waiting=True, slow=True)
+            if rank and devices.launched_rank is None:
+                _wait_for_listener(int(os.environ["MASTER_PORT"]))
             dist.init_parallel_env()
             self.barrier("a first message", slow=True)
 
@@ -75,3 +81,14 @@ class Group:
         if self.size > 1:
             with self.channel.exchanging(what):
                 dist.broadcast(tensor, src=0)
+
+
+def _wait_for_listener(port: int) -> None:
+    """Paddle sleeps for 3 seconds if rank 0 is not listening at its first try."""
+    deadline = time.monotonic() + 3
+    with contextlib.suppress(psutil.Error, OSError):
+        while time.monotonic() < deadline:
+            sockets = psutil.net_connections("tcp")
+            if any(each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,) for each in sockets):
+                return
+            time.sleep(0.02)

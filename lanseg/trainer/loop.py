@@ -109,7 +109,8 @@ class Loop:
         positions = (group for first in firsts for group in plan.positions(first, self.group.rank))
         workers = data.workers
         if workers is None:
-            workers = min(devices.cores_per_rank, 12) if devices.on_gpu else 1
+            # On the CPU, a reader with no core to spare only makes its rank late for the others.
+            workers = min(devices.cores_per_rank, 12) if devices.on_gpu else min(devices.cores_per_rank - 1, 2)
         return dataclasses.replace(self.stream, geometry=self.card.geometry).batches(
             positions,
             workers=workers,
