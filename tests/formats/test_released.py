@@ -1,0 +1,43 @@
+"""Files in each released format, which every later release must open whole. Never write them again.
+
+v1 holds a lanelite run on the `roads` frames, stopped at step 40 of 80, with its ONNX export and its networks' layouts.
+"""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+
+import lanseg
+from lanseg.cli import main
+from tests.trainer.runs import last, rows, train
+
+V1 = Path(__file__).with_name("v1")
+
+
+@pytest.mark.parametrize("name", [pytest.param("run", marks=pytest.mark.core), "model.onnx"])
+def test_a_model_scores_what_it_did_when_it_was_written(roads, name, capsys):
+    if name.endswith("onnx"):
+        pytest.importorskip("onnxruntime")
+    assert main(["eval", "--weights", str(V1 / name), "--data", str(roads), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["iou"] == pytest.approx(rows(V1 / "run")[-1]["val"]["iou"], abs=2e-3)
+
+
+def test_a_run_resumes(roads, tmp_path):
+    run = shutil.copytree(V1 / "run", tmp_path / "run")
+    train("--resume", "--out", run, "--data", roads)
+    assert [row["step"] for row in rows(run)] == list(range(1, 81))
+    assert last(run).card.score > last(V1 / "run").card.score
+
+
+def layout(variant):
+    name, _, encoder = variant.partition(":")
+    tensors = lanseg.build_model(name, 3, encoder=encoder or None).state_dict()
+    return zlib.crc32(json.dumps(sorted((key, list(value.shape)) for key, value in tensors.items())).encode())
+
+
+@pytest.mark.parametrize(("variant", "expected"), list(json.loads((V1 / "layouts.json").read_text()).items()))
+def test_a_network_keeps_its_tensors(variant, expected):
+    assert layout(variant) == expected
