@@ -79,11 +79,13 @@ def load_training_config(
 ) -> Config:
     """`flags` are keyed as in TRAIN_FLAGS. A flag also clears the recipe's keys that would change what it means."""
     given = {name for name, value in flags.items() if value is not None}
+    recipes_model = recipe and _read_file(_find_recipe(str(recipe))).get("model.name", Config().model.name)
+    other_model = "model" in given and recipe and str(flags["model"]).lower() != str(recipes_model).lower()
     cleared = {
         "optimizer.reference_batch": "lr" in given,
-        "model.encoder": "model" in given and "encoder" not in given and recipe is not None,
-        # A resumed run keeps its global batch, and `auto` accumulates to the recipe's.
-        "train.batch_size": "batch_size" not in given and str(flags.get("batch_per_device")).isdigit() and not base,
+        "model.encoder": other_model and "encoder" not in given,
+        # `auto` accumulates to the recipe's.
+        "train.batch_size": "batch_size" not in given and str(flags.get("batch_per_device")).isdigit(),
     }
     assignments = [*(f"{key}=null" for key, clear in cleared.items() if clear), *assignments]
     return load_config(recipe, {TRAIN_FLAGS[name]: flags[name] for name in given}, assignments, base)

@@ -77,6 +77,9 @@ def test_a_flag_means_what_it_says_over_a_recipe(tmp_path):
     config = load_training_config(file, {"lr": 0.5, "batch_per_device": "3"}, [], None)
     assert (config.optimizer.reference_batch, config.train.batch_size) == (None, None)
     assert load_training_config(file, {"batch_per_device": "auto"}, [], None).train.batch_size == 8
+    file.write_text("model: {name: deeplabv3p, encoder: resnet50}")
+    encoders = [load_training_config(file, {"model": name}, [], None).model.encoder for name in ("DeepLabV3p", "unet")]
+    assert encoders == ["resnet50", None]
 
 
 @given(

@@ -17,11 +17,15 @@ class Entry:
     optimizer: str = "adamw"
     encoders: tuple[str, ...] = ()
     """The first is the default."""
+    pretrained_lr: float | None = None
+    """The hub's ResNets have large weights before their norms, so the same rate turns them less than random ones."""
 
 
 NETWORKS = {
     "deeplabv3p": Entry(
-        "deeplab:DeepLabV3Plus", encoders=("resnet18", "resnet34", "resnet50", "xception_slim", "xception65")
+        "deeplab:DeepLabV3Plus",
+        encoders=("resnet18", "resnet34", "resnet50", "xception_slim", "xception65"),
+        pretrained_lr=5e-3,
     ),
     "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon"),
     "unet": Entry("unet:UNet"),
@@ -65,7 +69,8 @@ def has_pretrained(config: ModelConfig) -> bool:
 
 def default_lr(config: ModelConfig) -> float:
     """AdamW's rate at a global batch of 8."""
-    return NETWORKS[resolve(config).name].lr
+    entry = NETWORKS[resolve(config).name]
+    return entry.pretrained_lr if entry.pretrained_lr and config.pretrained and has_pretrained(config) else entry.lr
 
 
 def default_optimizer(config: ModelConfig) -> str:

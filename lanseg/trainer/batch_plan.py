@@ -64,14 +64,15 @@ def default_global_batch(size: Size, ranks: int, on_gpu: bool) -> int:
     return ranks * device_capacity(size, on_gpu) if on_gpu else max(4, 2 * ranks)
 
 
-def plan_batch(global_batch: int, ranks: int, capacity: int) -> BatchPlan:
+def plan_batch(global_batch: int, ranks: int, capacity: int, *, resumed: bool = False) -> BatchPlan:
     share, left_over = divmod(global_batch, ranks)
     if left_over:
         batches = " or ".join(str(count * ranks) for count in (share, share + 1) if count)
         fewer = max(count for count in range(1, ranks) if global_batch % count == 0)
+        advice = "A resume keeps its batch, so" if resumed else f"Give --batch-size {batches}, or"
         raise LansegError(
             f"A global batch of {global_batch} cannot be divided among {ranks} devices. "
-            f"Give --batch-size {batches}, or use {fewer} device{'s' * (fewer > 1)}."
+            f"{advice} use {fewer} device{'s' * (fewer > 1)}."
         )
     per_device = max(count for count in range(1, min(capacity, share) + 1) if share % count == 0)
     return BatchPlan(per_device, ranks, share // per_device)

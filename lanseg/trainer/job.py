@@ -20,7 +20,7 @@ from lanseg.reader.augment import NO_AUGMENTATION
 from lanseg.reader.check import check_dataset
 from lanseg.reader.dataset import Dataset, Survey
 from lanseg.reader.formats import open_dataset
-from lanseg.reader.plan import choose_geometry
+from lanseg.reader.plan import choose_geometry, suggest_crop
 from lanseg.reader.sampler import Sampler, repeat_factors
 from lanseg.reader.scenes import generated_folder
 from lanseg.trainer.batch_plan import default_global_batch
@@ -86,10 +86,13 @@ def locate_data(config: DataConfig) -> DataConfig:
         raise LansegError("--data is empty. Give the data set's folder, or leave the flag out.")
     if path is None and any(entry.name != "README.md" and entry.name[0] != "." for entry in Path("data").glob("*")):
         path = "data"
-    colors = config.colors
-    if isinstance(colors, str) and Path(colors).is_file():
-        colors = str(Path(colors).absolute())
-    return changed(config, path=path and str(Path(path).expanduser().resolve()), colors=colors)
+    return changed(locate_colors(config), path=path and str(Path(path).expanduser().resolve()))
+
+
+def locate_colors(config: DataConfig) -> DataConfig:
+    if isinstance(config.colors, str) and Path(config.colors).is_file():
+        return changed(config, colors=str(Path(config.colors).absolute()))
+    return config
 
 
 def load_data(config: Config, progress: Callable[[int, int], None]) -> Data:
@@ -133,6 +136,8 @@ def settle_model(config: Config) -> tuple[Config, Path | None, ModelCard | None]
 
 def describe_model(config: Config, data: Data, devices: Devices, start: ModelCard | None) -> ModelCard:
     """Make the choices that depend on the data and the devices, and record them in the card's config."""
+    if start and _keeps_geometry(config, data.survey, start):
+        config = changed(config, geometry=start.config.geometry)
     size = config.geometry.size or (config.stages[-1].size if config.stages else None)
     geometry = choose_geometry(changed(config.geometry, size=size), data.survey, devices.on_gpu)
     config = changed(
@@ -155,6 +160,15 @@ def describe_model(config: Config, data: Data, devices: Devices, start: ModelCar
         geometry=geometry,
         normalisation=_normalisation(config, data.survey, start),
     )
+
+
+def _keeps_geometry(config: Config, survey: Survey, start: ModelCard) -> bool:
+    """Weights work best on the view that they learnt, unless the user asks for another or the camera differs."""
+    if config.geometry.model_fields_set or config.stages:
+        return False
+    same_data = config.data.path == start.config.data.path
+    loses_nothing = not start.geometry.birds_eye and start.geometry.crop_top <= suggest_crop(survey)
+    return same_data or (survey.frame == start.geometry.frame and loses_nothing)
 
 
 def _normalisation(config: Config, survey: Survey, start: ModelCard | None) -> Normalisation:

@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -27,6 +29,8 @@ from lanseg.trainer.channel import STOP_REQUEST
 from lanseg.trainer.devices import Devices, child_environment
 
 _A_WEEK = 7 * 24 * 3600
+_SHARED_MEMORY = Path("/dev/shm")
+_NCCL_SHARED_BYTES = 256 << 20
 _RANK_DEFAULTS = {
     "OPENBLAS_NUM_THREADS": "1",
     # Paddle frees every CPU tensor at once. Left alone, glibc returns the pages and faults them in again each step.
@@ -128,10 +132,19 @@ def started_ranks(devices: Devices, task: Task) -> Iterator[list[RankProcess]]:
         ]
 
 
+def lacks_shared_memory(devices: Devices) -> bool:
+    """NCCL dies with a bus error when /dev/shm fills, and a container has only 64 MB by default."""
+    if not devices.on_gpu or devices.ranks == 1 or "NCCL_SHM_DISABLE" in os.environ or not _SHARED_MEMORY.is_dir():
+        return False
+    return shutil.disk_usage(_SHARED_MEMORY).free < _NCCL_SHARED_BYTES
+
+
 def rank_environments(devices: Devices) -> list[dict[str, str]]:
     threads = 1 if devices.on_gpu else devices.threads or os.environ.get("OMP_NUM_THREADS") or devices.cores_per_rank
     shared = {**_RANK_DEFAULTS, **fast_math_environment(), **child_environment(), "OMP_NUM_THREADS": str(threads)}
     shared["PADDLE_DISTRI_BACKEND"] = "nccl" if devices.on_gpu else "gloo"
+    if lacks_shared_memory(devices):
+        shared["NCCL_SHM_DISABLE"] = "1"
     if devices.launched_rank is None:
         shared |= _local_rendezvous(devices.ranks)
     environments = []

@@ -31,6 +31,8 @@ Ending = Literal["finished", "stopped", "no progress"]
 # The host waits for the device, and ranks compare clocks, only this often.
 _SYNC_SECONDS = 0.5
 _SAFETY_SAVE_SECONDS = 600.0
+# More unsaved training than this is saved before a validation, which reads other files and may fail.
+_MOST_RISKED_IN_VALIDATION = 120.0
 # Mixed precision overflows now and then by design. More skips than this mean that the weights may be ruined.
 _HARMLESS_SKIPS = 2
 _MOST_SAMPLES_NAMED = 12
@@ -59,6 +61,9 @@ class Loop:
         self._synced_at = time.monotonic()
         self._clock_zero, self._saved_seconds = self._synced_at - at.seconds, at.seconds
         at.validated_share = min(at.validated_share, self.schedule.share_done(at))  # The run may have been lengthened.
+        if self.schedule.share_done(at) >= 1 and not at.validation_due:
+            self.group.say("The run has already reached this length, which counts from its start. Give a longer one.")
+            at.validation_due = at.validated_share < 1
         if at.validation_due:
             self._validate()
         while self.schedule.share_done(at) < 1 and not (self._stopping or self._has_stagnated):
@@ -66,6 +71,11 @@ class Loop:
         if self._stopping and (at.validation_due or self.schedule.share_done(at) < 1):
             return "stopped"
         return "finished" if self.schedule.share_done(at) >= 1 else "no progress"
+
+    @property
+    def seconds(self) -> float:
+        """Unlike the progress, this includes the last validation."""
+        return time.monotonic() - self._clock_zero
 
     def _train_stage(self, index: int) -> None:
         at, schedule, stage, train = self.progress, self.schedule, self.stages[index], self.card.config.train
@@ -168,7 +178,7 @@ class Loop:
         return TrainingError(
             f"The loss or its gradient was not finite for {at.skipped_in_a_row} steps in a row, from step "
             f"{at.step - at.skipped_in_a_row + 1}. All ranks skipped them, and earlier checkpoints are untouched. "
-            f"Try a lower --lr{', or --set train.amp=false' * self.group.devices.on_gpu}. "
+            f"Start a new run with a lower --lr{', or resume with --set train.amp=false' * self.group.devices.on_gpu}. "
             f"The samples were {', '.join(names[:_MOST_SAMPLES_NAMED])}{more}."
         )
 
@@ -179,6 +189,8 @@ class Loop:
 
     def _validate(self) -> None:
         at, started = self.progress, time.monotonic()
+        if at.seconds - self._saved_seconds > _MOST_RISKED_IN_VALIDATION:
+            self._save(self.card)
         validation = self.validator.run(self.card)
         if validation is None:
             self._stopping = True

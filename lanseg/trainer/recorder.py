@@ -73,7 +73,7 @@ class Recorder:
         if not all(np.isfinite(tensor).all() for tensor in (*weights.values(), *state.values())):
             raise TrainingError(
                 f"The weights are not finite at step {progress.step}, so they were not saved over the earlier "
-                "checkpoint. Try a lower --lr."
+                "checkpoint. Start a new run with a lower --lr."
             )
         card = changed(card, step=progress.step)
         with self._writing("saving a checkpoint"):

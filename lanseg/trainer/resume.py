@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ from lanseg.card import ModelCard, find_checkpoint
 from lanseg.config import LENGTH_KEYS, Config
 from lanseg.errors import LansegError
 from lanseg.settings import load_config
-from lanseg.trainer.job import changed
+from lanseg.trainer.job import changed, locate_colors
 from lanseg.trainer.run_folder import RunFolder
 from lanseg.trainer.schedule import Progress
 
@@ -26,6 +28,10 @@ _FREE_TO_CHANGE = {
 }
 # These say how the run began, which no longer matters.
 _SPENT = {"train.weights", "model.pretrained"}
+# None or auto leaves these to us, and we chose when the run began.
+_CHOSEN = re.compile(
+    r"model\.encoder|geometry\.(size|frame|crop_top)|optimizer\.(name|lr|reference_batch|weight_decay)|.*\.batch_size"
+)
 
 
 @dataclass(frozen=True)
@@ -48,20 +54,30 @@ def find_resume_point(run: RunFolder, request: Request) -> ResumePoint:
     else:
         return ResumePoint(_merge(load_config(run.config_file), request, run))
     checkpoint = run.read_resume_point(file)
-    config = _merge(checkpoint.card.config, request, run)
+    stored = checkpoint.card.config
+    # An earlier resume may have changed the length or the devices, and ended before its first save.
+    with contextlib.suppress(LansegError):
+        stored = _with_free_keys(stored, load_config(run.config_file))
+    config = _merge(stored, request, run)
     return ResumePoint(config, file, checkpoint.card, Progress.model_validate(checkpoint.progress))
 
 
 def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
     asked = request(stored)
+    asked = changed(asked, data=locate_colors(asked.data))
     before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
-    for key, value in after.items():
-        # None and auto leave a choice to us, and we made it when the run began.
-        if key not in _FREE_TO_CHANGE | _SPENT and value not in (before.get(key), None, "auto"):
+    for key in {**after, **before}:
+        value = after.get(key)
+        is_left_to_us = value in (None, "auto") and _CHOSEN.fullmatch(key)
+        if key not in _FREE_TO_CHANGE | _SPENT and value != before.get(key) and not is_left_to_us:
             raise LansegError(
                 f"{run.path} was trained with {key} = {before.get(key)}, and a resume cannot change it to {value}. "
                 f"Leave that setting out, or start a new run from it with --weights {run.path}."
             )
+    return _with_free_keys(stored, asked)
+
+
+def _with_free_keys(stored: Config, asked: Config) -> Config:
     free: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
     for key in _FREE_TO_CHANGE:
         section, name = key.split(".")

@@ -24,6 +24,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config_file = path / "config.yaml"
+        self.val_list = path / "val.txt"
+        self.failure_log = path / "failure.log"
         self.log_file = path / "metrics.jsonl"
         self.last = path / "last" / CHECKPOINT_FILE
         self.best = path / "best" / CHECKPOINT_FILE
@@ -43,12 +45,19 @@ class RunFolder:
                 attempt += 1
 
     def refuse_if_used(self) -> None:
+        if self._never_trained():
+            return
         if self.config_file.exists():
             raise LansegError(
                 f"{self.path} holds an earlier run. Add --resume to go on with it, or give another --out."
             )
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise LansegError(f"{self.path} is not an empty folder. Give another --out.")
+
+    def _never_trained(self) -> bool:
+        """A job that ended before its first step left nothing to lose, and its corrected command may use the folder."""
+        written = {entry for entry in self.path.glob("[!.]*") if entry.is_dir() or entry.stat().st_size}
+        return written - {self.failure_log} == {self.config_file, self.val_list}
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

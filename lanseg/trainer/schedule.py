@@ -11,6 +11,9 @@ from pydantic import BaseModel
 
 from lanseg.config import Config, OptimizerConfig, Size, Stage
 
+_VALIDATION_SPACING = 5
+"""A timed run spaces its validations by at least this many times their length, so that most of it is training."""
+
 
 class Progress(BaseModel):
     """All that a resume needs besides tensors. There is no random state: chance is drawn from (seed, position)."""
@@ -77,6 +80,11 @@ class Schedule:
             return True
         if train.save_every:
             return at.step % train.save_every == 0
+        if (
+            train.minutes
+            and (share - at.validated_share) * train.minutes * 60 < _VALIDATION_SPACING * at.closing_seconds
+        ):
+            return False
         # Short runs cannot spare the time for many.
         wanted = train.minutes or (train.steps or (self.total_samples or 0) / batch) / 100
         count = min(math.ceil(wanted), 5 if wanted < 30 else 20)

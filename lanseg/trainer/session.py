@@ -17,7 +17,7 @@ from lanseg.trainer.batch_plan import plan_batch
 from lanseg.trainer.console import Display, duration
 from lanseg.trainer.devices import Devices, choose_devices, launched_rank
 from lanseg.trainer.job import Assignment, Data, Job, changed, describe_model, load_data, locate_data, settle_model
-from lanseg.trainer.launch import Task
+from lanseg.trainer.launch import Task, lacks_shared_memory
 from lanseg.trainer.resume import Request, ResumePoint, find_resume_point
 from lanseg.trainer.run_folder import RunFolder
 from lanseg.trainer.schedule import Progress, stages_of
@@ -47,6 +47,7 @@ def train(request: Request, out: Path | None = None, resume: bool = False) -> Pa
             run = run or RunFolder.new(job.config.model.name)
             stack.enter_context(run.locked())
             run.refuse_if_used()
+            run.failure_log.unlink(missing_ok=True)
         assert run is not None
         _record_start(run, point, job, data)
         display.say(f"{'Run:':<10}{run.path}" + (f", resumed after step {point.card.step}" if point.card else ""))
@@ -68,6 +69,7 @@ def _follow(config: Config, display: Display) -> None:
     """Under a launcher, the ranks after the first get the job from rank 0, and write nothing."""
     devices = choose_devices(config.train.devices, [], display.warn)
     assignment = Assignment(data_path=locate_data(config.data).path if config.data.path else None)
+    display.say("Waiting for rank 0, which checks the data and then sends the job. Its log shows the progress.")
     Supervisor(devices, config.train.stall_seconds, display, None).run(_task(assignment))
 
 
@@ -79,6 +81,11 @@ def _prepare(point: ResumePoint, run: Path, display: Display) -> tuple[Devices, 
     config = point.config
     batches = [config.train.batch_size] if config.train.batch_size else [s.batch_size for s in config.stages]
     devices = choose_devices(config.train.devices, [size for size in batches if size], display.warn)
+    if lacks_shared_memory(devices):
+        display.warn(
+            "/dev/shm is too small for NCCL, so the cards will exchange without it, which can be slower. "
+            "In Docker, add --shm-size=1g."
+        )
     if config.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
         raise LansegError("train.tensorboard needs tensorboardX: pip install tensorboardX")
     if config.train.restarts and devices.launched_rank is not None:
@@ -105,7 +112,7 @@ def _prepare(point: ResumePoint, run: Path, display: Display) -> tuple[Devices, 
     else:
         card = describe_model(config, data, devices, start_card)
     for stage in stages_of(card.config):
-        plan_batch(stage.batch_size or devices.ranks, devices.ranks, 1)
+        plan_batch(stage.batch_size or devices.ranks, devices.ranks, 1, resumed=point.card is not None)
     encoder_file, weights_file = (None, start_file) if start_card else (start_file, None)
     return devices, Job(card, run, data.fingerprint(), encoder_file, weights_file), data
 
@@ -124,7 +131,7 @@ def _describe_data(data: Data, display: Display) -> None:
 
 def _record_start(run: RunFolder, point: ResumePoint, job: Job, data: Data) -> None:
     write_whole(run.config_file, dump_config(job.config), durable=True)
-    write_whole(run.path / "val.txt", "".join(f"{sample.name}\n" for sample in data.dataset.val))
+    write_whole(run.val_list, "".join(f"{sample.name}\n" for sample in data.dataset.val))
     if point.file and point.card and not (run.last.exists() and point.file.samefile(run.last)):
         run.rewind_to(point.file, point.card.step)
 
@@ -132,7 +139,7 @@ def _record_start(run: RunFolder, point: ResumePoint, job: Job, data: Data) -> N
 def _supervise(job: Job, data: Data, devices: Devices, display: Display) -> None:
     run, train = RunFolder(job.run), job.config.train
     for restarts_left in range(train.restarts, -1, -1):
-        supervisor = Supervisor(devices, train.stall_seconds, display, run.path / "failure.log")
+        supervisor = Supervisor(devices, train.stall_seconds, display, run.failure_log)
         try:
             job = dataclasses.replace(job, resume_file=run.last if run.last.exists() else None)
             outcome = supervisor.run(_task(Assignment(job, data)))
@@ -155,7 +162,7 @@ def _conclude(job: Job, outcome: dict[str, Any], display: Display) -> None:
     if len(job.card.classes) > 2 and outcome["iou"]:
         cells = (f"{name} {'n/a' if iou is None else f'{iou:.3f}'}" for name, iou in outcome["iou"].items())
         display.say(f"IoU by class: {', '.join(cells)}")
-    best = at.best_score or 0.0
+    best, taken = at.best_score or 0.0, duration(outcome["seconds"])
     if train.overfit and best >= _FITTED_IOU:
         display.say(f"The network CAN fit these samples (IoU {best:.3f}), so the labels and the model work together.")
     elif train.overfit:
@@ -165,7 +172,7 @@ def _conclude(job: Job, outcome: dict[str, Any], display: Display) -> None:
             "If both are fine, try more --steps."
         )
     display.say(
-        f"Done: {at.step:,} steps in {duration(at.seconds)}. Best foreground mIoU {best:.3f}, at step {at.best_step}.\n"
+        f"Done: {at.step:,} steps in {taken}. Best foreground mIoU {best:.3f}, at step {at.best_step}.\n"
         f"Pictures: {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
         f"Next:     lanseg infer IMAGES --weights {run} --out {run / 'predictions'}",
         "bold",

@@ -75,6 +75,8 @@ class Supervisor:
             running = [rank for rank in running if rank not in ended]
             if any(rank.process.returncode for rank in ended):
                 raise self._explain_exit(ranks, ended, running)
+            if self.signals and not any(rank.step for rank in ranks):
+                raise Stopped("Stopped before training began.", self.signals[0])
             if self.signals and not stopping:
                 stopping = True
                 self._display.say("Stopping: saving a checkpoint first. Press Ctrl-C again to stop without one.")
@@ -137,13 +139,13 @@ class Supervisor:
         silence = f"for {time.monotonic() - first.heard_at:.0f} s {_where(first)}"
         if first.waiting and not first.is_frozen and len(stalled) == len(ranks) and self._devices.ranks > 1:
             headline = (
-                f"The job made no progress {silence}. Every rank seen from here is waiting, so the fault is in the "
-                "link between the devices, or in a rank with a log of its own."
+                f"The job made no progress {silence}. Every rank seen from here is in that phase, which needs them "
+                "all. The fault is in a rank whose stack differs, in one with a log of its own, or in their link."
             )
         else:
             names = ", ".join(str(rank.rank) for rank in stalled)
             headline = f"Rank {names} stalled: no progress {silence}. If that can be normal, raise --stall-seconds."
-        return self._failure(headline, first, ranks)
+        return self._failure(headline, stalled, ranks)
 
     def _explain_exit(
         self, ranks: Sequence[RankProcess], ended: list[RankProcess], running: Sequence[RankProcess]
@@ -172,13 +174,13 @@ class Supervisor:
                 headline += " The system does that when memory runs out: try a smaller --batch-per-device or --size."
         else:
             headline = f"Rank {culprit.rank} ended with status {status} {_where(culprit)}."
-        return self._failure(headline, culprit, ranks)
+        return self._failure(headline, [culprit], ranks)
 
-    def _failure(self, headline: str, culprit: RankProcess, ranks: Sequence[RankProcess]) -> RankFailure:
+    def _failure(self, headline: str, suspects: Sequence[RankProcess], ranks: Sequence[RankProcess]) -> RankFailure:
         for rank in ranks:
             rank.request_stacks()
         time.sleep(_STACK_SECONDS)
-        lines = [headline, *culprit.log().strip().splitlines()[-_LOG_LINES_SHOWN:]]
+        lines = [headline, *_distinct_logs(suspects)]
         if self._failure_log:
             logs = [f"=== rank {rank.rank}, {_where(rank)} ===\n{rank.log()}" for rank in ranks]
             with contextlib.suppress(OSError):
@@ -189,6 +191,18 @@ class Supervisor:
 
 def _where(rank: RankProcess) -> str:
     return f"while {rank.phase}" + (f" at step {rank.step}" if rank.step else "")
+
+
+def _distinct_logs(ranks: Sequence[RankProcess]) -> Iterator[str]:
+    """The end of each log, once for all the ranks whose stacks agree."""
+    alike: dict[tuple[str, ...], list[tuple[int, list[str]]]] = {}
+    for rank in ranks:
+        lines = rank.log().strip().splitlines()[-_LOG_LINES_SHOWN:]
+        alike.setdefault(tuple(line for line in lines if line.startswith("  File ")), []).append((rank.rank, lines))
+    for group in alike.values():
+        if len(ranks) > 1:
+            yield f"=== rank {', '.join(str(number) for number, _ in group)} ==="
+        yield from group[0][1]
 
 
 def _blame_order(rank: RankProcess) -> tuple[bool, bool, float]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,8 +54,12 @@ class Validator:
         picks = sorted({index * len(samples) // _PREVIEW_FRAMES for index in range(_PREVIEW_FRAMES)})
         return [frame for index in picks for frame in self._score(card, [samples[index]], keep=1)[1]]
 
-    def trial(self, card: ModelCard, largest: Sample) -> None:
+    def trial(self, card: ModelCard, largest: Sample) -> float:
+        """Returns an estimate of the seconds that a whole validation takes."""
         self._score(card, [largest], keep=0)
+        started = time.monotonic()
+        self._score(card, self._dataset.val[:1], keep=0)
+        return (time.monotonic() - started) * math.ceil(len(self._dataset.val) / self._group.size)
 
     def _score(self, card: ModelCard, samples: Sequence[Sample], keep: int) -> tuple[np.ndarray, list[Frame]]:
         channel = self._group.channel

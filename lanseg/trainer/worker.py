@@ -56,8 +56,8 @@ def work(group: Group, assignment: Assignment) -> dict[str, Any]:
     validator = Validator(learner.averaged, data.dataset, group)
     with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
         group.channel.enter("trying a validation", slow=True)
-        validator.trial(card, _largest_frame(data.dataset.val))
-        group.barrier("the end of the trials", slow=True)
+        estimate = validator.trial(card, _largest_frame(data.dataset.val))
+        validation_seconds = max(group.gather(estimate, "the end of the trials", slow=True))
 
     sampler = data.sampler(config)
     facts = _facts(job, stages, learner, group)
@@ -71,6 +71,8 @@ def work(group: Group, assignment: Assignment) -> dict[str, Any]:
         config.train.seed,
     )
     schedule = Schedule(config, sampler.pass_length)
+    if not progress.step:
+        schedule.keep_back(progress, validation_seconds)
     loop = Loop(card, stream, schedule, stages, progress, learner, validator, group, recorder)
     with advice_on_memory("during training", f"Go on with --resume --out {job.run} --batch-per-device auto."):
         ending = loop.run()
@@ -80,6 +82,7 @@ def work(group: Group, assignment: Assignment) -> dict[str, Any]:
     return {
         "ending": ending,
         "saved_step": saved_step,
+        "seconds": loop.seconds,
         "progress": progress.model_dump(),
         "iou": loop.scores.iou if loop.scores else None,
     }

@@ -39,12 +39,13 @@ def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tm
     assert [lane.class_name for lane in lanseg.Predictor(run)(first.image).lanes] == ["left", "right"]
 
     binary = write_roads(tmp_path / "binary", classes=("background", "lane"))
-    tuned = lanseg.train(weights=run, data=binary, size="64x32", overfit=1, steps=1, lr=1e-9, devices="cpu")
+    tuned = lanseg.train(weights=run, data=binary, overfit=1, steps=1, lr=1e-9, devices="cpu")
     output = capsys.readouterr().out
     assert "last layer starts afresh" in output
     assert "could NOT fit" in output
     name = next(name for name in last(run).weights if name.endswith("conv.weight"))
     assert last(tuned).weights[name] == pytest.approx(last(run).weights[name], abs=1e-6)
+    assert last(tuned).card.geometry == last(run).card.geometry
     assert last(tuned).card.normalisation == last(run).card.normalisation
 
 

@@ -82,7 +82,9 @@ def test_defaults():
     assert resolve(ModelConfig()).encoder == "resnet18"
     assert resolve(ModelConfig(name="unet")).encoder is None
     assert has_pretrained(ModelConfig(name="pannet"))
-    assert default_lr(ModelConfig(name="lanelite")) > default_lr(ModelConfig())
+    assert (
+        default_lr(ModelConfig(name="lanelite")) > default_lr(ModelConfig()) > default_lr(ModelConfig(pretrained=False))
+    )
 
 
 @pytest.mark.parametrize("config", [ModelConfig(name="lanelite"), ModelConfig(encoder="xception_slim")])

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from lanseg.trainer.devices import choose_devices
 from lanseg.trainer.doctor import installation
 from lanseg.trainer.doctor.findings import compare
 from lanseg.trainer.doctor.proof import prove
+from lanseg.trainer.launch import rank_environments
 from tests.trainer.runs import fault, train
 
 DOCTOR = [sys.executable, "-m", "lanseg", "doctor"]
@@ -47,6 +49,15 @@ def test_each_way_to_ask(machine, request_, ranks, gpus):
     machine(cards=4)
     chosen = choose_devices(request_, [], pytest.fail)
     assert (chosen.ranks, chosen.gpus) == (ranks, gpus)
+
+
+@pytest.mark.parametrize(("free", "disabled"), [(64 << 20, "1"), (1 << 30, None)])
+def test_a_container_with_little_shared_memory(machine, monkeypatch, free, disabled):
+    machine(cards=2)
+    monkeypatch.delenv("NCCL_SHM_DISABLE", raising=False)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=free))
+    environments = rank_environments(choose_devices("auto", [], pytest.fail))
+    assert [each.get("NCCL_SHM_DISABLE") for each in environments] == [disabled] * 2
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,13 @@ def test_a_timed_run_keeps_time_back_for_its_last_validation():
     assert schedule.share_done(at) == 0.9
 
 
+def test_a_timed_run_skips_the_validations_that_it_cannot_afford():
+    schedule = Schedule(load_config(assignments=["train.minutes=5"]), 40)
+    assert schedule.is_validation_due(Progress(seconds=70, closing_seconds=2), 4)
+    assert not schedule.is_validation_due(Progress(seconds=70, closing_seconds=40), 4)
+    assert schedule.is_validation_due(Progress(seconds=260, closing_seconds=40), 4)
+
+
 @given(st.integers(0, 100), st.integers(1, 64))
 def test_the_search_stays_under_the_limit_and_near_it(limit, most):
     tried = []

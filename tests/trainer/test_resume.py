@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 from lanseg.card import find_checkpoint, read_checkpoint
+from lanseg.errors import LansegError
+from lanseg.trainer.run_folder import RunFolder
 from tests.trainer.runs import (
     TINY,
     assert_identical,
+    at_step,
     fault,
     finish,
     flat,
@@ -192,3 +195,52 @@ def test_mistakes_around_an_earlier_run_change_nothing_in_it(roads, copy, tmp_pa
     assert "no longer holds the samples" in train("--resume", "--out", copy, "--data", other, status=2)
     assert "holds no run to resume" in train("--resume", "--out", tmp_path / "typo", status=2)
     assert before == {file: file.read_bytes() for file in copy.rglob("*") if file.is_file()}
+
+
+def test_a_longer_length_outlives_a_job_that_ends_before_saving(copy, tmp_path):
+    train("--resume", "--out", copy, "--steps", 63, env=fault(tmp_path / "fault", 0, at_step(62, "1 / 0")), status=1)
+    train("--resume", "--out", copy)
+    assert last(copy).card.step == 63
+
+
+def test_a_length_already_reached_is_said_and_scored(roads, tmp_path):
+    """The failure comes in the first validation, and the training before it is kept."""
+    failing = """
+        import lanseg.trainer.loop as loop
+        loop._MOST_RISKED_IN_VALIDATION = 0
+        loop.Validator.run = lambda *_: 1 / 0
+    """
+    run, options = tmp_path / "run", [*TINY, "--data", roads, "--devices", "cpu", "--steps", 9, "--save-every", 3]
+    train(*options, "--out", run, env=fault(tmp_path / "fault", 0, failing), status=1)
+    assert last(run).card.step == 3
+    terminate = fault(tmp_path / "fault", 0, at_step(4, "os.kill(os.getpid(), 15)"))
+    train("--resume", "--out", run, "--preview-every", 4, env=terminate, status=143)
+    assert "val" not in rows(run)[-1]
+    assert "already reached this length" in train("--resume", "--out", run, "--steps", 2)
+    assert "val" in rows(run)[-1]
+
+
+@pytest.mark.parametrize("setting", ["loss.0.class_weights=auto", "loss=[{name: cross_entropy}]"])
+def test_a_resume_refuses_another_loss(copy, setting):
+    assert "cannot change it" in train("--resume", "--out", copy, "--set", setting, status=2)
+
+
+def test_the_first_command_can_be_repeated(roads, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("train:\n  batch_size: 8\n")
+    command = [*TINY, "--config", "recipe.yaml", "--batch-per-device", 2, "--devices", "cpu", "--data", roads]
+    for steps in (1, 2):
+        train(*command, "--steps", steps, "--resume", "--out", "run", cwd=tmp_path)
+    assert [row["samples"] for row in rows(tmp_path / "run")] == [2, 4]
+
+
+def test_only_a_folder_that_never_trained_is_free_again(tmp_path):
+    run = RunFolder(tmp_path)
+    run.config_file.write_text("train: {steps: 1}")
+    with pytest.raises(LansegError):
+        run.refuse_if_used()  # It may be the user's own file.
+    run.val_list.write_text("a.png")
+    run.log_file.touch()
+    run.refuse_if_used()
+    run.log_file.write_text('{"step": 1}')
+    with pytest.raises(LansegError, match="earlier run"):
+        run.refuse_if_used()

@@ -44,7 +44,21 @@ def test_a_rank_that_spins_is_named_with_its_stack(roads, tmp_path):
     assert "Rank 1 stalled" in output
     assert "while reading data at step 3" in output
     assert "sitecustomize.py" in output
-    assert (tmp_path / "run" / "failure.log").read_text().count("most recent call first") >= 4
+    _, *logs = (tmp_path / "run" / "failure.log").read_text().split("=== rank")
+    assert ["most recent call first" in log for log in logs] == [True, True]
+
+
+def test_a_stall_in_the_backward_pass_shows_each_ranks_stack(roads, tmp_path):
+    hang = "paddle.Tensor.backward = lambda *_: __import__('time').sleep(999)"
+    hanging = fault(tmp_path / "fault", 1, at_step(3, hang))
+    output = train(*ENDLESS, "--data", roads, "--stall-seconds", 6, "--out", tmp_path / "run", env=hanging, status=1)
+    assert "in the backward pass at step 3" in output
+    assert "in <lambda>" in output.partition("=== rank 1 ===")[2]
+
+
+def test_a_signal_does_not_wait_for_a_slow_start(roads, tmp_path):
+    slow = fault(tmp_path / "fault", 0, "os.kill(os.getppid(), 15); __import__('time').sleep(999)")
+    assert "before training began" in train(*ENDLESS, "--data", roads, "--out", tmp_path / "run", env=slow, status=143)
 
 
 def test_a_rank_that_raises_is_named_and_a_restart_goes_on(roads, tmp_path):
@@ -130,10 +144,10 @@ SMALL_DEVICE = """
 def test_the_search_finds_what_fits_on_the_smallest_device(roads, tmp_path):
     small = fault(tmp_path / "fault", 1, SMALL_DEVICE)
     common = [*TWO, "--data", roads, "--steps", 1, "--batch-size", 16]
-    output = train(*common, "--out", tmp_path / "fixed", env=small, status=1)
+    output = train(*common, "--out", tmp_path / "run", env=small, status=1)
     assert "Memory ran out in the trial step. Give --batch-per-device auto" in output
     assert "Traceback" not in output
-    output = train(*common, "--batch-per-device", "auto", "--out", tmp_path / "auto", env=small)
+    output = train(*common, "--batch-per-device", "auto", "--out", tmp_path / "run", env=small)
     assert "4 per device × 2 devices × 2 accumulated = 16" in output
 
 
