@@ -47,7 +47,7 @@ def audit(config: Config, progress: Progress | None = None) -> dict[str, Any]:
             for position, problem in zip(findings.bad, findings.problems(), strict=True)
         ],
         "errors": [obstacle] if obstacle else [],
-        "notes": list(dataset.notes),
+        "notes": [*dataset.notes, *findings.doubts()],
         "duplicates": [pair for split in SPLITS[1:] for pair in _pairs(split, findings.leaks(split))],
         "near_duplicates": [pair for split in SPLITS[1:] for pair in _pairs(split, near_duplicates(findings, split))],
         "frame": None,

@@ -48,6 +48,19 @@ class Findings:
             )
         return None
 
+    def doubts(self) -> list[str]:
+        """Masks of 0 and 255 in a set of class numbers look like this, and may be too few to be noticed on opening."""
+        positions = np.concatenate([self.good["train"], self.good["val"]])
+        pixels = self.facts.of("pixels", positions)
+        has_ignored = pixels.sum(axis=1) < self.facts.of("frame", positions).prod(axis=1)
+        if not has_ignored.any() or pixels[has_ignored, 1:].any():
+            return []
+        names = some_of([self.samples[position].name for position in positions[has_ignored]])
+        return [
+            f"Only labels with no markings have ignored pixels (255): those of {names}. "
+            "If those pixels are markings, save them as their class's number."
+        ]
+
     def leaks(self, split: str) -> list[tuple[Sample, Sample]]:
         """The samples of this split whose picture is also in the training set, each with its twin there."""
         train, others = self.good["train"], self.good[split]
@@ -85,7 +98,7 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
     """The data set without its bad samples, if `skip_bad` allows any, and with warnings added to its notes."""
     findings = examine_dataset(dataset, progress)
     kept = {split: [findings.samples[position] for position in findings.good[split].tolist()] for split in SPLITS}
-    notes = list(dataset.notes)
+    notes = [*dataset.notes, *findings.doubts()]
     if count := len(findings.bad):
         summary = f"{count:,} of {len(findings.samples):,} samples"
         emptied = [split for split in ("train", "val") if getattr(dataset, split) and not kept[split]]

@@ -71,29 +71,69 @@ def declared_classes(config: DataConfig) -> Classes | None:
     return classes
 
 
+def numbers_by_name(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Where each of `own` is in `wanted`, if all are there. Both start with the background, whatever its name."""
+    places = {_folded(name): number for number, name in enumerate(wanted) if number}
+    numbers = [places.get(_folded(name), 0) for name in own[1:]]
+    return [0, *numbers] if all(numbers) else None
+
+
+def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[str]]:
+    """What `data.classes` makes of each of the data's own classes, with notes: by name, merged, or by position."""
+    if numbers := numbers_by_name(own, declared.names):
+        is_moved = numbers != list(range(len(own)))
+        return numbers, [f"The data's classes ({', '.join(own[1:])}) are matched by name."] * is_moved
+    if len(declared) == 2 < len(own):
+        return [0, *[1] * (len(own) - 1)], [f"data.classes merges {', '.join(own[1:])} into {declared.names[1]}."]
+    folded = list(map(_folded, declared.names))
+    for number, name in enumerate(own):
+        if number and _folded(name) in folded and folded.index(_folded(name)) != number:
+            raise LansegError(
+                f"data.classes ({', '.join(declared.names)}) moves {name}, but lacks some of the data's own classes "
+                f"({', '.join(own)}). Give the same names in any order, or new names in the data's order."
+            )
+    pairs = list(zip(own, declared.names, strict=False))
+    renamed = [f"{old} as {new}" for old, new in pairs[1:] if _folded(old) != _folded(new)]
+    return list(range(len(pairs))), [f"data.classes reads {', '.join(renamed)}."] * bool(renamed)
+
+
 def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]:
-    """A public set's classes, and what each of them becomes: `data.classes` renames them, or with two names merges."""
-    declared = declared_classes(config)
-    if declared and len(declared) == 2:
+    """A public set's classes, and what each of them becomes: `data.classes` reorders, renames or merges them."""
+    declared = declared_classes(config) or own
+    if len(declared) == 2:
         return declared, [0, *[1] * (len(own) - 1)]
-    if declared and len(declared) != len(own):
+    if len(declared) != len(own):
         raise LansegError(
             f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
             f"{', '.join(own.names)}."
         )
-    return own.model_copy(update={"names": (declared or own).names}), list(range(len(own)))
+    numbers = renumbering(own.names, declared)[0]
+    order = sorted(range(len(own)), key=numbers.__getitem__)
+    fields = {key: getattr(own, key) for key in ("colors", "kinds", "submission_ids")}
+    moved = {key: tuple(values[number] for number in order) for key, values in fields.items() if values}
+    flip_pairs = tuple((numbers[left], numbers[right]) for left, right in own.flip_pairs)
+    return own.model_copy(update={**moved, "names": declared.names, "flip_pairs": flip_pairs}), numbers
 
 
-def classes_of_labels(config: DataConfig, labels: Sequence[str], origin: object) -> Classes:
-    """For formats whose shapes carry names: the declared classes, or a background and then these."""
+def classes_of_labels(
+    config: DataConfig, labels: Sequence[str], origin: object
+) -> tuple[Classes, tuple[str, ...], list[str]]:
+    """For formats whose shapes carry names: the classes, the labels that are merged into class 1, and notes."""
     names = {_folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
-    return declared_classes(config) or make_classes(["background", *(names.values() or ["lane"])], origin)
+    if not (declared := declared_classes(config)):
+        return make_classes(["background", *(names.values() or ["lane"])], origin), (), []
+    marked = [label for folded, label in names.items() if folded != _folded(declared.names[0])]
+    if len(declared) > 2:
+        return declared, (), []
+    return declared, tuple(map(_folded, marked)), renumbering(["background", *marked], declared)[1]
 
 
-def class_of_label(label: str, names: Sequence[str]) -> int:
+def class_of_label(label: str, names: Sequence[str], merged: Sequence[str]) -> int:
     """Raises ValueError, in words that follow "a shape has"."""
     if _folded(label) in (folded := list(map(_folded, names))):
         return folded.index(_folded(label))
+    if _folded(label) in merged:
+        return 1
     if is_background(label) or is_ignore(label):
         return IGNORE if is_ignore(label) else 0
     raise ValueError(f"the label {label!r}, which is not among the classes ({', '.join(names)})")

@@ -37,6 +37,7 @@ _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
 _AFTER_A_SCAN = {_CODES, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
 _STANDARD_CODE_LENGTHS = bytes.fromhex("10 0002010303020403050504040000017d")
 _HOLE = bytes(256)
+_PNG_DEPTH = 24  # where the header gives the bits of a channel
 
 # MAX_PIXELS takes the place of Pillow's lower warning level.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -59,10 +60,13 @@ def read_frame(path: str | Path, reduction: int = 1, *, thorough: bool = False) 
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
             pixels = decode_with_opencv(data, _REDUCED[reduction])
             return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), size
-        if image.mode == "RGB" and is_plain_png(image, data):
+        if _is_deep_color_png(image, data):
+            pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH), cv2.COLOR_BGR2RGB)
+            pixels = _to_eight_bits(pixels)
+        elif image.mode == "RGB" and is_plain_png(image, data):
             pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
         else:
-            pixels = _as_rgb(ImageOps.exif_transpose(image))
+            pixels = as_rgb(ImageOps.exif_transpose(image))
         return _reduce(pixels, reduction), (pixels.shape[1], pixels.shape[0])
 
 
@@ -142,11 +146,21 @@ def _upright_size(image: Image.Image) -> Size:
     return (image.height, image.width) if on_its_side else image.size
 
 
-def _as_rgb(image: Image.Image) -> np.ndarray:
+def _is_deep_color_png(image: Image.Image, data: bytes) -> bool:
+    """Pillow keeps only the high byte of these, which is nearly black in 12-bit data."""
+    return image.format == "PNG" and data[_PNG_DEPTH] == 16 and image.mode[0] == "R" and orientation(image) == 1
+
+
+def _to_eight_bits(values: np.ndarray) -> np.ndarray:
+    """Files do not say how many of their bits the camera filled, so the brightest pixel has to."""
+    brightest = values.max()
+    white = next((level for level in (1, 255, 4095) if brightest <= level), 65535)
+    return cv2.convertScaleAbs(values, alpha=255 / white)
+
+
+def as_rgb(image: Image.Image) -> np.ndarray:
     if image.mode[0] in "IF":  # Pillow's own conversion clips deep grey images to white.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = next((level for level in (1, 255) if values.max() <= level), 65535)
-        return cv2.cvtColor(cv2.convertScaleAbs(values, alpha=255 / white), cv2.COLOR_GRAY2RGB)
+        return cv2.cvtColor(_to_eight_bits(np.nan_to_num(np.asarray(image, np.float32))), cv2.COLOR_GRAY2RGB)
     image.info.pop("transparency", None)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 

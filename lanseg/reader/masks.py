@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -87,6 +87,12 @@ class MaskLabels:
         """For masks of raw ApolloScape ids."""
         classes = {int(raw): int(scheme.lookup[raw]) for raw in KNOWN_IDS}
         return cls.from_values(classes, advice="ApolloScape has no such id. Unpack the label again.")
+
+    def renumbered(self, numbers: Sequence[int]) -> MaskLabels:
+        """With class `k` read as `numbers[k]`."""
+        table = bytes([*numbers, *[UNKNOWN] * (IGNORE - len(numbers)), IGNORE])
+        colors = tuple((color, table[number]) for color, number in self.colors)
+        return replace(self, lookup=self.lookup.translate(table), colors=colors)
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         if sample.label is None:

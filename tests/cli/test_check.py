@@ -59,7 +59,7 @@ def test_every_bad_file_is_listed_and_the_status_is_2(root, capsys):
 
 
 def test_nothing_usable_is_still_a_report(root, capsys):
-    report = report_of(capsys, root, "--set", "data.classes=[background, lane]", status=2)
+    report = report_of(capsys, root, "--set", "data.classes=baidu9", status=2)
     assert (report["ok"], len(report["bad"]), report["sizes"], report["contact_sheet"]) == (False, 6, [], None)
 
 

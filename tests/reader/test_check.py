@@ -104,8 +104,9 @@ def test_only_changed_files_are_read_again(root, decoded):
 
 def test_other_classes_are_checked_afresh(root):
     checked(root)
+    save(root / "classes.txt", "background\nlane")
     with pytest.raises(LansegError, match="value 2"):
-        checked(root, classes=["background", "lane"])
+        checked(root)
 
 
 def test_repeated_rows_are_kept_and_read_once(root, decoded):

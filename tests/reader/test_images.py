@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -104,3 +105,12 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(LansegError, match="over the limit of 128,000,000 pixels"):
         read_image(save(tmp_path / "a.png", bytes(data)))
+
+
+@pytest.mark.parametrize("scale", [16, 257])
+@pytest.mark.parametrize("is_grey", [False, True])
+def test_twelve_and_sixteen_bits_fill_the_range(tmp_path, scale, is_grey):
+    pixels = photo()[..., [0, 0, 0]] if is_grey else photo()
+    deep = pixels.astype(np.uint16) * scale
+    cv2.imwrite(str(tmp_path / "a.png"), deep[..., 0] if is_grey else deep[..., ::-1])
+    assert distance(read_image(tmp_path / "a.png"), pixels) < 1

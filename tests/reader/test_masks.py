@@ -109,3 +109,27 @@ def test_apolloscape_ids_go_through_the_scheme(tmp_path, scheme):
 def test_an_unknown_apolloscape_id_is_reported(tmp_path):
     with pytest.raises(LansegError, match=r"value 199 .*ApolloScape has no such id"):
         checked(write_pairs(tmp_path, [stripes(200), stripes(199)]), classes="baidu8")
+
+
+def test_a_few_masks_of_0_and_255_among_those_of_0_and_1_are_lanes(tmp_path):
+    dataset = opened(write_pairs(tmp_path, [stripes(1)] * 9 + [stripes(255)]))
+    assert all(np.array_equal(mask, stripes(1)) for mask in labels(dataset))
+
+
+def test_a_mask_of_0_and_255_that_the_census_misses_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("lanseg.reader.formats.mask_classes._CENSUS_MASKS", 2)
+    dataset, _ = checked(write_pairs(tmp_path, [stripes(1), stripes(255), stripes(1)]))
+    assert any("(255): those of images/1.jpg" in note for note in dataset.notes)
+
+
+def test_grey_masks_of_0_and_255_beside_a_colour_table(tmp_path):
+    write_pairs(tmp_path, [stripes(RED, background=BLACK), stripes(255)])
+    dataset = opened(tmp_path, colors={"0,0,0": "background", "255,0,0": "lane"})
+    assert all(np.array_equal(mask, stripes(1)) for mask in labels(dataset))
+    assert "Pixels of 255 are ignored" in opened(tmp_path, colors=TABLE).notes[0]
+
+
+def test_255_among_uneven_shades_is_ignored_aloud_until_it_is_named(tmp_path):
+    write_pairs(tmp_path, [stripes(100, 255)] * 3)
+    assert "give 3 names in data.classes" in opened(tmp_path).notes[1]
+    assert np.array_equal(labels(opened(tmp_path, classes="background, a, b"))[0], stripes(1, 2))

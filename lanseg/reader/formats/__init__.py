@@ -32,8 +32,11 @@ FORMATS: dict[str, Format] = {
 _BYSTANDERS = (".md", ".pdf", ".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", "license", "readme", "readme.txt", ".ini")
 
 
-def open_dataset(config: DataConfig) -> Dataset:
-    """The samples and classes at `config.path`. Files are found here, and checked by `check_dataset`."""
+def open_dataset(config: DataConfig, *, hold_out: bool = True) -> Dataset:
+    """The samples and classes at `config.path`. Files are found here, and checked by `check_dataset`.
+
+    Without `hold_out`, data that gives no validation split is left with none.
+    """
     source = _open_source(config)
     if config.format and config.format not in FORMATS:
         raise LansegError(f"data.format: {unknown_name('format', config.format, FORMATS)}")
@@ -47,7 +50,7 @@ def open_dataset(config: DataConfig) -> Dataset:
     dataset = _exclude(dataset, source)
     if config.flip_pairs is not None:
         dataset = dataclasses.replace(dataset, classes=with_flip_pairs(dataset.classes, config.flip_pairs))
-    if dataset.train and not dataset.val:
+    if hold_out and dataset.train and not dataset.val:
         train, val, note = make_split(dataset.train, config.val_share)
         dataset = dataclasses.replace(dataset, train=train, val=val, notes=(*dataset.notes, note))
     return _name_repeats(dataset)

@@ -17,6 +17,7 @@ from lanseg.files import read_text
 from lanseg.reader import class_names, shapes
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.formats.base import Source, folder_of, head_of, read_json, split_of
+from lanseg.reader.formats.folder_splits import FolderSplits
 from lanseg.reader.formats.listfile import Locator, with_siblings
 from lanseg.reader.formats.pairing import role_of
 from lanseg.reader.memo import file_version
@@ -31,6 +32,7 @@ class CocoLabels:
     """A sample's `shapes` is its stated size, and (id, category name, segmentation) for each annotation."""
 
     names: tuple[str, ...]
+    merged: tuple[str, ...] = ()
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         size, annotations = sample.shapes
@@ -40,7 +42,7 @@ class CocoLabels:
             try:
                 if category is None:
                     raise ValueError("a category_id that is not among the categories")
-                _draw(mask, segmentation, class_names.class_of_label(category, self.names))
+                _draw(mask, segmentation, class_names.class_of_label(category, self.names, self.merged))
             except ValueError as error:
                 raise LansegError(f"{sample.label}: annotation {number} of {sample.name} has {error}.") from None
         return mask
@@ -56,11 +58,12 @@ def read(source: Source) -> Dataset:
         source = Source(source.root.parent, source.config)
     samples: dict[tuple[str | None, str], tuple[str | None, Sample]] = {}
     labels: list[str] = []
+    splits = FolderSplits(source)
     for file in filter(_is_coco, files):
         document = read_json(file)
         try:
             labels += _category_names(document)
-            for split, sample in _samples(source, file, document):
+            for split, sample in _samples(source, file, document, splits):
                 if (first := samples.setdefault((split, sample.image), (split, sample))[1]) is not sample:
                     raise LansegError(
                         f"{sample.name} is in {first.label}, and again in {file}. "
@@ -72,8 +75,8 @@ def read(source: Source) -> Dataset:
                 f"{file} {cause}. COCO has lists of images (id, file_name), categories (id, name) and annotations "
                 "(image_id, category_id, segmentation)."
             ) from None
-    classes = class_names.classes_of_labels(source.config, labels, source.root)
-    return source.dataset("coco", classes, CocoLabels(classes.names), samples.values())
+    classes, merged, notes = class_names.classes_of_labels(source.config, labels, source.root)
+    return source.dataset("coco", classes, CocoLabels(classes.names, merged), samples.values(), notes + splits.notes())
 
 
 def _is_coco(file: Path) -> bool:
@@ -96,7 +99,9 @@ def _category_names(document: dict[str, Any]) -> list[str]:
     return [str(each["name"]).strip() for each in categories if _id(each["id"]) in used or each["name"] not in parents]
 
 
-def _samples(source: Source, file: Path, document: dict[str, Any]) -> Iterator[tuple[str | None, Sample]]:
+def _samples(
+    source: Source, file: Path, document: dict[str, Any], splits: FolderSplits
+) -> Iterator[tuple[str | None, Sample]]:
     categories = {_id(category["id"]): str(category["name"]).strip() for category in document["categories"]}
     by_image = defaultdict(list)
     for each in document["annotations"]:
@@ -107,7 +112,7 @@ def _samples(source: Source, file: Path, document: dict[str, Any]) -> Iterator[t
         raise LansegError(f"{file} gives two images the same id, so their annotations cannot be told apart.")
     if strays := sorted(by_image.keys() - ids):
         raise LansegError(f"{file} has annotations for image_id {strays[0]}, which is not among its images.")
-    split, locate = split_of(source.name(file)), Locator(source, file.parent)
+    split, locate = split_of(file.name) or splits(folder_of(source.name(file))), Locator(source, file.parent)
     in_split: dict[str, str] | None = None
     for entry in document["images"]:
         image = locate(written := entry["file_name"].strip())
@@ -115,12 +120,12 @@ def _samples(source: Source, file: Path, document: dict[str, Any]) -> Iterator[t
             if in_split is None:
                 names = (name for name in source.images if role_of(folder_of(name)) != "mask")
                 in_split = {
-                    name.rpartition("/")[2]: source.path(name) for name in names if split_of(folder_of(name)) == split
+                    name.rpartition("/")[2]: source.path(name) for name in names if splits(folder_of(name)) == split
                 }
             image = in_split.get(written, image)
         own = (entry.get("width"), entry.get("height")), by_image[_id(entry["id"])]
         name = source.name(image)
-        yield split or split_of(folder_of(name)), Sample(name, image, str(file), shapes=own)
+        yield split or splits(folder_of(name)), Sample(name, image, str(file), shapes=own)
 
 
 def _draw(mask: np.ndarray, segmentation: Any, value: int) -> None:

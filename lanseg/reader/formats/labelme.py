@@ -17,7 +17,8 @@ from lanseg.files import cache_folder, write_whole
 from lanseg.reader import class_names, shapes
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.formats import pairing
-from lanseg.reader.formats.base import Source, folder_of, head_of, read_json, some_of, split_of
+from lanseg.reader.formats.base import Source, folder_of, head_of, read_json, some_of
+from lanseg.reader.formats.folder_splits import FolderSplits
 from lanseg.reader.formats.listfile import Locator
 from lanseg.reader.memo import digest, file_version, read_each
 
@@ -34,6 +35,7 @@ _LEAST_POINTS = {"polygon": 3, "line": 2, "linestrip": 1, "point": 1, "rectangle
 class LabelMeLabels:
     names: tuple[str, ...]
     width: int
+    merged: tuple[str, ...] = ()
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         document = _read_document(str(sample.label))
@@ -50,7 +52,7 @@ class LabelMeLabels:
         kind = str(shape.get("shape_type") or "polygon").strip().lower()
         if kind not in _LEAST_POINTS:
             raise ValueError(f"the type {kind!r}, not one of {', '.join(_LEAST_POINTS)}")
-        value = class_names.class_of_label(_label(shape), self.names)
+        value = class_names.class_of_label(_label(shape), self.names, self.merged)
         points = shapes.as_points(shape.get("points"), _LEAST_POINTS[kind])
         if kind == "polygon":
             shapes.fill_polygon(mask, points, value)
@@ -76,7 +78,7 @@ def read(source: Source) -> Dataset:
     pictures = [] if source.file else pairing.separate(source.images)[0]
     beside = {label: image for image, label in pairing.pair(pictures, names).items()}
     locators: dict[str, Locator] = {}
-    samples, labels = [], set[str]()
+    samples, labels, splits = [], set[str](), FolderSplits(source)
     for name, summary in summaries.items():
         label, folder = source.path(name), folder_of(name)
         if summary is None and name not in beside and not _looks_right(label):
@@ -90,10 +92,11 @@ def read(source: Source) -> Dataset:
         if not is_here and is_inline:
             image = _unpack_image(label) or image
         sample = Sample(sample_name, image, label)
-        samples.append((split_of(folder) or split_of(folder_of(beside.get(name, ""))), sample))
+        samples.append((splits(folder) or splits(folder_of(beside.get(name, ""))), sample))
         labels.update(() if source.exclusions(sample) else found)
-    reader = LabelMeLabels((classes := _classes(source, labels)).names, source.config.line_width or DEFAULT_WIDTH)
-    notes = [f"Lines are drawn {reader.width} px wide. data.line_width changes that."]
+    classes, merged, decided = _classes(source, labels)
+    reader = LabelMeLabels(classes.names, source.config.line_width or DEFAULT_WIDTH, merged)
+    notes = [f"Lines are drawn {reader.width} px wide. data.line_width changes that.", *decided, *splits.notes()]
     used = {sample.name for _, sample in samples}
     if bare := [name for name in pictures if name not in used]:
         notes.append(f"Images with no JSON file are left out: {some_of(bare)}.")
@@ -109,7 +112,7 @@ def _looks_right(path: str) -> bool:
     return any(f'"{key}"' in head for key in ("shapes", "imagePath", "imageData"))
 
 
-def _classes(source: Source, labels: set[str]) -> Classes:
+def _classes(source: Source, labels: set[str]) -> tuple[Classes, tuple[str, ...], list[str]]:
     file = source.nearest(class_names.NAME_FILES)
     return class_names.classes_of_labels(
         source.config,

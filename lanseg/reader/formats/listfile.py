@@ -58,8 +58,11 @@ def read_rows(file: Path) -> Iterator[Row]:
 
 def read_names_of_images(file: Path) -> list[str]:
     """The paths in a list of one column, in lower case and without their suffixes, which they may lack."""
-    names = (line.strip(_PADDING).replace("\\", "/") for line in read_text(file).split("\n"))
-    return [_PATH_END.split(name)[0].lower() for name in names if name]
+    lines = read_text(file).replace("\\", "/").split("\n")
+    if file.suffix.lower() in (".csv", ".tsv"):
+        lines = [re.split(f"[{_SEPARATORS}]", line)[0] for line in lines]
+    names = (line.strip(_PADDING + "\r") for line in lines)
+    return [_PATH_END.split(name)[0].lower() for name in names if name and not name.startswith("#")]
 
 
 def lists_pairs(file: Path) -> bool:

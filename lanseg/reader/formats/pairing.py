@@ -13,19 +13,38 @@ _MASK_WORD = re.compile(r"(?:train|val|test)?(?:masks?d?|labels?|labell?ed|ann|a
 _IMAGE_WORD = re.compile(r"images?|imgs?d?|frames?|photos?|pictures?|stills|rgb|inputs?")
 # These name masks unless an image word is beside them, as in `gt_image`.
 _WEAK_MASK_WORD = re.compile(r"gts?|segs?|segmentations?|groundtruth|truth|targets?")
+_ROLES = (_MASK_WORD, "mask"), (_IMAGE_WORD, "image"), (_WEAK_MASK_WORD, "mask")
+_TOPICS = {"set", "dataset", "split", "lane", "lanes", "color", "colour", "gray", "grey", "semantic", "instance"}
 _FILLERS = {"jpeg", "jpg", "png", "class", "dir", "raw", "full", "ground", "data"}
 _MASK_SUFFIX = re.compile(r"[_.-](?:masks?|l|bin|gt|labels?|labelids|seg|lanes?|pseudo)$")
 
 
 @functools.lru_cache(maxsize=4096)
 def role_of(folder: str) -> str | None:
-    """Whether a folder holds images or masks, by the innermost part of its path that says."""
+    """Whether a folder holds images or masks, by the innermost part of its path that says.
+
+    A part that could be a drive's name, as in `masks/video1_frames`, gives way to a plain one above it.
+    """
+    guess = None
     for part in reversed(folder.split("/")):
         words = words_of(part)
-        for pattern, role in ((_MASK_WORD, "mask"), (_IMAGE_WORD, "image"), (_WEAK_MASK_WORD, "mask")):
-            if any(map(pattern.fullmatch, words)):
+        is_plain = all(map(is_layout_word, words))
+        if not is_plain and words[0] == "ann":  # Ann Arbor
+            words = words[1:]
+        role = next((role for pattern, role in _ROLES if any(map(pattern.fullmatch, words))), None)
+        if guess:
+            if role and is_plain and not any(word.endswith("ed") for word in words):  # `labelled/` holds both.
                 return role
-    return None
+        elif role and (is_plain or any(map(_MASK_WORD.fullmatch, words))):
+            return role
+        else:
+            guess = role
+    return guess
+
+
+def is_layout_word(word: str) -> bool:
+    """Whether it says what a folder is for, rather than where or when its frames were taken."""
+    return word in SPLIT_WORDS or word in _FILLERS or word in _TOPICS or any(each.fullmatch(word) for each, _ in _ROLES)
 
 
 def separate(files: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -75,6 +94,5 @@ def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
 def _place(folder: str) -> tuple[str, ...]:
     """What is left of a path without the words for roles, so that `images/val` and `valid/masks` agree."""
     words = [re.sub(r"(?<=.)annot$", "", word) for word in words_of(folder)]
-    roles = _MASK_WORD, _IMAGE_WORD, _WEAK_MASK_WORD
-    kept = [word for word in words if word not in _FILLERS and not any(role.fullmatch(word) for role in roles)]
+    kept = [word for word in words if word not in _FILLERS and not any(role.fullmatch(word) for role, _ in _ROLES)]
     return tuple(SPLIT_WORDS.get(word, word) for word in kept)

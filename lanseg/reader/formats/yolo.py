@@ -20,6 +20,7 @@ from lanseg.reader import class_names, shapes
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.formats import pairing
 from lanseg.reader.formats.base import SPLIT_WORDS, Source, folder_of, head_of, some_of, split_of
+from lanseg.reader.formats.folder_splits import FolderSplits
 from lanseg.reader.formats.listfile import Locator, read_rows
 from lanseg.reader.masks import UNKNOWN
 from lanseg.reader.memo import file_version, read_each
@@ -75,9 +76,10 @@ def read(source: Source) -> Dataset:
     if source.file:
         source = Source(_root(source.file, description), source.config)
     listed = list(_listed_images(source, files[0], description)) if files else []
+    splits = FolderSplits(source)
     if not listed:
         names = pairing.separate(source.images)[0]
-        listed = [(split_of(folder_of(name)) or "train", source.path(name), "") for name in names]
+        listed = [(splits(folder_of(name)) or "train", source.path(name), "") for name in names]
     labels = _labels(source, list(dict.fromkeys(source.name(image) for _, image, _ in listed)))
     samples = []
     for split, image, origin in listed:
@@ -87,7 +89,7 @@ def read(source: Source) -> Dataset:
     classes, numbers, notes = _classes(source, description, files, [each.label for _, each in samples if each.label])
     if bare := [sample.name for _, sample in samples if not sample.label]:
         notes.append(f"Images with no label file count as having no lanes: {some_of(bare)}.")
-    return source.dataset("yolo", classes, YoloLabels(numbers), samples, notes)
+    return source.dataset("yolo", classes, YoloLabels(numbers), samples, notes + splits.notes())
 
 
 def _descriptions(source: Source) -> list[Path]:
@@ -180,12 +182,13 @@ def _listed_images(source: Source, file: Path, description: dict[str, Any]) -> I
 def _classes(
     source: Source, description: dict[str, Any], files: list[Path], labels: list[str]
 ) -> tuple[Classes, tuple[int, ...], list[str]]:
-    if declared := class_names.declared_classes(source.config):
-        return declared, tuple(range(1, len(declared))), []
+    declared = class_names.declared_classes(source.config)
     origin: Path | None = files[0] if files else None
     names, count = _names(description.get("names", []), origin), str(description.get("nc", "")).strip()
     if not names and (origin := source.nearest(class_names.NAME_FILES)):
         names = class_names.read_names(origin)
+    if not names and declared and len(declared) > 2:
+        return declared, tuple(range(1, len(declared))), []
     if not names:
         total = int(count) if count.isdecimal() else max(read_each(source.root, _last_id, labels), default=0) + 1
         names = [f"class_{number}" for number in range(min(total, UNKNOWN))] if total > 1 else ["lane"]
@@ -194,7 +197,16 @@ def _classes(
     notes = []
     if count.isdecimal() and int(count) != len(names):
         notes.append(f"{files[0]} has nc: {count} but {len(names)} names. The names are used.")
-    return classes, tuple(classes.names.index(name) if name in foreground else 0 for name in names), notes
+    numbers = [classes.names.index(name) if name in foreground else 0 for name in names]
+    if not declared:
+        return classes, tuple(numbers), notes
+    new, decided = class_names.renumbering(classes.names, declared)
+    if len(new) < len(classes):
+        raise LansegError(
+            f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
+            f"{', '.join(classes.names)}."
+        )
+    return declared, tuple(new[number] for number in numbers), notes + decided
 
 
 def _names(value: Any, file: Path | None) -> list[str]:

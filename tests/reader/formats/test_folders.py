@@ -66,3 +66,34 @@ def test_a_missing_mask_is_bad_but_an_unlabelled_folder_is_only_noted(tmp_path):
     (tmp_path / "masks/0.png").unlink()
     with pytest.raises(LansegError, match=r"0\.jpg has no mask"):
         checked(tmp_path)
+
+
+@pytest.mark.parametrize("drive", ["video1_frames", "ann_arbor", "test_drive", "target_street", "frames_01"])
+@pytest.mark.parametrize("layout", ["{role}/{drive}", "{drive}/{role}", "train/{role}/{drive}"])
+def test_a_drives_name_changes_neither_role_nor_split(tmp_path, drive, layout):
+    for name in (drive, "town"):
+        files = (f"{layout.format(role=role, drive=name)}/{{}}.png" for role in ("images", "masks"))
+        write_pairs(tmp_path, [stripes(1)] * 2, *files)
+    dataset = opened(tmp_path)
+    assert (len(dataset.train), len(dataset.val), len(dataset.test)) == (2, 2, 0)
+    assert all(each.label == str(tmp_path / each.name.replace("images", "masks")) for each in everything(dataset))
+
+
+def test_longer_names_are_splits_when_they_are_beside_one_another(tmp_path):
+    for name in ("train_day", "val_night"):
+        write_pairs(tmp_path / name, [stripes(1)])
+    dataset = opened(tmp_path)
+    assert (names(dataset.val), dataset.notes) == (["val_night/images/0.jpg"], ())
+
+
+@pytest.mark.parametrize(
+    ("file", "head", "row"), [("{}.txt", "", "{}\n"), ("{}_list.txt", "", "{}.jpg\n"), ("{}.csv", "id,day\n", "{},3\n")]
+)
+def test_lists_of_names_are_checked_against_the_images(tmp_path, file, head, row):
+    write_pairs(tmp_path, [stripes(1)] * 4)
+    save(tmp_path / file.format("train"), head + "".join(map(row.format, (1, 2, 77))))
+    save(tmp_path / file.format("val"), head + row.format(0))
+    dataset = opened(tmp_path)
+    assert (names(dataset.train), names(dataset.val)) == (["images/1.jpg", "images/2.jpg"], ["images/0.jpg"])
+    missing, unlisted = dataset.notes
+    assert missing.endswith("missing: 77.") and unlisted.endswith("left out: images/3.jpg.")
