@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -15,7 +16,15 @@ Color = tuple[int, int, int]
 Kind = Literal["background", "line", "slot", "other"]
 """`line` may hold any number of lanes, `slot` holds one, and `other` (arrows, zebras) is never a lane."""
 
-_NOT_LANES = ("arrow", "zebra", "crosswalk", "crossing", "stop", "chevron", "parking", "text", "symbol", "other")
+_NEVER_LANES = re.compile(
+    r"arrow|zebra|crosswalk|crossing|stop|chevron|parking|text|symbol|drive?able|sidewalk"
+    r"|\b(area|surface|region|zone|space|curb|kerb)s?\b"
+)
+_LANE_WORDS = re.compile(r"\b(lane|line|edge|boundary|divider|solid|dashed|dotted|broken|single|double)s?\b")
+_SCENERY = re.compile(
+    r"\b(other|road(?!.*mark)|asphalt|pavement(?!.*mark)|shoulder|sky|car|truck|bus|vehicle|movable|person|pedestrian"
+    r"|building|vegetation|tree|grass|terrain|pole|sign|light|fence|wall|barrier|guardrail|pothole|manhole)s?\b"
+)
 
 
 class Classes(BaseModel):
@@ -73,9 +82,10 @@ def _distinct_color(index: int) -> Color:
 
 
 def _guess_kind(name: str) -> Kind:
-    lowered = name.lower()
-    is_area = lowered in ("road", "drivable", "undrivable", "sky", "car", "vehicle", "movable")
-    return "other" if is_area or any(word in lowered for word in _NOT_LANES) else "line"
+    """`road` and `other` are no lanes, but `road_line` and `other_lane` are."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).lower()
+    is_scenery = _SCENERY.search(words) and not _LANE_WORDS.search(words)
+    return "other" if is_scenery or _NEVER_LANES.search(words) else "line"
 
 
 def _left_right_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
