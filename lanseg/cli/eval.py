@@ -19,7 +19,12 @@ _Result = tuple[dict[str, Any], Sequence[str]]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, required=False)
     parser.add_argument("--data", type=Path, metavar="PATH", help="the labelled data (default: the run's own)")
-    parser.add_argument("--split", type=str.lower, choices=("train", "val", "test", "all"), help="default: val")
+    parser.add_argument(
+        "--split",
+        type=str.lower,
+        choices=("train", "val", "test", "all"),
+        help="default: the list named, else val, else all",
+    )
     parser.add_argument("--format", type=str.lower, choices=BENCHMARKS, help="give that benchmark's official score")
     parser.add_argument("--truth", type=Path, metavar="PATH", help="the labels, to score --pred with no model")
     parser.add_argument("--pred", type=Path, metavar="PATH", help="the predictions, in --format's submission form")
@@ -68,26 +73,40 @@ def _score_files(arguments: argparse.Namespace) -> _Result:
 
 
 def _score_model(arguments: argparse.Namespace) -> _Result:
+    from lanseg.config import Config
     from lanseg.metrics.pixels import PixelScores
     from lanseg.predict import official
     from lanseg.predict.evaluate import evaluate
-    from lanseg.predict.labelled import open_for_model, split_of
+    from lanseg.predict.labelled import is_own_data, open_for_model
     from lanseg.predict.progress import counted
+    from lanseg.predict.scored_split import Choice, choose_samples, validation_list
+    from lanseg.settings import load_config
 
-    predictor, split = load_predictor(arguments), arguments.split or "val"
+    predictor = load_predictor(arguments)
     ensemble = predictor.ensemble
+    card = ensemble.backends[0].card
     if arguments.list and arguments.data:
         root = arguments.data
     else:
-        card = ensemble.backends[0].card
         dataset = open_for_model(
             card, arguments.data, arguments.config, arguments.set, same_classes=not arguments.format
         )
         for text in dataset.notes:
             note(text)
         root = dataset.root
-    samples = official.listed_samples(root, arguments.list) if arguments.list else split_of(dataset, split)
-    note(f"Scoring {len(samples):,} images of {root} ({arguments.list or f'--split {split}'}).")
+    if arguments.list:
+        choice = Choice(official.listed_samples(root, arguments.list), f"those in {arguments.list}")
+    else:
+        choice = choose_samples(
+            dataset,
+            arguments.split,
+            other=None if is_own_data(card, arguments.data) else arguments.data.expanduser(),
+            run_list=validation_list(arguments.weights[0]),
+            val_share=load_config(arguments.config, None, arguments.set, Config(data=card.config.data)).data.val_share,
+        )
+    samples = choice.samples
+    for text in (*choice.notes, f"Scoring {len(samples):,} images of {root} ({choice.description})."):
+        note(text)
 
     if arguments.format == "tusimple":
         lanes = official.score_tusimple(ensemble, samples)

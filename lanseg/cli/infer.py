@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from lanseg.errors import LansegError
 
 if TYPE_CHECKING:
+    from lanseg.classes import Classes
     from lanseg.predict.predictor import Predictor
 
 BENCHMARKS = ("tusimple", "culane", "apollo")
@@ -62,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.predict.submissions import open_submission
 
     out = OutputFolder(arguments.out)
-    if not (inputs := find_inputs(arguments.inputs, skip=out.wrote)):
+    if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):
         raise LansegError(f"Every input is an earlier result in {out.root}. Give the originals, or another --out.")
     out.refuse_overwriting(inputs)
     videos = [each for each in inputs if each.is_video]
@@ -70,6 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
         note("--smooth acts on videos, and no input is one.")
 
     job = Job(load_predictor(arguments).ensemble, out)
+    if traced := _traced_classes(job.ensemble.classes):
+        note(traced)
     results: dict[str, Path] = {}
     if arguments.format:
         submission = open_submission(arguments.format, inputs, job.ensemble)
@@ -88,3 +91,15 @@ def run(arguments: argparse.Namespace) -> int:
     if job.failed:
         raise LansegError(f"{len(job.failed):,} of {len(job.done) + len(job.failed):,} files failed, as named above.")
     return 0
+
+
+def _traced_classes(classes: Classes) -> str | None:
+    """Kinds are guessed from names, so they are worth saying unless there is one class and it is traced."""
+    others = [name for name, kind in zip(classes.names, classes.kinds, strict=True) if kind == "other"]
+    lanes = [name for name in classes.names[1:] if name not in others]
+    if not others:
+        return f"Lanes are traced from {', '.join(lanes)}." if len(lanes) > 1 else None
+    return (
+        f"Lanes are traced from {', '.join(lanes) or 'no class'}. Only the masks show {', '.join(others)}. "
+        "A class's name decides this: see docs/lanes.md."
+    )

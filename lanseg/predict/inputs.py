@@ -13,9 +13,13 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from lanseg.errors import LansegError
 from lanseg.metrics import culane, tusimple
+from lanseg.reader.formats.base import some_of
 from lanseg.reader.images import IMAGE_SUFFIXES
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".ts", ".mts", ".wmv", ".h264", ".hevc")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".mxf"),
+    *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".h264", ".264", ".hevc", ".h265", ".265", ".mjpeg", ".mjpg"),
+)
 _MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _LIST_SUFFIXES = (".txt", ".json")
 
@@ -31,24 +35,29 @@ class Input:
         return self.path.lower().endswith(VIDEO_SUFFIXES)
 
 
-def find_inputs(words: Sequence[str], skip: Callable[[str], bool] = lambda _: False) -> list[Input]:
-    """Every image and video that `words` name, once, except those that `skip` is true of."""
+def find_inputs(
+    words: Sequence[str], skip: Callable[[str], bool] = lambda _: False, note: Callable[[str], None] = lambda _: None
+) -> list[Input]:
+    """Every image and video that `words` name, once, except those that `skip` is true of. `note` hears of the rest."""
     found: dict[str, tuple[str, str]] = {}
     for word in words:
-        root, files = _expand(str(Path(word).expanduser()) if word.startswith("~") else word)
+        root, files, others = _expand(str(Path(word).expanduser()) if word.startswith("~") else word)
         for file in files:
             if not skip(file):
                 absolute = os.path.abspath(file)  # noqa: PTH100 (resolving would rename a linked file)
                 found.setdefault(absolute, (file, os.path.relpath(file, root)))
+        if kinds := Counter(PurePath(file).suffix.lower() or "with no suffix" for file in others if not skip(file)):
+            counts = some_of([f"{count:,} {suffix}" for suffix, count in kinds.most_common()], shown=8)
+            note(f"Files in {word} that are not a known kind of image or video are passed over: {counts}.")
     names = _unique_names(list(found), [relative for _, relative in found.values()])
     return [Input(file, name) for (file, _), name in zip(found.values(), names, strict=True)]
 
 
-def _expand(word: str) -> tuple[Path, list[str]]:
-    """The files that one argument means, and the folder that their names start from."""
+def _expand(word: str) -> tuple[Path, list[str], list[str]]:
+    """The folder that names start from, the files that one argument means, and those that are passed over."""
     path = Path(word)
     if path.is_file():
-        return _read_list(path) if path.suffix.lower() in _LIST_SUFFIXES else (path.parent, [word])
+        return (*_read_list(path), []) if path.suffix.lower() in _LIST_SUFFIXES else (path.parent, [word], [])
     if path.is_dir():
         root, files = path, list(walk(word))
     elif glob.has_magic(word):
@@ -56,12 +65,12 @@ def _expand(word: str) -> tuple[Path, list[str]]:
         matches = sorted(glob.glob(word, recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
         files = [file for match in matches for file in (walk(match) if Path(match).is_dir() else [match])]
     elif path.suffix.lower() in _MEDIA_SUFFIXES:
-        return path.parent, [word]  # It is reported with the other unreadable files, and the rest go on.
+        return path.parent, [word], []  # It is reported with the other unreadable files, and the rest go on.
     else:
         raise LansegError(f"{word} does not exist. Give an image, a video, a folder, or a pattern such as '*.jpg'.")
-    if not (files := [file for file in files if file.lower().endswith(_MEDIA_SUFFIXES)]):
+    if not (media := [file for file in files if file.lower().endswith(_MEDIA_SUFFIXES)]):
         raise LansegError(f"There is no image or video in {word}. These count: {' '.join(sorted(_MEDIA_SUFFIXES))}.")
-    return root, files
+    return root, media, [file for file in files if not file.lower().endswith(_MEDIA_SUFFIXES)]
 
 
 def walk(top: str) -> Iterator[str]:

@@ -12,7 +12,8 @@ from lanseg.config import Config, DataConfig
 from lanseg.errors import LansegError
 from lanseg.metrics.apollo_ids import SCHEMES
 from lanseg.reader.check import SPLITS, examine_dataset
-from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.class_names import numbers_by_name
+from lanseg.reader.dataset import Dataset
 from lanseg.reader.formats import open_dataset
 from lanseg.reader.scenes import generated_folder
 from lanseg.settings import load_config
@@ -26,7 +27,10 @@ def open_for_model(
     *,
     same_classes: bool = True,
 ) -> Dataset:
-    """`path` defaults to the run's data. The user's `recipe` and `assignments` win over the card's settings."""
+    """`path` defaults to the run's data. The user's `recipe` and `assignments` win over the card's settings.
+
+    No validation split is made up: `choose_samples` decides what to score.
+    """
     errors = []
     for base in _readings(card, path):
         config = load_config(recipe, {"data.path": path and str(path)}, assignments, Config(data=base)).data
@@ -35,8 +39,9 @@ def open_for_model(
         elif config.path == base.path and path is None and not Path(config.path).exists():
             raise LansegError(f"The run's data is no longer at {config.path}. Say what to score with --data PATH.")
         try:
-            dataset = open_dataset(config)
+            dataset = open_dataset(config, hold_out=False)
             if same_classes:
+                dataset = _in_order_of(card.classes, dataset, config)
                 _require_same_classes(card.classes, dataset)
         except LansegError as error:
             errors.append(error)
@@ -45,14 +50,9 @@ def open_for_model(
     raise errors[-1]
 
 
-def split_of(dataset: Dataset, split: str) -> Sequence[Sample]:
-    """`all` is every sample, except those of a test split that has no labels."""
-    test = dataset.test if any(sample.label for sample in dataset.test) else ()
-    samples = [*dataset.train, *dataset.val, *test] if split == "all" else getattr(dataset, split)
-    if not samples:
-        others = " or ".join(name for name in SPLITS if getattr(dataset, name)) or "with other data"
-        raise LansegError(f"{dataset.root} has no usable image for --split {split}. Try {others}.")
-    return samples
+def is_own_data(card: ModelCard, path: Path | None) -> bool:
+    own = card.config.data.path
+    return path is None or (own is not None and path.expanduser().resolve() == Path(own).resolve())
 
 
 def _without_bad_files(dataset: Dataset) -> Dataset:
@@ -67,15 +67,23 @@ def _without_bad_files(dataset: Dataset) -> Dataset:
 def _readings(card: ModelCard, path: Path | None) -> Iterator[DataConfig]:
     """The run's settings, and then none of them, in case they do not fit other data."""
     own = card.config.data
-    if path is None or (own.path and path.resolve() == Path(own.path).resolve()):
+    if is_own_data(card, path):
         yield own
         return
     scheme = next((name for name, each in SCHEMES.items() if each.classes.names == card.classes.names), None)
-    # Skipping bad files is a choice about one data set.
-    moved = own.model_copy(update={"format": None, "skip_bad": False, "classes": own.classes or scheme})
+    # Which files to leave out is a choice about one data set.
+    moved = own.model_copy(update={"format": None, "skip_bad": False, "exclude": [], "classes": own.classes or scheme})
     yield moved
-    if moved.classes or moved.colors or moved.flip_pairs or moved.exclude:
+    if moved.classes or moved.colors or moved.flip_pairs:
         yield DataConfig(val_share=own.val_share)
+
+
+def _in_order_of(model: Classes, dataset: Dataset, config: DataConfig) -> Dataset:
+    """Data that has the model's classes in another order, or only some of them, is numbered as the model is."""
+    numbers = numbers_by_name(dataset.classes.names, model.names)
+    if config.classes or numbers in (None, list(range(len(model)))):
+        return dataset
+    return open_dataset(config.model_copy(update={"classes": list(model.names)}), hold_out=False)
 
 
 def _require_same_classes(model: Classes, dataset: Dataset) -> None:

@@ -14,7 +14,7 @@ from lanseg.errors import LansegError
 from lanseg.predict.backends import Backend, load_backend
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
-from lanseg.reader.images import MAX_PIXELS, read_image
+from lanseg.reader.images import MAX_PIXELS, as_rgb, read_image
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | np.ndarray | Image.Image
@@ -61,7 +61,7 @@ def _as_rgb(image: object) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image))
     if isinstance(image, Image.Image):
-        image = np.array(ImageOps.exif_transpose(image).convert("RGB"))
+        image = as_rgb(ImageOps.exif_transpose(image))
     if not isinstance(image, np.ndarray):
         raise LansegError(
             f"An image is a path, a Pillow image or an array, not a {type(image).__name__}. "

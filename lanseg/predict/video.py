@@ -21,6 +21,7 @@ from lanseg.reader.images import MAX_PIXELS
 
 SMOOTHING = 0.5
 _FALLBACK_RATE = 25
+_SLACK_SECONDS, _SLACK_FRAMES = Fraction(1, 4), 3  # Writers disagree on how long the last frames last.
 _BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with. Untagged, players guess by the frame's size.
 
 _Frame = tuple[Fraction, np.ndarray]
@@ -102,9 +103,12 @@ class _Reader:
             self._container.close()
             raise self._unreadable("it has no video track")
         self._stream = stream = self._container.streams.video[0]
-        self.rate = Fraction(stream.average_rate or stream.guessed_rate or _FALLBACK_RATE).limit_denominator(1001)
+        self._format = self._container.format.name.partition(",")[0]
+        # A bare stream has no container to give an average, and FFmpeg reports 25 whatever the stream says.
+        average = None if self._format in ("h264", "hevc") else stream.average_rate
+        self.rate = Fraction(average or stream.guessed_rate or _FALLBACK_RATE).limit_denominator(1001)
         # AVI stores no times, and those that FFmpeg makes up are in the order of decoding.
-        self._has_stamps = self._container.format.name != "avi"
+        self._has_stamps = self._format != "avi"
         self.length: int | None = stream.frames or None
         self.pixel_aspect: Fraction | None = stream.sample_aspect_ratio
 
@@ -129,10 +133,16 @@ class _Reader:
             yield time, np.ascontiguousarray(np.rot90(image, turns))
 
     def _decode(self) -> Iterator[Any]:
-        packets = 0
+        packets, end = 0, Fraction(0)
+        # Matroska states only the length of its longest track.
+        tracks = list(self._container.streams) if self._format == "matroska" else [self._stream]
         try:
             self._check_size(self._stream)
-            for packet in self._container.demux(self._stream):
+            for packet in self._container.demux(tracks):
+                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = max(end, (stamp + (packet.duration or 0)) * packet.time_base)
+                if packet.stream.index != self._stream.index:
+                    continue
                 packets += packet.size > 0
                 if packet.is_corrupt:
                     raise self._unreadable(f"it is cut short or damaged at frame {packets}")
@@ -141,6 +151,15 @@ class _Reader:
                     yield frame
         except self._av.FFmpegError as error:
             raise self._unreadable(f"{error.strerror}, at frame {packets}") from None
+        if (stated := self._stated_seconds()) - end > max(_SLACK_SECONDS, _SLACK_FRAMES / self.rate):
+            raise self._unreadable(f"it is cut short, at {float(end):.1f} of {float(stated):.1f} seconds")
+
+    def _stated_seconds(self) -> Fraction:
+        """The length in the header, or 0. Other containers have none, or one that FFmpeg estimates from the file."""
+        if self._format == "matroska":
+            return Fraction(self._container.duration or 0, self._av.time_base)
+        ticks = {"mov": self._stream.duration, "avi": self._stream.frames}.get(self._format)
+        return (ticks or 0) * self._stream.time_base
 
     def _time_after(self, previous: Fraction, stamp: Fraction | None) -> Fraction:
         """Keep uneven timing, but not a container's rounding to milliseconds, nor stamps that go back."""

@@ -9,6 +9,7 @@ from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.config import DataConfig
 from lanseg.metrics.pixels import PixelScores, confusion_matrix
+from lanseg.predict.labelled import open_for_model
 from lanseg.reader.scenes import write_competition
 from tests.predict.models import card, lane_lines, onnx_export, road, save, trained_run, write_dataset, write_run
 
@@ -53,7 +54,7 @@ def test_the_runs_data_and_settings_are_the_default(tmp_path, lanseg):
 
     moved = shutil.move(data, tmp_path / "moved")
     assert "--data" in lanseg("eval", "--weights", run, status=2)
-    assert lanseg("eval", "--weights", run, "--data", moved, "--json") == scores
+    assert lanseg("eval", "--weights", run, "--data", moved, "--json") == everything
 
 
 def test_one_foreground_class_fits_any_name_but_more_do_not(tmp_path, lanseg):
@@ -160,3 +161,69 @@ def test_apollo_masks_pair_by_frame_name_and_none_may_be_missing(tmp_path, lanse
     scores = lanseg(*words, "--json")
     assert {name: iou for name, iou in scores["iou"].items() if iou} == {"void": 0.75, "s_w_d": 0.5, "c_wy_z": 1}
     assert scores["miou"] == 0.75
+
+
+@pytest.fixture
+def scored(capsys):
+    """How many images `eval` scores, and its notes."""
+
+    def run(*words):
+        capsys.readouterr()
+        assert main(["eval", "--json", "--weights", *map(str, words)]) == 0
+        printed = capsys.readouterr()
+        return sum(json.loads(printed.out)["predicted_pixels"].values()) // (256 * 144), printed.err
+
+    return run
+
+
+def test_other_data_with_no_validation_split_is_scored_whole(tmp_path, scored):
+    data = write_dataset(tmp_path, [("drive", 5)])
+    count, notes = scored(trained_run(), "--data", data)
+    assert count == 5 and "all of it" in notes and "held out" not in notes
+    count, notes = scored(trained_run(), "--data", data, "--split", "val")
+    assert count == 1 and "held out" in notes
+
+
+def test_the_list_that_is_named_is_scored(tmp_path, scored):
+    counts = {"train": 3, "val": 1, "test": 2}
+    write_dataset(tmp_path, counts.items())
+    for split, count in counts.items():
+        rows = (f"images/{split}/{index}.png masks/{split}/{index}.png\n" for index in range(count))
+        (tmp_path / f"{split}.txt").write_text("".join(rows))
+    for split, expected in counts.items():
+        count, notes = scored(trained_run(), "--data", tmp_path / f"{split}.txt")
+        assert count == expected and f"those in {split}.txt" in notes
+
+
+def test_the_runs_validation_images_stay_the_same_when_files_come_and_go(tmp_path, scored, lanseg):
+    data = write_dataset(tmp_path / "data", [("drive", 6)])
+    run = write_run(tmp_path / "run", card(data=DataConfig(path=str(data))))
+    assert "val.txt is not at hand" in scored(run)[1]
+    (run / "config.yaml").touch()
+    (run / "val.txt").write_text("images/drive/1.png\nimages/drive/2.png\n")
+    assert [scored(run)[0], scored(run / "best")[0], scored(run, "--split", "train")[0]] == [2, 2, 4]
+
+    copy = shutil.copytree(data, tmp_path / "copy")
+    assert "includes training images" in scored(run, "--data", copy)[1]
+    assert scored(run, "--data", copy, "--split", "val")[0] == 2
+
+    (data / "images/drive/1.png").unlink()
+    count, notes = scored(run)
+    assert count == 1 and "not scored: images/drive/1.png" in notes
+    (data / "images/drive/2.png").unlink()
+    assert "none of the images" in lanseg("eval", "--weights", run, status=2)
+
+
+def test_test_images_with_no_labels_cannot_be_scored(tmp_path, lanseg):
+    write_competition(tmp_path, size=(256, 144), test_frames=2)
+    words = "eval", "--weights", trained_run(), "--data", tmp_path, "--set", "data.classes=[background, lane]"
+    assert "have no labels" in lanseg(*words, "--split", "test", status=2)
+
+
+def test_classes_in_another_order_are_numbered_as_the_models(tmp_path):
+    data, classes = write_dataset(tmp_path), Classes.from_names(["background", "solid", "dashed"])
+    (data / "classes.txt").write_text("background\ndashed\nsolid\n")
+    for settings in (DataConfig(), DataConfig(classes=list(classes.names))):
+        dataset = open_for_model(card(classes, data=settings), data)
+        assert dataset.classes.names == classes.names
+        assert np.array_equal(dataset.read_label(dataset.val[0], (256, 144)), 2 * road(100)[1])

@@ -129,3 +129,12 @@ def test_a_submission_does_not_replace_a_data_set_of_its_name(tmp_path):
     image = save(tmp_path / "culane" / "driver_1" / "0.jpg", road(1)[0])
     assert infer(image, "--format", "culane", out=tmp_path) == 2
     assert image.is_file()
+
+
+def test_it_says_what_it_does_not_trace_or_read(tmp_path, capsys):
+    run = write_run(tmp_path / "run", card(Classes.from_names(["background", "drivable_area"])))
+    save(tmp_path / "in" / "a.png", road(1)[0]).with_suffix(".heic").touch()
+    assert infer(tmp_path / "in", out=tmp_path / "out", weights=run) == 0
+    notes = capsys.readouterr().err
+    assert "traced from no class. Only the masks show drivable_area" in notes and "1 .heic" in notes
+    assert json.loads((tmp_path / "out/lanes/a.json").read_text())["lanes"] == []

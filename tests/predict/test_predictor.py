@@ -141,3 +141,9 @@ def test_a_gpu_gives_the_masks_of_the_cpu():
         pytest.skip("no CUDA device")
     image = road(4)[0]
     assert iou(on_gpu(image).mask, Predictor(trained_run(), device="cpu")(image).mask) > 0.99
+
+
+def test_a_sixteen_bit_pillow_image_is_scaled():
+    grey = road(1)[0][..., 0]
+    found = Predictor.from_backends([ColourModel()])(Image.fromarray(grey.astype(np.uint16) * 257))
+    assert np.array_equal(found.image[..., 0], grey)

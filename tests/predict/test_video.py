@@ -18,7 +18,16 @@ def mark(source, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "rate"), [("a.mp4", Fraction(30000, 1001)), ("a.mkv", Fraction(30000, 1001)), ("a.avi", 12), ("a.ts", 25)]
+    ("name", "rate"),
+    [
+        ("a.mp4", Fraction(30000, 1001)),
+        ("a.mkv", Fraction(30000, 1001)),
+        ("a.avi", 12),
+        ("a.ts", 25),
+        ("a.h264", 10),
+        ("a.h264", 60),
+        ("a.flv", 25),
+    ],
 )
 def test_the_result_has_the_same_frames_and_rate_in_a_form_that_browsers_play(tmp_path, name, rate):
     overlay, lines = mark(write_video(tmp_path / name, [road(0)[0]] * 11, rate))
@@ -68,3 +77,26 @@ def test_a_video_that_is_cut_short_leaves_no_file(tmp_path, kept):
     with pytest.raises(LansegError, match=r"a\.mp4"):
         mark(source)
     assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.avi"])
+def test_a_video_that_is_cut_between_frames_is_found_by_its_stated_length(tmp_path, name):
+    source = write_video(tmp_path / name, [road(seed)[0] for seed in range(30)])
+    with pytest.importorskip("av").open(str(source)) as container:
+        packet = list(container.demux())[12]
+    source.write_bytes(source.read_bytes()[: packet.pos + packet.size])
+    with pytest.raises(LansegError, match=r"cut short, at 0\.\d of 1\.2 seconds"):
+        mark(source)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mov"])
+def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path, name):
+    av = pytest.importorskip("av")
+    with av.open(str(tmp_path / name), "w") as container:
+        picture, sound = container.add_stream("libx264", 25), container.add_stream("pcm_s16le", 8000, layout="mono")
+        picture.width, picture.height = 256, 144
+        container.mux(picture.encode(av.VideoFrame.from_ndarray(road(0)[0], format="rgb24")) + picture.encode())
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 16000), np.int16), layout="mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux(sound.encode(silence) + sound.encode())
+    assert len(mark(tmp_path / name)[1]) == 1
