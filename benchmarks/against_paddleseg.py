@@ -1,8 +1,8 @@
 """lanseg and PaddleSeg side by side, on a data set with one lane class.
 
-    python benchmarks/against_paddleseg.py --data PATH [--parts reader loop accuracy]
+    python benchmarks/against_paddleseg.py --data PATH [--parts reader loop accuracy peers]
 
-All of it takes about 50 minutes. Run it on idle cores. It uses the GPUs if Paddle sees any.
+All of it takes about 75 minutes. Run it on idle cores. It uses the GPUs if Paddle sees any.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ from lanseg.trainer.devices import Devices, choose_devices
 
 Peer = Callable[..., dict[str, Any]]
 
+PARTS = ("reader", "loop", "accuracy", "peers")
 PEER_NETWORKS = ("Fast-SCNN", "BiSeNetV2", "PP-LiteSeg", "DeepLabV3+")
 PEER_RATES = (2e-3, 6e-3, 2e-2)
 LARGE = Geometry(size=(1536, 512), frame=(3384, 1710), crop_top=690)
@@ -140,8 +141,8 @@ def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
     )
 
 
-def tune_peer(peer: Peer, devices: Devices, seconds: float) -> tuple[Devices, str, float]:
-    """One choice at a time, by short runs: ranks or threads, then the network, then the rate."""
+def tune_peer(peer: Peer, choices: list[Devices], seconds: float) -> tuple[Devices, str, float]:
+    """One choice at a time, by runs of `seconds`: ranks or threads, then the network, then the rate."""
 
     @functools.cache
     def score(layout: Devices, network: str, lr: float) -> float:
@@ -149,7 +150,7 @@ def tune_peer(peer: Peer, devices: Devices, seconds: float) -> tuple[Devices, st
         print(f"  {network}, rate {lr:g}, {layout}: {result['steps']} steps, IoU {result['iou']:.3f}", flush=True)
         return result["iou"]
 
-    layout = max(layouts(devices), key=lambda each: score(each, PEER_NETWORKS[0], PEER_RATES[1]))
+    layout = max(choices, key=lambda each: score(each, PEER_NETWORKS[0], PEER_RATES[1]))
     network = max(PEER_NETWORKS, key=lambda each: score(layout, each, PEER_RATES[1]))
     return layout, network, max(PEER_RATES, key=lambda each: score(layout, network, each))
 
@@ -171,7 +172,7 @@ def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: ar
 
     seeds = range(options.seeds)
     table = [summary(f"lanelite, --minutes {options.minutes:g}", [ours(options.minutes, seed) for seed in seeds])]
-    layout, network, lr = tune_peer(peer, devices, options.tuning_seconds)
+    layout, network, lr = tune_peer(peer, layouts(devices), options.tuning_seconds)
     theirs = [peer(layout, network=network, lr=lr, seconds=options.minutes * 60, seed=seed) for seed in seeds]
     table.append(summary(f"PaddleSeg {network}, rate {lr:g}, {layout}", theirs))
     print(" ", *table[-1], flush=True)
@@ -192,9 +193,7 @@ def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: ar
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument(
-        "--parts", nargs="+", choices=("reader", "loop", "accuracy"), default=("reader", "loop", "accuracy")
-    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tuning-seconds", type=float, default=30)
@@ -217,6 +216,10 @@ def main() -> None:
             loop(options.data, peer, devices, folder)
         if "accuracy" in options.parts:
             accuracy(options.data, peer, devices, folder, options)
+        if "peers" in options.parts:
+            # Short runs favour quick networks, so their choice is checked at full length.
+            _, network, lr = tune_peer(peer, [devices], options.minutes * 60)
+            print(f"PaddleSeg's best in {options.minutes:g} minutes is {network} at rate {lr:g}.")
 
 
 if __name__ == "__main__":
