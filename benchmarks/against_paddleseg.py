@@ -1,14 +1,15 @@
 """lanseg and PaddleSeg side by side, on a data set with one lane class.
 
-    python benchmarks/against_paddleseg.py --data PATH [--parts reader loop accuracy peers]
+    python benchmarks/against_paddleseg.py --data PATH [--parts reader loop accuracy]
 
-All of it takes about 75 minutes. Run it on idle cores. It uses the GPUs if Paddle sees any.
+All of it takes about 80 minutes. Run it on idle cores. It uses the GPUs if Paddle sees any.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import os
 import shutil
 import statistics
@@ -37,7 +38,7 @@ from lanseg.trainer.devices import Devices, choose_devices
 
 Peer = Callable[..., dict[str, Any]]
 
-PARTS = ("reader", "loop", "accuracy", "peers")
+PARTS = ("reader", "loop", "accuracy")
 PEER_NETWORKS = ("Fast-SCNN", "BiSeNetV2", "PP-LiteSeg", "DeepLabV3+")
 PEER_RATES = (2e-3, 6e-3, 2e-2)
 LARGE = Geometry(size=(1536, 512), frame=(3384, 1710), crop_top=690)
@@ -141,18 +142,23 @@ def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
     )
 
 
-def tune_peer(peer: Peer, choices: list[Devices], seconds: float) -> tuple[Devices, str, float]:
-    """One choice at a time, by runs of `seconds`: ranks or threads, then the network, then the rate."""
+def tuned_peer_runs(peer: Peer, devices: Devices, seconds: float, seeds: range) -> tuple[str, list[dict[str, Any]]]:
+    """PaddleSeg's best settings, and their run for each seed.
+
+    Networks and rates are compared at full length, because short runs favour the quick networks.
+    """
 
     @functools.cache
-    def score(layout: Devices, network: str, lr: float) -> float:
-        result = peer(layout, network=network, lr=lr, seconds=seconds)
-        print(f"  {network}, rate {lr:g}, {layout}: {result['steps']} steps, IoU {result['iou']:.3f}", flush=True)
-        return result["iou"]
+    def run(network: str, lr: float, seed: int) -> dict[str, Any]:
+        result = peer(layout, network=network, lr=lr, seconds=seconds, seed=seed)
+        print(f"  {network}, rate {lr:g}, seed {seed}: {result['steps']} steps, IoU {result['iou']:.3f}", flush=True)
+        return result
 
-    layout = max(choices, key=lambda each: score(each, PEER_NETWORKS[0], PEER_RATES[1]))
-    network = max(PEER_NETWORKS, key=lambda each: score(layout, each, PEER_RATES[1]))
-    return layout, network, max(PEER_RATES, key=lambda each: score(layout, network, each))
+    trial = functools.partial(peer, network=PEER_NETWORKS[0], lr=PEER_RATES[1], seconds=seconds / 10)
+    layout = max(layouts(devices), key=lambda each: trial(each)["images_per_second"])
+    finalists = sorted(PEER_NETWORKS, key=lambda each: run(each, PEER_RATES[1], 0)["iou"])[-2:]
+    network, lr = max(itertools.product(finalists, PEER_RATES), key=lambda each: run(*each, 0)["iou"])
+    return f"PaddleSeg {network}, rate {lr:g}, {layout}", [run(network, lr, seed) for seed in seeds]
 
 
 def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: argparse.Namespace) -> None:
@@ -172,12 +178,11 @@ def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: ar
 
     seeds = range(options.seeds)
     table = [summary(f"lanelite, --minutes {options.minutes:g}", [ours(options.minutes, seed) for seed in seeds])]
-    layout, network, lr = tune_peer(peer, layouts(devices), options.tuning_seconds)
-    theirs = [peer(layout, network=network, lr=lr, seconds=options.minutes * 60, seed=seed) for seed in seeds]
-    table.append(summary(f"PaddleSeg {network}, rate {lr:g}, {layout}", theirs))
+    name, theirs = tuned_peer_runs(peer, devices, options.minutes * 60, seeds)
+    table.append(summary(name, theirs))
     print(" ", *table[-1], flush=True)
     verdict = "lanelite did not reach PaddleSeg's IoU in the shorter runs."
-    for share in (0.04, 0.075, 0.12, 0.2, 0.4):
+    for share in (0.05, 0.075, 0.12, 0.2, 0.4):
         runs = [ours(options.minutes * share, seed) for seed in seeds]
         table.append(summary(f"lanelite, --minutes {options.minutes * share:g}", runs))
         if statistics.mean(run["iou"] for run in runs) >= statistics.mean(run["iou"] for run in theirs):
@@ -196,7 +201,6 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tuning-seconds", type=float, default=30)
     options = parser.parse_args()
     dataset, survey = check_dataset(lanseg.open_dataset(options.data), skip_bad=False)
     if len(dataset.classes) != 2:
@@ -216,10 +220,6 @@ def main() -> None:
             loop(options.data, peer, devices, folder)
         if "accuracy" in options.parts:
             accuracy(options.data, peer, devices, folder, options)
-        if "peers" in options.parts:
-            # Short runs favour quick networks, so their choice is checked at full length.
-            _, network, lr = tune_peer(peer, [devices], options.minutes * 60)
-            print(f"PaddleSeg's best in {options.minutes:g} minutes is {network} at rate {lr:g}.")
 
 
 if __name__ == "__main__":
