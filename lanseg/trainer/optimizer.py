@@ -53,6 +53,25 @@ class FlatLayout:
         return np.concatenate([*(named[name].ravel() for name in self.spans), np.zeros(1, np.float32)])
 
 
+class Matrices:
+    """The stretches of a flat buffer that Muon treats as matrices, of `rows` rows each."""
+
+    def __init__(self, layout: FlatLayout, like: paddle.Tensor, rows: Mapping[str, int]) -> None:
+        self._buffer = paddle.zeros_like(like)
+        self._views = [(self._buffer._slice(*layout.spans[name]), count) for name, count in rows.items()]
+        mask = np.zeros(like.shape, bool)
+        for name in rows:
+            mask[slice(*layout.spans[name])] = True
+        self.mask = paddle.to_tensor(mask, place=like.place)
+
+    def turned(self, values: paddle.Tensor) -> paddle.Tensor:
+        """The values with each matrix orthogonalised. The next call overwrites the result."""
+        overwrite(self._buffer, values)
+        for view, rows in self._views:
+            overwrite(view, orthogonalised(view.reshape([rows, -1])).flatten())
+        return self._buffer
+
+
 class Optimizer:
     """Updates `network`, and keeps `averaged`, its twin, at the moving average of its weights and statistics."""
 
@@ -67,18 +86,19 @@ class Optimizer:
             FlatLayout([item for item in tensors if item[1].stop_gradient]),
         )
         self._weights, self.statistics = self._learnt.adopt(network), self._measured.adopt(network)
-        self._kernel_count = sum(int(np.prod(tensor.shape)) for tensor in self._parameters if tensor.ndim > 1)
-        # Muon turns the kernels that mix channels, and leaves the rest, and the last layer, to AdamW.
-        self._matrices = [
-            (tensor.shape[0], *self._learnt.spans[name])
-            for name, tensor in learnt
-            if config.name == "muon"
-            and tensor.ndim > 1
-            and min(tensor.shape[:2]) > 1
-            and not name.startswith("classifier.")
-        ]
         self._spare = paddle.zeros([1])
         self._zeros = paddle.zeros_like(self._weights)
+        # Every view is made here, because Paddle 3.3 leaks a little memory for each one.
+        kernel_count = sum(int(np.prod(tensor.shape)) for tensor in self._parameters if tensor.ndim > 1)
+        self._kernels = self._weights._slice(0, kernel_count)
+        self._zeros_after_kernels = self._zeros._slice(kernel_count, self._zeros.shape[0])
+        # Muon turns the kernels that mix channels, and leaves the rest, and the last layer, to AdamW.
+        rows = {
+            name: tensor.shape[0]
+            for name, tensor in learnt
+            if tensor.ndim > 1 and min(tensor.shape[:2]) > 1 and not name.startswith("classifier.")
+        }
+        self._matrices = Matrices(self._learnt, self._weights, rows) if config.name == "muon" else None
         self._buffers = {
             "weights": (self._learnt, self._weights),
             "statistics": (self._measured, self.statistics),
@@ -149,19 +169,19 @@ class Optimizer:
         square.lerp_(gradient.square(), taken * (1 - _BETA2))
         first_bias, second_bias = (1 - paddle.full([1], beta).pow(updates) for beta in (beta1, _BETA2))
         if self._config.weight_decay:
-            self._weights._slice(0, self._kernel_count).multiply_(1 - taken * (rate * self._config.weight_decay))
+            self._kernels.multiply_(1 - taken * (rate * self._config.weight_decay))
         direction = momentum / square.sqrt().add_(_EPSILON * second_bias.sqrt())
         correction = second_bias.sqrt() / first_bias
-        for rows, start, end in self._matrices:
-            ahead = paddle.lerp(gradient._slice(start, end), momentum._slice(start, end), paddle.full([1], beta1))
-            overwrite(direction._slice(start, end), orthogonalised(ahead.reshape([rows, -1])).flatten() / correction)
+        if self._matrices:
+            ahead = self._matrices.turned(paddle.lerp(gradient, momentum, paddle.full([1], beta1)))
+            direction = paddle.where(self._matrices.mask, ahead / correction, direction)
         self._weights.subtract_(direction.multiply_(taken * rate * correction))
 
     def _sgd(self, gradient: paddle.Tensor, rate: float, taken: paddle.Tensor) -> None:
         momentum = self._buffers["momentum"][1]
         if self._config.weight_decay:
-            kernels = self._weights._slice(0, self._kernel_count)
-            gradient._slice(0, self._kernel_count).add_(kernels * (taken * self._config.weight_decay))
+            decay = self._kernels * (taken * self._config.weight_decay)
+            gradient.add_(paddle.concat([decay, self._zeros_after_kernels]))
         momentum.multiply_(1 - taken * (1 - self._config.momentum)).add_(gradient)
         self._weights.subtract_(momentum * (taken * rate))
 

@@ -1,4 +1,5 @@
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -108,3 +109,19 @@ def test_its_state_loads_into_a_second_model_in_the_same_process():
         trained.step(3)
     assert np.array_equal(flat(first.optimizer.state()), flat(second.optimizer.state()))
     assert np.array_equal(flat(weights_of(first.averaged)), flat(weights_of(second.averaged)))
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+def test_steps_leave_no_objects_behind(name):
+    trained, images = Trained(name=name), paddle.randn([2, 3, 8, 8])
+    statistics = trained.optimizer.statistics
+
+    def objects_after(steps):
+        for _ in range(steps):
+            (loss := trained.net(images).square().mean()).backward()
+            trained.optimizer.step(0.01, loss.detach(), statistics.clone(), statistics.clone())
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(3)
+    assert objects_after(100) - before < 50

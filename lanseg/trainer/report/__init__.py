@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import gc
 import html
 import importlib.metadata
 import platform
@@ -36,6 +37,8 @@ def write_report(
     """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
     history = curves.read_history(run / "metrics.jsonl")
     picture = curves.draw_curves(history, card.classes)
+    # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
+    gc.collect()
     draw.save_image(run / "curves.png", picture)
     scores = None if confusion is None else PixelScores(confusion, card.classes.names)
     # A resumed run has earlier scores in its log, but not their pixels.
