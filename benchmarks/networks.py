@@ -15,6 +15,7 @@ import resource
 import statistics
 import sys
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
@@ -62,6 +63,7 @@ def measure(variant: str, size: tuple[int, int], batch: int, seconds: float) -> 
     paddle = import_paddle()
     from lanseg.model.losses import Loss
 
+    warnings.filterwarnings("ignore", "When training, we now always track")
     keep_freed_memory()
     on_gpu = paddle.get_device().startswith("gpu")
     name, _, encoder = variant.partition(":")
