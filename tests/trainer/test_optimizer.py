@@ -116,6 +116,7 @@ def test_steps_leave_no_objects_behind(name):
     trained, images = Trained(name=name), paddle.randn([2, 3, 8, 8])
     statistics = trained.optimizer.statistics
 
+    # Not Trained.step: it calls to_tensor, which itself leaks an object each time on Paddle 3.3.
     def objects_after(steps):
         for _ in range(steps):
             (loss := trained.net(images).square().mean()).backward()
