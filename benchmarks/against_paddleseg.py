@@ -24,17 +24,17 @@ import numpy as np
 from harness import images_per_second, log_rows, on_cores, print_table, run_peer, scratch, train
 
 import lanseg
-from lanseg.config import AugmentConfig, GeometryConfig
+from lanseg.config.schema import AugmentConfig, GeometryConfig
 from lanseg.geometry import Geometry, size_of
-from lanseg.predict.allocator import keep_freed_memory
-from lanseg.reader.batches import Stream
-from lanseg.reader.check import check_dataset
+from lanseg.reader.check.framing import choose_geometry
+from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.dataset import Dataset
 from lanseg.reader.images import read_image
-from lanseg.reader.plan import choose_geometry
+from lanseg.reader.loader.batches import Stream
 from lanseg.reader.scenes import render_scene
-from lanseg.trainer.batch_plan import default_global_batch
-from lanseg.trainer.devices import Devices, choose_devices
+from lanseg.system.allocator import keep_freed_memory
+from lanseg.trainer.plan.batch import default_global_batch
+from lanseg.trainer.plan.devices import Devices, choose_devices
 
 Peer = Callable[..., dict[str, Any]]
 

@@ -20,9 +20,9 @@ from pathlib import Path
 import psutil
 from harness import log_rows, print_table, scratch, start_training, train
 
-from lanseg.card import read_checkpoint
-from lanseg.files import PARTIAL_PREFIX
+from lanseg.checkpoint import read_checkpoint
 from lanseg.reader.scenes import write_competition
+from lanseg.system.files import PARTIAL_PREFIX
 
 STEPS = 120
 # Frequent saves, so that many kills land in one.

@@ -14,15 +14,15 @@ import sys
 import cv2
 import numpy as np
 
-from lanseg.card import IMAGENET
+from lanseg.annotations.apollo import SCHEMES
+from lanseg.checkpoint import IMAGENET
 from lanseg.classes import IGNORE
-from lanseg.config import Config, ModelConfig
-from lanseg.metrics.apollo_ids import SCHEMES
-from lanseg.metrics.pixels import PixelScores, confusion_matrix
+from lanseg.config.schema import Config, ModelConfig
+from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.model import build_model
 from lanseg.model.catalog import NETWORKS, default_lr
-from lanseg.predict.runtime import import_paddle
 from lanseg.reader.scenes import render_scene
+from lanseg.system.runtime import import_paddle
 
 SAMPLES, WIDTH, HEIGHT = 3, 64, 32
 SCENE_SIZE = (640, 360)

@@ -14,9 +14,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lanseg.files import cache_folder
-from lanseg.trainer.devices import Devices, child_environment
-from lanseg.trainer.launch import rank_environments
+from lanseg.system.files import cache_folder
+from lanseg.trainer.launch.ranks import rank_environments
+from lanseg.trainer.plan.devices import Devices, child_environment
 
 LANSEG = [sys.executable, "-m", "lanseg"]
 _PEER_LIBRARIES = (

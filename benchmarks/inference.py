@@ -24,18 +24,18 @@ import numpy as np
 import psutil
 
 from lanseg import draw
-from lanseg.predict.agreement import compare
-from lanseg.predict.allocator import keep_freed_memory
 from lanseg.predict.ensemble import Ensemble
-from lanseg.predict.export import export
+from lanseg.predict.export.agreement import compare
+from lanseg.predict.export.convert import export
 from lanseg.predict.infer import Job
-from lanseg.predict.inputs import Input, find_inputs
-from lanseg.predict.outputs import OutputFolder
 from lanseg.predict.predictor import Predictor
+from lanseg.predict.sources.files import Input, find_inputs
 from lanseg.predict.video import mark_video
+from lanseg.predict.writers.folder import OutputFolder
 from lanseg.reader.images import read_image
-from lanseg.reader.pool import usable_cores
 from lanseg.reader.scenes import render_scene
+from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.pool import usable_cores
 
 PARTS = ("speed", "agreement", "video", "growth")
 GENERATED_SIZE, SMALL_SIZE = (960, 540), (160, 90)

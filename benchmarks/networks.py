@@ -21,11 +21,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanseg.config import Config
+from lanseg.config.schema import Config
 from lanseg.model import build_model
 from lanseg.model.catalog import NETWORKS
-from lanseg.predict.allocator import keep_freed_memory
-from lanseg.predict.runtime import import_paddle
+from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.runtime import import_paddle
 
 BASELINE = "deeplabv3p"
 VARIANTS = [*NETWORKS, *(f"{BASELINE}:{encoder}" for encoder in ("resnet34", "resnet50", "xception_slim"))]

@@ -21,7 +21,7 @@ import psutil
 from harness import LANSEG, images_per_second, on_cores, print_table, scratch, start_training, train
 
 from lanseg.reader.scenes import generated_folder
-from lanseg.trainer.devices import choose_devices
+from lanseg.trainer.plan.devices import choose_devices
 
 PARTS = ("devices", "list", "memory", "help")
 

@@ -9,12 +9,12 @@ from lanseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from lanseg.api import batches, build_model, open_dataset, train
-    from lanseg.errors import LansegError
     from lanseg.predict.predictor import Predictor
+    from lanseg.system.errors import LansegError
 
 __all__ = ["LansegError", "Predictor", "batches", "build_model", "open_dataset", "train"]
 
-_HOMES = {"LansegError": "lanseg.errors", "Predictor": "lanseg.predict.predictor"}
+_HOMES = {"LansegError": "lanseg.system.errors", "Predictor": "lanseg.predict.predictor"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanseg import model
-from lanseg.config import Config
-from lanseg.errors import LansegError, unknown_name
-from lanseg.predict.runtime import import_paddle
+from lanseg.config.load import TRAIN_FLAGS, load_config, load_training_config
+from lanseg.config.schema import Config
 from lanseg.reader import formats
-from lanseg.reader.augment import NO_AUGMENTATION
-from lanseg.reader.batches import Batch, Stream
-from lanseg.reader.check import check_dataset
+from lanseg.reader.check.framing import choose_geometry
+from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.dataset import Dataset
-from lanseg.reader.plan import choose_geometry
-from lanseg.reader.pool import usable_cores
-from lanseg.reader.sampler import Sampler, repeat_factors
-from lanseg.settings import TRAIN_FLAGS, load_config, load_training_config
-from lanseg.trainer import session
+from lanseg.reader.loader.augment import NO_AUGMENTATION
+from lanseg.reader.loader.batches import Batch, Stream
+from lanseg.reader.loader.sampler import Sampler, repeat_factors
+from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.pool import usable_cores
+from lanseg.system.runtime import import_paddle
+from lanseg.trainer import run
 
 if TYPE_CHECKING:
     from paddle import nn
@@ -50,7 +50,7 @@ def train(
     def request(base: Config | None) -> Config:
         return load_training_config(_plain(config), {key: _plain(v) for key, v in flags.items()}, assignments, base)
 
-    return session.train(request, None if out is None else Path(out), resume)
+    return run.train(request, None if out is None else Path(out), resume)
 
 
 def open_dataset(path: PathLike, **options: Any) -> Dataset:

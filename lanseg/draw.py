@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from lanseg.classes import IGNORE, Classes, Color
-from lanseg.files import write_whole
+from lanseg.system.files import write_whole
 
 if TYPE_CHECKING:
     from lanseg.lanes import Road

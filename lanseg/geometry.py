@@ -12,7 +12,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from lanseg.classes import IGNORE
-from lanseg.config import BirdsEye, Size
+from lanseg.config.fields import Size
+from lanseg.config.schema import BirdsEye
 
 # A reduction may leave this share of the grid's resolution: 1020 rows still halve on their way to 512.
 _ENOUGH_DETAIL = 0.9

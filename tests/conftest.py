@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lanseg.predict.runtime import fast_math_environment
-from lanseg.trainer.devices import child_environment
-from lanseg.trainer.hardware import visible_gpu_count
+from lanseg.system.hardware import visible_gpu_count
+from lanseg.system.runtime import fast_math_environment
+from lanseg.trainer.plan.devices import child_environment
 from tests.trainer.runs import write_roads
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.config import BirdsEye
+from lanseg.config.schema import BirdsEye
 from lanseg.geometry import Geometry, round_trip, source_mask
 
 COMPETITION = BirdsEye(

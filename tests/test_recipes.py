@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.card import find_checkpoint, read_checkpoint
+from lanseg.annotations.apollo import SCHEMES, SCORED_IDS
+from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from lanseg.config.load import load_config
 from lanseg.geometry import Geometry
-from lanseg.metrics.apollo_ids import SCHEMES, SCORED_IDS
 from lanseg.reader.scenes import render_scene, write_competition
-from lanseg.settings import load_config
 
 FRAME = (3384, 1710)
 TEST_SEED = 6

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 from lanseg.version import __version__
 
 _VERBS = {

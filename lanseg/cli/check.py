@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from lanseg.cli.options import add_settings
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.predict.progress import progress
-    from lanseg.reader.audit import audit
-    from lanseg.settings import load_config
+    from lanseg.config.load import load_config
+    from lanseg.reader.check.audit import audit
+    from lanseg.system.progress import progress
 
     config = load_config(arguments.config, {"data.path": arguments.path}, arguments.set)
     with progress("Checking") as report_progress:

@@ -10,9 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.trainer import hardware
-    from lanseg.trainer.console import Display
-    from lanseg.trainer.doctor import installation, proof
+    from lanseg.doctor import installation, proof
+    from lanseg.system import hardware
+    from lanseg.trainer.outputs.console import Display
 
     say = Display().say
     say("Paste this block into a bug report.\n```")

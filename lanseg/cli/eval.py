@@ -10,7 +10,7 @@ from typing import Any
 
 from lanseg.cli.infer import BENCHMARKS, add_model_arguments, load_predictor, note
 from lanseg.cli.options import add_settings
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 
 _Result = tuple[dict[str, Any], Sequence[str]]
 """What --json prints, and notes for the user."""
@@ -58,7 +58,7 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 def _score_files(arguments: argparse.Namespace) -> _Result:
-    from lanseg.metrics import culane, tusimple
+    from lanseg.evaluation import culane, tusimple
 
     if arguments.format == "tusimple":
         scores = tusimple.score_files(arguments.truth, arguments.pred)
@@ -66,21 +66,21 @@ def _score_files(arguments: argparse.Namespace) -> _Result:
     if arguments.format == "culane":
         counts = culane.score_folders(arguments.truth, arguments.pred, arguments.list)
         return _with_scenes(counts, arguments.truth, arguments.list)
-    from lanseg.predict.id_masks import score_files
+    from lanseg.evaluation.id_masks import score_files
 
     pixels, notes = score_files(arguments.truth, arguments.pred)
     return pixels.as_json(), notes
 
 
 def _score_model(arguments: argparse.Namespace) -> _Result:
-    from lanseg.config import Config
-    from lanseg.metrics.pixels import PixelScores
-    from lanseg.predict import official
-    from lanseg.predict.evaluate import evaluate
-    from lanseg.predict.labelled import is_own_data, open_for_model
-    from lanseg.predict.progress import counted
-    from lanseg.predict.scored_split import Choice, choose_samples, validation_list
-    from lanseg.settings import load_config
+    from lanseg.config.load import load_config
+    from lanseg.config.schema import Config
+    from lanseg.confusion import PixelScores
+    from lanseg.evaluation import official
+    from lanseg.evaluation.evaluate import evaluate
+    from lanseg.evaluation.labelled import is_own_data, open_for_model
+    from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
+    from lanseg.system.progress import counted
 
     predictor = load_predictor(arguments)
     ensemble = predictor.ensemble
@@ -122,7 +122,7 @@ def _score_model(arguments: argparse.Namespace) -> _Result:
 
 
 def _with_scenes(scores: Any, root: Path, list_file: Path | None) -> _Result:
-    from lanseg.predict.official import culane_scenes
+    from lanseg.evaluation.official import culane_scenes
 
     scenes = culane_scenes(scores, [root, list_file.parent] if list_file else [root])
     by_scene = {"scenes": {name: each.as_json() for name, each in scenes.items()}} if scenes else {}

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.predict.export import export
+    from lanseg.predict.export.convert import export
 
     out, agreement, frames = export(arguments.weights, arguments.format, arguments.out, arguments.data)
     print(f"It agrees with the checkpoint on {frames}: {agreement}.")

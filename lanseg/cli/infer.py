@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 
 if TYPE_CHECKING:
     from lanseg.classes import Classes
@@ -40,8 +40,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool) -> N
 
 
 def load_predictor(arguments: argparse.Namespace) -> Predictor:
-    from lanseg.predict.allocator import keep_freed_memory
     from lanseg.predict.predictor import Predictor
+    from lanseg.system.allocator import keep_freed_memory
 
     keep_freed_memory()
     predictor = Predictor(arguments.weights, tta=arguments.tta, device=arguments.device)
@@ -58,9 +58,9 @@ def note(text: str) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.draw import printable
     from lanseg.predict.infer import Job
-    from lanseg.predict.inputs import find_inputs
-    from lanseg.predict.outputs import OutputFolder
-    from lanseg.predict.submissions import open_submission
+    from lanseg.predict.sources.files import find_inputs
+    from lanseg.predict.writers.folder import OutputFolder
+    from lanseg.predict.writers.submissions import open_submission
 
     out = OutputFolder(arguments.out)
     if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lanseg.cli.options import add_settings
 
 if TYPE_CHECKING:
-    from lanseg.config import Config
+    from lanseg.config.schema import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.settings import TRAIN_FLAGS, load_training_config
-    from lanseg.trainer.session import train
+    from lanseg.config.load import TRAIN_FLAGS, load_training_config
+    from lanseg.trainer.run import train
 
     def request(base: Config | None) -> Config:
         flags = {name: getattr(arguments, name) for name in TRAIN_FLAGS}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import pkgutil
 from typing import TYPE_CHECKING
 
-from lanseg.errors import LansegError, unknown_name
 from lanseg.model.catalog import NETWORKS, NORMS, choose_encoder
+from lanseg.system.errors import LansegError, unknown_name
 
 if TYPE_CHECKING:
     from paddle import nn

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanseg.config import ModelConfig
-from lanseg.errors import LansegError, unknown_name
+from lanseg.config.schema import ModelConfig
+from lanseg.system.errors import LansegError, unknown_name
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor
 
-from lanseg.card import Normalisation
+from lanseg.checkpoint import Normalisation
 
 
 def normalise(images: Tensor, normalisation: Normalisation) -> Tensor:

@@ -18,9 +18,9 @@ import paddle
 from paddle import Tensor
 from paddle.nn import functional as F
 
-from lanseg.config import LossTerm
-from lanseg.errors import LansegError
+from lanseg.config.schema import LossTerm
 from lanseg.model.ops import log_softmax, spread
+from lanseg.system.errors import LansegError
 
 _TINY = 1e-6
 _SMOOTHING = 1.0

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 from paddle import Tensor, nn
 
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 
 _HEAD = "classifier."
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lanseg.card import DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
-from lanseg.errors import LansegError
-from lanseg.files import read_text
-from lanseg.predict.runtime import import_paddle
-from lanseg.reader.pool import usable_cores
+from lanseg.checkpoint import DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
+from lanseg.system.errors import LansegError
+from lanseg.system.files import read_text
+from lanseg.system.pool import usable_cores
+from lanseg.system.runtime import import_paddle
 
 if TYPE_CHECKING:
     from paddle import Tensor, nn

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from lanseg.errors import LansegError
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.predict.backends import Backend
 from lanseg.predict.prediction import Prediction
-from lanseg.reader.pool import ordered_map, usable_cores
+from lanseg.system.errors import LansegError
+from lanseg.system.pool import ordered_map, usable_cores
 
 TTA_SCALES = (1.0, 0.75, 1.25)
 _MAX_WORKERS = 6

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from lanseg.draw import printable
-from lanseg.errors import LansegError
-from lanseg.files import PARTIAL_PREFIX
 from lanseg.predict.ensemble import Ensemble
-from lanseg.predict.inputs import Input
-from lanseg.predict.outputs import OutputFolder
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.progress import progress
-from lanseg.predict.submissions import Submission
+from lanseg.predict.sources.files import Input
 from lanseg.predict.video import mark_video
+from lanseg.predict.writers.folder import OutputFolder
+from lanseg.predict.writers.submissions import Submission
 from lanseg.reader.images import read_image
+from lanseg.system.errors import LansegError
+from lanseg.system.files import PARTIAL_PREFIX
+from lanseg.system.progress import progress
 
 
 @dataclass

@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from lanseg.classes import Classes
-from lanseg.errors import LansegError
 from lanseg.predict.backends import Backend, load_backend
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
 from lanseg.reader.images import MAX_PIXELS, as_rgb, read_image
+from lanseg.system.errors import LansegError
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | np.ndarray | Image.Image

@@ -12,12 +12,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from lanseg.errors import LansegError
-from lanseg.files import replacing
 from lanseg.geometry import size_of
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
 from lanseg.reader.images import MAX_PIXELS
+from lanseg.system.errors import LansegError
+from lanseg.system.files import replacing
 
 SMOOTHING = 0.5
 _FALLBACK_RATE = 25

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lanseg.classes import Classes
-from lanseg.config import Size
+from lanseg.config.fields import Size
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,8 +16,8 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from lanseg.config import Size
-from lanseg.errors import LansegError
+from lanseg.config.fields import Size
+from lanseg.system.errors import LansegError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 MAX_PIXELS = 128_000_000

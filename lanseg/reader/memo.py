@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lanseg.files import cache_folder, write_whole
-from lanseg.reader.pool import ordered_map, usable_cores
+from lanseg.system.files import cache_folder, write_whole
+from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.version import __version__
 
 _MAX_WORKERS = 16

@@ -7,9 +7,9 @@ from PIL import Image
 
 from lanseg.classes import Classes
 from lanseg.cli import main
-from lanseg.config import DataConfig
-from lanseg.metrics.pixels import PixelScores, confusion_matrix
-from lanseg.predict.labelled import open_for_model
+from lanseg.config.data import DataConfig
+from lanseg.confusion import PixelScores, confusion_matrix
+from lanseg.evaluation.labelled import open_for_model
 from lanseg.reader.scenes import write_competition
 from tests.predict.models import card, lane_lines, onnx_export, road, save, trained_run, write_dataset, write_run
 

@@ -4,13 +4,13 @@ import shutil
 import numpy as np
 import pytest
 
-from lanseg.card import find_checkpoint, read_checkpoint
+from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.cli import main
-from lanseg.errors import LansegError
-from lanseg.predict import export
-from lanseg.predict.agreement import compare
 from lanseg.predict.backends import load_backend
+from lanseg.predict.export import convert
+from lanseg.predict.export.agreement import compare
 from lanseg.predict.predictor import Predictor
+from lanseg.system.errors import LansegError
 from tests.predict.models import (
     ColourModel,
     card,
@@ -71,7 +71,7 @@ def test_deeplab_exports(tmp_path):
 
 
 def test_an_export_that_disagrees_fails_and_leaves_nothing(tmp_path, monkeypatch, capsys):
-    save_program = export._save_program
+    save_program = convert._save_program
 
     def save_with_other_normalisation(checkpoint, folder):
         wrong = load_backend(trained_run(), "cpu")
@@ -79,7 +79,7 @@ def test_an_export_that_disagrees_fails_and_leaves_nothing(tmp_path, monkeypatch
         wrong.card = wrong.card.model_copy(update={"normalisation": normalisation})
         return save_program(wrong, folder)
 
-    monkeypatch.setattr(export, "_save_program", save_with_other_normalisation)
+    monkeypatch.setattr(convert, "_save_program", save_with_other_normalisation)
     assert run_export(trained_run(), "paddle", tmp_path / "new" / "lanes") == 2
     assert "does not agree" in capsys.readouterr().err and not list(tmp_path.iterdir())
 

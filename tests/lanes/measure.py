@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from lanseg.annotations.apollo import SCHEMES
+from lanseg.annotations.culane import FRAME_SIZE, draw_lane, read_lanes
+from lanseg.evaluation import culane
 from lanseg.lanes import find_lanes
-from lanseg.metrics import culane
-from lanseg.metrics.apollo_ids import SCHEMES
 from lanseg.reader.scenes import render_scene
 from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
 
-CULANE_TRUTH = Path(__file__).parents[1] / "metrics" / "official" / "culane" / "truth"
+CULANE_TRUTH = Path(__file__).parents[1] / "evaluation" / "official" / "culane" / "truth"
 
 
 def dashcam_counts(data, split):
@@ -27,10 +28,10 @@ def dashcam_counts(data, split):
 def redrawn_culane_f1(width, as_slots):
     per_image = {}
     for file in CULANE_TRUTH.rglob("*.lines.txt"):
-        truth = culane.read_lanes(file)
-        mask = np.zeros(culane.FRAME_SIZE[::-1], np.uint8)
+        truth = read_lanes(file)
+        mask = np.zeros(FRAME_SIZE[::-1], np.uint8)
         for slot, points in enumerate(truth, 1):
-            mask[culane.draw_lane(points, width) > 0] = slot if as_slots else 1
+            mask[draw_lane(points, width) > 0] = slot if as_slots else 1
         lanes = find_lanes(mask, SLOTS if as_slots else BINARY).lanes
         per_image[file.name] = culane.score_image(truth, [lane.points - 0.5 for lane in lanes])
     return culane.Scores(per_image).as_json()["f1"]

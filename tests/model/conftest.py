@@ -1,3 +1,3 @@
-from lanseg.predict.runtime import import_paddle
+from lanseg.system.runtime import import_paddle
 
 import_paddle()

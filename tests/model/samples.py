@@ -4,7 +4,7 @@ from typing import get_args
 
 import numpy as np
 
-from lanseg.config import LossTerm
+from lanseg.config.schema import LossTerm
 
 LOSS_NAMES = get_args(LossTerm.model_fields["name"].annotation)
 CLASSES = 4

@@ -7,15 +7,15 @@ import threading
 
 import pytest
 
-from lanseg.config import ModelConfig
-from lanseg.errors import LansegError
+from lanseg.config.schema import ModelConfig
 from lanseg.model import build_model
 from lanseg.model.catalog import default_lr, has_pretrained, pretrained_file, resolve
+from lanseg.system.errors import LansegError
 
 FETCH = """
 import sys
-from lanseg.config import ModelConfig
-from lanseg.errors import LansegError
+from lanseg.config.schema import ModelConfig
+from lanseg.system.errors import LansegError
 from lanseg.model.catalog import pretrained_file
 try:
     print(pretrained_file(ModelConfig()).read_text())

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
-from lanseg.config import LossTerm
-from lanseg.errors import LansegError
+from lanseg.config.schema import LossTerm
 from lanseg.model.losses import Loss, class_weights
+from lanseg.system.errors import LansegError
 from tests.model import samples
 from tests.model.samples import CLASS_PIXELS, CLASSES, LOSS_NAMES
 

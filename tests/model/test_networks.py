@@ -11,7 +11,7 @@ import paddle
 import pytest
 import safetensors.numpy
 
-from lanseg.config import Config
+from lanseg.config.schema import Config
 from lanseg.model import build_model
 from lanseg.model.catalog import NETWORKS, NORMS
 from lanseg.model.losses import Loss

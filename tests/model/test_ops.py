@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from paddle.nn import functional as F
 
-from lanseg.card import IMAGENET
+from lanseg.checkpoint import IMAGENET
 from lanseg.model import ops
 from lanseg.model.inputs import normalise
 from tests.model import samples

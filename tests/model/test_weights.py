@@ -6,13 +6,13 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
-from lanseg.card import IMAGENET
-from lanseg.config import ModelConfig
-from lanseg.errors import LansegError
+from lanseg.checkpoint import IMAGENET
+from lanseg.config.schema import ModelConfig
 from lanseg.model import build_model
 from lanseg.model.catalog import pretrained_file
 from lanseg.model.inputs import normalise
 from lanseg.model.weights import load_encoder, load_weights, weights_of
+from lanseg.system.errors import LansegError
 from tests.model import numpy_resnet, samples
 
 

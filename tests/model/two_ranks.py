@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.config import Config, LossTerm
+from lanseg.config.schema import Config, LossTerm
 from lanseg.model import build_model
 from lanseg.model.catalog import NETWORKS
-from lanseg.predict.runtime import import_paddle
+from lanseg.system.runtime import import_paddle
 from tests.model import samples
 
 paddle = import_paddle()

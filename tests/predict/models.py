@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.card import CHECKPOINT_FILE, IMAGENET, Checkpoint, ModelCard, write_checkpoint
+from lanseg.checkpoint import CHECKPOINT_FILE, IMAGENET, Checkpoint, ModelCard, write_checkpoint
 from lanseg.classes import Classes
-from lanseg.config import Config, ModelConfig
+from lanseg.config.schema import Config, ModelConfig
 from lanseg.geometry import Geometry
-from lanseg.predict.runtime import import_paddle
+from lanseg.system.runtime import import_paddle
 
 FRAME = (256, 144)
 GEOMETRY = Geometry(size=(128, 48), frame=FRAME, crop_top=48)
@@ -112,7 +112,7 @@ def trained_run():
 @functools.cache
 def onnx_export():
     needs_onnx()
-    from lanseg.predict.export import export
+    from lanseg.predict.export.convert import export
 
     return export(trained_run(), "onnx", trained_run() / "lanes.onnx")[0]
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lanseg.classes import Classes
-from lanseg.config import BirdsEye
-from lanseg.errors import LansegError
+from lanseg.config.schema import BirdsEye
 from lanseg.geometry import Geometry
 from lanseg.predict.predictor import Predictor
+from lanseg.system.errors import LansegError
 from tests.predict.models import FRAME, ColourModel, card, iou, road, save, trained_run, write_run
 
 LOPSIDED = Geometry(

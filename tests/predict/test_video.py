@@ -4,9 +4,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from lanseg.errors import LansegError
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.video import mark_video
+from lanseg.system.errors import LansegError
 from tests.predict.models import ColourModel, road
 from tests.predict.videos import read_video, write_video
 

@@ -5,8 +5,8 @@ import json
 import numpy as np
 from PIL import Image
 
-from lanseg.config import DataConfig
-from lanseg.reader.check import check_dataset
+from lanseg.config.data import DataConfig
+from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.formats import open_dataset
 
 SIZE = (64, 40)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.errors import LansegError
 from lanseg.reader.images import image_size, read_frame, read_image
+from lanseg.system.errors import LansegError
 from tests.reader.files import photo, save
 
 

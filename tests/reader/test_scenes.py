@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.config import DataConfig
-from lanseg.errors import LansegError
-from lanseg.metrics.apollo_ids import KNOWN_IDS, SCHEMES
-from lanseg.reader.check import check_dataset
+from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
+from lanseg.config.data import DataConfig
+from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.formats import open_dataset
 from lanseg.reader.scenes import folders, generated_folder, render_scene, write_competition
+from lanseg.system.errors import LansegError
 
 SMALL = (384, 194)
 

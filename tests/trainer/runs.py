@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import psutil
 
-from lanseg.card import find_checkpoint, read_checkpoint
+from lanseg.checkpoint import find_checkpoint, read_checkpoint
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAIN = [sys.executable, str(ROOT / "tools" / "train.py")]
@@ -111,11 +111,11 @@ def assert_identical(run, reference):
 
 def fault(folder, rank, code):
     """An environment in which a rank (None for each) runs `code` as it starts, with `Learner` and `paddle` in scope."""
-    header = "from lanseg.predict.runtime import import_paddle\npaddle = import_paddle()\n"
-    body = header + "from lanseg.trainer.learner import Learner\n" + textwrap.dedent(code)
+    header = "from lanseg.system.runtime import import_paddle\npaddle = import_paddle()\n"
+    body = header + "from lanseg.trainer.engine.step import Learner\n" + textwrap.dedent(code)
     folder.mkdir(exist_ok=True)
     is_chosen = "True" if rank is None else f"os.environ['PADDLE_TRAINER_ID'] == '{rank}'"
-    guard = f"import os, sys\nif 'lanseg.trainer.rank' in sys.orig_argv[-1] and {is_chosen}:\n"
+    guard = f"import os, sys\nif 'lanseg.trainer.launch.rank' in sys.orig_argv[-1] and {is_chosen}:\n"
     (folder / "sitecustomize.py").write_text(guard + textwrap.indent(body, "    "))
     return {"PYTHONPATH": str(folder)}
 

@@ -7,14 +7,14 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from lanseg.config import DataConfig
-from lanseg.errors import LansegError, unknown_name
-from lanseg.reader.class_names import with_flip_pairs
+from lanseg.config.data import DataConfig
 from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.discovery.pairing import role_of
+from lanseg.reader.discovery.source import Format, Source, folder_of, some_of, split_of
+from lanseg.reader.discovery.split import make_split
 from lanseg.reader.formats import apollo, bdd100k, coco, culane, folders, labelme, lists, tusimple, yolo
-from lanseg.reader.formats.base import Format, Source, folder_of, some_of, split_of
-from lanseg.reader.formats.pairing import role_of
-from lanseg.reader.split import make_split
+from lanseg.reader.labels.class_names import with_flip_pairs
+from lanseg.system.errors import LansegError, unknown_name
 
 # The first that recognises the data reads it, so the particular come before the general.
 FORMATS: dict[str, Format] = {

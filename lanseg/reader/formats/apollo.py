@@ -13,13 +13,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from lanseg.annotations.apollo import MARKINGS, SCHEMES
 from lanseg.classes import IGNORE, Classes
-from lanseg.metrics.apollo_ids import MARKINGS, SCHEMES
-from lanseg.reader.class_names import declared_scheme, fixed_classes
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats.base import Source, folder_of, head_of, some_of, split_of, stem_of
-from lanseg.reader.formats.listfile import Locator, find_lists, read_rows
-from lanseg.reader.masks import MaskLabels
+from lanseg.reader.discovery.listfile import Locator, find_lists, read_rows
+from lanseg.reader.discovery.source import Source, folder_of, head_of, some_of, split_of, stem_of
+from lanseg.reader.labels.class_names import declared_scheme, fixed_classes
+from lanseg.reader.labels.masks import MaskLabels
 
 LAYOUT = "ColorImage_road02/…/Record004/Camera 5/NAME.jpg, with NAME_bin.png under Labels_road02/ or Gray_Label/"
 

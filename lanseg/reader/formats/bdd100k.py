@@ -9,14 +9,14 @@ import cv2
 import numpy as np
 
 from lanseg.classes import Classes
-from lanseg.config import Size
-from lanseg.errors import LansegError
-from lanseg.reader.class_names import fixed_classes
+from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import pairing
-from lanseg.reader.formats.base import Source
+from lanseg.reader.discovery import pairing
+from lanseg.reader.discovery.source import Source
 from lanseg.reader.formats.folders import paired_samples
-from lanseg.reader.masks import MaskLabels, count_values, read_raw_mask
+from lanseg.reader.labels.class_names import fixed_classes
+from lanseg.reader.labels.masks import MaskLabels, count_values, read_raw_mask
+from lanseg.system.errors import LansegError
 
 LAYOUT = "images/100k/train/a.jpg with labels/lane/masks/train/a.png"
 

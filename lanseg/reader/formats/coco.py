@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from lanseg.config import Size
-from lanseg.errors import LansegError
-from lanseg.files import read_text
-from lanseg.reader import class_names, shapes
+from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats.base import Source, folder_of, head_of, read_json, split_of
-from lanseg.reader.formats.folder_splits import FolderSplits
-from lanseg.reader.formats.listfile import Locator, with_siblings
-from lanseg.reader.formats.pairing import role_of
+from lanseg.reader.discovery.folder_splits import FolderSplits
+from lanseg.reader.discovery.listfile import Locator, with_siblings
+from lanseg.reader.discovery.pairing import role_of
+from lanseg.reader.discovery.source import Source, folder_of, head_of, read_json, split_of
+from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.memo import file_version
+from lanseg.system.errors import LansegError
+from lanseg.system.files import read_text
 
 LAYOUT = "annotations/instances_train.json or train/_annotations.coco.json, with polygons or RLE"
 

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
+from lanseg.annotations.culane import SUFFIX, read_lanes
 from lanseg.classes import IGNORE
-from lanseg.config import Size
-from lanseg.metrics.culane import SUFFIX, read_lanes
-from lanseg.reader.class_names import fixed_classes
+from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import slots
-from lanseg.reader.formats.base import Source, folder_of, head_of, some_of, split_of
-from lanseg.reader.formats.listfile import Locator, read_rows, with_siblings
-from lanseg.reader.formats.mask_classes import Census
-from lanseg.reader.masks import MaskLabels
+from lanseg.reader.discovery.listfile import Locator, read_rows, with_siblings
+from lanseg.reader.discovery.source import Source, folder_of, head_of, some_of, split_of
+from lanseg.reader.labels import slots
+from lanseg.reader.labels.class_names import fixed_classes
+from lanseg.reader.labels.mask_classes import Census
+from lanseg.reader.labels.masks import MaskLabels
 
 LAYOUT = "list/train_gt.txt and driver_*/video/00000.jpg, with 00000.lines.txt or laneseg_label_w16/"
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import pairing
-from lanseg.reader.formats.base import Source, folder_of, some_of
-from lanseg.reader.formats.folder_splits import FolderSplits
-from lanseg.reader.formats.mask_classes import mask_dataset
-from lanseg.reader.formats.name_lists import listed_splits
+from lanseg.reader.discovery import pairing
+from lanseg.reader.discovery.folder_splits import FolderSplits
+from lanseg.reader.discovery.name_lists import listed_splits
+from lanseg.reader.discovery.source import Source, folder_of, some_of
+from lanseg.reader.labels.mask_classes import mask_dataset
 
 LAYOUT = "images/a.jpg with masks/a.png (or a_mask.png, a_L.png), and train/ and val/ above or below them"
 

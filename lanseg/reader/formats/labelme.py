@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from lanseg.classes import Classes
-from lanseg.config import Size
-from lanseg.errors import LansegError
-from lanseg.files import cache_folder, write_whole
-from lanseg.reader import class_names, shapes
+from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import pairing
-from lanseg.reader.formats.base import Source, folder_of, head_of, read_json, some_of
-from lanseg.reader.formats.folder_splits import FolderSplits
-from lanseg.reader.formats.listfile import Locator
+from lanseg.reader.discovery import pairing
+from lanseg.reader.discovery.folder_splits import FolderSplits
+from lanseg.reader.discovery.listfile import Locator
+from lanseg.reader.discovery.source import Source, folder_of, head_of, read_json, some_of
+from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.memo import digest, file_version, read_each
+from lanseg.system.errors import LansegError
+from lanseg.system.files import cache_folder, write_whole
 
 LAYOUT = "a.json for each a.jpg, with polygon, line and linestrip shapes"
 DEFAULT_WIDTH = 10

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from lanseg.errors import LansegError
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats.base import Source, some_of
-from lanseg.reader.formats.listfile import Locator, find_lists, read_rows
-from lanseg.reader.formats.mask_classes import mask_dataset
+from lanseg.reader.discovery.listfile import Locator, find_lists, read_rows
+from lanseg.reader.discovery.source import Source, some_of
+from lanseg.reader.labels.mask_classes import mask_dataset
+from lanseg.system.errors import LansegError
 
 LAYOUT = "train.txt and val.txt (or .csv), with `images/a.jpg masks/a.png` in each row"
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.config import Size
-from lanseg.errors import LansegError
-from lanseg.metrics.tusimple import read_records
-from lanseg.reader.class_names import fixed_classes
+from lanseg.annotations.tusimple import read_records
+from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import slots
-from lanseg.reader.formats.base import Source, folder_of, head_of, split_of
-from lanseg.reader.formats.listfile import Locator, with_siblings
+from lanseg.reader.discovery.listfile import Locator, with_siblings
+from lanseg.reader.discovery.source import Source, folder_of, head_of, split_of
+from lanseg.reader.labels import slots
+from lanseg.reader.labels.class_names import fixed_classes
+from lanseg.system.errors import LansegError
 
 LAYOUT = "label_data_*.json beside clips/"
 

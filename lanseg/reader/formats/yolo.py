@@ -13,17 +13,17 @@ import numpy as np
 import yaml
 
 from lanseg.classes import Classes
-from lanseg.config import Size
-from lanseg.errors import LansegError
-from lanseg.files import read_text
-from lanseg.reader import class_names, shapes
+from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import pairing
-from lanseg.reader.formats.base import SPLIT_WORDS, Source, folder_of, head_of, some_of, split_of
-from lanseg.reader.formats.folder_splits import FolderSplits
-from lanseg.reader.formats.listfile import Locator, read_rows
-from lanseg.reader.masks import UNKNOWN
+from lanseg.reader.discovery import pairing
+from lanseg.reader.discovery.folder_splits import FolderSplits
+from lanseg.reader.discovery.listfile import Locator, read_rows
+from lanseg.reader.discovery.source import SPLIT_WORDS, Source, folder_of, head_of, some_of, split_of
+from lanseg.reader.labels import class_names, shapes
+from lanseg.reader.labels.masks import UNKNOWN
 from lanseg.reader.memo import file_version, read_each
+from lanseg.system.errors import LansegError
+from lanseg.system.files import read_text
 
 LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1"
 MAX_LABEL_BYTES = 16 << 20

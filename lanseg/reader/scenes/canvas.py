@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lanseg.config import Size
+from lanseg.config.fields import Size
 
 Points = Sequence[Sequence[float]]
 Pixels = Sequence[Sequence[float]]

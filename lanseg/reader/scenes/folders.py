@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from lanseg import draw
-from lanseg.config import Size
-from lanseg.errors import LansegError, unknown_name
-from lanseg.files import PARTIAL_PREFIX, cache_folder, write_whole
-from lanseg.metrics.apollo_ids import BY_ID
+from lanseg.annotations.apollo import BY_ID
+from lanseg.config.fields import Size
 from lanseg.reader.scenes.render import BONNET_ID, render_scene
+from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.files import PARTIAL_PREFIX, cache_folder, write_whole
 
 _GREY_LABELS = "Gray_Label/Label_road{0}/Label"
 LAYOUTS = {  # The folder of a road's images, then those of its labels.

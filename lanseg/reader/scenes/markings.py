@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanseg.metrics.apollo_ids import MARKINGS
+from lanseg.annotations.apollo import MARKINGS
 from lanseg.reader.scenes.canvas import NEAR, Canvas, Points, on_ground, strip
 
 PAINTED_TO = 72.0

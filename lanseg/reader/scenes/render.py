@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from lanseg.config import Size
+from lanseg.config.fields import Size
 from lanseg.geometry import size_of, warp
 from lanseg.reader.scenes.canvas import FAR, NEAR, Camera, Canvas, fill_polygon, noise, strip
 from lanseg.reader.scenes.markings import Painter, Plan

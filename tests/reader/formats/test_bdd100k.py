@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lanseg.errors import LansegError
-from lanseg.settings import load_config
+from lanseg.config.load import load_config
+from lanseg.system.errors import LansegError
 from tests.reader.files import SIZE, checked, opened, save, stripes, write_pairs
 
 

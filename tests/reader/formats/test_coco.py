@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 from tests.reader.files import SIZE, checked, names, opened, photo, save, stripes
 
 POLYGON = [[4, 20, 8, 20, 8, 40, 4, 40]]

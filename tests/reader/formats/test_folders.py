@@ -1,6 +1,6 @@
 import pytest
 
-from lanseg.errors import LansegError
+from lanseg.system.errors import LansegError
 from tests.reader.files import checked, everything, names, opened, photo, save, stripes, write_pairs
 
 

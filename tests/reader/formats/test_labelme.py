@@ -3,8 +3,8 @@ import base64
 import numpy as np
 import pytest
 
-from lanseg.errors import LansegError
 from lanseg.reader.images import read_image
+from lanseg.system.errors import LansegError
 from tests.reader.files import checked, everything, labels, opened, photo, save, stripes
 
 SHAPES = [

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.errors import LansegError
-from lanseg.reader.formats.listfile import read_rows
+from lanseg.reader.discovery.listfile import read_rows
+from lanseg.system.errors import LansegError
 from tests.reader.files import checked, everything, names, opened, save, stripes, write_pairs
 
 IMAGE, MASK = "my images/a {}.jpg", "my masks/a {}.png"

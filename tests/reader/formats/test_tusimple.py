@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from lanseg.errors import LansegError
-from lanseg.settings import load_config
+from lanseg.config.load import load_config
+from lanseg.system.errors import LansegError
 from tests.reader.files import SIZE, checked, names, opened, photo, save
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lanseg.errors import LansegError
-from lanseg.reader.masks import read_raw_mask
+from lanseg.reader.labels.masks import read_raw_mask
+from lanseg.system.errors import LansegError
 from tests.reader.files import SIZE, checked, names, opened, photo, save, stripes, write_pairs
 
 TWO_STRIPES = "0 .0625 .5 .125 .5 .125 1 .0625 1\n1 .1875 .5 .25 .5 .25 1 .1875 1\n"

@@ -1,0 +1,37 @@
+"""The kinds of value that settings have."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+MAX_NETWORK_SIDE = 8192
+
+
+def parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX×*,]\s*(\d+)\s*", value)):
+        raise ValueError("write a size as WIDTHxHEIGHT, such as 512x128")
+    return int(match[1]), int(match[2])
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Size = tuple[int, int]
+Point = tuple[float, float]
+Side = Annotated[int, Field(ge=16, le=MAX_NETWORK_SIDE)]
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+NetworkSize = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
+AnyCase = BeforeValidator(_lower)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)

@@ -1,0 +1,157 @@
+"""The checks that run inside ranks. They use the trainer's own networks, losses and step."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional as F
+
+from lanseg.checkpoint import IMAGENET, ModelCard
+from lanseg.classes import Classes
+from lanseg.config.load import load_config
+from lanseg.doctor.findings import TOLERANCE, Finding, compare
+from lanseg.geometry import Geometry
+from lanseg.model.inputs import normalise
+from lanseg.model.losses import Loss
+from lanseg.model.weights import load_weights, weights_of
+from lanseg.reader.check.framing import suggest_size
+from lanseg.reader.loader.batches import Batch
+from lanseg.trainer.engine.process_group import Group
+from lanseg.trainer.engine.step import Gradients, Learner, blank_batch, compile_network, coverage, new_network
+from lanseg.trainer.plan.batch import device_capacity
+
+_SMALL = (96, 64)
+_CLASS_PIXELS = np.ones(2)
+_LOSS_SCALE = 1024.0
+_TIMED_STEPS = {"cpu": 8, "gpu": 30}
+
+
+def _card(model: str, norm: str, **settings: Any) -> ModelCard:
+    flags = {"model.name": model, "model.norm": norm, **{key.replace("__", "."): v for key, v in settings.items()}}
+    return ModelCard(
+        config=load_config(flags=flags),
+        classes=Classes.from_names(["background", "lane"]),
+        geometry=Geometry(size=_SMALL, frame=_SMALL),
+        normalisation=IMAGENET,
+    )
+
+
+def _kind(group: Group) -> str:
+    return "gpu" if group.devices.on_gpu else "cpu"
+
+
+def examine(group: Group, global_batch: int) -> dict[str, Any]:
+    """Speed on these ranks. With a `global_batch`, also the update that it gives, for each norm that should agree."""
+    # Only CUDA can synchronise batch statistics.
+    norms = ("group", "batch") if group.devices.on_gpu else ("group",)
+    updates = {norm: _update(group, norm, global_batch) for norm in norms if global_batch}
+    return {"updates": updates, "images_per_second": _speed(group)}
+
+
+def examine_devices(group: Group, global_batch: int) -> dict[str, Any]:
+    group.channel.enter("checking the device", slow=True)
+    label = paddle.get_device() if group.devices.on_gpu else f"cpu rank {group.rank}"
+    own = [finding._replace(name=f"{label}, {finding.name}") for finding in (_against_numpy(group), *_passes(group))]
+    findings = list(itertools.chain.from_iterable(group.gather(own, "the findings", slow=True)))
+    if group.size > 1:
+        ramp = np.arange(1, 100_001, dtype=np.float32) % 251
+        total = group.add_up(paddle.to_tensor(ramp * (group.rank + 1)), "a test pattern").numpy()
+        copies = np.stack(group.gather(total, "the sums"))
+        expected = np.broadcast_to(ramp * sum(range(group.size + 1)), copies.shape)
+        findings.append(compare(f"all-reduce over {group.devices}", copies, expected, 1e-7))
+    return {"findings": findings, **examine(group, global_batch)}
+
+
+def _against_numpy(group: Group) -> Finding:
+    random = np.random.default_rng(0)
+    image, kernel = (random.standard_normal(shape, np.float32) for shape in ((2, 16, 20, 24), (8, 16, 3, 3)))
+    expected = np.einsum("nchwij,ocij->nohw", np.lib.stride_tricks.sliding_window_view(image, (3, 3), (2, 3)), kernel)
+    found = F.conv2d(paddle.to_tensor(image), paddle.to_tensor(kernel)).numpy()
+    return compare("convolution against NumPy", found, expected, TOLERANCE[_kind(group)] / 20)
+
+
+def _passes(group: Group) -> Iterator[Finding]:
+    card, device = _card("deeplabv3p", "group"), paddle.get_device()
+    batch = blank_batch(card, _SMALL, 2)
+    paddle.set_device("cpu")
+    weights = weights_of(new_network(card))
+    expected = _both_passes(card, weights, batch, compiled=False, mixed=False)
+    paddle.set_device(device)
+    for mixed, compiled in itertools.product((False, True), repeat=2):
+        name = f"{'mixed' if mixed else 'full'} precision, {'compiled' if compiled else 'eager'}"
+        group.channel.beat()
+        if not group.devices.on_gpu and (mixed or not compiled):
+            yield Finding(name, "skipped", "CUDA only" if mixed else "this is the reference")
+            continue
+        try:
+            found = _both_passes(card, weights, batch, compiled, mixed)
+        except Exception as error:
+            yield Finding(name, "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}")
+            continue
+        tolerance = TOLERANCE[_kind(group)]
+        for direction, ours, theirs in zip(("forward", "backward"), found, expected, strict=True):
+            yield compare(f"{name}, {direction} against the CPU", ours, theirs, tolerance)
+
+
+def _both_passes(
+    card: ModelCard, weights: dict[str, np.ndarray], batch: Batch, compiled: bool, mixed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    network, loss = new_network(card), Loss(card.config.loss, _CLASS_PIXELS)
+    load_weights(network, weights)
+    program = compile_network(network) if compiled else network
+    inputs, target = normalise(paddle.to_tensor(batch.images), IMAGENET), coverage(paddle.to_tensor(batch.labels))
+    with paddle.amp.auto_cast(enable=mixed, level="O1"):
+        logits = program(inputs)
+    (loss(logits, target, loss.counts(target), 1.0) * _LOSS_SCALE).backward()
+    values = logits.numpy().astype(np.float32)
+    gradients = [tensor.grad.numpy().ravel() for tensor in _below_classifier(network)]
+    # The classifier's bias is most of an untrained logit, and would hide an error in the rest.
+    return values - values.mean(axis=(0, 2, 3), keepdims=True), np.concatenate(gradients)
+
+
+def _below_classifier(network: nn.Layer) -> list[paddle.Tensor]:
+    """The classifier's gradient is most of the whole, and would hide an error in the layers under it."""
+    named = network.named_parameters()
+    return [tensor for name, tensor in named if not (tensor.stop_gradient or name.startswith("classifier."))]
+
+
+def _learner(card: ModelCard, group: Group, trial: Batch) -> Learner:
+    group.channel.enter("building a network", slow=True)
+    return Learner(new_network(card), card, Gradients(card, _CLASS_PIXELS, group), group, trial)
+
+
+def _update(group: Group, norm: str, global_batch: int) -> list[float]:
+    """How one step of SGD moves the weights."""
+    card = _card(
+        "lanelite", norm, train__amp=False, optimizer__name="sgd", optimizer__clip_norm=0, optimizer__weight_decay=0
+    )
+    whole = blank_batch(card, _SMALL, global_batch)
+    # Unlike brightness gives each rank unlike statistics, so that batch norm which is not synchronised shows.
+    images = (whole.images * np.linspace(0.2, 1, global_batch).reshape(-1, 1, 1, 1)).astype(np.uint8)
+    own = Batch(*(np.ascontiguousarray(np.split(part, group.size)[group.rank]) for part in (images, whole.labels)))
+    learner = _learner(card, group, own)
+    before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(learner.network)])
+    learner.step([own], 1.0, 0.0, slow=True)
+    return (
+        paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(learner.network)]) - before
+    ).tolist()
+
+
+def _speed(group: Group) -> float:
+    """The default step with no reader behind it: deeplabv3p on a GPU, lanelite on the CPU."""
+    on_gpu = group.devices.on_gpu
+    card, size = _card("deeplabv3p" if on_gpu else "lanelite", "batch"), suggest_size((3384, 1020), on_gpu)
+    batch = blank_batch(card, size, device_capacity(size, on_gpu) if on_gpu else 2)
+    learner = _learner(card, group, batch)
+    for _ in range(2):
+        learner.step([batch], 1e-4, 0.0, slow=True).loss.numpy()
+    started, steps = time.monotonic(), _TIMED_STEPS[_kind(group)]
+    losses = [learner.step([batch], 1e-4, 0.0).loss for _ in range(steps)]
+    losses[-1].numpy()
+    return steps * len(batch.images) * group.size / (time.monotonic() - started)

@@ -1,0 +1,1 @@
+"""Scoring a model, or files of predictions, against labels."""

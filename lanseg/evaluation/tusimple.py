@@ -1,0 +1,125 @@
+"""TuSimple's official score."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lanseg.annotations.tusimple import ABSENT, Record, read_records
+from lanseg.system.errors import LansegError
+
+_TOLERANCE = 20
+_MATCH_ACCURACY = 0.85
+_COUNTED_LANES = 4
+_SURPLUS_LANES = 2
+_MAX_RUN_TIME = 200
+
+
+class ImageScore(NamedTuple):
+    accuracy: float
+    fp: float
+    fn: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    per_image: dict[str, ImageScore]
+    notes: tuple[str, ...] = ()
+    """Warnings for the user: why the score may be lower than the lanes deserve."""
+
+    def as_json(self) -> dict[str, float]:
+        means = np.mean(list(self.per_image.values()), axis=0)
+        return dict(zip(ImageScore._fields, means.tolist(), strict=True))
+
+
+def score_image(truth: Record, predicted: Record) -> ImageScore:
+    if _is_late(predicted) or _has_surplus(truth, predicted):
+        return ImageScore(0.0, 0.0, 1.0)
+    rows = np.array(truth.h_samples, float)
+    guesses = _with_absent_far_away(np.array(predicted.lanes, float).reshape(len(predicted.lanes), len(rows)))
+    best = []
+    for lane in np.array(truth.lanes, float):
+        is_close = np.abs(guesses - _with_absent_far_away(lane)) < _tolerance(lane, rows)
+        best.append(float(is_close.sum(axis=1).max(initial=0) / len(rows)))
+    matches = sum(accuracy >= _MATCH_ACCURACY for accuracy in best)
+    total, misses = sum(best), len(best) - matches
+    if len(best) > _COUNTED_LANES:
+        total, misses = total - min(best), max(misses - 1, 0)
+    counted = min(max(len(best), 1), _COUNTED_LANES)
+    false_share = (len(guesses) - matches) / len(guesses) if len(guesses) else 0.0
+    return ImageScore(total / counted, false_share, misses / counted)
+
+
+def score_records(pairs: Iterable[tuple[Record, Record]]) -> Scores:
+    """Score (truth, prediction) pairs, of which there is at least one."""
+    per_image, late, crowded, lane_count = {}, 0, 0, 0
+    for truth, predicted in pairs:
+        per_image[truth.raw_file] = score_image(truth, predicted)
+        late += _is_late(predicted)
+        crowded += _has_surplus(truth, predicted)
+        lane_count += len(predicted.lanes)
+    causes = {f"a run_time over {_MAX_RUN_TIME} ms": late, f"more than {_SURPLUS_LANES} surplus lanes": crowded}
+    notes = [f"{count} of {len(per_image)} images score 0 for {cause}." for cause, count in causes.items() if count]
+    return Scores(per_image, tuple(notes) if lane_count else (*notes, "No image has a predicted lane."))
+
+
+def score_files(truth: Path, pred: Path) -> Scores:
+    truths, predictions = _by_name(truth), _by_name(pred)
+    if not any(record.lanes for record in truths.values()):
+        raise LansegError(f"{truth} has no lanes. Give a label file, such as test_label.json, not the list of tasks.")
+    for records, others, path, other_path in ((truths, predictions, truth, pred), (predictions, truths, pred, truth)):
+        if alone := [record for name, record in records.items() if name not in others]:
+            raise LansegError(
+                f"{other_path} lacks {len(alone)} of the {len(records)} images in {path}, first {alone[0].raw_file!r} "
+                f"(line {alone[0].line}). Both files need the same raw_file names."
+            )
+    for name, record in truths.items():
+        _check_same_rows(record, predictions[name], truth, pred)
+    return score_records((record, predictions[name]) for name, record in truths.items())
+
+
+def _is_late(predicted: Record) -> bool:
+    return predicted.run_time > _MAX_RUN_TIME
+
+
+def _has_surplus(truth: Record, predicted: Record) -> bool:
+    return len(predicted.lanes) > len(truth.lanes) + _SURPLUS_LANES
+
+
+def _with_absent_far_away(columns: np.ndarray) -> np.ndarray:
+    return np.where(columns >= 0, columns, -100)
+
+
+def _tolerance(lane: np.ndarray, rows: np.ndarray) -> float:
+    x, y = lane[lane >= 0], rows[lane >= 0]
+    if len(x) < 2 or np.ptp(y) == 0:
+        return _TOLERANCE
+    x, y = x - x.mean(), y - y.mean()
+    return _TOLERANCE / np.cos(np.arctan(x @ y / (y @ y)))
+
+
+def _check_same_rows(truth: Record, predicted: Record, truth_path: Path, pred_path: Path) -> None:
+    here, there = f"{pred_path}, line {predicted.line}", f"{truth_path}, line {truth.line}"
+    if truth.lanes and not truth.h_samples:
+        raise LansegError(f"{there} has no h_samples, which the truth needs. Are truth and prediction swapped?")
+    if predicted.lanes and len(predicted.lanes[0]) != len(truth.h_samples):
+        raise LansegError(
+            f"{here} has lanes of {len(predicted.lanes[0])} values, but {there} has {len(truth.h_samples)} h_samples. "
+            f"Give one x for each, and {ABSENT} where the lane is absent."
+        )
+    if predicted.lanes and predicted.h_samples not in ([], truth.h_samples):
+        raise LansegError(f"{here} has other h_samples than {there}. Predict at the truth's rows.")
+
+
+def _by_name(path: Path) -> dict[str, Record]:
+    records: dict[str, Record] = {}
+    for record in read_records(path):
+        if (first := records.setdefault(record.raw_file, record)) is not record:
+            raise LansegError(f"{path} has {record.raw_file!r} on lines {first.line} and {record.line}. Keep one.")
+    if not records:
+        raise LansegError(f"{path} is empty. It needs one JSON object for each image.")
+    return records

@@ -1,1 +1,0 @@
-"""Scores: pixel IoU, and the official rules of TuSimple, CULane and ApolloScape."""

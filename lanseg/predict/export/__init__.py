@@ -1,0 +1,1 @@
+"""Writing a model for deployment, and proving that it agrees."""

@@ -1,0 +1,136 @@
+"""Writes a checkpoint as ONNX or in Paddle's inference format, and keeps the result only if it agrees."""
+
+from __future__ import annotations
+
+import importlib.util
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+from lanseg.predict import backends
+from lanseg.predict.backends import PaddleBackend, first_line, is_paddle_export, load_backend, load_checkpoint
+from lanseg.predict.export.agreement import Agreement, check_frames, compare
+from lanseg.system.errors import LansegError
+from lanseg.system.files import PARTIAL_PREFIX
+from lanseg.system.runtime import import_paddle
+
+ONNX_OPSET = 17
+
+# Given a file to save to, paddle2onnx would pip-install optimisers behind the user's back.
+_CONVERT = """
+import pathlib, sys, paddle2onnx
+program, parameters, opset, out = sys.argv[1:]
+pathlib.Path(out).write_bytes(paddle2onnx.export(program, parameters, opset_version=int(opset)))
+"""
+
+
+def export(weights: Path, kind: str, out: Path, data: Path | None = None) -> tuple[Path, Agreement, str]:
+    """Returns where the export is, how well it agrees with the checkpoint, and on which frames."""
+    if weights.suffix.lower() == ".onnx" or is_paddle_export(weights):
+        raise LansegError(f"{weights} is an export already. Give --weights the run folder or checkpoint it came from.")
+    out = _onnx_target(out) if kind == "onnx" else _paddle_target(out)
+    if kind == "onnx":
+        _require_converter()
+    # On the CPU, the comparison is free of TF32's rounding.
+    checkpoint = load_checkpoint(weights, "cpu")
+    frames, source = check_frames(checkpoint.card, data)
+    # The nearest folder that exists is on the right disk for a rename, and a failure then leaves no new folder.
+    nearby = next(folder for folder in out.absolute().parents if folder.is_dir())
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearby) as name:
+        scratch = Path(name)
+        result = _save_program(checkpoint, scratch / "paddle")
+        if kind == "onnx":
+            result = _convert(result, scratch / "model.onnx", checkpoint.card.model_dump_json())
+        agreement = compare(checkpoint, load_backend(result, "cpu"), frames)
+        if not agreement.holds:
+            raise LansegError(
+                f"The export does not agree with {weights} on {source}: {agreement}. Nothing was written. "
+                "Try the other --format, and report this with the output of `lanseg doctor`."
+            )
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if out.is_dir():
+            out.replace(scratch / "earlier")
+        result.replace(out)
+    return out, agreement, source
+
+
+def _onnx_target(out: Path) -> Path:
+    if out.suffix.lower() == ".onnx" and not out.is_dir():
+        return out
+    if out.is_file():
+        raise LansegError(f"--out {out} is a file that does not end in .onnx. Choose a name such as model.onnx.")
+    return out / "model.onnx"
+
+
+def _paddle_target(out: Path) -> Path:
+    """An earlier export is replaced whole, so the folder must hold nothing else."""
+    suffixes = ("json", "pdmodel", "pdiparams", "pdiparams.info")
+    ours = {backends.PADDLE_CARD_FILE, *(f"{backends.PADDLE_PREFIX}.{suffix}" for suffix in suffixes)}
+    held = {file.name for file in out.iterdir()} if out.is_dir() else set()
+    if out.is_file() or out.suffix.lower() == ".onnx" or (held and not (held <= ours and is_paddle_export(out))):
+        raise LansegError(f"--out {out}: Paddle's format is a folder of its own. Choose a new or empty folder.")
+    return out.resolve() if out.is_dir() else out
+
+
+def _require_converter() -> None:
+    version = import_paddle().__version__
+    if version.startswith("2."):
+        raise LansegError(
+            f"ONNX export needs Paddle 3, and this is {version}. Checkpoints move between versions, so export in "
+            'another environment with `pip install ".[cpu,onnx]"`, or use --format paddle.'
+        )
+    if missing := [name for name in ("paddle2onnx", "onnx", "onnxruntime") if not importlib.util.find_spec(name)]:
+        advice = 'In lanseg\'s folder: pip install ".[onnx]"'
+        if "paddle2onnx" in missing and sys.version_info >= (3, 13):
+            advice = "paddle2onnx 2.1 has no wheel for this Python. Export under 3.10–3.12; the file runs on any."
+        raise LansegError(f"ONNX export needs {', '.join(missing)}. {advice}")
+
+
+def _save_program(checkpoint: PaddleBackend, folder: Path) -> Path:
+    paddle = import_paddle()
+    from lanseg.predict.export.deployed import Deployed
+
+    width, height = checkpoint.card.geometry.size
+    images = paddle.static.InputSpec([None, height, width, 3], "uint8", backends.INPUT_NAME)
+    try:
+        with warnings.catch_warnings(), backends.on_device("cpu"):
+            warnings.simplefilter("ignore")
+            layer = Deployed(checkpoint.network, checkpoint.card.normalisation)
+            layer.eval()
+            program = paddle.jit.to_static(layer, input_spec=[images], full_graph=True)
+            paddle.jit.save(program, str(folder / backends.PADDLE_PREFIX))
+    except OSError:
+        raise
+    except Exception as error:  # Tracing re-raises whatever kind the traced code raised.
+        raise LansegError(f"Paddle {paddle.__version__} cannot export this network: {first_line(error)}") from error
+    (folder / backends.PADDLE_CARD_FILE).write_text(checkpoint.card.model_dump_json(indent=2), encoding="utf-8")
+    return folder
+
+
+def _convert(folder: Path, file: Path, card: str) -> Path:
+    import onnx
+
+    # The converter has its own process because it prints from C++, and aborts on what it cannot convert.
+    prefix = folder / backends.PADDLE_PREFIX
+    command = [sys.executable, "-c", _CONVERT, f"{prefix}.json", f"{prefix}.pdiparams", str(ONNX_OPSET), str(file)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=folder)
+    if done.returncode or not file.stat().st_size:
+        lines = (done.stdout + done.stderr).strip().splitlines()
+        causes = [line for line in lines if "ERROR" in line] or lines[-3:]
+        raise LansegError("paddle2onnx failed; --format paddle does not need it.\n" + "\n".join(causes[:5]))
+    model = onnx.load(file)
+    (output,) = model.graph.output
+    for node in model.graph.node:
+        node.output[:] = [backends.OUTPUT_NAME if name == output.name else name for name in node.output]
+    output.name = backends.OUTPUT_NAME
+    for value in (*model.graph.input, output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    # ONNX Runtime warns of each constant that the converter left unused.
+    used = {name for node in model.graph.node for name in node.input}
+    for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
+        model.graph.node.remove(node)
+    onnx.helper.set_model_props(model, {backends.ONNX_CARD_KEY: card})
+    onnx.save(model, file)
+    return file

@@ -1,0 +1,49 @@
+"""Choosing the crop and the network's size from the data and the device."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lanseg.config.fields import Size
+from lanseg.config.schema import GeometryConfig
+from lanseg.geometry import Geometry
+from lanseg.reader.dataset import Survey
+from lanseg.system.errors import LansegError
+
+_CPU_PIXELS = 512 * 128
+_GPU_PIXELS = 1536 * 512
+_SIDE_MULTIPLE = 32
+# Room above the highest marking, as a share of the height, for context and for a camera that pitches.
+_CROP_MARGIN = 0.03
+
+
+def suggest_crop(survey: Survey) -> int:
+    """Rows of the common frame size that hold no marking. One stray label in 200 does not count."""
+    tops = survey.label_tops[~np.isnan(survey.label_tops)]
+    if not len(tops):
+        return 0
+    share = float(np.quantile(tops, 0.005, method="lower")) - _CROP_MARGIN
+    # A multiple of 8 falls between pixels at every reduced JPEG scale.
+    return max(round(min(share, 0.75) * survey.frame[1] / 8) * 8, 0)
+
+
+def suggest_size(seen: Size, on_gpu: bool) -> Size:
+    """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged."""
+    scale = min(math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / (seen[0] * seen[1])), 1.0)
+    width, height = (max(round(side * scale / _SIDE_MULTIPLE), 1) * _SIDE_MULTIPLE for side in seen)
+    return width, height
+
+
+def choose_geometry(config: GeometryConfig, survey: Survey, on_gpu: bool) -> Geometry:
+    frame = config.frame or survey.frame
+    if config.birds_eye:
+        size = config.size or suggest_size((frame[1], frame[1]), on_gpu)
+        return Geometry(size=size, frame=frame, birds_eye=config.birds_eye)
+    crop = round(suggest_crop(survey) * frame[1] / survey.frame[1]) if config.crop_top == "auto" else config.crop_top
+    if crop >= frame[1]:
+        raise LansegError(
+            f"--crop-top {crop} leaves nothing of frames {frame[1]} rows high. Give fewer rows, or --crop-top auto."
+        )
+    return Geometry(size=config.size or suggest_size((frame[0], frame[1] - crop), on_gpu), frame=frame, crop_top=crop)

@@ -1,0 +1,1 @@
+"""Finding and pairing files, lists and splits."""

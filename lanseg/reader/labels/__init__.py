@@ -1,0 +1,1 @@
+"""Masks, shapes, colours and class names."""

@@ -1,0 +1,1 @@
+"""Starting a process for each rank, and supervising them."""

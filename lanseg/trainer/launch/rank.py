@@ -1,0 +1,55 @@
+"""The start and the end of a rank's process."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import importlib
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+from lanseg.system.errors import LansegError
+from lanseg.system.runtime import import_paddle
+from lanseg.trainer.launch.channel import Channel
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> NoReturn:
+    channel = Channel()
+    if sys.platform == "linux":
+        # The kernel ends us with the supervisor, even inside a collective that never returns.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGUSR1, all_threads=True)
+    status = 0
+    try:
+        supervisor, devices, packed_task = pickle.load(sys.stdin.buffer)
+        if sys.platform == "linux" and os.getppid() != supervisor:
+            os._exit(1)
+        import_paddle()
+        faulthandler.enable()
+        channel.listen()
+        from lanseg.trainer.engine.process_group import Group
+
+        task = pickle.loads(packed_task)
+        function = getattr(importlib.import_module(task.module), task.function)
+        group = Group(devices, int(os.environ["PADDLE_TRAINER_ID"]), channel)
+        channel.send("result", value=function(group, task.argument))
+        group.barrier("the end of the job")
+    except LansegError as error:
+        status = error.exit_status
+        channel.send("error", expected=True, text=str(error), exit_status=status, time=time.time())
+    except BaseException as error:
+        status = 1
+        traceback.print_exc()
+        summary = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+        channel.send("error", expected=False, text=summary, time=time.time())
+    # Paddle's exit handlers wait for peers that may be gone.
+    sys.stderr.flush()
+    os._exit(status)

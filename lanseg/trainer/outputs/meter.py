@@ -1,0 +1,50 @@
+"""The smoothed figures on the progress bar."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import paddle
+
+from lanseg.classes import IGNORE
+from lanseg.confusion import PixelScores, confusion_matrix
+
+_PIXELS_COUNTED = 16384
+_MEMORY = 0.8
+_LOSS_MEMORY = 0.95
+
+
+class Meter:
+    """Each figure is a ratio of sums that fade, so the first readings are not biased towards zero."""
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        self._names = class_names
+        self._loss = np.zeros(2)
+        self._pace = np.zeros(3)
+        self._confusion = np.zeros((len(class_names), len(class_names)))
+
+    def add_loss(self, loss: float) -> None:
+        if math.isfinite(loss):
+            self._loss = self._loss * _LOSS_MEMORY + (loss, 1)
+
+    def add_time(self, seconds: float, images: int, waited: float) -> None:
+        self._pace = self._pace * _MEMORY + (seconds, images, waited)
+
+    def add_image(self, coverage: np.ndarray, logits: paddle.Tensor) -> None:
+        """Both are C×H×W on the network's grid. The device idles meanwhile, so only a lattice of pixels is counted."""
+        stride = math.ceil(math.sqrt(coverage[0].size / _PIXELS_COUNTED))
+        coverage, predicted = coverage[:, ::stride, ::stride], logits[:, ::stride, ::stride].argmax(axis=0).numpy()
+        truth = np.where(coverage.any(axis=0), coverage.argmax(axis=0), IGNORE).astype(np.uint8)
+        counts = confusion_matrix(truth, predicted.astype(np.uint8), len(self._names))
+        self._confusion = self._confusion * _LOSS_MEMORY + counts
+
+    @property
+    def iou(self) -> float:
+        return PixelScores(np.rint(self._confusion).astype(np.int64), self._names).foreground_miou
+
+    def readings(self) -> dict[str, float]:
+        seconds, images, waited = self._pace
+        loss = self._loss[0] / self._loss[1] if self._loss[1] else math.nan
+        return {"loss": loss, "iou": self.iou, "rate": images / seconds, "data_wait": waited / seconds}

@@ -1,0 +1,160 @@
+"""The files of a run: who may write them, its checkpoints and its log."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from lanseg.checkpoint import CHECKPOINT_FILE, Checkpoint, DamagedCheckpointError, read_checkpoint, write_checkpoint
+from lanseg.system.errors import LansegError
+from lanseg.system.files import PARTIAL_PREFIX, replacing
+
+_LOCK_FILE = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.val_list = path / "val.txt"
+        self.failure_log = path / "failure.log"
+        self.log_file = path / "metrics.jsonl"
+        self.last = path / "last" / CHECKPOINT_FILE
+        self.best = path / "best" / CHECKPOINT_FILE
+
+    @classmethod
+    def new(cls, model: str) -> RunFolder:
+        """A folder under runs/ that nobody else has, even a job started in the same second."""
+        stem, attempt = f"runs/{model}-{time.strftime('%Y%m%d-%H%M%S')}", 1
+        while True:
+            path = Path(stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+                return cls(path)
+            except FileExistsError:
+                if not path.exists():
+                    raise
+                attempt += 1
+
+    def refuse_if_used(self) -> None:
+        if self._never_trained():
+            return
+        if self.config_file.exists():
+            raise LansegError(
+                f"{self.path} holds an earlier run. Add --resume to go on with it, or give another --out."
+            )
+        if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise LansegError(f"{self.path} is not an empty folder. Give another --out.")
+
+    def _never_trained(self) -> bool:
+        """A job that ended before its first step left nothing to lose, and its corrected command may use the folder."""
+        written = {entry for entry in self.path.glob("[!.]*") if entry.is_dir() or entry.stat().st_size}
+        return written - {self.failure_log} == {self.config_file, self.val_list}
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its holder dies, so a killed job leaves none behind."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / _LOCK_FILE)
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            raise LansegError(f"Another job is writing {self.path}. Stop it, or give another --out.") from None
+        try:
+            for leftover in self.path.rglob(f"{PARTIAL_PREFIX}*"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def earlier_checkpoints(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.path.glob(f"checkpoints/step-*/{CHECKPOINT_FILE}"), reverse=True)
+
+    def save_last(self, checkpoint: Checkpoint, previous_step: int | None, keep: int) -> None:
+        """Replace last/, which moves to checkpoints/. At every moment last/ is a whole checkpoint."""
+        if keep and previous_step is not None and previous_step < checkpoint.card.step and self.last.exists():
+            with replacing(self.path / "checkpoints" / f"step-{previous_step:09d}" / CHECKPOINT_FILE) as partial:
+                try:
+                    partial.hardlink_to(self.last)
+                except OSError:
+                    shutil.copyfile(self.last, partial)
+        write_checkpoint(self.last, checkpoint)
+        for old in self.earlier_checkpoints()[keep:]:
+            shutil.rmtree(old.parent)
+
+    def save_best(self, checkpoint: Checkpoint) -> None:
+        write_checkpoint(self.best, checkpoint)
+
+    def best_score(self) -> float | None:
+        try:
+            return read_checkpoint(self.best).card.score
+        except LansegError:
+            return None
+
+    def read_resume_point(self, file: Path) -> Checkpoint:
+        try:
+            checkpoint = read_checkpoint(file, with_state=True)
+        except DamagedCheckpointError as error:
+            raise LansegError(f"{error}\n{self.offer_earlier()}") from None
+        if checkpoint.state is None:
+            raise LansegError(f"{file} holds weights only. Resume from last/ or checkpoints/, or leave out --resume.")
+        return checkpoint
+
+    def offer_earlier(self) -> str:
+        for file in self.earlier_checkpoints():
+            with contextlib.suppress(LansegError):
+                step = read_checkpoint(file, with_state=True).card.step
+                return f"The one from step {step} is sound: --resume --out {self.path} --weights {file.parent}"
+        return f"No earlier checkpoint is sound. Start a new run, with --weights {self.best.parent} if that loads."
+
+    def rewind_to(self, file: Path, step: int) -> None:
+        """Make `file` the newest checkpoint, so that later saves and pruning follow on from it."""
+        with replacing(self.last, durable=True) as partial:
+            shutil.copyfile(file, partial)
+        for later in self.earlier_checkpoints():
+            if later.parent.name > f"step-{step:09d}":
+                shutil.rmtree(later.parent)
+
+
+class MetricsLog:
+    """metrics.jsonl, a row a step. Opening it drops the rows after `step`, which a resumed run writes again."""
+
+    def __init__(self, file: Path, step: int) -> None:
+        file.touch()
+        self._file = file.open("rb+")
+        self._last_start = end = 0
+        self.last_row: dict[str, Any] = {}
+        for line in self._file:
+            try:
+                row = json.loads(line)
+            except ValueError:
+                break
+            if row["step"] > step or not line.endswith(b"\n"):
+                break
+            self._last_start, end, self.last_row = end, end + len(line), row
+        self._file.seek(end)
+        self._file.truncate()
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        for row in rows:
+            self._last_start, self.last_row = self._file.tell(), dict(row)
+            self._file.write(json.dumps(row).encode() + b"\n")
+        self._file.flush()
+
+    def add_to_last_row(self, **fields: Any) -> None:
+        self._file.seek(self._last_start)
+        self.append([{**self.last_row, **fields}])
+        self._file.truncate()
+
+    def sync(self) -> None:
+        """Call before a checkpoint, so that the log is never behind it."""
+        os.fsync(self._file.fileno())

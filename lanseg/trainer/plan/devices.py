@@ -1,0 +1,131 @@
+"""From `--devices` to the ranks that this process starts."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanseg.system import hardware
+from lanseg.system.errors import LansegError
+from lanseg.system.pool import usable_cores
+from lanseg.system.runtime import require_paddle
+
+MAX_CPU_RANKS = 64
+# Ranks beat threads on the CPU, until batch norm is left with a single image.
+_MOST_AUTOMATIC_CPU_RANKS = 4
+_FEWEST_IMAGES_PER_RANK = 2
+
+
+@dataclass(frozen=True)
+class Devices:
+    ranks: int
+    """In the whole job, on every machine."""
+    gpus: tuple[int, ...] = ()
+    """The CUDA device of each rank that this process starts. Empty on the CPU."""
+    launched_rank: int | None = None
+    """Set under `paddle.distributed.launch`, which runs the command once for each rank."""
+    threads: int | None = None
+    """For each CPU rank. By default the ranks share out the cores."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.gpus)
+
+    @property
+    def own_ranks(self) -> Sequence[int]:
+        return range(self.ranks) if self.launched_rank is None else [self.launched_rank]
+
+    @property
+    def cores_per_rank(self) -> int:
+        here = self.ranks if self.launched_rank is None else int(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
+        return max(usable_cores() // here, 1)
+
+    def __str__(self) -> str:
+        plural = "s" * (self.ranks > 1)
+        if self.on_gpu:
+            return f"{self.ranks} GPU{plural}"
+        return f"{self.ranks} CPU rank{plural}"
+
+
+def launched_rank() -> int | None:
+    return int(os.environ["PADDLE_TRAINER_ID"]) if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1 else None
+
+
+def child_environment() -> dict[str, str]:
+    """Ours, such that a new Python finds this copy of lanseg even in a clone that is not installed."""
+    package_parent = str(Path(__file__).resolve().parents[3])
+    paths = [] if Path(package_parent).name in ("site-packages", "dist-packages") else [package_parent]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))}
+
+
+def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[str], None]) -> Devices:
+    """`global_batches` are those that the user fixed, which an automatic count of CPU ranks must divide."""
+    require_paddle()
+    match = re.fullmatch(
+        r"auto|cpu(?::(?P<cpus>\d+))?|(?P<count>\d+)|(?P<list>\d+(?:,\d+)*,?)", request.replace(" ", "")
+    )
+    if not match or int(match["cpus"] or match["count"] or 1) == 0:
+        raise LansegError(
+            f"--devices {request} is not understood. Give auto, a number of GPUs (2), a list of GPUs "
+            "(0,2; for GPU 0 alone, `0,`), cpu, or a number of CPU ranks (cpu:2)."
+        )
+    visible = 0 if request.startswith("cpu") else hardware.visible_gpu_count(child_environment())
+    if match["count"] or match["list"]:
+        wanted = [int(part) for part in match["list"].split(",") if part] if match["list"] else None
+        if (max(wanted) + 1 if wanted else int(match["count"])) > visible:
+            raise LansegError(f"--devices {request} asks for GPUs that are not there. {_gpu_situation(visible)}")
+        if wanted and len(set(wanted)) != len(wanted):
+            raise LansegError(f"--devices {request} names a GPU twice.")
+        gpus = tuple(wanted or range(int(match["count"])))
+    elif visible and "PADDLE_TRAINER_ID" in os.environ:
+        gpus = (_launchers_gpu(),)
+    else:
+        gpus = tuple(range(visible))
+    if request == "auto" and not gpus and os.environ.get("CUDA_VISIBLE_DEVICES") != "" and hardware.nvidia_cards():
+        warn(f"TRAINING ON THE CPU, although this machine has an NVIDIA card. {_gpu_situation(0)}")
+
+    if (rank := launched_rank()) is not None:
+        devices = Devices(int(os.environ["PADDLE_TRAINERS_NUM"]), (_launchers_gpu(),) if gpus else (), rank)
+    elif gpus:
+        devices = Devices(len(gpus), gpus)
+    else:
+        devices = Devices(_automatic_cpu_ranks(global_batches) if request == "auto" else int(match["cpus"] or 1))
+        if devices.ranks > MAX_CPU_RANKS:
+            raise LansegError(f"--devices {request} is over the limit of {MAX_CPU_RANKS} CPU ranks.")
+    if devices.ranks > 1 and not _has_collectives():
+        raise LansegError(
+            f"Paddle can join several devices only on Linux, and this would use {devices}. "
+            "Give --devices 1 for one GPU, or --devices cpu."
+        )
+    return devices
+
+
+def _launchers_gpu() -> int:
+    return int(os.environ.get("FLAGS_selected_gpus", "0").split(",")[0])  # noqa: SIM112 - Paddle's spelling
+
+
+def _has_collectives() -> bool:
+    return sys.platform == "linux"
+
+
+def _automatic_cpu_ranks(global_batches: Sequence[int]) -> int:
+    most = min(usable_cores(), _MOST_AUTOMATIC_CPU_RANKS) if _has_collectives() else 1
+    return max(
+        ranks
+        for ranks in range(1, most + 1)
+        if ranks == 1 or all(size % ranks == 0 and size >= ranks * _FEWEST_IMAGES_PER_RANK for size in global_batches)
+    )
+
+
+def _gpu_situation(visible: int) -> str:
+    if visible:
+        return f"Paddle sees {visible}, numbered from 0 within CUDA_VISIBLE_DEVICES."
+    if not (cards := hardware.nvidia_cards()):
+        return "No NVIDIA card was found. To train on the CPU, give --devices cpu or cpu:N."
+    if hardware.CPU_BUILD in hardware.paddle_builds():
+        return f"The CPU build of Paddle is installed. To use the {cards[0].name}:\n  {hardware.install_line(cards)}"
+    return f"Paddle cannot see the {cards[0].name}. Check CUDA_VISIBLE_DEVICES, and run `lanseg doctor`."

@@ -1,0 +1,93 @@
+"""What a resumed run keeps, and what it may change."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lanseg.checkpoint import ModelCard, find_checkpoint
+from lanseg.config.load import load_config
+from lanseg.config.schema import LENGTH_KEYS, Config
+from lanseg.system.errors import LansegError
+from lanseg.trainer.outputs.run_folder import RunFolder
+from lanseg.trainer.plan.job import changed, locate_colors
+from lanseg.trainer.plan.schedule import Progress
+
+Request = Callable[[Config | None], Config]
+"""Lays the user's recipe and flags over a base config."""
+
+_FREE_TO_CHANGE = {
+    *(f"data.{key}" for key in ("path", "cache", "workers")),
+    *(f"train.{key}" for key in (*LENGTH_KEYS, "devices", "batch_per_device", "compile", "amp", "tensorboard")),
+    *(f"train.{key}" for key in ("save_every", "preview_every", "keep_checkpoints", "patience")),
+    *(f"train.{key}" for key in ("stall_seconds", "restarts", "max_skipped_steps")),
+}
+# These say how the run began, which no longer matters.
+_SPENT = {"train.weights", "model.pretrained"}
+# None or auto leaves these to us, and we chose when the run began.
+_CHOSEN = re.compile(
+    r"model\.encoder|geometry\.(size|frame|crop_top)|optimizer\.(name|lr|reference_batch|weight_decay)|.*\.batch_size"
+)
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    config: Config
+    file: Path | None = None
+    """None if the run ended before its first checkpoint, and so starts again."""
+    card: ModelCard | None = None
+    progress: Progress | None = None
+
+
+def find_resume_point(run: RunFolder, request: Request) -> ResumePoint:
+    chosen = request(None).train.weights
+    if chosen and Path(chosen).resolve().is_relative_to(run.path.resolve()):
+        file = find_checkpoint(Path(chosen))
+    elif run.last.exists():
+        file = run.last
+    elif run.earlier_checkpoints():
+        raise LansegError(f"{run.last} is missing.\n{run.offer_earlier()}")
+    else:
+        return ResumePoint(_merge(load_config(run.config_file), request, run))
+    checkpoint = run.read_resume_point(file)
+    stored = checkpoint.card.config
+    # An earlier resume may have changed the length or the devices, and ended before its first save.
+    with contextlib.suppress(LansegError):
+        stored = _with_free_keys(stored, load_config(run.config_file))
+    config = _merge(stored, request, run)
+    return ResumePoint(config, file, checkpoint.card, Progress.model_validate(checkpoint.progress))
+
+
+def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
+    asked = request(stored)
+    asked = changed(asked, data=locate_colors(asked.data))
+    before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
+    for key in {**after, **before}:
+        value = after.get(key)
+        is_left_to_us = value in (None, "auto") and _CHOSEN.fullmatch(key)
+        if key not in _FREE_TO_CHANGE | _SPENT and value != before.get(key) and not is_left_to_us:
+            raise LansegError(
+                f"{run.path} was trained with {key} = {before.get(key)}, and a resume cannot change it to {value}. "
+                f"Leave that setting out, or start a new run from it with --weights {run.path}."
+            )
+    return _with_free_keys(stored, asked)
+
+
+def _with_free_keys(stored: Config, asked: Config) -> Config:
+    free: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
+    for key in _FREE_TO_CHANGE:
+        section, name = key.split(".")
+        free[section][name] = getattr(getattr(asked, section), name)
+    return changed(stored, data=changed(stored.data, **free["data"]), train=changed(stored.train, **free["train"]))
+
+
+def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, Mapping) or (isinstance(tree, list) and tree and isinstance(tree[0], Mapping)):
+        for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _leaves(value, f"{path}.{key}".lstrip("."))
+    else:
+        yield path, tree

@@ -1,0 +1,107 @@
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from lanseg.config.load import dump_config, load_config, load_training_config, recipes
+from lanseg.config.schema import Config, LossTerm, Stage
+from lanseg.system.errors import LansegError
+
+CLEAN = "model:\n  name: lanelite\ngeometry:\n  size: 512x128\noptimizer:\n  lr: 1e-3\ntrain:\n  epochs: 3\n"
+
+
+def load(tmp_path, content, *assignments):
+    file = tmp_path / "mine.yaml"
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(file, assignments=assignments)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("  ", "\t"),
+        CLEAN.upper(),
+        "---\n# é\n".encode("cp1252") + CLEAN.encode(),
+    ],
+)
+def test_an_ordinary_file_reads_like_a_clean_one(tmp_path, content):
+    config = load(tmp_path, content)
+    assert config == load(tmp_path, CLEAN)
+    assert (config.geometry.size, config.optimizer.lr) == ((512, 128), 0.001)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("train:\n  stepz: 3", "Did you mean 'steps'"),
+        ("train:\n  steps: 3\n  steps: 4", "given twice"),
+        ("train:\n  steps: 3\n  epochs: 4", "one length"),
+        ("geometry:\n  size: big", "WIDTHxHEIGHT"),
+        ("geometry:\n  size: 99999x64", "8192"),
+        ("optimizer:\n  lr: nan", "finite"),
+        ("geometry:\n  birds_eye: {source: [[0,0],[1,1],[2,2],[0,5]], target: [[0,0],[1,0],[0,1],[1,1]]}", "one line"),
+        ("- a list", "sections of keys"),
+        ("train: [", "not valid YAML"),
+        ("#" * (1 << 21), "over the limit"),
+    ],
+    ids=range(10),
+)
+def test_a_mistake_names_the_file_and_the_cause(tmp_path, content, message):
+    with pytest.raises(LansegError, match=message) as error:
+        load(tmp_path, content)
+    assert "mine.yaml" in str(error.value)
+
+
+def test_a_name_stays_as_it_was_written(tmp_path):
+    written = ["0010", "2024_01", "2024-01-02", "1.10", "12:30", "no"]
+    config = load(tmp_path, f"data:\n  exclude: [{', '.join(written)}]\n", "train.steps=010", "model.pretrained=no")
+    assert config.data.exclude == written
+    assert (config.train.steps, config.model.pretrained) == (10, False)
+    assert load(tmp_path, dump_config(config)) == config
+
+
+def test_later_layers_win(tmp_path):
+    config = load(tmp_path, CLEAN, "train.minutes=2", "loss.1.weight=3", "data.exclude=[road03]")
+    assert (config.train.epochs, config.train.minutes) == (None, 2)
+    assert [term.weight for term in config.loss] == [1, 3]
+    assert config.data.exclude == ["road03"]
+
+
+def test_a_flag_means_what_it_says_over_a_recipe(tmp_path):
+    (file := tmp_path / "r.yaml").write_text("optimizer: {lr: 1, reference_batch: 8}\ntrain: {batch_size: 8}")
+    config = load_training_config(file, {"lr": 0.5, "batch_per_device": "3"}, [], None)
+    assert (config.optimizer.reference_batch, config.train.batch_size) == (None, None)
+    assert load_training_config(file, {"batch_per_device": "auto"}, [], None).train.batch_size == 8
+    file.write_text("model: {name: deeplabv3p, encoder: resnet50}")
+    encoders = [load_training_config(file, {"model": name}, [], None).model.encoder for name in ("DeepLabV3p", "unet")]
+    assert encoders == ["resnet50", None]
+
+
+@given(
+    st.sampled_from(["train", "train.steps", "loss.0", "loss.9.name", "geometry.size.0", "stages.0.size", "x.y"]),
+    st.text(),
+)
+def test_any_assignment_is_read_or_refused(key, value):
+    try:
+        config = load_config(assignments=[f"{key}={value}"])
+    except LansegError as error:
+        assert key.split(".")[0] in str(error)
+    else:
+        assert isinstance(config, Config)
+
+
+@pytest.mark.parametrize("name", recipes())
+def test_a_recipe_survives_being_written_out(tmp_path, name):
+    assert load(tmp_path, dump_config(load_config(name))) == load_config(name)
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
+    sections = [type(value) for _, value in Config() if isinstance(value, BaseModel)]
+    keys = {key for section in (*sections, LossTerm, Stage) for key in section.model_fields}
+    assert keys <= set(re.findall(r"`(\w+)`", manual))

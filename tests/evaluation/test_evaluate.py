@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from lanseg.config.data import DataConfig
+from lanseg.evaluation.evaluate import evaluate
+from lanseg.predict.predictor import Predictor
+from lanseg.reader.formats import open_dataset
+from tests.predict.models import road, trained_run, write_dataset
+
+
+@pytest.mark.core
+def test_the_confusion_matrix_is_the_same_however_samples_are_grouped(tmp_path):
+    dataset = open_dataset(DataConfig(path=str(write_dataset(tmp_path, [("train", 1), ("val", 5)]))))
+    predictor, seen = Predictor(trained_run(), device="cpu"), []
+    whole = evaluate(predictor, dataset, dataset.val, lambda sample, *_: seen.append(sample))
+
+    expected = np.zeros((2, 2), np.int64)
+    for image, truth in map(road, range(100, 105)):
+        np.add.at(expected, (truth, predictor(image).mask), 1)
+    assert np.array_equal(whole, expected) and whole.all()
+    assert seen == list(dataset.val)
+    assert np.array_equal(evaluate(predictor, dataset, dataset.val, batch_size=3), whole)
+    for ranks in (2, 8):
+        assert np.array_equal(sum(evaluate(predictor, dataset, dataset.val[k::ranks]) for k in range(ranks)), whole)

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lanseg.checkpoint import IMAGENET, Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
+from lanseg.classes import Classes
+from lanseg.config.schema import Config
+from lanseg.geometry import Geometry
+from lanseg.system.errors import LansegError
+
+CARD = ModelCard(
+    config=Config(),
+    classes=Classes.from_names(["background", "turn left", "Lane", "turn right", "zebra"]),
+    geometry=Geometry(size=(64, 32), frame=(100, 50)),
+    normalisation=IMAGENET,
+)
+SAVED = Checkpoint(CARD, {"kernel": np.arange(600, dtype=np.float32)}, {"updates": np.ones(1, np.float32)}, {"step": 3})
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("run") / "last" / "model.safetensors"
+    write_checkpoint(path, SAVED)
+    return path
+
+
+def is_as_saved(checkpoint):
+    same_tensors = (
+        np.array_equal(checkpoint.weights["kernel"], SAVED.weights["kernel"]) and checkpoint.state == SAVED.state
+    )
+    return same_tensors and (checkpoint.card, checkpoint.progress) == (CARD, SAVED.progress)
+
+
+def test_a_checkpoint_describes_itself(file):
+    assert is_as_saved(read_checkpoint(file, with_state=True))
+    assert read_checkpoint(find_checkpoint(file.parents[1])).state is None
+
+
+@given(place=st.floats(0, 0.999), cut=st.booleans())
+def test_damage_anywhere_is_noticed_or_harmless(file, place, cut):
+    content = bytearray(file.read_bytes())
+    at = int(place * len(content))
+    content[at] ^= 1
+    (damaged := file.with_name("damaged")).write_bytes(content[:at] if cut else content)
+    try:
+        checkpoint = read_checkpoint(damaged, with_state=True)
+    except LansegError as error:
+        assert str(damaged) in str(error)
+    else:
+        assert is_as_saved(checkpoint)
+
+
+def test_other_files_are_refused_with_advice(tmp_path):
+    write_checkpoint(tmp_path / "new", Checkpoint(CARD.model_copy(update={"format_version": 99}), SAVED.weights))
+    safetensors.numpy.save_file(dict(SAVED.weights), tmp_path / "encoder")
+    for name, advice in (("new", "Upgrade lanseg"), ("encoder", "model.pretrained"), ("absent", "does not exist")):
+        with pytest.raises(LansegError, match=advice):
+            read_checkpoint(find_checkpoint(tmp_path / name))
+
+
+def test_classes_are_guessed_from_their_names():
+    assert CARD.classes.mirror_order == [0, 3, 2, 1, 4]
+    assert (CARD.classes.kinds[2], CARD.classes.kinds[4]) == ("line", "other")
+    assert len(set(CARD.classes.colors)) == 5

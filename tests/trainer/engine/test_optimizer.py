@@ -1,0 +1,128 @@
+import copy
+import gc
+
+import numpy as np
+import pytest
+
+from lanseg.config.schema import OptimizerConfig
+from lanseg.system.runtime import import_paddle
+
+paddle = import_paddle()
+from lanseg.model.weights import weights_of  # noqa: E402
+from lanseg.trainer.engine.optimizer import Optimizer  # noqa: E402
+from tests.trainer.runs import flat  # noqa: E402
+
+pytestmark = pytest.mark.core
+
+
+def network():
+    paddle.seed(1)
+    nn = paddle.nn
+    return nn.Sequential(nn.Conv2D(3, 4, 3, bias_attr=False), nn.BatchNorm2D(4), nn.ReLU(), nn.Conv2D(4, 2, 1))
+
+
+def loss_of(net, step):
+    images = paddle.to_tensor(np.random.default_rng(step).standard_normal((2, 3, 8, 8), np.float32))
+    return (net(images) - 1).square().mean()
+
+
+class Trained:
+    def __init__(self, scale_loss=False, **settings):
+        self.net = network()
+        self.averaged = copy.deepcopy(self.net)
+        config = OptimizerConfig(**{"weight_decay": 0.1, "clip_norm": 0.5, **settings})
+        self.optimizer = Optimizer(self.net, self.averaged, config, scale_loss)
+
+    def step(self, number, factor=1.0):
+        before = self.optimizer.statistics.clone()
+        loss = loss_of(self.net, number)
+        (loss * factor * self.optimizer.loss_scale).backward()
+        return self.optimizer.step(0.03, loss.detach(), self.optimizer.statistics.clone(), before).item()
+
+
+@pytest.mark.parametrize("scale_loss", [False, True])
+@pytest.mark.parametrize("name", ["adamw", "sgd"])
+def test_it_matches_paddles_own(name, scale_loss):
+    ours, theirs = Trained(scale_loss, name=name), network()
+    groups = [
+        {"params": [p for p in theirs.parameters() if p.ndim > 1], "weight_decay": 0.1},
+        {"params": [p for p in theirs.parameters() if p.ndim == 1 and not p.stop_gradient], "weight_decay": 0.0},
+    ]
+    kind = paddle.optimizer.AdamW if name == "adamw" else paddle.optimizer.Momentum
+    references = [kind(0.03, parameters=group["params"], weight_decay=group["weight_decay"]) for group in groups]
+    for step in range(8):
+        assert ours.step(step) == 1
+        loss_of(theirs, step).backward()
+        paddle.nn.utils.clip_grad_norm_([p for group in groups for p in group["params"]], 0.5)
+        for reference in references:
+            reference.step()
+            reference.clear_grad()
+    assert np.abs(flat(weights_of(ours.net)) - flat(weights_of(network()))).max() > 0.05
+    assert flat(weights_of(ours.net)) == pytest.approx(flat(weights_of(theirs)), abs=1e-4)
+
+
+def test_muon_moves_a_kernel_along_its_gradients_singular_vectors():
+    muon, adamw, plain = Trained(name="muon", weight_decay=0), Trained(name="adamw", weight_decay=0), network()
+    for trained in (muon, adamw):
+        trained.step(0)
+    loss_of(plain, 0).backward()
+    left, _, right = np.linalg.svd(plain[0].weight.grad.numpy().reshape(4, -1), full_matrices=False)
+    moved = (weights_of(plain)["0.weight"] - weights_of(muon.net)["0.weight"]).reshape(4, -1) / (0.03 * 0.2 * 27**0.5)
+    assert left.T @ moved @ right.T == pytest.approx(np.eye(4), abs=0.35)
+    assert np.array_equal(weights_of(muon.net)["1.weight"], weights_of(adamw.net)["1.weight"])
+
+
+def test_the_average_follows_weights_and_statistics():
+    trained = Trained(ema=0.4)
+    expected = flat(weights_of(trained.net))
+    for step in range(1, 12):
+        trained.step(step)
+        expected += max(9 / (step + 9), 0.6) * (flat(weights_of(trained.net)) - expected)
+    assert flat(weights_of(trained.averaged)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+def test_an_overflow_changes_only_the_loss_scale(name):
+    trained = Trained(scale_loss=True, name=name)
+    trained.step(0)
+    before = trained.optimizer.state()
+    assert trained.step(1, factor=float("inf")) == 0
+    after = trained.optimizer.state()
+    assert after["loss_scale"] == before["loss_scale"] / 2
+    assert {key for key in before if not np.array_equal(before[key], after[key])} == {"loss_scale", "sound_run"}
+
+
+def test_the_loss_scale_grows_back():
+    trained = Trained(scale_loss=True)
+    state = {**trained.optimizer.state(), "sound_run": np.float32([999])}
+    trained.optimizer.load(state, weights_of(trained.averaged))
+    trained.step(0)
+    assert trained.optimizer.loss_scale.item() == 2 * state["loss_scale"][0]
+
+
+def test_its_state_loads_into_a_second_model_in_the_same_process():
+    first, second = Trained(scale_loss=True), Trained(scale_loss=True)
+    for step, factor in enumerate((1, float("nan"), 1)):
+        first.step(step, factor)
+    second.optimizer.load(first.optimizer.state(), weights_of(first.averaged))
+    for trained in (first, second):
+        trained.step(3)
+    assert np.array_equal(flat(first.optimizer.state()), flat(second.optimizer.state()))
+    assert np.array_equal(flat(weights_of(first.averaged)), flat(weights_of(second.averaged)))
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+def test_steps_leave_no_objects_behind(name):
+    trained, images = Trained(name=name), paddle.randn([2, 3, 8, 8])
+    statistics = trained.optimizer.statistics
+
+    # Not Trained.step: it calls to_tensor, which itself leaks an object each time on Paddle 3.3.
+    def objects_after(steps):
+        for _ in range(steps):
+            (loss := trained.net(images).square().mean()).backward()
+            trained.optimizer.step(0.01, loss.detach(), statistics.clone(), statistics.clone())
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(3)
+    assert objects_after(100) - before < 50

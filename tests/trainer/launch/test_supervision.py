@@ -1,0 +1,159 @@
+"""A job advances, or it ends and says why."""
+
+import resource
+
+import numpy as np
+import pytest
+
+from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from tests.trainer.runs import (
+    TINY,
+    at_step,
+    fault,
+    finish,
+    flat,
+    is_gone,
+    last,
+    ranks_of,
+    rows,
+    start,
+    train,
+    wait_for_step,
+    write_roads,
+)
+
+TWO = [*TINY, "--devices", "cpu:2"]
+ENDLESS = [*TWO, "--steps", 10**6]
+
+
+@pytest.mark.parametrize(("harm", "verdict"), [("kill", "was killed by SIGKILL"), ("suspend", "stalled")])
+def test_a_rank_that_is_killed_or_frozen_is_named(roads, tmp_path, harm, verdict):
+    job = start(*ENDLESS, "--data", roads, "--stall-seconds", 6, "--out", tmp_path)
+    wait_for_step(job, tmp_path, 1)
+    ranks = ranks_of(job)
+    getattr(ranks[1], harm)()
+    output = finish(job, 1)
+    assert f"Rank 1 {verdict}" in output
+    assert "Rank 0" not in output
+    assert all(map(is_gone, ranks))
+
+
+def test_a_rank_that_spins_is_named_with_its_stack(roads, tmp_path):
+    spinning = fault(tmp_path / "fault", 1, at_step(3, "while True: pass"))
+    output = train(*ENDLESS, "--data", roads, "--stall-seconds", 6, "--out", tmp_path / "run", env=spinning, status=1)
+    assert "Rank 1 stalled" in output
+    assert "while reading data at step 3" in output
+    assert "sitecustomize.py" in output
+    _, *logs = (tmp_path / "run" / "failure.log").read_text().split("=== rank")
+    assert ["most recent call first" in log for log in logs] == [True, True]
+
+
+def test_a_stall_in_the_backward_pass_shows_each_ranks_stack(roads, tmp_path):
+    hang = "paddle.Tensor.backward = lambda *_: __import__('time').sleep(999)"
+    hanging = fault(tmp_path / "fault", 1, at_step(3, hang))
+    output = train(*ENDLESS, "--data", roads, "--stall-seconds", 6, "--out", tmp_path / "run", env=hanging, status=1)
+    assert "in the backward pass at step 3" in output
+    assert "in <lambda>" in output.partition("=== rank 1 ===")[2]
+
+
+def test_a_signal_does_not_wait_for_a_slow_start(roads, tmp_path):
+    slow = fault(tmp_path / "fault", 0, "os.kill(os.getppid(), 15); __import__('time').sleep(999)")
+    assert "before training began" in train(*ENDLESS, "--data", roads, "--out", tmp_path / "run", env=slow, status=143)
+
+
+def test_a_rank_that_raises_is_named_and_a_restart_goes_on(roads, tmp_path):
+    marker = tmp_path / "raised"
+    once = f"os.path.exists({str(marker)!r}) or (open({str(marker)!r}, 'w'), 1 / 0)"
+    options = ["--steps", 6, "--save-every", 3, "--set", "train.restarts=1", "--out", tmp_path / "run"]
+    output = train(*TWO, "--data", roads, *options, env=fault(tmp_path / "fault", 1, at_step(5, once)))
+    assert "Rank 1 failed while reading data at step 5: ZeroDivisionError" in output
+    assert "Restart 1 of 1" in output
+    assert [row["step"] for row in rows(tmp_path / "run")] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_long_validation_is_not_a_stall(tmp_path):
+    data = write_roads(tmp_path / "data", val=24)
+    slow = """
+        import time
+        from lanseg.predict.backends import PaddleBackend
+        real_call = PaddleBackend.__call__
+        PaddleBackend.__call__ = lambda *arguments: (time.sleep(0.7), real_call(*arguments))[1]
+    """
+    options = ["--steps", 1, "--stall-seconds", 6, "--out", tmp_path / "run"]
+    assert "Done" in train(*TWO, "--data", data, *options, env=fault(tmp_path / "fault", 1, slow))
+
+
+POISON = """
+    from lanseg.trainer.engine.step import Gradients
+    real_forward = Gradients.forward
+    def forward(self, program, images):
+        poisoned = {when}
+        return real_forward(self, program, images.astype("float32") * float("nan") if poisoned else images)
+    Gradients.forward = forward
+"""
+
+
+def test_all_ranks_skip_a_step_that_is_not_finite_on_one(roads, tmp_path):
+    once = fault(tmp_path / "fault", 1, POISON.format(when="self._group.channel.step == 3"))
+    run = tmp_path / "run"
+    train(*TWO, "--data", roads, "--steps", 4, "--save-every", 1, "--out", run, env=once)
+    assert [row["loss"] is None for row in rows(run)] == [False, False, True, False]
+    before, after = (read_state(run / "checkpoints" / f"step-00000000{step}") for step in (2, 3))
+    assert np.array_equal(before, after)
+
+
+def read_state(folder):
+    checkpoint = read_checkpoint(find_checkpoint(folder), with_state=True)
+    return flat({**checkpoint.weights, **checkpoint.state})
+
+
+def test_repeated_bad_steps_end_the_run_and_name_the_samples(roads, tmp_path):
+    always = fault(tmp_path / "fault", 1, POISON.format(when="self._group.channel.step > 5"))
+    output = train(*ENDLESS, "--data", roads, "--save-every", 5, "--out", tmp_path / "run", env=always, status=1)
+    assert "in a row, from step 6" in output
+    assert "train/images/train0.png" in output
+    assert last(tmp_path / "run").card.step == 5
+
+
+def test_ruined_weights_never_replace_a_checkpoint(roads, tmp_path):
+    ruin = fault(tmp_path / "fault", 0, at_step(4, "arguments = (arguments[0], float('inf'), arguments[2])"))
+    options = ["--devices", "cpu", "--steps", 9, "--save-every", 2, "--out", tmp_path / "run"]
+    assert "not finite at step 4" in train(*TINY, "--data", roads, *options, env=ruin, status=1)
+    assert last(tmp_path / "run").card.step == 2
+
+
+def test_early_stopping_says_so_and_a_blank_model_gets_advice(roads, tmp_path):
+    options = ["--steps", 6, "--save-every", 1, "--lr", 1e-30, "--norm", "group", "--set", "train.patience=2"]
+    output = train(*TINY, "--data", roads, "--devices", "cpu", *options, "--out", tmp_path)
+    assert "Early stopping ended the run" in output
+    assert "predicts only background" in output
+    assert [row["val"]["foreground_miou"] for row in rows(tmp_path)] == [0, 0, 0]
+
+
+SMALL_DEVICE = """
+    from lanseg.trainer.engine.step import Gradients
+    real_forward = Gradients.forward
+    def forward(self, program, images):
+        if images.shape[0] > 5:
+            raise MemoryError("ResourceExhaustedError: Out of memory error on GPU 1.")
+        return real_forward(self, program, images)
+    Gradients.forward = forward
+"""
+
+
+def test_the_search_finds_what_fits_on_the_smallest_device(roads, tmp_path):
+    small = fault(tmp_path / "fault", 1, SMALL_DEVICE)
+    common = [*TWO, "--data", roads, "--steps", 1, "--batch-size", 16]
+    output = train(*common, "--out", tmp_path / "run", env=small, status=1)
+    assert "Memory ran out in the trial step. Give --batch-per-device auto" in output
+    assert "Traceback" not in output
+    output = train(*common, "--batch-per-device", "auto", "--out", tmp_path / "run", env=small)
+    assert "4 per device × 2 devices × 2 accumulated = 16" in output
+
+
+def test_a_real_allocation_failure_gets_advice(roads, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+
+    huge = ["--model", "unet", "--size", "4096x2048", "--batch-per-device", 2, "--devices", "cpu", "--steps", 1]
+    assert "Memory ran out" in train(*huge, "--data", roads, "--out", tmp_path, preexec_fn=limit, status=1)
