@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Amount, AnyCase, Count, NetworkSize, Point, Positive, Section, Share, parse_size
+from lanseg.config.optimizer import OptimizerConfig
 
 
 class ModelConfig(Section):
@@ -66,20 +67,6 @@ class LossTerm(Section):
     alpha: Amount = 0.3
     beta: Amount = 0.7
     keep: Annotated[float, Field(gt=0, le=1)] = 0.1
-
-
-class OptimizerConfig(Section):
-    name: Annotated[Literal["adamw", "muon", "sgd"] | None, AnyCase] = None
-    lr: Positive | None = None
-    reference_batch: Count | None = None
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    weight_decay: Amount | None = None
-    clip_norm: Amount = 5.0
-    ema: Annotated[float, Field(ge=0, lt=1)] = 0.999
-    schedule: Annotated[Literal["poly", "cosine", "cyclic", "constant"], AnyCase] = "poly"
-    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.03
-    floor: Share = 0.0
-    cycles: Count = 1
 
 
 class Stage(Section):

@@ -14,7 +14,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from lanseg.config.schema import OptimizerConfig
+from lanseg.config.optimizer import OptimizerConfig
 
 _BETA2 = 0.999
 _EPSILON = 1e-8

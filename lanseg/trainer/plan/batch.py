@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanseg.config.fields import Size
-from lanseg.config.schema import Config, OptimizerConfig
+from lanseg.config.optimizer import OptimizerConfig
+from lanseg.config.schema import Config
 from lanseg.system.errors import LansegError
 from lanseg.trainer.plan.schedule import stages_of
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from lanseg.config.fields import Size
-from lanseg.config.schema import Config, OptimizerConfig, Stage
+from lanseg.config.optimizer import OptimizerConfig
+from lanseg.config.schema import Config, Stage
 
 _VALIDATION_SPACING = 5
 """A timed run spaces its validations by at least this many times their length, so that most of it is training."""

@@ -4,7 +4,7 @@ import gc
 import numpy as np
 import pytest
 
-from lanseg.config.schema import OptimizerConfig
+from lanseg.config.optimizer import OptimizerConfig
 from lanseg.system.runtime import import_paddle
 
 paddle = import_paddle()

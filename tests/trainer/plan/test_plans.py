@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanseg.config.load import load_config
-from lanseg.config.schema import OptimizerConfig
+from lanseg.config.optimizer import OptimizerConfig
 from lanseg.system.errors import LansegError
 from lanseg.trainer.engine.memory import largest_batch
 from lanseg.trainer.plan.batch import peak_rate, plan_batch
