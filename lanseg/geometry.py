@@ -5,19 +5,24 @@ Coordinates are continuous: pixel (i, j) spans i..i+1 and j..j+1, so its centre 
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from itertools import pairwise
 
 import cv2
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from lanseg.classes import IGNORE
-from lanseg.config.fields import Size
+from lanseg.config.fields import MAX_NETWORK_SIDE, Size
 from lanseg.config.schema import BirdsEye
 
 # A reduction may leave this share of the grid's resolution: 1020 rows still halve on their way to 512.
 _ENOUGH_DETAIL = 0.9
-_BIRDS_EYE_SUBSAMPLES = 4
+_MAX_FRAME_SIDE = 1 << 27
+# A bird's-eye view shrinks near rows and magnifies far ones, so each band of rows is sampled at its own density.
+_BANDS = 8
+_LABEL_SUBSAMPLES, _MAX_SUBSAMPLES = 4, 128
 _FROM_OPENCV = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_OPENCV = np.linalg.inv(_FROM_OPENCV)
 
@@ -30,12 +35,20 @@ class Geometry(BaseModel):
     size: Size
     frame: Size
     crop_top: int = 0
+    crop_bottom: int = 0
+    """Rows at the bottom of `frame`, such as the bonnet."""
     birds_eye: BirdsEye | None = None
+    auto_crop: bool = False
+    """The model is for any camera: inference finds the crop in the frames, unless it is told one."""
 
     @model_validator(mode="after")
     def _leaves_rows(self) -> Geometry:
-        if not 0 <= self.crop_top < self.frame[1]:
-            raise ValueError(f"cropping {self.crop_top} rows leaves nothing of a frame {self.frame[1]} rows high")
+        for name, sides, most in (("size", self.size, MAX_NETWORK_SIDE), ("frame", self.frame, _MAX_FRAME_SIDE)):
+            if not all(1 <= side <= most for side in sides):
+                raise ValueError(f"the {name} is {sides[0]}×{sides[1]}, and a side has 1 to {most:,} pixels")
+        rows = self.crop_top + self.crop_bottom
+        if min(self.crop_top, self.crop_bottom) < 0 or rows >= self.frame[1]:
+            raise ValueError(f"cropping {rows} rows leaves nothing of a frame {self.frame[1]} rows high")
         return self
 
     def resized(self, size: Size) -> Geometry:
@@ -46,6 +59,11 @@ class Geometry(BaseModel):
         top = min(y for _, y in self.birds_eye.source) if self.birds_eye else self.crop_top
         return min(max(round(top * frame[1] / self.frame[1]), 0), frame[1] - 1)
 
+    def end_row(self, frame: Size) -> int:
+        """One past the lowest row of such a frame that the network sees. A bird's-eye view is not cropped."""
+        hidden = 0 if self.birds_eye else round(self.crop_bottom * frame[1] / self.frame[1])
+        return max(frame[1] - hidden, self.first_row(frame) + 1)
+
     def matrix(self, frame: Size) -> np.ndarray:
         """The 3×3 matrix that takes points of such a frame to the network's grid."""
         if self.birds_eye:
@@ -53,14 +71,14 @@ class Geometry(BaseModel):
             target = np.array(self.birds_eye.target) * self.size
             return cv2.getPerspectiveTransform(source.astype(np.float32), target.astype(np.float32))
         top = self.first_row(frame)
-        across, down = self.size[0] / frame[0], self.size[1] / (frame[1] - top)
+        across, down = self.size[0] / frame[0], self.size[1] / (self.end_row(frame) - top)
         return np.array([[across, 0, 0], [0, down, -top * down], [0, 0, 1]])
 
     def reduction(self, frame: Size) -> int:
         """How many times smaller (1, 2, 4 or 8) such a frame can be decoded and still fill the grid."""
         if self.birds_eye:
             return 1  # The view magnifies the distance, which needs every pixel.
-        shrink = min(frame[0] / self.size[0], (frame[1] - self.first_row(frame)) / self.size[1])
+        shrink = min(frame[0] / self.size[0], (self.end_row(frame) - self.first_row(frame)) / self.size[1])
         return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor * _ENOUGH_DETAIL <= shrink)
 
     def to_network(self, image: np.ndarray, frame: Size | None = None, reduction: int = 1) -> np.ndarray:
@@ -68,10 +86,11 @@ class Geometry(BaseModel):
         frame = frame or size_of(image)
         matrix = self.matrix(frame) @ np.diag([reduction, reduction, 1.0])
         if self.birds_eye:
-            return warp(image, matrix, self.size)
-        top = self.first_row(frame)
-        if not (top % reduction or frame[0] % reduction or frame[1] % reduction):
-            return _resize(image[top // reduction :], self.size)
+            bands = _bands(matrix, self.size, size_of(image), per_pixel=1, least=1)
+            return np.concatenate([_average(warp(image, to_fine, fine), size) for to_fine, fine, size in bands])
+        top, end = self.first_row(frame), self.end_row(frame)
+        if not (top % reduction or frame[0] % reduction or end % reduction):
+            return _resize(image[top // reduction : end // reduction], self.size)
         # The crop falls inside a reduced pixel. Average down to the grid's density, then place it exactly.
         width, height = size_of(image)
         dense = max(round(width * min(matrix[0, 0], 1)), 1), max(round(height * min(matrix[1, 1], 1)), 1)
@@ -84,17 +103,22 @@ class Geometry(BaseModel):
 
     def shares(self, mask: np.ndarray, values: Container[int]) -> dict[int, np.ndarray]:
         """As `coverage`, for the `values` that occur. What a bird's-eye view sees beyond the frame is IGNORE."""
-        if self.birds_eye:
-            fine = self.resized((self.size[0] * _BIRDS_EYE_SUBSAMPLES, self.size[1] * _BIRDS_EYE_SUBSAMPLES))
-            seen = warp(mask, fine.matrix(size_of(mask)), fine.size, interpolation=cv2.INTER_NEAREST, fill=IGNORE)
-        else:
-            seen = mask[self.first_row(size_of(mask)) :]
-        present = np.flatnonzero(np.bincount(runs_of(seen)[0])).tolist()
-        return {value: _resize(cv2.inRange(seen, value, value), self.size) for value in present if value in values}
+        frame = size_of(mask)
+        if not self.birds_eye:
+            seen = mask[self.first_row(frame) : self.end_row(frame)]
+            return {value: _resize(cv2.inRange(seen, value, value), self.size) for value in _values_in(seen, values)}
+        planes: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(self.size[::-1], np.uint8))
+        top = 0
+        for to_fine, fine, size in _bands(self.matrix(frame), self.size, frame, per_pixel=2, least=_LABEL_SUBSAMPLES):
+            seen = warp(mask, to_fine, fine, interpolation=cv2.INTER_NEAREST, fill=IGNORE)
+            for value in _values_in(seen, values):
+                planes[value][top : top + size[1]] = _average(cv2.inRange(seen, value, value), size)
+            top += size[1]
+        return dict(sorted(planes.items()))
 
     def to_source(self, plane: np.ndarray, frame: Size, top: int = 0) -> np.ndarray:
         """Take one plane of scores back to the frame's rows from `top` down. What the network did not see is 0."""
-        first = self.first_row(frame)
+        first, end = self.first_row(frame), self.end_row(frame)
         if self.birds_eye:
             back = np.linalg.inv(self.matrix(frame))
             back = np.array([[1, 0, 0], [0, 1, -first], [0, 0, 1]]) @ back
@@ -102,8 +126,10 @@ class Geometry(BaseModel):
             seen = warp(plane, back, size, border=cv2.BORDER_REPLICATE)
             seen *= warp(np.ones(plane.shape, np.uint8), back, size, interpolation=cv2.INTER_NEAREST)
         else:
-            seen = cv2.resize(plane, (frame[0], frame[1] - first), interpolation=cv2.INTER_LINEAR)
-        return seen[top - first :] if top >= first else np.pad(seen, ((first - top, 0), (0, 0)))
+            seen = cv2.resize(plane, (frame[0], end - first), interpolation=cv2.INTER_LINEAR)
+        if top < first or end < frame[1]:
+            seen = np.pad(seen, ((max(first - top, 0), frame[1] - end), (0, 0)))
+        return seen[max(top - first, 0) :]
 
 
 def source_mask(views: Sequence[tuple[Geometry, np.ndarray]], frame: Size) -> tuple[np.ndarray, np.ndarray]:
@@ -169,6 +195,32 @@ def warp(
     if matrix[2].tolist() == [0, 0, 1]:
         return cv2.warpAffine(image, shifted[:2], size, **options)
     return cv2.warpPerspective(image, shifted, size, **options)
+
+
+def _bands(
+    matrix: np.ndarray, size: Size, frame: Size, per_pixel: int, least: int
+) -> Iterator[tuple[np.ndarray, Size, Size]]:
+    """Bands of the grid's rows, from the top: the matrix to a finer grid, that grid's size, and the band's.
+
+    The finer grid has `per_pixel` samples along each source pixel, and at least `least` along each grid pixel.
+    """
+    back = np.linalg.inv(matrix)
+    for top, end in pairwise(np.unique(np.linspace(0, size[1], _BANDS + 1).astype(int)).tolist()):
+        points = np.stack(np.meshgrid(np.linspace(0.5, size[0] - 0.5, 33), np.linspace(top, end - 1, 3)), axis=-1)
+        here, *beside = (cv2.perspectiveTransform(points + step, back) for step in ((0, 0), (1, 0), (0, 1)))
+        in_frame = ((here >= 0) & (here <= frame)).all(axis=-1)
+        steps = [np.abs(there - here)[in_frame].max(initial=0) for there in beside]
+        across, down = np.clip(np.ceil(np.multiply(steps, per_pixel)), least, _MAX_SUBSAMPLES).astype(int).tolist()
+        to_fine = np.array([[across, 0, 0], [0, down, -top * down], [0, 0, 1]]) @ matrix
+        yield to_fine, (size[0] * across, (end - top) * down), (size[0], end - top)
+
+
+def _average(image: np.ndarray, size: Size) -> np.ndarray:
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def _values_in(mask: np.ndarray, wanted: Container[int]) -> list[int]:
+    return [value for value in np.flatnonzero(np.bincount(runs_of(mask)[0])).tolist() if value in wanted]
 
 
 def _resize(image: np.ndarray, size: Size) -> np.ndarray:

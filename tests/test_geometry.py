@@ -16,8 +16,9 @@ COMPETITION = BirdsEye(
 def geometries(draw):
     frame = draw(st.integers(301, 900)), draw(st.integers(201, 500))
     crop = draw(st.integers(0, frame[1] // 2))
-    size = (round(side / draw(st.floats(0.8, 4.3))) for side in (frame[0], frame[1] - crop))
-    return Geometry(size=tuple(size), frame=frame, crop_top=crop)
+    bonnet = draw(st.integers(0, frame[1] // 12))
+    size = (round(side / draw(st.floats(0.8, 4.3))) for side in (frame[0], frame[1] - crop - bonnet))
+    return Geometry(size=tuple(size), frame=frame, crop_top=crop, crop_bottom=bonnet)
 
 
 def thin_line(frame, slope):
@@ -32,7 +33,7 @@ def row_centres(plane):
 @given(geometries(), st.sampled_from([-0.37, -0.21, 0.13, 0.33]))
 def test_a_thin_line_comes_back_where_it_was(geometry, slope):
     mask = thin_line(geometry.frame, slope)
-    rows = slice(geometry.crop_top + 6, -6)
+    rows = slice(geometry.crop_top + 6, -geometry.crop_bottom - 6)
     scores = geometry.to_source(geometry.coverage(mask, 2)[1].astype(np.float32), geometry.frame)
     # Over a few rows at a time, because the mask's own staircase is off by a quarter of a pixel in each.
     shifts = np.convolve(row_centres(scores[rows]) - row_centres(mask[rows]), np.ones(6) / 6, "valid")
@@ -68,12 +69,20 @@ def test_coverage_keeps_a_one_pixel_line_on_another_class_and_leaves_ignore_out(
 
 
 def test_a_crop_applies_in_proportion():
-    geometry = Geometry(size=(64, 16), frame=(1280, 720), crop_top=400)
+    geometry = Geometry(size=(64, 16), frame=(1280, 720), crop_top=400, crop_bottom=40)
     lane = np.stack([np.zeros((16, 64), np.float32), np.ones((16, 64), np.float32)])
     mask, confidence = source_mask([(geometry, lane)], (960, 540))
-    assert not mask[:300].any()
-    assert mask[300:].all()
-    assert not confidence[:300].any()
+    assert np.flatnonzero(mask.all(axis=1)).tolist() == list(range(300, 510))
+    assert not confidence[:300].any() and not confidence[510:].any()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"size": (0, 0)}, {"size": (10**6, 10**6)}, {"frame": (0, 40)}, {"crop_bottom": -1}, {"crop_bottom": 30}],
+)
+def test_an_impossible_geometry_is_refused(fields):
+    with pytest.raises(ValueError, match=r"a side has|leaves nothing"):
+        Geometry(**{"size": (8, 8), "frame": (40, 40), "crop_top": 10} | fields)
 
 
 def test_views_are_averaged_only_where_they_saw():
@@ -100,6 +109,18 @@ def test_the_birds_eye_view_is_one_warp_and_is_undone():
     assert abs((row_centres(back[rows]) - row_centres(mask[rows])).mean()) < 0.25
     image = geometry.to_network(mask * 255)
     assert np.abs(image.astype(int) - geometry.coverage(mask, 2)[1]).mean() < 0.5
+
+
+@given(st.integers(400, 880), st.sampled_from([(128, 64), (48, 20), (320, 192)]), st.booleans())
+def test_a_one_pixel_line_survives_a_birds_eye_view(column, size, lies_across):
+    geometry, frame = Geometry(size=size, frame=(3384, 1710), birds_eye=COMPETITION), (1280, 720)
+    mask = np.zeros(frame[::-1], np.uint8)
+    if lies_across:
+        mask[column // 2 + 250] = 1
+    else:
+        mask[:, column] = 1
+    for plane in (geometry.coverage(mask, 2)[1], geometry.to_network(mask * 255)):
+        assert plane[:, size[0] // 2].any() if lies_across else plane.any(axis=1).all()
 
 
 def test_real_labels_come_back(shared_data):
