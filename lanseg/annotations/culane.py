@@ -11,7 +11,7 @@ import numpy as np
 
 from lanseg.annotations.limits import check_coordinates, check_lane_count, check_point_count
 from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 FRAME_SIZE = (1640, 590)
 SUFFIX = ".lines.txt"
@@ -60,9 +60,9 @@ def scene_lists(root: Path) -> dict[str, Path]:
     return {re.sub(r"^test\d+_", "", file.stem): file for file in files if not file.name.startswith(".")}
 
 
-def draw_lane(points: np.ndarray, width: int = _LINE_WIDTH) -> np.ndarray:
+def draw_lane(points: np.ndarray, width: int = _LINE_WIDTH, frame: tuple[int, int] = FRAME_SIZE) -> np.ndarray:
     """The 0/1 picture of a lane that the score compares."""
-    canvas = np.zeros(FRAME_SIZE[::-1], np.uint8)
+    canvas = np.zeros(frame[::-1], np.uint8)
     if len(points) >= 2:
         corners = np.rint(_spline(points.astype(np.float32))).astype(np.int32)
         # Most samples round to the pixel before, and would only draw its disc again.
@@ -73,7 +73,7 @@ def draw_lane(points: np.ndarray, width: int = _LINE_WIDTH) -> np.ndarray:
 
 def _rows(path: Path, max_bytes: int) -> list[str]:
     """Every line, with comments and empty spreadsheet rows as empty strings."""
-    rows = (row.strip().strip("\ufeff\x1a,; \t") for row in read_text(path, max_bytes).split("\n"))
+    rows = (row.strip().strip("\x1a,; \t") for row in read_text(path, max_bytes).split("\n"))
     return ["" if row.startswith("#") else row for row in rows]
 
 

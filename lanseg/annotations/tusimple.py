@@ -13,12 +13,12 @@ import numpy as np
 
 from lanseg.annotations.limits import check_coordinates, check_lane_count, check_point_count
 from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 MAX_FILE_BYTES = 512 << 20
 ABSENT = -2
 """The x that the data set writes for a row that a lane does not reach."""
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//).*)*")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]]+|(?:#|//).*)*")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ class DataConfig(Section):
     classes: str | list[str] | None = None
     colors: str | dict[str, str] | None = None
     flip_pairs: list[tuple[str, str]] | None = None
+    kinds: dict[str, Annotated[Literal["line", "slot", "other"], AnyCase]] | None = None
+    bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
     line_width: Count | None = None
     exclude: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
     val_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -22,4 +24,5 @@ class DataConfig(Section):
     normalisation: Annotated[Literal["auto", "imagenet", "data"], AnyCase] = "auto"
     repeat_threshold: Share = 0.0
     cache: bool = True
+    pipeline: Annotated[Literal["auto", "host", "device"], AnyCase] = "auto"
     workers: Annotated[int, Field(ge=0, le=256)] | None = None

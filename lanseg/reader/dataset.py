@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -37,6 +37,17 @@ class LabelReader(Protocol):
         """A uint8 mask of class numbers and IGNORE, for an upright image of this size. Raises LansegError."""
 
 
+Lines = list[tuple[int, np.ndarray | None]]
+"""The class of each shape, with its points if it is a line."""
+
+
+@runtime_checkable
+class LineReader(Protocol):
+    """A LabelReader of a format that can hold lanes as lines."""
+
+    def lines(self, sample: Sample) -> Lines | None: ...
+
+
 @dataclass(frozen=True)
 class Dataset:
     root: Path
@@ -47,7 +58,28 @@ class Dataset:
     val: Sequence[Sample] = ()
     test: Sequence[Sample] = ()
     notes: tuple[str, ...] = ()
-    """What was decided for the user, or deserves a warning, as sentences to print."""
+    """What deserves a warning, as sentences to print."""
+    decisions: Mapping[str, str] = field(default_factory=dict)
+    """How it was read and why, by topic: format, names, colors, background, ignored, shapes, bit_depth, split."""
+    passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The files that no sample uses, by reason."""
+    bit_depth: int | None = None
+    """What `read_image` is to be given. None if no image has more than 8 bits."""
+    unused_keys: Mapping[str, str] = field(default_factory=dict)
+    """The keys, such as `data.colors`, that can have no effect on this data, each with the reason."""
+
+    def lanes(self, sample: Sample) -> list[np.ndarray] | None:
+        """The true lanes as N×2 points in the frame, with pixel centres at +0.5. Points may pass the frame's edge.
+
+        None where this sample's lanes were labelled as areas or masks. Raises LansegError.
+        """
+        if not isinstance(self.read_label, LineReader) or (lines := self.read_label.lines(sample)) is None:
+            return None
+        kinds = dict(enumerate(self.classes.kinds))
+        lanes = [points for number, points in lines if kinds.get(number) in ("line", "slot")]
+        if any(points is None for points in lanes):
+            return None
+        return [points for points in lanes if points is not None and len(points) > 1]
 
 
 @dataclass(frozen=True)

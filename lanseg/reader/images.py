@@ -37,18 +37,22 @@ _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
 _AFTER_A_SCAN = {_CODES, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
 _STANDARD_CODE_LENGTHS = bytes.fromhex("10 0002010303020403050504040000017d")
 _HOLE = bytes(256)
-_PNG_DEPTH = 24  # where the header gives the bits of a channel
 
 # MAX_PIXELS takes the place of Pillow's lower warning level.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def read_image(path: str | Path, reduction: int = 1) -> np.ndarray:
-    """Upright RGB. A `reduction` of 2, 4 or 8 divides the size, rounding up, and makes a JPEG quicker to decode."""
-    return read_frame(path, reduction)[0]
+def read_image(path: str | Path, reduction: int = 1, *, bit_depth: int | None = None) -> np.ndarray:
+    """Upright RGB. A `reduction` of 2, 4 or 8 divides the size, rounding up, and makes a JPEG quicker to decode.
+
+    `bit_depth` is how many bits the camera filled, in a file that has room for more than 8.
+    """
+    return read_frame(path, reduction, bit_depth=bit_depth)[0]
 
 
-def read_frame(path: str | Path, reduction: int = 1, *, thorough: bool = False) -> tuple[np.ndarray, Size]:
+def read_frame(
+    path: str | Path, reduction: int = 1, *, bit_depth: int | None = None, thorough: bool = False
+) -> tuple[np.ndarray, Size]:
     """As `read_image`, with the upright size before the reduction. `thorough` also looks for damage inside a JPEG."""
     data = read_bytes(path)
     with opened(path, data) as image:
@@ -60,14 +64,24 @@ def read_frame(path: str | Path, reduction: int = 1, *, thorough: bool = False) 
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
             pixels = decode_with_opencv(data, _REDUCED[reduction])
             return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), size
-        if _is_deep_color_png(image, data):
+        if _is_deep_color_png(image):
             pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH), cv2.COLOR_BGR2RGB)
-            pixels = _to_eight_bits(pixels)
+            pixels = _to_eight_bits(pixels, bit_depth)
         elif image.mode == "RGB" and is_plain_png(image, data):
             pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
         else:
-            pixels = as_rgb(ImageOps.exif_transpose(image))
+            pixels = as_rgb(ImageOps.exif_transpose(image), bit_depth)
         return _reduce(pixels, reduction), (pixels.shape[1], pixels.shape[0])
+
+
+def own_bit_depth(path: str) -> int | None:
+    """The usual depth that holds this file's brightest pixel. None for an 8-bit file, or one that cannot be read."""
+    with contextlib.suppress(LansegError), opened(path) as image:
+        if image.mode[0] in "IF":
+            return _depth_of(np.nan_to_num(np.asarray(image)))
+        if _is_deep_color_png(image):
+            return _depth_of(decode_with_opencv(read_bytes(path), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH))
+    return None
 
 
 def image_size(path: str | Path) -> Size:
@@ -146,21 +160,26 @@ def _upright_size(image: Image.Image) -> Size:
     return (image.height, image.width) if on_its_side else image.size
 
 
-def _is_deep_color_png(image: Image.Image, data: bytes) -> bool:
+def _is_deep_color_png(image: Image.Image) -> bool:
     """Pillow keeps only the high byte of these, which is nearly black in 12-bit data."""
-    return image.format == "PNG" and data[_PNG_DEPTH] == 16 and image.mode[0] == "R" and orientation(image) == 1
+    is_color_png = image.format == "PNG" and image.mode[0] == "R"
+    return is_color_png and ";16" in str(image.tile) and orientation(image) == 1  # type: ignore[attr-defined]
 
 
-def _to_eight_bits(values: np.ndarray) -> np.ndarray:
-    """Files do not say how many of their bits the camera filled, so the brightest pixel has to."""
+def _depth_of(values: np.ndarray) -> int:
+    """Files do not say how many of their bits the camera filled. A depth of 1 is floating-point data in 0-1."""
     brightest = values.max()
-    white = next((level for level in (1, 255, 4095) if brightest <= level), 65535)
-    return cv2.convertScaleAbs(values, alpha=255 / white)
+    return next((depth for depth in (1, 8, 12) if brightest <= 2**depth - 1), 16)
 
 
-def as_rgb(image: Image.Image) -> np.ndarray:
+def _to_eight_bits(values: np.ndarray, bit_depth: int | None) -> np.ndarray:
+    return cv2.convertScaleAbs(values, alpha=255 / (2 ** (bit_depth or _depth_of(values)) - 1))
+
+
+def as_rgb(image: Image.Image, bit_depth: int | None = None) -> np.ndarray:
     if image.mode[0] in "IF":  # Pillow's own conversion clips deep grey images to white.
-        return cv2.cvtColor(_to_eight_bits(np.nan_to_num(np.asarray(image, np.float32))), cv2.COLOR_GRAY2RGB)
+        grey = _to_eight_bits(np.nan_to_num(np.asarray(image, np.float32)), bit_depth)
+        return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     image.info.pop("transparency", None)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 

@@ -13,10 +13,12 @@ import numpy as np
 
 from lanseg import draw
 from lanseg.config.fields import Size
+from lanseg.config.load import load_config
 from lanseg.config.schema import Config
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.reader.check import framing
+from lanseg.reader.check.decisions import decisions
 from lanseg.reader.check.duplicates import near_duplicates
 from lanseg.reader.check.facts import Progress
 from lanseg.reader.check.survey import SPLITS, Findings, examine_dataset
@@ -33,6 +35,20 @@ _ROUND_TRIP_PIXELS = 30_000_000
 _TILES, _COLUMNS, _TILE_SIDE = 16, 4, 400
 
 
+def check(
+    path: str | Path,
+    *,
+    config: str | Path | None = None,
+    settings: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """What `lanseg check --json` prints. `config` and `settings` are its `--config` and `--set`.
+
+    Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
+    """
+    return audit(load_config(config and str(config), {"data.path": str(path)}, settings), progress)
+
+
 def audit(config: Config, progress: Progress | None = None) -> dict[str, Any]:
     dataset = open_dataset(config.data)
     findings = examine_dataset(dataset, progress)
@@ -41,6 +57,7 @@ def audit(config: Config, progress: Progress | None = None) -> dict[str, Any]:
         "ok": not len(findings.bad) and not obstacle,
         "root": str(dataset.root),
         "format": dataset.format,
+        "decisions": decisions(dataset),
         "counts": {split: len(getattr(dataset, split)) for split in SPLITS},
         "classes": _balance(findings),
         "bad": [
@@ -134,7 +151,7 @@ def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
     """Into the cache, or the temporary folder: data folders are often read-only, and a picture there is a sample."""
 
     def tile(sample: Sample) -> tuple[str, np.ndarray]:
-        image = read_image(sample.image)
+        image = read_image(sample.image, bit_depth=dataset.bit_depth)
         picture = draw.overlay(image, dataset.read_label(sample, size_of(image)), dataset.classes)
         size = [max(round(side * _TILE_SIDE / max(image.shape)), 1) for side in size_of(image)]
         return sample.name, cv2.resize(picture, size, interpolation=cv2.INTER_AREA)

@@ -55,7 +55,7 @@ def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
     needs_label[rows[: len(dataset.train) + len(dataset.val)]] = True
     table = np.zeros(len(samples), _record_type(len(dataset.classes)))
     table["key"] = [_key(sample, bool(needed)) for sample, needed in zip(samples, needs_label, strict=True)]
-    file = memo_file(".npy", str(dataset.root), repr(dataset.read_label), len(dataset.classes))
+    file = memo_file(".npy", str(dataset.root), repr(dataset.read_label), len(dataset.classes), dataset.bit_depth)
     remembered = _load(file, table.dtype)
     _, here, there = np.intersect1d(table["key"], remembered["key"], return_indices=True)
     table[here] = remembered[there]
@@ -116,7 +116,7 @@ def _key(sample: Sample, needs_label: bool) -> str:
 def _examine(dataset: Dataset, sample: Sample, record: np.void, needs_label: bool) -> list[str]:
     """Fill in the record, or say what is wrong."""
     try:
-        image, frame = read_frame(sample.image, _REDUCTION, thorough=True)
+        image, frame = read_frame(sample.image, _REDUCTION, bit_depth=dataset.bit_depth, thorough=True)
     except LansegError as error:
         label_is_missing = sample.label and file_version(sample.label) is None
         return [str(error), *([f"{sample.label} is missing."] if label_is_missing else [])]

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.reader.discovery.source import SPLIT_WORDS, Source, head_of, split_of, words_of
+from lanseg.reader.discovery.source import SPLIT_WORDS, Source, opening_of, split_of, words_of
 from lanseg.reader.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 MAX_LINE = 16384
@@ -21,7 +21,7 @@ MAX_LINE = 16384
 _LONG_TAIL = 4  # parts of a path, enough to tell one sequence's frame from another's
 _DEEPEST = 16
 _SEPARATORS = "\t;,|"
-_PADDING = " \t\"'\u00a0\u200b\ufeff\u201c\u201d\x1a"
+_PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
 _PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s{_SEPARATORS}\"']|$)", re.IGNORECASE)
 _LABEL_HEADINGS = {"label", "labels", "mask", "masks", "annotation", "gt", "target", "seg", "segmentation"}
 _IMAGE_HEADINGS = {"image", "images", "img", "frame", "input", "photo"}
@@ -42,7 +42,7 @@ def read_rows(file: Path) -> Iterator[Row]:
     for number, line in enumerate(read_text(file).split("\n"), 1):
         if len(line) > MAX_LINE:
             raise LansegError(f"{file}:{number} is longer than {MAX_LINE:,} characters. Give each sample a line.")
-        line = line.strip().lstrip("\ufeff").replace("\\", "/")
+        line = line.strip().replace("\\", "/")
         if not line.strip(_PADDING + _SEPARATORS) or line.startswith("#") or line in headings:
             continue
         paths, split = _parse(line)
@@ -67,7 +67,7 @@ def read_names_of_images(file: Path) -> list[str]:
 
 def lists_pairs(file: Path) -> bool:
     """Whether it starts like a list of images and masks."""
-    return any(len(_PATH_END.findall(line)) >= 2 for line in head_of(file).splitlines() if line[:1] != "#")
+    return any(len(_PATH_END.findall(line)) >= 2 for line in opening_of(file).splitlines() if line[:1] != "#")
 
 
 def find_lists(source: Source) -> list[tuple[str | None, Path]]:

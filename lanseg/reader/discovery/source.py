@@ -16,7 +16,7 @@ from lanseg.config.data import DataConfig
 from lanseg.reader.dataset import Dataset, LabelReader, Sample
 from lanseg.reader.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
-from lanseg.system.files import MAX_TEXT_BYTES, read_text
+from lanseg.system.text import MAX_TEXT_BYTES, read_text
 
 MAX_FILES = 5_000_000
 SPLIT_WORDS = {
@@ -147,12 +147,11 @@ def some_of(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + more
 
 
-def head_of(file: Path, size: int = 16384) -> str:
-    """The start of a text file, good enough to recognise it by. Dropping zero bytes lets UTF-16 through."""
+def opening_of(file: Path, size: int = 16384) -> str:
+    """The first characters of a file, to recognise it by. There are none if it is not text."""
     try:
-        with file.open("rb") as stream:
-            return stream.read(size).replace(b"\0", b"").decode("utf-8", "ignore").lstrip("\ufeff")
-    except OSError:
+        return read_text(file)[:size]
+    except LansegError:
         return ""
 
 

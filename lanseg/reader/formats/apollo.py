@@ -17,7 +17,7 @@ from lanseg.annotations.apollo import MARKINGS, SCHEMES
 from lanseg.classes import IGNORE, Classes
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.listfile import Locator, find_lists, read_rows
-from lanseg.reader.discovery.source import Source, folder_of, head_of, some_of, split_of, stem_of
+from lanseg.reader.discovery.source import Source, folder_of, opening_of, some_of, split_of, stem_of
 from lanseg.reader.labels.class_names import declared_scheme, fixed_classes
 from lanseg.reader.labels.masks import MaskLabels
 
@@ -100,7 +100,7 @@ def _classes_and_labels(source: Source) -> tuple[Classes, MaskLabels]:
 
 
 def _lists(source: Source) -> list[tuple[str | None, Path]]:
-    return [(split, file) for split, file in find_lists(source) if _LABEL.search(head_of(file))]
+    return [(split, file) for split, file in find_lists(source) if _LABEL.search(opening_of(file))]
 
 
 def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterator[_Entry]:

@@ -16,11 +16,11 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator, with_siblings
 from lanseg.reader.discovery.pairing import role_of
-from lanseg.reader.discovery.source import Source, folder_of, head_of, read_json, split_of
+from lanseg.reader.discovery.source import Source, folder_of, opening_of, read_json, split_of
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.memo import file_version
 from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 LAYOUT = "annotations/instances_train.json or train/_annotations.coco.json, with polygons or RLE"
 
@@ -80,7 +80,7 @@ def read(source: Source) -> Dataset:
 
 
 def _is_coco(file: Path) -> bool:
-    if not _OPENING.search(head_of(file)):
+    if not _OPENING.search(opening_of(file)):
         return False
     text = read_text(file)
     return '"image_id"' in text and '"category_id"' in text

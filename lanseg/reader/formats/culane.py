@@ -13,9 +13,9 @@ import numpy as np
 from lanseg.annotations.culane import SUFFIX, read_lanes
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
-from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery.listfile import Locator, read_rows, with_siblings
-from lanseg.reader.discovery.source import Source, folder_of, head_of, some_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, opening_of, some_of, split_of
 from lanseg.reader.labels import slots
 from lanseg.reader.labels.class_names import fixed_classes
 from lanseg.reader.labels.mask_classes import Census
@@ -38,11 +38,15 @@ class CULaneLabels:
             return slots.draw_slots(read_lanes(Path(sample.label)), frame, self.width, self.slots)
         return self.masks(sample, frame)
 
+    def lines(self, sample: Sample) -> Lines | None:
+        file = Path(_lines_file(sample.image))
+        return [(self.slots[0], points + 0.5) for points in read_lanes(file)] if file.is_file() else None
+
 
 def detect(source: Source) -> bool:
     if source.file:
-        return source.file.suffix.lower() != ".json" and bool(_ROW.search(head_of(source.file)))
-    return bool(source.ending(SUFFIX)) or any(_ROW.search(head_of(file)) for _, file in _lists(source))
+        return source.file.suffix.lower() != ".json" and bool(_ROW.search(opening_of(source.file)))
+    return bool(source.ending(SUFFIX)) or any(_ROW.search(opening_of(file)) for _, file in _lists(source))
 
 
 def read(source: Source) -> Dataset:

@@ -16,7 +16,7 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator
-from lanseg.reader.discovery.source import Source, folder_of, head_of, read_json, some_of
+from lanseg.reader.discovery.source import Source, folder_of, opening_of, read_json, some_of
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.memo import digest, file_version, read_each
 from lanseg.system.errors import LansegError
@@ -108,7 +108,7 @@ def _documents(source: Source) -> list[str]:
 
 
 def _looks_right(path: str) -> bool:
-    head = head_of(Path(path))
+    head = opening_of(Path(path))
     return any(f'"{key}"' in head for key in ("shapes", "imagePath", "imageData"))
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.annotations.tusimple import read_records
+from lanseg.annotations.tusimple import Record, read_records
 from lanseg.config.fields import Size
-from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery.listfile import Locator, with_siblings
-from lanseg.reader.discovery.source import Source, folder_of, head_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, opening_of, split_of
 from lanseg.reader.labels import slots
 from lanseg.reader.labels.class_names import fixed_classes
 from lanseg.system.errors import LansegError
@@ -29,13 +29,20 @@ class TuSimpleLabels:
         record = sample.shapes
         if record.lanes and not record.h_samples:
             raise LansegError(f"{sample.origin} has lanes but no h_samples. Is it a prediction, and not a label?")
-        lanes = [np.column_stack([xs, record.h_samples])[np.array(xs) >= 0] for xs in record.lanes]
+        lanes = _points(record)
         if any((lane > np.multiply(frame, 1.1)).any() for lane in lanes):
             raise LansegError(
                 f"{sample.origin} has points outside {sample.image}, which is {frame[0]}×{frame[1]}. "
                 "If the image was resized, use the original."
             )
         return slots.draw_slots(lanes, frame, self.width, self.slots)
+
+    def lines(self, sample: Sample) -> Lines:
+        return [(self.slots[0], points + 0.5) for points in _points(sample.shapes)]
+
+
+def _points(record: Record) -> list[np.ndarray]:
+    return [np.column_stack([xs, record.h_samples])[np.array(xs) >= 0] for xs in record.lanes]
 
 
 def detect(source: Source) -> bool:
@@ -66,4 +73,4 @@ def _label_files(source: Source) -> list[Path]:
     files = source.documents(".json", ".jsonl", ".ndjson")
     if files and source.file:
         files = [file for _, file in with_siblings(source.file)]
-    return [file for file in files if re.search(r'"\s*(h_samples|raw_file)\s*"', head_of(file), re.IGNORECASE)]
+    return [file for file in files if re.search(r'"\s*(h_samples|raw_file)\s*"', opening_of(file), re.IGNORECASE)]

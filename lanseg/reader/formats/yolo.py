@@ -18,12 +18,12 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator, read_rows
-from lanseg.reader.discovery.source import SPLIT_WORDS, Source, folder_of, head_of, some_of, split_of
+from lanseg.reader.discovery.source import SPLIT_WORDS, Source, folder_of, opening_of, some_of, split_of
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.labels.masks import UNKNOWN
 from lanseg.reader.memo import file_version, read_each
 from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1"
 MAX_LABEL_BYTES = 16 << 20
@@ -58,7 +58,7 @@ def detect(source: Source) -> bool:
     if source.file:
         return bool(_descriptions(source))
     labels = _labels(source, source.images).values()
-    heads = (head_of(Path(source.path(label)), 200) for label in list(labels)[:: len(labels) // 50 + 1])
+    heads = (opening_of(Path(source.path(label)), 200) for label in list(labels)[:: len(labels) // 50 + 1])
     return bool(labels and _descriptions(source)) or any(
         re.match(r"\s*\d+(\.0*)?[\s,;]+-?[\d.]", head) for head in heads
     )
@@ -94,7 +94,7 @@ def read(source: Source) -> Dataset:
 
 def _descriptions(source: Source) -> list[Path]:
     key = re.compile(r"""(^|[{,])\s*["']?(names|nc)["']?\s*:""", re.IGNORECASE | re.MULTILINE)
-    return [file for file in source.documents(".yaml", ".yml") if key.search(head_of(file).replace("\r", "\n"))]
+    return [file for file in source.documents(".yaml", ".yml") if key.search(opening_of(file))]
 
 
 def _labels(source: Source, images: list[str]) -> dict[str, str]:
@@ -221,7 +221,7 @@ def _names(value: Any, file: Path | None) -> list[str]:
 
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(read_text(Path(path), MAX_LABEL_BYTES).split("\n"), 1):
-        line = line.partition("#")[0].strip("\x1a\ufeff")
+        line = line.partition("#")[0].strip("\x1a")
         # A comma between numbers separates them, unless the file has no decimal point for it to be told from.
         is_decimal = "." not in line and re.search(r"\d,\d+[\s;]", line)
         if fields := line.replace(",", "." if is_decimal else " ").replace(";", " ").split():

@@ -15,7 +15,7 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.reader.labels.masks import UNKNOWN
 from lanseg.system.errors import LansegError, unknown_name
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 BINARY = ("background", "lane")
 NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "classnames.txt", "classes.names", "obj.names")
@@ -151,7 +151,7 @@ def with_flip_pairs(classes: Classes, pairs: Sequence[tuple[str, str]]) -> Class
 
 def read_names(file: Path) -> list[str]:
     """A name a line, or all on one line. If lines are numbered, the numbers give the order."""
-    lines = [line.strip(" \t,;\u00a0\u200b\ufeff\x1a") for line in read_text(file, MAX_TABLE_BYTES).split("\n")]
+    lines = [line.strip(" \t,;\u00a0\u200b\x1a") for line in read_text(file, MAX_TABLE_BYTES).split("\n")]
     lines = [line for line in lines if line and not line.startswith("#")]
     numbered = [re.fullmatch(r"(\d{1,9})\s*[\s:,;=]\s*(.+)", line) for line in lines]
     if any(numbered) and all(numbered[1:]) and len(lines) > 1:

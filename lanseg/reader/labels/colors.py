@@ -11,7 +11,7 @@ from lanseg.classes import IGNORE, Classes, Color
 from lanseg.reader.labels.class_names import MAX_TABLE_BYTES, is_background, is_ignore, make_classes
 from lanseg.reader.labels.masks import MaskLabels
 from lanseg.system.errors import LansegError, unknown_name
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 Table = Mapping[Color, str]
 
@@ -25,7 +25,7 @@ _COLOR = re.compile(
     re.IGNORECASE,
 )
 _DATA_ROW = re.compile(rf"#[0-9a-f]{{6}}\b|\d[\"']?{_BETWEEN}[\"']?\d", re.IGNORECASE)
-_PUNCTUATION = " \t\"',;:=|()[]{}\u00a0\u200b\ufeff\x1a"
+_PUNCTUATION = " \t\"',;:=|()[]{}\u00a0\u200b\x1a"
 
 
 def _preset(**classes: str) -> Table:

@@ -1,0 +1,70 @@
+"""How a data set was read, so that a misreading can be seen before it is trained on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from lanseg.config.data import DataConfig
+from lanseg.reader.dataset import Dataset
+from lanseg.reader.labels import colors
+
+_KIND_WORDS = {"line": "traced as lanes", "slot": "one lane each", "other": "not traced"}
+_TITLES = {
+    "format": "Format",
+    "names": "Class names",
+    "colors": "Label colours",
+    "background": "Background",
+    "ignored": "Ignored",
+    "shapes": "Shapes",
+    "bit_depth": "Bit depth",
+    "split": "Split",
+}
+
+
+def decisions(dataset: Dataset) -> dict[str, Any]:
+    """As JSON can hold them."""
+    classes = dataset.classes
+    return {
+        **{topic: dataset.decisions.get(topic) for topic in _TITLES},
+        "kinds": dict(zip(classes.names[1:], classes.kinds[1:], strict=True)),
+        "flip_pairs": [[classes.names[left], classes.names[right]] for left, right in classes.flip_pairs],
+        "passed_over": [
+            {"reason": reason, "count": len(names), "examples": list(names[:3])}
+            for reason, names in dataset.passed_over.items()
+        ],
+    }
+
+
+def decision_lines(dataset: Dataset) -> list[str]:
+    return lines_of(decisions(dataset))
+
+
+def lines_of(decided: dict[str, Any]) -> list[str]:
+    """Each is one printable line, and so can also be a comment in a YAML file."""
+    kinds = [
+        f"{kind} ({words}): {', '.join(names)}"
+        for kind, words in _KIND_WORDS.items()
+        if (names := [name for name, own in decided["kinds"].items() if own == kind])
+    ]
+    pairs = ", ".join(f"{left} <-> {right}" for left, right in decided["flip_pairs"])
+    passed = [f"{each['count']:,} {each['reason']} ({_examples(each)})" for each in decided["passed_over"]]
+    lines = [
+        *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
+        f"Class kinds (data.kinds): {'; '.join(kinds)}",
+        f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
+        f"Files passed over: {'; '.join(passed) or 'none'}",
+    ]
+    return ["".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line) for line in lines]
+
+
+def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataConfig:
+    """The settings to store with a model: a colour table in place of its file, and the bit depth that was found."""
+    update: dict[str, Any] = {"bit_depth": dataset.bit_depth} if dataset else {}
+    if isinstance(config.colors, str) and Path(config.colors).expanduser().is_file():
+        update["colors"] = {"{},{},{}".format(*color): name for color, name in colors.load_table(config.colors).items()}
+    return config.model_copy(update=update)
+
+
+def _examples(entry: dict[str, Any]) -> str:
+    return entry["examples"][0] + (", ..." if entry["count"] > 1 else "")

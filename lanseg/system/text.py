@@ -1,0 +1,30 @@
+"""Reading text that people and their tools wrote."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import charset_normalizer
+
+from lanseg.system.errors import LansegError
+
+MAX_TEXT_BYTES = 1 << 30
+
+
+def decode(raw: bytes) -> str | None:
+    """None if the bytes are not text."""
+    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    return None if match is None else str(match)
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """A file in UTF-8, UTF-16, GBK or Windows-1252, with its line ends as newlines."""
+    try:
+        if (size := path.stat().st_size) > max_bytes:
+            raise LansegError(f"{path} is {size:,} bytes, over the limit of {max_bytes:,} for this kind of file.")
+        text = decode(path.read_bytes())
+    except OSError as error:
+        raise LansegError(f"Cannot read {path}: {error.strerror}.") from None
+    if text is None:
+        raise LansegError(f"{path} is not text in UTF-8, UTF-16, GBK or Windows-1252. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

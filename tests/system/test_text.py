@@ -1,0 +1,21 @@
+import pytest
+
+from lanseg.system.errors import LansegError
+from lanseg.system.text import read_text
+
+CHINESE, FRENCH = "背景\n实线\n虚线\n", "fond\nligne continue\nflèche\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [*((CHINESE, each) for each in ("utf-8", "utf-8-sig", "utf-16", "gbk")), (FRENCH, "cp1252"), ("", "utf-8")],
+)
+def test_text_reads_the_same_in_every_encoding(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert read_text(tmp_path / "a.txt") == text
+
+
+def test_bytes_that_are_no_text_are_refused_by_name(tmp_path):
+    (tmp_path / "a.txt").write_bytes(bytes(range(256)))
+    with pytest.raises(LansegError, match=r"a\.txt is not text"):
+        read_text(tmp_path / "a.txt")
