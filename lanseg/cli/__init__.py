@@ -7,25 +7,76 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from lanseg.system.errors import LansegError
+from lanseg.system.errors import LansegError, explain_os_error, warn_no_effect
+from lanseg.system.signals import Terminated, terminating_quietly
 from lanseg.version import __version__
 
 _VERBS = {
     "train": "train a model on every visible device",
     "infer": "mark the lanes in images and videos",
     "eval": "score a model, or a file of predictions",
+    "compare": "score several models on the same frames, and say whether they differ",
+    "suggest": "pick the frames that are most worth labelling next",
     "check": "find the problems in a data set before training",
     "export": "write a model as ONNX or in Paddle's inference format",
     "doctor": "prove that this machine computes correctly",
 }
 
 
+class _StoreLast(argparse.Action):
+    """argparse's own action, but it speaks up when a repeated flag replaces another value."""
+
+    earlier: tuple[Any, ...] = ()
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if self.earlier and self.earlier[0] != value:
+            warn_no_effect(f"{flag} {self.earlier[0]}", f"the later {flag} {value} replaces it")
+        self.earlier = (value,)
+        setattr(namespace, self.dest, value)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is escaped, as it already is on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = argparse.Namespace()
+    try:
+        with terminating_quietly():
+            arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+            status = arguments.run(arguments)
+            sys.stdout.flush()  # At exit, a failure could no longer be explained.
+            return status
+    except LansegError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone.
+        _drop_output()
+        return 141
+    except OSError as error:
+        place = getattr(arguments, "out", None)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            place = "standard output"
+            _drop_output()
+        print(f"error: {explain_os_error(error, place)}", file=sys.stderr)
+        return 2
+    except Terminated as ending:
+        return ending.exit_status
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lanseg", description="Lane-marking segmentation on PaddlePaddle.")
     parser.add_argument("--version", action="version", version=f"lanseg {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
@@ -35,21 +86,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             verb, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
         if words[:1] == [verb]:
+            sub.register("action", None, _StoreLast)
             module = importlib.import_module(f"lanseg.cli.{verb}")
             module.add_arguments(sub)
             sub.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
-    try:
-        return arguments.run(arguments)
-    except LansegError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
-    except BrokenPipeError:
-        # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except OSError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    return parser.parse_args(words)
+
+
+def _drop_output() -> None:
+    """Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from lanseg.config.parse import TooManyKeys, parse_yaml
 from lanseg.config.schema import LENGTH_KEYS, Config
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.files import read_text
 
 MAX_CONFIG_BYTES = 1 << 20
-_MAX_ALIASES = 64
+_MAX_MISTAKES = 8
+_PATH_KEYS = ("data.path", "data.colors", "model.pretrained", "train.weights")
 
 TRAIN_FLAGS = {
     "model": "model.name",
@@ -29,20 +32,6 @@ TRAIN_FLAGS = {
     "stall_seconds": "train.stall_seconds",
 }
 """The config key of each flag of `lanseg train`, and of each keyword of `lanseg.train`."""
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML lets a repeated key silently replace the first."""
-        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        if repeated := next((key for index, key in enumerate(keys) if key in keys[:index]), None):
-            raise yaml.MarkedYAMLError(problem=f"{repeated!r} is given twice", problem_mark=node.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-# Each key's type decides what its value is. YAML's guess makes 8 of the folder `0010`, and False of the class `no`.
-for _tag in ("bool", "int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def recipes() -> dict[str, Path]:
@@ -61,17 +50,16 @@ def load_config(
     tree = base.model_dump(mode="json") if base else {}
     source = "the settings"
     if recipe is not None:
-        file = _find_recipe(str(recipe))
+        file = find_recipe(str(recipe))
         source = f"{file}, or the flags"
-        _apply(tree, _read_file(file))
+        _apply(tree, dict(read_file(file)))
     _apply(tree, {key: value for key, value in (flags or {}).items() if value is not None})
-    _apply(tree, dict(_parse_assignment(text) for text in assignments))
+    _apply(tree, dict(parse_assignment(text) for text in assignments))
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        problems = dict(reversed([_explain(problem) for problem in error.errors()]))
-        lines = "".join(f"\n  {key}: {text}" for key, text in reversed(problems.items()))
-        raise LansegError(f"Mistakes in {source} (docs/configuration.md lists every key):{lines}") from None
+        mistakes = _first_mistakes(error.errors(include_url=False))
+        raise LansegError(f"Mistakes in {source} (docs/configuration.md lists every key):{mistakes}") from None
 
 
 def load_training_config(
@@ -79,7 +67,7 @@ def load_training_config(
 ) -> Config:
     """`flags` are keyed as in TRAIN_FLAGS. A flag also clears the recipe's keys that would change what it means."""
     given = {name for name, value in flags.items() if value is not None}
-    recipes_model = recipe and _read_file(_find_recipe(str(recipe))).get("model.name", Config().model.name)
+    recipes_model = recipe and dict(read_file(find_recipe(str(recipe)))).get("model.name", Config().model.name)
     other_model = "model" in given and recipe and str(flags["model"]).lower() != str(recipes_model).lower()
     cleared = {
         "optimizer.reference_batch": "lr" in given,
@@ -95,7 +83,7 @@ def dump_config(config: Config) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def _find_recipe(name: str) -> Path:
+def find_recipe(name: str) -> Path:
     if Path(name).is_file():
         return Path(name)
     known = recipes()
@@ -104,46 +92,53 @@ def _find_recipe(name: str) -> Path:
     return known[stem]
 
 
-def _parse_yaml(text: str, source: object) -> Any:
+def read_file(file: Path) -> list[tuple[str, Any]]:
+    """Dotted keys, such as `train.steps`, and their values as they were written."""
     try:
-        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)) > _MAX_ALIASES:
-            raise LansegError(f"{source} has more than {_MAX_ALIASES} YAML aliases. Write the values out.")
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise LansegError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _read_file(file: Path) -> dict[str, Any]:
-    tree = _parse_yaml(read_text(file, MAX_CONFIG_BYTES).expandtabs(4), file) or {}
+        tree = parse_yaml(read_text(file, MAX_CONFIG_BYTES).expandtabs(4), file) or {}
+    except TooManyKeys as error:
+        raise LansegError(f"{error}{_first_mistakes(_unknown_among(error.keys))}") from None
     if not isinstance(tree, dict):
         raise LansegError(f"{file} must hold sections of keys, such as `train:` with `steps: 1000` below it.")
-    flat = _flatten(tree)
-    # A file's paths are relative to the file, where that finds something.
-    for key in ("data.path", "data.colors", "model.pretrained", "train.weights"):
-        if isinstance(value := flat.get(key), str) and value and (file.parent / value).exists():
-            flat[key] = str(file.parent / value)
-    return flat
+    return [(key, _beside(file, value) if key in _PATH_KEYS else value) for key, value in _flatten(tree)]
 
 
-def _flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
-    flat = {}
+def _beside(file: Path, value: Any) -> Any:
+    """A file's paths are relative to the file, where that finds something."""
+    is_found = isinstance(value, str) and value and os.path.exists(file.parent / value)  # noqa: PTH110
+    return str(file.parent / value) if is_found else value
+
+
+def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A whole section, or the list of losses or stages, as its separate keys."""
+    is_list_of_sections = key in ("loss", "stages") and isinstance(value, list)
+    is_section = isinstance(value, dict) and re.fullmatch(r"\w+|(loss|stages)\.\d+", key)
+    if is_list_of_sections or is_section:
+        for name, inner in enumerate(value) if is_list_of_sections else value.items():
+            yield from leaves(f"{key}.{name}", inner)
+    else:
+        yield key, value
+
+
+def _flatten(tree: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    pairs: list[tuple[str, Any]] = []
     for section, content in tree.items():
         if isinstance(content, dict):
-            flat.update({f"{section}.{key}": value for key, value in content.items()})
+            pairs += [(f"{section}.{key}", value) for key, value in content.items()]
         elif content is not None:
-            flat[str(section)] = content
-    return {_normal_key(key): value for key, value in flat.items()}
+            pairs.append((str(section), content))
+    return [(_normal_key(key), value) for key, value in pairs]
 
 
 def _normal_key(key: str) -> str:
     return re.sub(r"[ -]", "_", key.strip().lower())
 
 
-def _parse_assignment(text: str) -> tuple[str, Any]:
+def parse_assignment(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise LansegError(f"--set {text}: write KEY=VALUE, such as --set optimizer.name=sgd.")
-    return _normal_key(key), _parse_yaml(value, f"--set {text}")
+    return _normal_key(key), parse_yaml(value, f"--set {text}")
 
 
 def _apply(tree: dict[str, Any], layer: Mapping[str, Any]) -> None:
@@ -160,6 +155,29 @@ def _apply(tree: dict[str, Any], layer: Mapping[str, Any]) -> None:
             node[int(leaf) if isinstance(node, list) else leaf] = value
         except (ValueError, IndexError, TypeError):
             raise LansegError(f"There is no setting {key}. docs/configuration.md lists every key.") from None
+
+
+def _unknown_among(keys: Iterable[str]) -> list[Any]:
+    tree: dict[str, Any] = {}
+    for key in keys:
+        section, _, name = _normal_key(key).partition(".")
+        tree.setdefault(section, {}).update({name: None} if name else {})
+    try:
+        Config.model_validate(tree)
+    except ValidationError as error:
+        return [problem for problem in error.errors(include_url=False) if problem["type"] == "extra_forbidden"]
+    return []
+
+
+def _first_mistakes(problems: Sequence[Mapping[str, Any]]) -> str:
+    mistakes: dict[str, str] = {}
+    for problem in problems:
+        key, text = _explain(problem)
+        if key not in mistakes and len(mistakes) == _MAX_MISTAKES:
+            mistakes["..."] = "there are more."
+            break
+        mistakes.setdefault(key, text)
+    return "".join(f"\n  {key:.80}: {text}" for key, text in mistakes.items())
 
 
 def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:

@@ -43,11 +43,22 @@ HUB_FILE = "model.safetensors"
 _FROM_SCRATCH = "or train from random weights with --no-pretrained"
 
 
-def choose_encoder(name: str, encoder: str | None) -> str | None:
-    """The encoder that the network `name` will have, or None if it is all of a piece."""
+def is_custom(name: str) -> bool:
+    """Whether the name is `package.module:callable`, a network of the user's own."""
+    return ":" in name
+
+
+def find_entry(name: str) -> Entry:
+    if is_custom(name):
+        return Entry(name)
     if name not in NETWORKS:
         raise unknown_name("model", name, NETWORKS)
-    choices = NETWORKS[name].encoders
+    return NETWORKS[name]
+
+
+def choose_encoder(name: str, encoder: str | None) -> str | None:
+    """The encoder that the network `name` will have, or None if it is all of a piece."""
+    choices = find_entry(name).encoders
     if encoder is None:
         return choices[0] if choices else None
     if not choices:
@@ -69,12 +80,12 @@ def has_pretrained(config: ModelConfig) -> bool:
 
 def default_lr(config: ModelConfig) -> float:
     """AdamW's rate at a global batch of 8."""
-    entry = NETWORKS[resolve(config).name]
+    entry = find_entry(config.name)
     return entry.pretrained_lr if entry.pretrained_lr and config.pretrained and has_pretrained(config) else entry.lr
 
 
 def default_optimizer(config: ModelConfig) -> str:
-    return NETWORKS[resolve(config).name].optimizer
+    return find_entry(config.name).optimizer
 
 
 def pretrained_file(config: ModelConfig) -> Path | None:

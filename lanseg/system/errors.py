@@ -1,9 +1,23 @@
-"""The errors that a user sees as one message, with no traceback."""
+"""The errors and warnings that a user sees as one message, with no traceback."""
 
 from __future__ import annotations
 
 import difflib
+import errno
+import os
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
+
+_FIXES = {
+    errno.ENOSPC: "The disk is full: free some space, or write to another disk.",
+    errno.EDQUOT: "Your disk quota is used up: free some space, or write to another disk.",
+    errno.EFBIG: "Raise the limit on a file's size (`ulimit -f unlimited`), or write to a disk that takes large files.",
+    errno.EROFS: "Write to another disk.",
+    errno.EACCES: "Change its permissions, or choose another place.",
+    errno.EMFILE: "Raise the limit on open files with `ulimit -n`.",
+}
 
 
 class LansegError(Exception):
@@ -24,3 +38,28 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> LansegError:
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return LansegError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def explain_os_error(error: OSError, place: object = None) -> str:
+    """The file, the cause and the fix. `place` stands in for the file, which a failed write does not name."""
+    file = error.filename or place
+    cause = (error.strerror or str(error)).rstrip(".")
+    sentence = f"{file}: {cause}." if file else f"{cause}."
+    return f"{sentence} {_FIXES[error.errno]}" if error.errno in _FIXES else sentence
+
+
+def warn_no_effect(setting: str, reason: str) -> None:
+    """Such a setting is never refused, because commands that were released must keep working."""
+    print(f"warning: {setting} has no effect: {reason}.", file=sys.stderr)
+
+
+def quoted(*words: object) -> str:
+    """The words of a command that we print, so that it can be pasted into this system's shell."""
+    texts = [_plain_word(word) for word in words]
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+
+
+def _plain_word(word: object) -> str:
+    text = str(word)
+    looks_like_a_flag = isinstance(word, os.PathLike) and text.startswith("-")
+    return f"{os.curdir}{os.sep}{text}" if looks_like_a_flag else text

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import os
+import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,6 +60,11 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+    except OSError as error:
+        # A failed write names no file, and the temporary name would mean nothing to the user.
+        if error.errno and (error.filename is None or str(error.filename) == str(partial)):
+            error.filename, error.filename2 = str(path), None
+        raise
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -65,3 +73,16 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
     with replacing(path, durable=durable) as partial:
         partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+
+
+def require_room(path: Path, size: int) -> None:
+    """Raise the OSError that writing `size` bytes to `path` would. For libraries that hide it, or cut a file short."""
+    if sys.platform != "win32":
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if limit != resource.RLIM_INFINITY and size > limit:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), str(path))
+    folder = next(parent for parent in path.absolute().parents if parent.is_dir())
+    if shutil.disk_usage(folder).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 _SECONDS_BETWEEN_LINES = 10
+_QUIET = contextvars.ContextVar("quiet", default=False)
 
 Item = TypeVar("Item")
+
+
+@contextlib.contextmanager
+def quiet(on: bool = True) -> Iterator[None]:
+    """Show no progress in this block."""
+    token = _QUIET.set(on)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
 
 
 def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
@@ -23,6 +35,9 @@ def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
     """Yields a function that takes how many are done, and of how many."""
+    if _QUIET.get():
+        yield lambda done, total: None
+        return
     if not sys.stderr.isatty():
         last = time.monotonic()
 

@@ -1,0 +1,46 @@
+"""Ending a command quietly when it is told to end."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import NoReturn
+
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Terminated(KeyboardInterrupt):
+    """It unwinds the stack as Ctrl-C does, so whatever clears up after that clears up after this."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.exit_status = 128 + number
+
+
+@contextlib.contextmanager
+def terminating_quietly() -> Iterator[None]:
+    """In this block, SIGTERM and SIGHUP raise Terminated. One that is ignored, as under `nohup`, stays so."""
+    with contextlib.ExitStack() as stack:
+        for number in _handled_here():
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, _terminate))
+        yield
+
+
+def restore_signal_handlers() -> None:
+    """Call after importing Paddle. It answers SIGTERM with a C++ trace, by a handler that Python knows nothing of."""
+    for number in _handled_here():
+        if (handler := signal.getsignal(number)) is not None:
+            signal.signal(number, handler)
+
+
+def _handled_here() -> list[signal.Signals]:
+    return _ENDINGS if threading.current_thread() is threading.main_thread() else []
+
+
+def _terminate(number: int, _: object) -> NoReturn:
+    # `timeout` and schedulers may signal both the process and its group. The second must not cut the clean-up short.
+    signal.signal(number, lambda *_: None)
+    raise Terminated(number)
