@@ -12,9 +12,6 @@ from lanseg.cli.infer import BENCHMARKS, add_model_arguments, load_predictor, no
 from lanseg.cli.options import add_settings
 from lanseg.system.errors import LansegError
 
-_Result = tuple[dict[str, Any], Sequence[str]]
-"""What --json prints, and notes for the user."""
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, required=False)
@@ -35,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check_flags(arguments)
-    scores, notes = _score_model(arguments) if arguments.weights else _score_files(arguments)
+    scores, notes = _score(arguments)
     for text in notes:
         note(text)
     if arguments.json:
@@ -57,76 +54,42 @@ def _check_flags(arguments: argparse.Namespace) -> None:
             raise LansegError(f"--{flag} applies to a model's score. Leave it out when scoring --pred.")
 
 
-def _score_files(arguments: argparse.Namespace) -> _Result:
-    from lanseg.evaluation import culane, tusimple
-
-    if arguments.format == "tusimple":
-        scores = tusimple.score_files(arguments.truth, arguments.pred)
-        return scores.as_json(), scores.notes
-    if arguments.format == "culane":
-        counts = culane.score_folders(arguments.truth, arguments.pred, arguments.list)
-        return _with_scenes(counts, arguments.truth, arguments.list)
-    from lanseg.evaluation.id_masks import score_files
-
-    pixels, notes = score_files(arguments.truth, arguments.pred)
-    return pixels.as_json(), notes
-
-
-def _score_model(arguments: argparse.Namespace) -> _Result:
+def _score(arguments: argparse.Namespace) -> tuple[dict[str, Any], Sequence[str]]:
     from lanseg.config.load import load_config
     from lanseg.config.schema import Config
-    from lanseg.confusion import PixelScores
-    from lanseg.evaluation import official
-    from lanseg.evaluation.evaluate import evaluate
+    from lanseg.evaluation.evaluate import score_frames
+    from lanseg.evaluation.evaluator import Scope
     from lanseg.evaluation.labelled import is_own_data, open_for_model
+    from lanseg.evaluation.metrics import BENCHMARKS, GENERAL
+    from lanseg.evaluation.metrics.culane import listed_images
     from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
+    from lanseg.reader.dataset import Sample
     from lanseg.system.progress import counted
 
-    predictor = load_predictor(arguments)
-    ensemble = predictor.ensemble
-    card = ensemble.backends[0].card
-    if arguments.list and arguments.data:
-        root = arguments.data
+    kind, check, score_files = BENCHMARKS.get(arguments.format, (None, None, None))
+    if not arguments.weights:
+        return score_files(arguments.truth, arguments.pred, arguments.list).result()
+    predictor, data, listed = load_predictor(arguments), arguments.data, arguments.list
+    card, dataset = predictor.ensemble.backends[0].card, None
+    if not (listed and data):
+        dataset = open_for_model(card, data, arguments.config, arguments.set, same_classes=not kind)
+    root = dataset.root if dataset else data
+    if listed:
+        choice = Choice([Sample(name, str(root / name)) for name in listed_images(listed)], f"those in {listed}")
     else:
-        dataset = open_for_model(
-            card, arguments.data, arguments.config, arguments.set, same_classes=not arguments.format
-        )
-        for text in dataset.notes:
-            note(text)
-        root = dataset.root
-    if arguments.list:
-        choice = Choice(official.listed_samples(root, arguments.list), f"those in {arguments.list}")
-    else:
-        choice = choose_samples(
-            dataset,
-            arguments.split,
-            other=None if is_own_data(card, arguments.data) else arguments.data.expanduser(),
-            run_list=validation_list(arguments.weights[0]),
-            val_share=load_config(arguments.config, None, arguments.set, Config(data=card.config.data)).data.val_share,
-        )
-    samples = choice.samples
-    for text in (*choice.notes, f"Scoring {len(samples):,} images of {root} ({choice.description})."):
+        share = load_config(arguments.config, None, arguments.set, Config(data=card.config.data)).data.val_share
+        other, run_list = None if is_own_data(card, data) else data.expanduser(), validation_list(arguments.weights[0])
+        choice = choose_samples(dataset, arguments.split, other=other, run_list=run_list, val_share=share)
+    samples, what = choice.samples, f"Scoring {len(choice.samples):,} images of {root} ({choice.description})."
+    for text in (*(dataset.notes if dataset else ()), *choice.notes, what):
         note(text)
-
-    if arguments.format == "tusimple":
-        lanes = official.score_tusimple(ensemble, samples)
-        return lanes.as_json(), lanes.notes
-    if arguments.format == "culane":
-        return _with_scenes(official.score_culane(ensemble, samples), root, arguments.list)
-    if arguments.format == "apollo":
-        scores = official.score_apollo(ensemble, samples)
-    else:
-        scores = PixelScores(evaluate(predictor, dataset, counted(samples, len(samples))), dataset.classes.names)
-    blind = "The model predicts only background. Train it for longer, and check that its crop keeps the road."
-    return scores.as_json(), [] if any(list(scores.predicted_pixels.values())[1:]) else [blind]
-
-
-def _with_scenes(scores: Any, root: Path, list_file: Path | None) -> _Result:
-    from lanseg.evaluation.official import culane_scenes
-
-    scenes = culane_scenes(scores, [root, list_file.parent] if list_file else [root])
-    by_scene = {"scenes": {name: each.as_json() for name, each in scenes.items()}} if scenes else {}
-    return scores.as_json() | by_scene, scores.notes
+    if check:
+        check(samples)
+    scope = Scope(predictor.classes if kind else dataset.classes, [root, listed.parent] if listed else [root])
+    total = (kind or GENERAL[0])(scope)
+    for _, (part,) in counted(score_frames(predictor, dataset, samples, lambda: [type(total)(scope)]), len(samples)):
+        total.merge(part)
+    return total.result()
 
 
 def _print_scores(scores: dict[str, Any]) -> None:

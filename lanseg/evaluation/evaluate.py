@@ -1,46 +1,42 @@
-"""Scores a model on labelled samples, in the source frame. Validation and `lanseg eval` both come here."""
+"""Takes a model through labelled samples, in the source frame. Validation and `lanseg eval` both come here."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from lanseg.confusion import confusion_matrix
-from lanseg.geometry import size_of
+from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Scope
+from lanseg.evaluation.metrics.pixels import PixelEvaluator
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.images import read_image
 
-OnFrame = Callable[[Sample, np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
-"""Takes a sample, its image, truth, predicted mask and confusion matrix. Called in order, in the caller's thread."""
+
+def score_frames(
+    predictor: Predictor, dataset: Dataset | None, samples: Iterable[Sample], new: Callable[[], Sequence[Evaluator]]
+) -> Iterator[tuple[LabelledFrame, Any]]:
+    """Each frame in order, with `new` evaluators that hold it alone."""
+
+    def score(sample: Sample, prediction: Prediction) -> tuple[LabelledFrame, Sequence[Evaluator]]:
+        frame, parts = LabelledFrame(dataset, sample, prediction), new()
+        for part in parts:
+            part.add(frame)
+        return frame, parts
+
+    # One frame a batch, because cuDNN picks its algorithm, and so its rounding, by the batch's shape.
+    return predictor.ensemble.run(samples, lambda sample: read_image(sample.image), score, batch_size=1)
 
 
 def evaluate(
-    predictor: Predictor,
-    dataset: Dataset,
-    samples: Iterable[Sample],
-    on_frame: OnFrame | None = None,
-    batch_size: int = 1,
+    predictor: Predictor, dataset: Dataset, samples: Iterable[Sample], on_frame: Callable[..., None] | None = None
 ) -> np.ndarray:
-    """The confusion matrix, with the truth in rows.
-
-    One frame a batch is the default because cuDNN picks its algorithm, and so its rounding, by the batch's shape.
-    """
-    class_count = len(dataset.classes)
-
-    def compare(sample: Sample, found: Prediction) -> tuple[Sample, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        truth = dataset.read_label(sample, size_of(found.image))
-        return sample, found.image, truth, found.mask, confusion_matrix(truth, found.mask, class_count)
-
-    total = np.zeros((class_count, class_count), np.int64)
-    for frame in predictor.ensemble.run(samples, read_sample, compare, batch_size=batch_size):
-        total += frame[-1]
+    """The confusion matrix. `on_frame` takes each sample, its image, truth, predicted mask and confusion matrix."""
+    total = PixelEvaluator(scope := Scope(dataset.classes))
+    for frame, (part,) in score_frames(predictor, dataset, samples, lambda: [PixelEvaluator(scope)]):
+        total.merge(part)
         if on_frame:
-            on_frame(*frame)
-    return total
-
-
-def read_sample(sample: Sample) -> np.ndarray:
-    return read_image(sample.image)
+            on_frame(frame.sample, frame.prediction.image, frame.truth, frame.prediction.mask, part.confusion)
+    return total.confusion

@@ -3,8 +3,17 @@ import pytest
 
 from lanseg.annotations.apollo import MARKINGS, SCHEMES, frame_name
 from lanseg.classes import IGNORE
-from lanseg.evaluation.apollo import score_pairs
+from lanseg.evaluation.metrics.apollo import ApolloEvaluator
 from lanseg.system.errors import LansegError
+
+
+def score_pairs(pairs):
+    total = ApolloEvaluator()
+    for truth, predicted in pairs:
+        part = ApolloEvaluator()
+        part.add_ids("a frame", truth, predicted)
+        total.merge(part)
+    return total.result().scores
 
 
 def ids(*values):
@@ -43,8 +52,8 @@ def test_an_image_and_its_label_have_one_frame_name(path):
 
 def test_ignored_truth_counts_for_nothing_and_an_ignored_prediction_is_a_miss():
     scores = score_pairs([(ids(0, 200, 200, 255), ids(0, 200, 213, 204)), (ids(0, 218, 200), ids(200, 200, 200))])
-    assert {name: iou for name, iou in scores.iou.items() if iou is not None} == {"void": 1 / 2, "s_w_d": 2 / 4}
-    assert scores.miou == 0.5
+    assert {name: iou for name, iou in scores["iou"].items() if iou is not None} == {"void": 1 / 2, "s_w_d": 2 / 4}
+    assert scores["miou"] == 0.5
 
 
 @pytest.mark.parametrize(

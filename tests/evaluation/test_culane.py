@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 
 from lanseg.annotations.culane import draw_lane, format_lanes, read_lanes, read_list, scene_lists
-from lanseg.evaluation import culane
+from lanseg.evaluation.evaluator import Scope
+from lanseg.evaluation.metrics import culane
 from lanseg.system.errors import LansegError
 
 LANE = np.array([[400.5, 590], [500, 450], [700, 300]])
@@ -24,8 +25,10 @@ def upright(x):
 @pytest.mark.parametrize("list_file", ["list.txt", None])
 def test_the_scores_are_the_official_ones(official, expected_total, expected_by_image, list_file):
     root = official / "culane"
-    scores = culane.score_folders(root / "truth", root / "pred", list_file and root / list_file)
-    assert {key: scores.as_json()[key] for key in expected_total["culane"]} == pytest.approx(expected_total["culane"])
+    scores = culane.score_files(root / "truth", root / "pred", list_file and root / list_file)
+    assert {key: scores.result().scores[key] for key in expected_total["culane"]} == pytest.approx(
+        expected_total["culane"]
+    )
     assert scores.per_image == {
         f"clip.MP4/{row['image']:05.0f}.jpg": (row["culane_tp"], row["culane_fp"], row["culane_fn"])
         for row in expected_by_image
@@ -114,13 +117,13 @@ def test_ordinary_lists_read_like_clean_ones(tmp_path, text):
 def test_folders_and_lists_that_do_not_fit_are_refused(official, tmp_path, pred, listed, message):
     (tmp_path / "list").write_text(listed)
     with pytest.raises(LansegError, match=message):
-        culane.score_folders(official / "culane/truth", official / "culane" / pred, tmp_path / "list")
+        culane.score_files(official / "culane/truth", official / "culane" / pred, tmp_path / "list")
 
 
 def test_lanes_in_another_scale_get_a_warning(official, tmp_path):
     (tmp_path / "clip.MP4").mkdir()
     (tmp_path / "clip.MP4/00001.lines.txt").write_text("0.5 1 0.5 0.5")
-    assert "1640×590" in culane.score_folders(official / "culane/truth", tmp_path).notes[-1]
+    assert "1640×590" in culane.score_files(official / "culane/truth", tmp_path).notes[-1]
 
 
 def test_a_scene_is_scored_from_its_list(official, tmp_path):
@@ -129,5 +132,6 @@ def test_a_scene_is_scored_from_its_list(official, tmp_path):
     (lists / "test8_night.txt").write_text("/a.jpg\n/c.jpg\n")
     scenes = scene_lists(tmp_path)
     assert list(scenes) == ["normal", "night"]
-    scores = culane.Scores({"a.jpg": culane.Counts(1, 0, 2), "b.jpg": culane.Counts(5, 5, 5)})
-    assert scores.subset(read_list(scenes["night"])).as_json()["f1"] == 0.5
+    total = culane.CULaneEvaluator(Scope(None, [tmp_path]))
+    total.per_image = {"a.jpg": culane.Counts(1, 0, 2), "b.jpg": culane.Counts(5, 5, 5)}
+    assert {scene: each["f1"] for scene, each in total.result().scores["scenes"].items()} == {"night": 0.5}

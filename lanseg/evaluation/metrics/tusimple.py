@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from lanseg.annotations.tusimple import ABSENT, Record, read_records
+from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
+from lanseg.predict.writers.submissions import tusimple_lanes
+from lanseg.reader.dataset import Sample
 from lanseg.system.errors import LansegError
 
 _TOLERANCE = 20
@@ -25,15 +29,31 @@ class ImageScore(NamedTuple):
     fn: float
 
 
-@dataclass(frozen=True)
-class Scores:
-    per_image: dict[str, ImageScore]
-    notes: tuple[str, ...] = ()
-    """Warnings for the user: why the score may be lower than the lanes deserve."""
+class TuSimpleEvaluator:
+    def __init__(self, scope: Scope | None = None) -> None:
+        self.per_image: dict[str, ImageScore] = {}
+        self._seen: Counter[str] = Counter()
 
-    def as_json(self) -> dict[str, float]:
+    def add(self, frame: LabelledFrame) -> None:
+        """The limit on run time is left out, so the score does not depend on the machine."""
+        truth = frame.sample.shapes
+        self.add_records(truth, replace(truth, lanes=tusimple_lanes(frame.prediction, truth.h_samples), run_time=0))
+
+    def add_records(self, truth: Record, predicted: Record) -> None:
+        self.per_image[truth.raw_file] = score_image(truth, predicted)
+        self._seen.update(late=_is_late(predicted), crowded=_has_surplus(truth, predicted), lanes=len(predicted.lanes))
+
+    def merge(self, other: TuSimpleEvaluator) -> None:
+        self.per_image |= other.per_image
+        self._seen += other._seen
+
+    def result(self) -> Result:
+        causes = {"late": f"a run_time over {_MAX_RUN_TIME} ms", "crowded": f"more than {_SURPLUS_LANES} surplus lanes"}
+        seen, count = self._seen, len(self.per_image)
+        notes = [f"{seen[key]:d} of {count} images score 0 for {cause}." for key, cause in causes.items() if seen[key]]
         means = np.mean(list(self.per_image.values()), axis=0)
-        return dict(zip(ImageScore._fields, means.tolist(), strict=True))
+        scores = dict(zip(ImageScore._fields, means.tolist(), strict=True))
+        return Result(scores, notes if seen["lanes"] else [*notes, "No image has a predicted lane."])
 
 
 def score_image(truth: Record, predicted: Record) -> ImageScore:
@@ -54,20 +74,12 @@ def score_image(truth: Record, predicted: Record) -> ImageScore:
     return ImageScore(total / counted, false_share, misses / counted)
 
 
-def score_records(pairs: Iterable[tuple[Record, Record]]) -> Scores:
-    """Score (truth, prediction) pairs, of which there is at least one."""
-    per_image, late, crowded, lane_count = {}, 0, 0, 0
-    for truth, predicted in pairs:
-        per_image[truth.raw_file] = score_image(truth, predicted)
-        late += _is_late(predicted)
-        crowded += _has_surplus(truth, predicted)
-        lane_count += len(predicted.lanes)
-    causes = {f"a run_time over {_MAX_RUN_TIME} ms": late, f"more than {_SURPLUS_LANES} surplus lanes": crowded}
-    notes = [f"{count} of {len(per_image)} images score 0 for {cause}." for cause, count in causes.items() if count]
-    return Scores(per_image, tuple(notes) if lane_count else (*notes, "No image has a predicted lane."))
+def check(samples: Sequence[Sample]) -> None:
+    if other := next((sample for sample in samples if not isinstance(sample.shapes, Record)), None):
+        raise LansegError(f"{other.image} has no TuSimple label. Give --data that data set, or leave out --format.")
 
 
-def score_files(truth: Path, pred: Path) -> Scores:
+def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> TuSimpleEvaluator:
     truths, predictions = _by_name(truth), _by_name(pred)
     if not any(record.lanes for record in truths.values()):
         raise LansegError(f"{truth} has no lanes. Give a label file, such as test_label.json, not the list of tasks.")
@@ -77,9 +89,11 @@ def score_files(truth: Path, pred: Path) -> Scores:
                 f"{other_path} lacks {len(alone)} of the {len(records)} images in {path}, first {alone[0].raw_file!r} "
                 f"(line {alone[0].line}). Both files need the same raw_file names."
             )
+    total = TuSimpleEvaluator()
     for name, record in truths.items():
         _check_same_rows(record, predictions[name], truth, pred)
-    return score_records((record, predictions[name]) for name, record in truths.items())
+        total.add_records(record, predictions[name])
+    return total
 
 
 def _is_late(predicted: Record) -> bool:

@@ -1,0 +1,131 @@
+"""The official ApolloScape lane-mark score, which the Baidu competition also used."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
+from lanseg.confusion import count_pairs
+from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
+from lanseg.evaluation.metrics.pixels import PixelEvaluator
+from lanseg.predict.sources.files import walk
+from lanseg.predict.writers.submissions import submission_ids
+from lanseg.reader.dataset import Sample
+from lanseg.reader.images import MAX_IMAGE_BYTES
+from lanseg.reader.labels.masks import read_raw_mask
+from lanseg.system.errors import LansegError
+from lanseg.system.pool import ordered_map, usable_cores
+from lanseg.system.progress import counted
+
+_MAX_WORKERS = 8
+
+
+class ApolloEvaluator(PixelEvaluator):
+    """The confusion's last column holds predictions of ignored ids."""
+
+    def __init__(self, scope: Scope | None = None) -> None:
+        self.names = SCHEMES["apolloscape"].classes.names
+        self.confusion = np.zeros((len(SCORED_IDS), len(SCORED_IDS) + 1), np.int64)
+        self._ids = submission_ids(scope.classes) if scope else None
+        self.file_notes: list[str] = []
+
+    def add(self, frame: LabelledFrame) -> None:
+        assert frame.sample.label and self._ids is not None
+        self.add_ids(frame.sample.label, read_raw_mask(frame.sample.label), self._ids[frame.prediction.mask])
+
+    def add_ids(self, where: str, truth: np.ndarray, predicted: np.ndarray) -> None:
+        if truth.ndim != 2 or predicted.ndim != 2:
+            raise LansegError(f"{where}: a mask is RGB. Write 8-bit grey or palette PNGs of raw ids.")
+        if truth.shape != predicted.shape:
+            sizes = [f"{mask.shape[1]}×{mask.shape[0]}" for mask in (predicted, truth)]
+            raise LansegError(
+                f"{where}: A prediction is {sizes[0]} and its truth {sizes[1]}. Write masks at the frame's size."
+            )
+        counts = count_pairs(truth, predicted)
+        for side, pixels_by_id in (("true", counts.sum(axis=1)), ("predicted", counts.sum(axis=0))):
+            if unknown := sorted(set(np.flatnonzero(pixels_by_id).tolist()) - KNOWN_IDS):
+                raise LansegError(
+                    f"{where}: A {side} mask holds {', '.join(map(str, unknown[:8]))}, which ApolloScape has no id "
+                    "for. Masks must hold raw ids such as 200 and 214, as `lanseg infer --format apollo` writes them."
+                )
+        rows = counts[list(SCORED_IDS)]
+        scored = rows[:, SCORED_IDS]
+        self.confusion += np.column_stack([scored, rows.sum(axis=1) - scored.sum(axis=1)])
+
+    def result(self) -> Result:
+        scores, notes = super().result()
+        return Result(scores, self.file_notes if self._ids is None else notes)
+
+
+def check(samples: Sequence[Sample]) -> None:
+    if unlabelled := next((sample for sample in samples if sample.label is None), None):
+        raise LansegError(f"{unlabelled.image} has no label, so it cannot be scored. Choose another --split.")
+
+
+def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> ApolloEvaluator:
+    with contextlib.ExitStack() as stack:
+        truths, predictions = _Masks(truth, stack), _Masks(pred, stack)
+        if repeated := next((files for files in predictions.files.values() if len(files) > 1), None):
+            raise LansegError(f"{pred} has two predictions for one frame: {repeated[0]} and {repeated[1]}. Keep one.")
+        if missing := [name for name in truths.files if name not in predictions.files]:
+            raise LansegError(
+                f"{pred} has no prediction for {len(missing):,} of the {len(truths.files):,} frames in {truth}: "
+                f"{_some(missing)}. Predict every frame, or give --truth only those to score."
+            )
+
+        def read(name: str) -> tuple[str, np.ndarray, np.ndarray]:
+            return f"Frame {name} of {truth} and {pred}", truths.read(name), predictions.read(name)
+
+        total = ApolloEvaluator()
+        for frame in counted(ordered_map(read, truths.files, min(usable_cores(), _MAX_WORKERS)), len(truths.files)):
+            total.add_ids(*frame)
+    if extra := [name for name in predictions.files if name not in truths.files]:
+        total.file_notes.append(f"{len(extra):,} predictions have no truth, and are not scored: {_some(extra)}.")
+    return total
+
+
+class _Masks:
+    """A folder or zip of masks, by frame name. The competition ships each label twice, and either copy will do."""
+
+    def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
+        if not (path.is_dir() or zipfile.is_zipfile(path)):
+            cause = "is neither a folder nor a whole zip" if path.exists() else "does not exist"
+            raise LansegError(f"{path} {cause}. Give a folder of masks, or a submission zip.")
+        try:
+            self.archive = None if path.is_dir() else stack.enter_context(zipfile.ZipFile(path))
+        except zipfile.BadZipFile as error:
+            raise LansegError(f"{path} is damaged: {error}. Write the zip again.") from None
+        self.files: dict[str, list[str]] = {}
+        for name in self.archive.namelist() if self.archive else walk(str(path)):
+            if name.lower().endswith(".png") and not PurePosixPath(name).name.startswith("."):
+                self.files.setdefault(frame_name(name), []).append(name)
+        if not self.files:
+            raise LansegError(f"{path} holds no PNG mask. Give a folder of masks, or a submission zip.")
+
+    def read(self, name: str) -> np.ndarray:
+        file = self.files[name][0]
+        if self.archive is None:
+            return read_raw_mask(file)
+        where = f"{file} in {self.archive.filename}"
+        if self.archive.getinfo(file).file_size > MAX_IMAGE_BYTES:
+            raise LansegError(f"{where} is over the limit of {MAX_IMAGE_BYTES:,} bytes for an image.")
+        with tempfile.TemporaryDirectory() as folder:
+            unpacked = Path(folder, "mask.png")
+            try:
+                unpacked.write_bytes(self.archive.read(file))
+                return read_raw_mask(unpacked)
+            except LansegError as error:
+                raise LansegError(str(error).replace(str(unpacked), where)) from None
+            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+                raise LansegError(f"Cannot unpack {where}: {error}. Write the zip again.") from None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
