@@ -22,6 +22,10 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _lower_unless_code(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) and ":" in value else _lower(value)
+
+
 Size = tuple[int, int]
 Point = tuple[float, float]
 Side = Annotated[int, Field(ge=16, le=MAX_NETWORK_SIDE)]
@@ -31,6 +35,8 @@ Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 NetworkSize = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
 AnyCase = BeforeValidator(_lower)
+PartName = Annotated[str, BeforeValidator(_lower_unless_code)]
+"""One of lanseg's own in any letter case, or a user's as `package.module:callable`."""
 
 
 class Section(BaseModel):

@@ -8,12 +8,23 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from lanseg.config.data import DataConfig
-from lanseg.config.fields import Amount, AnyCase, Count, NetworkSize, Point, Positive, Section, Share, parse_size
+from lanseg.config.fields import (
+    Amount,
+    AnyCase,
+    Count,
+    NetworkSize,
+    PartName,
+    Point,
+    Positive,
+    Section,
+    Share,
+    parse_size,
+)
 from lanseg.config.optimizer import OptimizerConfig
 
 
 class ModelConfig(Section):
-    name: Annotated[str, AnyCase] = "deeplabv3p"
+    name: PartName = "deeplabv3p"
     encoder: Annotated[str | None, AnyCase] = None
     pretrained: bool | str = Field(default=True, union_mode="left_to_right")
     norm: Annotated[Literal["batch", "group", "frozen"], AnyCase] = "batch"
