@@ -1,9 +1,13 @@
-"""Random changes to a sample at network size. Every spatial change is one matrix, so pixels are resampled once."""
+"""Random changes to a sample at network size. Every spatial change is one matrix, so pixels are resampled once.
+
+Both pipelines draw the same `Changes`. `augment` applies them on the host, and `model.augment` on the device.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,31 +16,73 @@ from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.config.schema import AugmentConfig
 from lanseg.geometry import size_of, warp
-from lanseg.reader.loader.cache import GridSample, Patch
+from lanseg.reader.loader.patches import GridSample, Patch
 
 NO_AUGMENTATION = AugmentConfig.model_validate(dict.fromkeys(AugmentConfig.model_fields, 0))
-_PADDING_GREY = 110
+PADDING_GREY = 110
+BLUR_TAPS = 5
+
+
+class Changes(NamedTuple):
+    """What is done to one sample, in this order. None leaves a change out."""
+
+    mirrored: bool
+    matrix: np.ndarray
+    """3×3, with the mirror in it."""
+    light: np.ndarray | None
+    """A small uint8 picture of a shadow, in which 255 is full light."""
+    blur: float | None
+    """The Gaussian's standard deviation, in pixels."""
+    hue: np.ndarray | None
+    """3×3, to multiply each pixel by."""
+    tones: np.ndarray | None
+    """The byte that each byte becomes."""
+
+
+def draw_changes(config: AugmentConfig, size: Size, random: np.random.Generator) -> Changes:
+    """The order of the draws is part of the stream, so a run that is resumed depends on it."""
+    mirrored = bool(random.random() < config.flip)
+    matrix = _placement(config, size, mirrored, random)
+    light = _shadow(size, random) if random.random() < config.shadow else None
+    blur = random.uniform(0.4, 1.3) if random.random() < config.blur else None
+    brightness, contrast, gamma, turn = random.uniform(-1, 1, 4)
+    hue = tones = None
+    if config.hue:
+        # A turn about the grey axis shifts hue with no trip through HSV.
+        hue = cv2.Rodrigues(np.full(3, math.radians(config.hue * turn) / math.sqrt(3)))[0]
+    if config.brightness or config.contrast or config.gamma:
+        levels = np.linspace(0, 1, 256) ** math.exp(config.gamma * gamma)
+        levels = ((levels - 0.5) * (1 + config.contrast * contrast) + 0.5) * (1 + config.brightness * brightness)
+        tones = np.clip(np.rint(levels * 255), 0, 255).astype(np.uint8)
+    return Changes(mirrored, matrix, light, blur, hue, tones)
 
 
 def augment(
-    sample: GridSample,
-    config: AugmentConfig,
-    mirror_order: Sequence[int],
-    random: np.random.Generator,
-    image: np.ndarray,
-    labels: np.ndarray,
+    sample: GridSample, changes: Changes, mirror_order: Sequence[int], image: np.ndarray, labels: np.ndarray
 ) -> None:
     """Write into `image` (H×W×3) and `labels` (C×H×W, zeroed). Padding is in no class, so the loss ignores it."""
     size = size_of(image)
-    mirrored = random.random() < config.flip
-    matrix = _placement(config, size, mirrored, random)
-    warp(sample.image, matrix, size, fill=_PADDING_GREY, out=image)
-    _place_labels(sample.patches, matrix, mirror_order if mirrored else range(len(labels)), labels)
-    if random.random() < config.shadow:
-        _cast_shadow(image, random)
-    if random.random() < config.blur:
-        cv2.GaussianBlur(image, (5, 5), random.uniform(0.4, 1.3), dst=image)
-    _change_colour(image, config, random)
+    warp(sample.image, changes.matrix, size, fill=PADDING_GREY, out=image)
+    _place_labels(sample.patches, changes.matrix, mirror_order if changes.mirrored else range(len(labels)), labels)
+    if changes.light is not None:
+        light = cv2.resize(cv2.cvtColor(changes.light, cv2.COLOR_GRAY2RGB), size)
+        cv2.multiply(image, light, dst=image, scale=1 / 255)
+    if changes.blur is not None:
+        cv2.GaussianBlur(image, (BLUR_TAPS, BLUR_TAPS), changes.blur, dst=image)
+    if changes.hue is not None:
+        cv2.transform(image, changes.hue, dst=image)
+    if changes.tones is not None:
+        cv2.LUT(image, changes.tones, dst=image)
+
+
+def full_light(size: Size) -> np.ndarray:
+    return np.full((max(size[1] // 8, 2), max(size[0] // 8, 2)), 255, np.uint8)
+
+
+def _shadow(size: Size, random: np.random.Generator) -> np.ndarray:
+    light = full_light(size)
+    corners = random.uniform(-0.2, 1.2, (int(random.integers(3, 7)), 2)) * size_of(light)
+    return cv2.fillPoly(light, [corners.astype(np.int32)], int(random.integers(90, 200)), cv2.LINE_AA)
 
 
 def _translation(x: float, y: float) -> np.ndarray:
@@ -79,23 +125,3 @@ def _place_labels(patches: Sequence[Patch], matrix: np.ndarray, order: Sequence[
         if patch.class_index != IGNORE:
             plane = labels[order[patch.class_index]][box]
             cv2.add(plane, placed, dst=plane)
-
-
-def _cast_shadow(image: np.ndarray, random: np.random.Generator) -> None:
-    width, height = size_of(image)
-    light = np.full((max(height // 8, 2), max(width // 8, 2), 3), 255, np.uint8)
-    corners = random.uniform(-0.2, 1.2, (int(random.integers(3, 7)), 2)) * size_of(light)
-    cv2.fillPoly(light, [corners.astype(np.int32)], (int(random.integers(90, 200)),) * 3, cv2.LINE_AA)
-    cv2.multiply(image, cv2.resize(light, (width, height)), dst=image, scale=1 / 255)
-
-
-def _change_colour(image: np.ndarray, config: AugmentConfig, random: np.random.Generator) -> None:
-    brightness, contrast, gamma, hue = random.uniform(-1, 1, 4)
-    if config.hue:
-        # A turn about the grey axis shifts hue with no trip through HSV.
-        turn = cv2.Rodrigues(np.full(3, math.radians(config.hue * hue) / math.sqrt(3)))[0]
-        cv2.transform(image, turn, dst=image)
-    if config.brightness or config.contrast or config.gamma:
-        levels = np.linspace(0, 1, 256) ** math.exp(config.gamma * gamma)
-        levels = ((levels - 0.5) * (1 + config.contrast * contrast) + 0.5) * (1 + config.brightness * brightness)
-        cv2.LUT(image, np.clip(np.rint(levels * 255), 0, 255).astype(np.uint8), dst=image)

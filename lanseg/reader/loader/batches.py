@@ -13,9 +13,14 @@ import numpy as np
 from lanseg.config.schema import AugmentConfig
 from lanseg.geometry import Geometry
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.loader.augment import augment
+from lanseg.reader.loader.augment import Changes, augment, draw_changes
 from lanseg.reader.loader.cache import SampleCache
+from lanseg.reader.loader.compact import CompactBatch, Runs, collate, pack_runs, unpack_runs
+from lanseg.reader.loader.patches import pack_patches, unpack_patches
 from lanseg.system.pool import ordered_map
+
+Allocate = Callable[[tuple[int, ...]], np.ndarray]
+"""Gives bytes of that shape for the reader to fill. It is called in the thread that asks for batches."""
 
 
 class Batch(NamedTuple):
@@ -23,6 +28,10 @@ class Batch(NamedTuple):
     """uint8 RGB, N×H×W×3."""
     labels: np.ndarray
     """uint8, N×C×H×W: the share (0–255) of each pixel that each class covers. What is missing from 255 is ignored."""
+
+
+def _new_bytes(shape: tuple[int, ...]) -> np.ndarray:
+    return np.empty(shape, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -43,25 +52,65 @@ class Stream:
         ahead: int,
         cache: bool = True,
         notify: Callable[[str], None] = warnings.warn,
+        allocate: Allocate = _new_bytes,
     ) -> Generator[Batch, None, None]:
         """One batch for each group of positions, with at most `ahead` samples read before they are asked for."""
-        samples = SampleCache(self.dataset, self.geometry, cache, notify)
+        samples = SampleCache(pack_patches, self.dataset, self.geometry, cache, notify)
         mirror_order = self.dataset.classes.mirror_order
         width, height = self.geometry.size
 
         def slots() -> Iterator[tuple[Batch, int, int, Sample]]:
             for group in positions:
-                images = np.empty((len(group), height, width, 3), np.uint8)
-                batch = Batch(images, np.empty((len(group), len(mirror_order), height, width), np.uint8))
+                images = allocate((len(group), height, width, 3))
+                batch = Batch(images, allocate((len(group), len(mirror_order), height, width)))
                 for row, position in enumerate(group):
                     yield batch, row, position, self.sample_at(position)
 
         def fill(slot: tuple[Batch, int, int, Sample]) -> Batch | None:
             batch, row, position, sample = slot
-            random = np.random.default_rng([self.seed, 1, position])
             batch.labels[row] = 0
-            augment(samples.load(sample), self.augmentation, mirror_order, random, batch.images[row], batch.labels[row])
+            on_grid = unpack_patches(samples.load(sample), self.geometry.size)
+            augment(on_grid, self._changes_at(position), mirror_order, batch.images[row], batch.labels[row])
             return batch if row == len(batch.images) - 1 else None
 
         with contextlib.closing(ordered_map(fill, slots(), workers, ahead)) as filled:
             yield from (batch for batch in filled if batch is not None)
+
+    def compact_batches(
+        self,
+        positions: Iterable[Sequence[int]],
+        *,
+        workers: int,
+        ahead: int,
+        cache: bool = True,
+        notify: Callable[[str], None] = warnings.warn,
+        allocate: Allocate = _new_bytes,
+    ) -> Generator[CompactBatch, None, None]:
+        """As `batches`, with the augmentation left for the device to do."""
+        samples = SampleCache(pack_runs, self.dataset, self.geometry, cache, notify)
+        mirror_order = self.dataset.classes.mirror_order
+        width, height = self.geometry.size
+
+        def slots() -> Iterator[tuple[np.ndarray, int, int, Sample]]:
+            for group in positions:
+                images = allocate((len(group), height, width, 3))
+                for row, position in enumerate(group):
+                    yield images, row, position, self.sample_at(position)
+
+        def fill(slot: tuple[np.ndarray, int, int, Sample]) -> tuple[np.ndarray, Runs, Changes]:
+            images, row, position, sample = slot
+            changes = self._changes_at(position)
+            order = mirror_order if changes.mirrored else range(len(mirror_order))
+            images[row], runs = unpack_runs(samples.load(sample), self.geometry.size, order)
+            return images, runs, changes
+
+        rows: list[tuple[Runs, Changes]] = []
+        with contextlib.closing(ordered_map(fill, slots(), workers, ahead)) as filled:
+            for images, runs, changes in filled:
+                rows.append((runs, changes))
+                if len(rows) == len(images):
+                    yield collate(images, rows, len(mirror_order))
+                    rows = []
+
+    def _changes_at(self, position: int) -> Changes:
+        return draw_changes(self.augmentation, self.geometry.size, np.random.default_rng([self.seed, 1, position]))
