@@ -16,15 +16,41 @@ Color = tuple[int, int, int]
 Kind = Literal["background", "line", "slot", "other"]
 """`line` may hold any number of lanes, `slot` holds one, and `other` (arrows, zebras) is never a lane."""
 
-_NEVER_LANES = re.compile(
-    r"arrow|zebra|crosswalk|crossing|stop|chevron|parking|text|symbol|drive?able|sidewalk"
-    r"|\b(area|surface|region|zone|space|curb|kerb)s?\b"
+_NEVER_LANES = (
+    "arrow|zebra|crosswalk|crossing|stop|chevron|parking|text|symbol|drivable|driveable|sidewalk"
+    "|area|surface|region|zone|space|curb|kerb"
 )
-_LANE_WORDS = re.compile(r"\b(lane|line|edge|boundary|divider|solid|dashed|dotted|broken|single|double)s?\b")
-_SCENERY = re.compile(
-    r"\b(other|road(?!.*mark)|asphalt|pavement(?!.*mark)|shoulder|sky|car|truck|bus|vehicle|movable|person|pedestrian"
-    r"|building|vegetation|tree|grass|terrain|pole|sign|light|fence|wall|barrier|guardrail|pothole|manhole)s?\b"
+_LANE_WORDS = "lane|line|edge|boundary|divider|solid|dashed|dotted|broken|single|double"
+_GROUND = "road|pavement"
+_SCENERY = (
+    "other|asphalt|shoulder|sky|car|truck|bus|vehicle|movable|person|pedestrian|building|vegetation|tree|grass|terrain"
+    "|pole|sign|light|fence|wall|barrier|guardrail|pothole|manhole"
 )
+_PLAIN_WORDS = (
+    "left|right|straight|forward|ahead|through|thru|turn|uturn|merge|and|no|mark|marking|bar|lot|slot|spot|white|yellow"
+)
+_WORD = "|".join([_NEVER_LANES, _LANE_WORDS, _GROUND, _SCENERY, _PLAIN_WORDS])
+# Chinese has no spaces, so each term is put into English wherever it stands. Of two that overlap, the first wins.
+_CHINESE = {
+    "禁止停[车車]|禁停": "no parking",
+    "斑[马馬]|人行[横橫]道|行人穿越": "zebra",
+    "箭[头頭]": "arrow",
+    "停止|停[车車][线線]|[让讓]行": "stop",
+    "停[车車]|[车車]位": "parking",
+    "[导導]流|槽化": "chevron",
+    "文字|字符|符[号號]|菱形|三角": "symbol",
+    "可行[驶駛]|[区區]|[网網][格状狀]|[减減]速[带帶]|人行道": "area",
+    "路[沿缘緣牙]": "curb",
+    "[线線]|[车車]道|[边邊][缘緣界]": "line",
+    "[标標][记記识識]": "mark",
+    "道路|路面|[马馬]路": "road",
+    "[左右][转轉]|直行|[掉调調][头頭]|其[他它]|天空|[车車]|行人|建[筑築]|植被|[树樹]": "other",
+    "[护護][栏欄]|井[盖蓋]|坑|[标標][志誌]": "other",
+}
+_NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
+"""`egoLLane_2` has ego, L and Lane."""
+_LONGEST_WORD = 40
+_SIDES = {"left": "right", "right": "left", "左": "右", "右": "左"}
 
 
 class Classes(BaseModel):
@@ -58,8 +84,8 @@ class Classes(BaseModel):
         """Fill in the fields that are not `known` from the names, the background's first."""
         guessed = {
             "colors": [(0, 0, 0), *(_distinct_color(index) for index in range(len(names) - 1))],
-            "kinds": ["background", *(_guess_kind(name) for name in names[1:])],
-            "flip_pairs": _left_right_pairs(names),
+            "kinds": ["background", *(guess_kind(name) for name in names[1:])],
+            "flip_pairs": mirror_pairs(names),
         }
         return cls.model_validate({"names": names, **guessed, **known})
 
@@ -81,15 +107,41 @@ def _distinct_color(index: int) -> Color:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def _guess_kind(name: str) -> Kind:
-    """`road` and `other` are no lanes, but `road_line` and `other_lane` are."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).lower()
-    is_scenery = _SCENERY.search(words) and not _LANE_WORDS.search(words)
-    return "other" if is_scenery or _NEVER_LANES.search(words) else "line"
+def guess_kind(name: str) -> Kind:
+    """By whole words. `road` and `other` are no lanes, but `road_line` and `other_lane` are."""
+    for term, english in _CHINESE.items():
+        name = re.sub(term, f" {english} ", name)
+    words = [part for word in _NAME_PART.findall(name) for part in _unglued(word.lower())]
+
+    def has(choices: str) -> bool:
+        return any(word in choices.split("|") for word in words)
+
+    if has(_LANE_WORDS):
+        # A no-parking line runs along the road.
+        words = [word for before, word in zip(["", *words], words, strict=False) if before != "no"]
+        return "other" if has(_NEVER_LANES) else "line"
+    return "other" if has(_NEVER_LANES) or has(_SCENERY) or (has(_GROUND) and not has("mark|marking")) else "line"
 
 
-def _left_right_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
+def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
+    """The classes whose names differ only in their side: left and right, L and R, 左 and 右."""
     lowered = [name.lower() for name in names]
-    mirrored = ["right".join(part.replace("right", "left") for part in name.split("left")) for name in lowered]
+    mirrored = [_NAME_PART.sub(lambda part: _mirrored(part[0].lower()), name).lower() for name in names]
     partners = [lowered.index(name) if name in lowered else 0 for name in mirrored]
     return [(index, other) for index, other in enumerate(partners) if 0 < index < other and partners[other] == index]
+
+
+def _unglued(word: str) -> list[str]:
+    """`stoplines` is stop and line, since known words make up all of it. `narrow` holds no arrow."""
+    parts = []
+    rest = word[:_LONGEST_WORD]
+    while first := re.match(rf"({_WORD})s?(?=(?:(?:{_WORD})s?)*$)", rest):
+        parts.append(first[1])
+        rest = rest[first.end() :]
+    return parts or [word]
+
+
+def _mirrored(word: str) -> str:
+    if re.fullmatch("[lr]{1,3}", word):
+        return word.translate(str.maketrans("lr", "rl"))
+    return re.sub("|".join(_SIDES), lambda side: _SIDES[side[0]], word)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,12 @@ _MAX_NAMED = 3
 
 def weights_of(network: nn.Layer) -> dict[str, np.ndarray]:
     """A copy on the host, which later training does not change."""
+    return {name: _on_host(tensor) for name, tensor in network.state_dict().items()}
+
+
+def _on_host(tensor: Tensor) -> np.ndarray:
     # On a view, such as a parameter in the optimizer's flat buffer, numpy() copies and keeps the whole buffer.
-    return {name: tensor.detach().clone().numpy() for name, tensor in network.state_dict().items()}
+    return tensor.detach().clone().numpy()
 
 
 def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray], *, new_head: bool = False) -> list[str]:
@@ -37,6 +41,72 @@ def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray], *, new_he
         )
     _assign(tensors, weights)
     return skipped
+
+
+def load_for_fine_tuning(
+    network: nn.Layer,
+    weights: Mapping[str, np.ndarray],
+    source_names: Sequence[str],
+    target_names: Sequence[str],
+    build: Callable[[int], nn.Layer],
+) -> list[str]:
+    """Load weights that were trained on other classes. Returns the names of the classes that start afresh.
+
+    `build` makes the same network for another class count. What that changes is the head, whatever its layers' names.
+    """
+    origins = _origins(source_names, target_names)
+    if origins == list(range(len(source_names))):
+        load_weights(network, weights)
+        return []
+    tensors, probe = dict(network.state_dict()), build(len(origins) + 1).state_dict()
+    head = [name for name, tensor in tensors.items() if name in probe and probe[name].shape != tensor.shape]
+    if not head:
+        raise LansegError(
+            f"No weight of this network depends on the class count, so those for {', '.join(source_names[1:])} cannot "
+            f"be moved to {', '.join(target_names[1:])}. Give its last layer `class_count` outputs."
+        )
+    moved = {
+        name: _follow_classes(weights[name], _on_host(tensors[name]), probe[name].shape, origins, len(source_names))
+        for name in head
+        if name in weights
+    }
+    load_weights(network, {**weights, **moved})
+    return [name for name, origin in zip(target_names, origins, strict=True) if origin is None]
+
+
+def _origins(source_names: Sequence[str], target_names: Sequence[str]) -> list[int | None]:
+    """For each class, its number in the source. The background is class 0 under any name."""
+
+    def spelling(name: str) -> str:
+        return re.sub(r"[\s_-]+", "", name).casefold()
+
+    source, target = source_names[1:], target_names[1:]
+    is_unnamed = any(all(re.fullmatch(r"class_\d+", name) for name in names) for names in (source, target))
+    if len(source) == len(target) and (len(source) == 1 or is_unnamed) and not set(source) & set(target):
+        return list(range(len(source_names)))
+    numbers = {spelling(name): number for number, name in enumerate(source, 1)}
+    return [0, *(source.index(name) + 1 if name in source else numbers.get(spelling(name)) for name in target)]
+
+
+def _follow_classes(
+    trained: np.ndarray, fresh: np.ndarray, probe_shape: Sequence[int], origins: Sequence[int | None], source_count: int
+) -> np.ndarray:
+    """`fresh`, with the rows of the known classes taken from `trained`. A pixel shuffle has several rows a class."""
+    if trained.ndim != fresh.ndim:
+        return trained
+    known = {index: origin for index, origin in enumerate(origins) if origin is not None}
+    into, out_of = [], []
+    for size, trained_size, probe_size in zip(fresh.shape, trained.shape, probe_shape, strict=True):
+        rows = probe_size - size
+        # Whatever does not grow with the classes comes first, as in features that are joined with logits.
+        shared = size - rows * len(origins)
+        if shared < 0 or trained_size != shared + rows * source_count:
+            return trained
+        for indices, classes in ((into, known.keys()), (out_of, known.values())):
+            indices.append([*range(shared), *(shared + each * rows + row for each in classes for row in range(rows))])
+    result = fresh.copy()
+    result[np.ix_(*into)] = trained[np.ix_(*out_of)]
+    return result
 
 
 def load_encoder(network: nn.Layer, file: Path) -> None:
