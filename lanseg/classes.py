@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import colorsys
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, model_validator
+
+from lanseg.system.errors import unknown_name
 
 IGNORE = 255
 """The mask value of a pixel that counts for nothing in losses and scores."""
@@ -88,6 +90,16 @@ class Classes(BaseModel):
             "flip_pairs": mirror_pairs(names),
         }
         return cls.model_validate({"names": names, **guessed, **known})
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> Classes:
+        """The same classes, with the kinds that the user states by name, in any letter case."""
+        numbers = {name.casefold(): number for number, name in enumerate(self.names) if number}
+        changed = list(self.kinds)
+        for name, kind in kinds.items():
+            if name.casefold() not in numbers:
+                raise unknown_name("foreground class", name, self.names[1:])
+            changed[self.names.index(name) if name in self.names[1:] else numbers[name.casefold()]] = kind
+        return self.model_copy(update={"kinds": tuple(changed)})
 
     def __len__(self) -> int:
         return len(self.names)

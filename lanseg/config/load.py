@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from lanseg.config.parse import TooManyKeys, parse_yaml
 from lanseg.config.schema import LENGTH_KEYS, Config
 from lanseg.system.errors import LansegError, unknown_name
-from lanseg.system.files import read_text
+from lanseg.system.text import read_text
 
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_MISTAKES = 8

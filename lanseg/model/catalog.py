@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from lanseg.config.schema import ModelConfig
-from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.errors import LansegError, explain_os_error, unknown_name
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,15 @@ NETWORKS = {
 }
 NORMS = ("batch", "group", "frozen")
 HUB_REPOSITORIES = {encoder: f"timm/{encoder}.a1_in1k" for encoder in ("resnet18", "resnet34", "resnet50")}
+HUB_REVISIONS = {
+    "resnet18": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "resnet34": "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
+    "resnet50": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
+"""Pinned, so that a later upload cannot change what a run starts from."""
 HUB_FILE = "model.safetensors"
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_RETRY_SECONDS = (0.5, 2, 6)
 _FROM_SCRATCH = "or train from random weights with --no-pretrained"
 
 
@@ -92,7 +102,7 @@ def pretrained_file(config: ModelConfig) -> Path | None:
     """The encoder's weights on disk, downloaded if need be. None if training starts from random weights."""
     encoder = resolve(config).encoder or config.name
     if isinstance(config.pretrained, bool):
-        return _from_hub(HUB_REPOSITORIES[encoder]) if config.pretrained and encoder in HUB_REPOSITORIES else None
+        return _from_hub(encoder) if config.pretrained and encoder in HUB_REPOSITORIES else None
     given = Path(config.pretrained).expanduser()
     if encoder not in HUB_REPOSITORIES:
         raise LansegError(
@@ -105,19 +115,37 @@ def pretrained_file(config: ModelConfig) -> Path | None:
     return file
 
 
-def _from_hub(repository: str) -> Path:
+def _from_hub(encoder: str) -> Path:
     import huggingface_hub as hub
 
-    if isinstance(cached := hub.try_to_load_from_cache(repository, HUB_FILE), str):
-        return Path(cached)
-    url = hub.hf_hub_url(repository, HUB_FILE)
-    try:
-        # A download retries for a long time when there is no network. This one request fails at once.
-        hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
-        return Path(hub.hf_hub_download(repository, HUB_FILE))
-    except Exception as error:  # The hub's versions use different HTTP libraries, whose errors share no base.
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise LansegError(
-            f"Cannot get the ImageNet weights {repository} from the Hugging Face hub: {cause}. "
-            f"Fetch {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
-        ) from None
+    repository, revision = HUB_REPOSITORIES[encoder], HUB_REVISIONS[encoder]
+    # A machine that fetched `main` for an earlier lanseg may be offline now.
+    for known in (revision, "main"):
+        if isinstance(cached := hub.try_to_load_from_cache(repository, HUB_FILE, revision=known), str):
+            return Path(cached)
+    url = hub.hf_hub_url(repository, HUB_FILE, revision=revision)
+    pauses = list(_RETRY_SECONDS)
+    while True:
+        try:
+            # A download retries for a long time when there is no network. This one request fails at once.
+            hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+            return Path(hub.hf_hub_download(repository, HUB_FILE, revision=revision))
+        except Exception as error:  # The hub's versions use different HTTP libraries, whose errors share no base.
+            if not (pauses and _will_pass(error)):
+                raise LansegError(
+                    f"Cannot get the ImageNet weights {repository} from the Hugging Face hub: {_cause(error)}. "
+                    f"Fetch {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
+                ) from None
+        time.sleep(pauses.pop(0))
+
+
+def _will_pass(error: BaseException) -> bool:
+    """Whether the hub answered that it is busy. A download wraps that answer in an error of its own."""
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return any(getattr(response, "status_code", None) in _PASSING_STATUSES for response in responses)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return explain_os_error(error, "its cache, which HF_HOME moves").rstrip(".")
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

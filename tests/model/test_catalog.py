@@ -9,11 +9,13 @@ import pytest
 
 from lanseg.config.schema import ModelConfig
 from lanseg.model import build_model
-from lanseg.model.catalog import default_lr, has_pretrained, pretrained_file, resolve
+from lanseg.model.catalog import HUB_REVISIONS, default_lr, default_optimizer, has_pretrained, pretrained_file, resolve
 from lanseg.system.errors import LansegError
 
+REVISION = HUB_REVISIONS["resnet18"]
 FETCH = """
-import sys
+import sys, time
+time.sleep = lambda seconds: None
 from lanseg.config.schema import ModelConfig
 from lanseg.system.errors import LansegError
 from lanseg.model.catalog import pretrained_file
@@ -38,8 +40,8 @@ def hub():
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.server.requests.append(self.path)
-            self.send_response(self.server.status)
-            for name, value in {"X-Repo-Commit": "a" * 40, "ETag": '"abc"', "Content-Length": "7"}.items():
+            self.send_response(self.server.first_statuses.pop(0) if self.server.first_statuses else self.server.status)
+            for name, value in {"X-Repo-Commit": REVISION, "ETag": '"abc"', "Content-Length": "7"}.items():
                 self.send_header(name, value)
             self.end_headers()
 
@@ -48,15 +50,18 @@ def hub():
             self.wfile.write(b"weights")
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.status = [], 200
+        server.requests, server.first_statuses, server.status = [], [], 200
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-def test_weights_are_downloaded_once_and_then_need_no_network(hub, tmp_path):
+def test_weights_are_downloaded_once_even_from_a_busy_hub_and_then_need_no_network(hub, tmp_path):
+    hub.first_statuses = [503]
     assert fetch(tmp_path, hub.server_port) == "weights"
-    assert "/timm/resnet18.a1_in1k/resolve/main/model.safetensors" in hub.requests
+    assert {path for path in hub.requests if "/resolve/" in path} == {
+        f"/timm/resnet18.a1_in1k/resolve/{REVISION}/model.safetensors"
+    }
     hub.requests.clear()
     assert fetch(tmp_path, hub.server_port) == "weights"
     assert hub.requests == []
@@ -66,6 +71,27 @@ def test_a_hub_that_refuses_names_the_way_out(hub, tmp_path):
     hub.status = 403
     message = fetch(tmp_path, hub.server_port)
     assert "403" in message and "--no-pretrained" in message and "model.pretrained=FILE" in message
+    assert sum("/resolve/" in path for path in hub.requests) == 1
+
+
+def test_a_hub_that_stays_busy_is_given_up(hub, tmp_path):
+    hub.status = 503
+    assert "503" in fetch(tmp_path, hub.server_port)
+    assert sum("/resolve/" in path for path in hub.requests) == 4
+
+
+def test_weights_that_were_cached_from_the_main_branch_need_no_network(hub, tmp_path):
+    repository = tmp_path / "hub" / "models--timm--resnet18.a1_in1k"
+    for name, text in {"refs/main": "b" * 40, f"snapshots/{'b' * 40}/model.safetensors": "earlier"}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    assert (fetch(tmp_path, hub.server_port), hub.requests) == ("earlier", [])
+
+
+def test_a_users_own_network_has_no_encoder_and_the_plain_recipe():
+    config = ModelConfig(name="my.nets:small")
+    assert (resolve(config).encoder, pretrained_file(config)) == (None, None)
+    assert (default_optimizer(config), default_lr(config)) == ("adamw", 1e-3)
 
 
 @pytest.mark.parametrize(("silent", "extra"), [(False, {}), (False, {"HF_HUB_OFFLINE": "1"}), (True, {})])

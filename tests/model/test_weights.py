@@ -1,8 +1,11 @@
+import functools
+
 import numpy as np
 import paddle
 import psutil
 import pytest
 from matplotlib.cbook import get_sample_data
+from paddle import nn
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
@@ -11,7 +14,7 @@ from lanseg.config.schema import ModelConfig
 from lanseg.model import build_model
 from lanseg.model.catalog import pretrained_file
 from lanseg.model.inputs import normalise
-from lanseg.model.weights import load_encoder, load_weights, weights_of
+from lanseg.model.weights import load_encoder, load_for_fine_tuning, load_weights, weights_of
 from lanseg.system.errors import LansegError
 from tests.model import numpy_resnet, samples
 
@@ -93,22 +96,48 @@ def test_a_file_of_another_kind_is_refused(file, content):
         load_encoder(build_model("deeplabv3p", 2), file)
 
 
+def own_network(class_count):
+    """Its last layer has another name, and keeps its classes on the kernel's second axis."""
+    return nn.Sequential(nn.Conv2D(3, 6, 2, stride=2), nn.ReLU(), nn.Conv2DTranspose(6, class_count, 2, stride=2))
+
+
+def logits_of(network):
+    network.eval()
+    return network(paddle.to_tensor(samples.images(1, 32, 32))).numpy()[0]
+
+
 @pytest.mark.core
-def test_a_new_head_skips_only_the_classifier_and_only_for_another_class_count():
-    trained = weights_of(build_model("lanelite", 3))
-    assert load_weights(build_model("lanelite", 3), trained, new_head=True) == []
-    network = build_model("lanelite", 5)
+@pytest.mark.parametrize("build", [functools.partial(build_model, "lanelite"), own_network], ids=["lanelite", "own"])
+@pytest.mark.parametrize(
+    ("source", "target", "origins"),
+    [
+        ("background solid dashed", "background dashed solid", [0, 2, 1]),
+        ("background solid dashed", "road Dashed arrow solid", [0, 2, None, 1]),
+        ("background solid dashed", "background dashed", [0, 2]),
+        ("background solid dashed", "background solid arrow", [0, 1, None]),
+        ("background class_1 class_2", "background solid dashed", [0, 1, 2]),
+        ("background lane", "background paint", [0, 1]),
+    ],
+)
+def test_head_rows_follow_class_names(build, source, target, origins):
+    source, target = source.split(), target.split()
+    trained, network = build(len(source)), build(len(target))
     fresh = weights_of(network)
-    with pytest.raises(LansegError, match=r"wrong shape classifier\.weight"):
-        load_weights(network, trained)
-    skipped = load_weights(network, trained, new_head=True)
-    assert skipped == ["classifier.weight", "classifier.bias"]
-    np.testing.assert_equal(weights_of(network), trained | {name: fresh[name] for name in skipped})
+    new = load_for_fine_tuning(network, weights_of(trained), source, target, build)
+    assert new == [name for name, origin in zip(target, origins, strict=True) if origin is None]
+    # The trained body under the fresh head gives the logits that a new class must have.
+    afresh = build(len(target))
+    load_weights(afresh, weights_of(network) | dict(list(fresh.items())[-2:]))
+    expected = [logits_of(afresh)[i] if j is None else logits_of(trained)[j] for i, j in enumerate(origins)]
+    np.testing.assert_allclose(logits_of(network), expected, atol=1e-5)
 
 
-def test_a_new_head_does_not_excuse_other_differences():
+def test_other_classes_do_not_excuse_other_differences():
+    build, weights = functools.partial(build_model, "lanelite"), weights_of(build_model("lanelite", 3, norm="group"))
     with pytest.raises(LansegError, match=r"missing \S+_mean.* more.*--norm"):
-        load_weights(build_model("lanelite", 5), weights_of(build_model("lanelite", 3, norm="group")), new_head=True)
+        load_for_fine_tuning(build(4), weights, "-ab", "-abc", build)
+    with pytest.raises(LansegError, match="depends on the class count"):
+        load_for_fine_tuning(own_network(3), weights_of(own_network(3)), "-ab", "-ba", lambda _: own_network(3))
 
 
 @pytest.mark.core

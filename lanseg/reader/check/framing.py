@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from lanseg.config.fields import Size
 from lanseg.config.schema import GeometryConfig
 from lanseg.geometry import Geometry
 from lanseg.reader.dataset import Survey
+from lanseg.reader.discovery.source import some_of
 from lanseg.system.errors import LansegError
 
 _CPU_PIXELS = 512 * 128
@@ -17,11 +19,38 @@ _GPU_PIXELS = 1536 * 512
 _SIDE_MULTIPLE = 32
 # Room above the highest marking, as a share of the height, for context and for a camera that pitches.
 _CROP_MARGIN = 0.03
+# A label is a stray if it reaches this share of the height above the row that has all but a few pixels below it.
+_STRAY_DISTANCE = 0.08
+_FEW_PIXELS = 0.002
+
+
+def find_strays(survey: Survey) -> np.ndarray:
+    """Booleans: the training labels that have a marking far above nearly all of the marked pixels."""
+    bands = np.cumsum(getattr(survey, "row_pixels", np.zeros(1)))
+    first_band = np.searchsorted(bands, _FEW_PIXELS * bands[-1])
+    strays = survey.label_tops < first_band / len(bands) - _STRAY_DISTANCE
+    # A small class, such as a sign, may belong up there. Most of the labels that have it then reach that high.
+    holders = survey.class_presence[:, 1:]
+    lives_high = 2 * holders[strays].sum(axis=0) > holders.sum(axis=0)
+    return strays & ~holders[:, lives_high].any(axis=1)
+
+
+def stray_note(survey: Survey, names: Sequence[str]) -> str | None:
+    """Names the training labels whose highest markings the automatic crop leaves out."""
+    crop = suggest_crop(survey)
+    cut = np.flatnonzero(survey.label_tops < crop / survey.frame[1])
+    if not len(cut):
+        return None
+    highest_first = [names[index] for index in cut[np.argsort(survey.label_tops[cut], kind="stable")]]
+    return (
+        f"The automatic crop of {crop} rows leaves out stray markings, far above the rest, in the labels of "
+        f"{some_of(highest_first, 5)}. Erase them, or keep them with a smaller --crop-top."
+    )
 
 
 def suggest_crop(survey: Survey) -> int:
-    """Rows of the common frame size that hold no marking. One stray label in 200 does not count."""
-    tops = survey.label_tops[~np.isnan(survey.label_tops)]
+    """Rows of the common frame size that hold no marking. Strays do not count, nor one label in 200 of the rest."""
+    tops = survey.label_tops[~np.isnan(survey.label_tops) & ~find_strays(survey)]
     if not len(tops):
         return 0
     share = float(np.quantile(tops, 0.005, method="lower")) - _CROP_MARGIN
