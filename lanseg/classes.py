@@ -30,6 +30,7 @@ _SCENERY = (
 )
 _PLAIN_WORDS = (
     "left|right|straight|forward|ahead|through|thru|turn|uturn|merge|and|no|mark|marking|bar|lot|slot|spot|white|yellow"
+    "|traffic"
 )
 _WORD = "|".join([_NEVER_LANES, _LANE_WORDS, _GROUND, _SCENERY, _PLAIN_WORDS])
 # Chinese has no spaces, so each term is put into English wherever it stands. Of two that overlap, the first wins.
