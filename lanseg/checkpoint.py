@@ -11,12 +11,12 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lanseg.classes import Classes
 from lanseg.config.schema import Config
@@ -24,9 +24,12 @@ from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 from lanseg.system.files import write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT_FILE = "model.safetensors"
 _STATE_PREFIX = "trainer/"
+
+_Mean = Annotated[float, Field(ge=-10, le=10)]
+_Deviation = Annotated[float, Field(ge=1e-6, le=10)]
 
 
 class DamagedCheckpointError(LansegError):
@@ -36,13 +39,21 @@ class DamagedCheckpointError(LansegError):
 class Normalisation(BaseModel):
     """For RGB in 0–1."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    mean: tuple[_Mean, _Mean, _Mean]
+    std: tuple[_Deviation, _Deviation, _Deviation]
 
 
 IMAGENET = Normalisation(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+
+class LaneRules(BaseModel):
+    """How a model's probabilities become lanes. Learnt on validation, where the labels are lines."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    min_confidence: float = Field(0.0, ge=0, le=1)
 
 
 class ModelCard(BaseModel):
@@ -55,7 +66,8 @@ class ModelCard(BaseModel):
     classes: Classes
     geometry: Geometry
     normalisation: Normalisation
-    step: int = 0
+    lanes: LaneRules | None = None
+    step: int = Field(0, ge=0)
     score: float | None = None
     """Foreground mIoU on the validation split, if these weights were validated."""
 
@@ -68,9 +80,16 @@ class ModelCard(BaseModel):
                     f"{source} has format version {fields['format_version']}, and this lanseg reads up to "
                     f"{FORMAT_VERSION}. Upgrade lanseg."
                 )
-            return cls.model_validate(fields)
-        except (ValueError, KeyError, TypeError) as error:
-            raise DamagedCheckpointError(f"{source} is damaged: its description cannot be read ({error}).") from None
+            # Every field that version 2 added has a default that keeps the meaning of a version 1 card.
+            return cls.model_validate({**fields, "format_version": FORMAT_VERSION})
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            cause = str(error)
+        raise DamagedCheckpointError(
+            f"{source} is damaged: its description cannot be read ({cause}). Copy or export the model again."
+        )
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,9 @@ _GAP = 6
 _TEXT_SIZE = 17
 _MAX_CAPTION = 120
 _SUBPIXEL_BITS = 3
+_RULE: Color = (70, 74, 82)
+_VIEW_METRES = (28, 45)
+_STRAIGHT_RADIUS = 3000
 _CJK_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "msyh.ttc", "Hiragino Sans GB.ttc")
 
 
@@ -53,19 +56,70 @@ def tint(image: np.ndarray, mask: np.ndarray, colors: Sequence[Color], opacity: 
 
 
 def draw_lanes(image: np.ndarray, road: Road) -> None:
-    """Draw each lane's curve in place, the two beside the car in yellow, and print the car's offset between them."""
+    """Draw each lane in place with its track, the two beside the car in yellow, and all that is known of the car."""
     unit = max(round(max(image.shape[:2]) / 640), 1)
     for lane in road.lanes:
-        points = np.rint((lane.points - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
-        # A thick smooth line costs by its joints, and most of them lie on a straight stretch.
-        points = cv2.approxPolyDP(points, 2**_SUBPIXEL_BITS / 3, closed=False)
         color, thickness = (EGO_LANE, 2 * unit) if lane.ego else (OTHER_LANE, unit)
-        cv2.polylines(image, [points], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+        _polyline(image, lane.points, color, thickness)
+    for lane in road.lanes:
+        if lane.track is not None:
+            label = _caption(f" {lane.track} ", 7 * unit + 2)
+            left, top = np.maximum(lane.points[len(lane.points) // 3] - np.divide(label.shape[1::-1], 2), 0).astype(int)
+            _paste(image, label, left, top)
+    lines = []
     if road.offset is not None:
         side = "right of" if road.offset > 0 else "left of"
         share = round(abs(road.offset) * 100)
         text = f" {share}% of the lane {side} centre " if share else " centre of the lane "
-        _paste(image, _caption(text, 10 * unit + 2), 6 * unit, 6 * unit)
+        lines.append(text)
+    for index, text in enumerate(lines + _figures(road)):
+        caption = _caption(text, 10 * unit + 2)
+        _paste(image, caption, 6 * unit, 6 * unit + index * caption.shape[0])
+    if any(lane.points_m is not None for lane in road.lanes):
+        view = _view_from_above(road, max(min(image.shape[0] * 2 // 5, image.shape[1] // 3), 8), unit)
+        _paste(image, view, max(image.shape[1] - view.shape[1] - 6 * unit, 0), 6 * unit)
+
+
+def _figures(road: Road) -> list[str]:
+    """The measurements that are known, rounded to what they are good for."""
+    lines = []
+    if (offset := road.offset_m) is not None:
+        lines.append(f" offset {abs(offset):.2f} m {_side(offset)} ")
+    if (heading := road.heading_deg) is not None:
+        lines.append(f" heading {abs(heading):.1f}° {_side(heading)} ")
+    if (curvature := road.curvature_per_m) is not None:
+        is_straight = abs(curvature) < 1 / _STRAIGHT_RADIUS
+        bend = (
+            "straight" if is_straight else f"bends {_side(curvature)}, radius {float(f'{1 / abs(curvature):.2g}'):g} m"
+        )
+        lines.append(f" {bend} ")
+    return lines
+
+
+def _side(value: float) -> str:
+    return "right" if value > 0 else "left"
+
+
+def _view_from_above(road: Road, height: int, unit: int) -> np.ndarray:
+    """The lanes on the road, to one scale both ways, with the car at the bottom and a rule every 10 m."""
+    scale = height / _VIEW_METRES[1]
+    view = np.full((height, round(_VIEW_METRES[0] * scale), 3), PAPER, np.uint8)
+    car = np.array([view.shape[1] / 2, height - 1])
+    for ahead in range(10, _VIEW_METRES[1], 10):
+        view[(row := round(car[1] - ahead * scale))] = _RULE
+        _paste(view, _caption(f"{ahead} m", 5 * unit + 2), 1, row + 1)
+    for lane in road.lanes:
+        if lane.points_m is not None:
+            _polyline(view, car + lane.points_m * (scale, -scale), EGO_LANE if lane.ego else OTHER_LANE, unit)
+    cv2.fillPoly(view, [np.rint(car + scale * np.array([(-0.9, 0), (0.9, 0), (0, -3)])).astype(np.int32)], INK)
+    return view
+
+
+def _polyline(image: np.ndarray, points: np.ndarray, color: Color, thickness: int) -> None:
+    points = np.rint((points - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
+    # A thick smooth line costs by its joints, and most of them lie on a straight stretch.
+    points = cv2.approxPolyDP(points, 2**_SUBPIXEL_BITS / 3, closed=False)
+    cv2.polylines(image, [points], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def save_mask(path: Path, mask: np.ndarray, classes: Classes) -> None:

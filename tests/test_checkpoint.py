@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -64,3 +67,30 @@ def test_classes_are_guessed_from_their_names():
     assert CARD.classes.mirror_order == [0, 3, 2, 1, 4]
     assert (CARD.classes.kinds[2], CARD.classes.kinds[4]) == ("line", "other")
     assert len(set(CARD.classes.colors)) == 5
+
+
+def changed(**fields):
+    return json.dumps({**CARD.model_dump(mode="json"), **fields})
+
+
+def test_a_card_of_version_1_is_saved_again_as_version_2():
+    fields = json.loads(changed(format_version=1))
+    del fields["lanes"]
+    card = ModelCard.parse(json.dumps(fields), Path("old"))
+    assert card == CARD and json.loads(card.model_dump_json())["format_version"] == 2
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"normalisation": {"mean": [0.5] * 3, "std": [0.2, 0, 0.2]}},
+        {"normalisation": {"mean": [0.5] * 3, "std": [0.2, -1, float("inf")]}},
+        {"normalisation": {"mean": [float("nan")] * 3, "std": [0.2] * 3}},
+        {"lanes": {"min_confidence": 7}},
+        {"step": -1},
+    ],
+)
+def test_a_card_with_impossible_numbers_is_damaged(fields):
+    with pytest.raises(LansegError, match=f"model is damaged.*{next(iter(fields))}") as raised:
+        ModelCard.parse(changed(**fields), Path("model"))
+    assert "\n" not in str(raised.value)

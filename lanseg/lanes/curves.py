@@ -65,3 +65,12 @@ def _end_of_paint(end: np.ndarray, inner: np.ndarray, paint: np.ndarray, limit: 
     columns, rows = ray[((ray >= 0) & (ray < paint.shape[::-1])).all(axis=1)].astype(int).T
     steps = int(np.append(paint[rows, columns], False).argmin())
     return ray[min(steps, len(ray) - 1)]
+
+
+def columns_at(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A lane's x at any rows. Past either end it goes straight on, the way its last quarter points."""
+    x, y = points[::-1].T
+    columns = np.interp(rows, y, x)
+    inner = max(len(y) // 4, 1)
+    columns += np.minimum(rows - y[0], 0) * (x[inner] - x[0]) / max(y[inner] - y[0], 1e-3)
+    return columns + np.maximum(rows - y[-1], 0) * (x[-1] - x[-1 - inner]) / max(y[-1] - y[-1 - inner], 1e-3)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from lanseg.classes import Classes
+from lanseg.geometry import size_of
 from lanseg.lanes import shapes
-from lanseg.lanes.curves import POINT_COUNT, fit_cubic, fit_line, trace
+from lanseg.lanes.curves import fit_cubic, trace
 from lanseg.lanes.joining import join_dashes, join_doubles
-from lanseg.lanes.road import Lane, Road
+from lanseg.lanes.road import Lane, Road, place_car
 from lanseg.lanes.runs import Runs
 from lanseg.lanes.strokes import Stroke, find_strokes
 
@@ -22,8 +22,6 @@ _MIN_LENGTH = 50
 _MIN_PIECE = 15
 _MAX_SLOPE = 12
 """Columns a row. Paint that is flatter lies across the road."""
-_EGO_REACH = 0.8
-"""In frame widths from the middle, at the bottom row. A line further out is not the nearest: that one was missed."""
 
 
 def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None = None) -> Road:
@@ -45,7 +43,7 @@ def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None
             sureness = 1.0 if confidence is None else float(confidence[pixels][paint[pixels]].mean(dtype=float))
             points = trace(stroke, paint, unit)
             lanes.append(Lane(points, index, classes.names[index], sureness, fit_cubic(points)))
-    return _place_car(lanes, *mask.shape)
+    return place_car(lanes, size_of(mask))
 
 
 def _class_groups(classes: Classes) -> Iterator[tuple[list[int], bool]]:
@@ -93,19 +91,3 @@ def _without(is_marked: np.ndarray, strokes: list[Stroke], runs: Runs) -> list[S
 
 def _is_long(stroke: Stroke, length: float) -> bool:
     return stroke.height >= 3 and stroke.length >= max(length, 2.5 * stroke.thickness)
-
-
-def _place_car(lanes: list[Lane], height: int, width: int) -> Road:
-    """The camera is taken to be at the middle of the bottom row, to which each lane's near part is extended."""
-    lateral = {}
-    for lane in lanes:
-        x, y = lane.points[: POINT_COUNT // 3].T
-        slope, intercept = fit_line(y, x)
-        lateral[lane] = (slope * height + intercept) / width - 0.5
-    lanes = sorted(lanes, key=lateral.__getitem__)
-    left = next((lane for lane in reversed(lanes) if -_EGO_REACH < lateral[lane] < 0), None)
-    right = next((lane for lane in lanes if 0 <= lateral[lane] < _EGO_REACH), None)
-    offset = -lateral[left] / (lateral[right] - lateral[left]) - 0.5 if left and right else None
-    return Road(
-        [replace(lane, ego="left" if lane is left else "right" if lane is right else None) for lane in lanes], offset
-    )
