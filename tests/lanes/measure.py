@@ -7,7 +7,7 @@ from PIL import Image
 
 from lanseg.annotations.apollo import SCHEMES
 from lanseg.annotations.culane import FRAME_SIZE, draw_lane, read_lanes
-from lanseg.evaluation import culane
+from lanseg.evaluation.metrics import culane
 from lanseg.lanes import find_lanes
 from lanseg.reader.scenes import render_scene
 from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
@@ -34,7 +34,7 @@ def redrawn_culane_f1(width, as_slots):
             mask[draw_lane(points, width) > 0] = slot if as_slots else 1
         lanes = find_lanes(mask, SLOTS if as_slots else BINARY).lanes
         per_image[file.name] = culane.score_image(truth, [lane.points - 0.5 for lane in lanes])
-    return culane.Scores(per_image).as_json()["f1"]
+    return culane.pooled(per_image.values())["f1"]
 
 
 def random_roads_f1(style, seeds, size=(960, 540)):
