@@ -30,16 +30,27 @@ _NOT_THAT_FORM = (OSError, ValueError, LookupError, TypeError, RecursionError, z
 
 
 def is_result(path: Path) -> bool:
-    """Whether `path` is a submission, or a folder that holds results and nothing else."""
-    if path.name not in (*_FOLDERS, *_FILES):
-        return False
-    if not ((path.parent / RECORD_FILE).is_file() or (path.parent / "lanes").is_dir()):
+    """Whether `path` is a submission, or a folder that holds results and nothing else. Quick for any other name."""
+    if not _may_be_result(path):
         return False
     results, found = Results(path.parent), False
     for file in files_of(path):
         if not file.name.startswith(".") and not (found := results.proves(file)):
             break
     return found
+
+
+def results_in(folder: Path) -> set[Path]:
+    """The results under a folder such as masks/, which may hold the user's own files too."""
+    if not _may_be_result(folder):
+        return set()
+    return set(filter(Results(folder.parent).proves, files_of(folder)))
+
+
+def _may_be_result(path: Path) -> bool:
+    if path.name not in (*_FOLDERS, *_FILES):
+        return False
+    return (path.parent / RECORD_FILE).is_file() or (path.parent / "lanes").is_dir()
 
 
 def files_of(path: Path) -> Iterator[Path]:

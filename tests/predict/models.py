@@ -38,6 +38,19 @@ def road(seed, size=FRAME):
     return image, mask
 
 
+def drive(count, horizon, bonnet=0):
+    """Frames of 480×270 from a moving camera, with two lines that meet on the horizon."""
+    frames = []
+    for seed in range(count):
+        frame = cv2.resize(np.random.default_rng(seed).integers(45, 70, (9, 16, 3), np.uint8), (480, 270))
+        for foot in (60 + 3 * seed, 420 + 3 * seed):
+            corners = np.array([(240, horizon), (foot - 8, 270), (foot + 8, 270)])
+            cv2.fillPoly(frame, [corners], (235, 235, 235), cv2.LINE_AA)
+        frame[270 - bonnet :] = 5
+        frames.append(frame)
+    return frames
+
+
 def save(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
