@@ -27,20 +27,16 @@ def frame_sampling(geometry: Geometry, frame: Size) -> np.ndarray:
     return np.ascontiguousarray((matrix if geometry.birds_eye else matrix[:2]).T[None], np.float32)
 
 
-def source_mask(probabilities: Tensor, sampling: Tensor, geometry: Geometry, frame: Size) -> tuple[Tensor, Tensor]:
-    """From 1×C×H×W to the frame's int32 mask and each pixel's probability. `sampling` is `frame_sampling`'s.
-
-    A pixel that the network did not see is background with probability 0.
-    """
+def source_mask(probabilities: Tensor, sampling: Tensor, geometry: Geometry, frame: Size) -> Tensor:
+    """From 1×C×H×W to the frame's int32 mask, given `frame_sampling`. What the network did not see is background."""
     width, rows = frame[0], range(geometry.first_row(frame), geometry.end_row(frame))
     band = max(_BAND_VALUES // (probabilities.shape[1] * width), 1)
-    masks, confidences = [], []
+    masks = []
     for first in range(0, len(rows), band):
         grid = affine_grid(sampling, rows[first : first + band], width)
         scores = _sample_view(probabilities, grid) if geometry.birds_eye else _sample(probabilities, grid)
         masks.append(scores.argmax(axis=0, dtype="int32"))
-        confidences.append(scores.max(axis=0))
-    return _whole_frame(masks, "int32", rows, frame), _whole_frame(confidences, "float32", rows, frame)
+    return paddle.concat([*_background(rows.start, width), *masks, *_background(frame[1] - rows.stop, width)])
 
 
 def confusion_matrix(starts: Tensor, steps: Tensor, mask: Tensor, class_count: int) -> Tensor:
@@ -67,6 +63,5 @@ def _sample_view(probabilities: Tensor, homogeneous: Tensor) -> Tensor:
     return scores * seen.astype("float32")
 
 
-def _whole_frame(bands: list[Tensor], dtype: str, rows: range, frame: Size) -> Tensor:
-    above, below = ([paddle.zeros([n, frame[0]], dtype)] if n else [] for n in (rows.start, frame[1] - rows.stop))
-    return paddle.concat([*above, *bands, *below])
+def _background(rows: int, width: int) -> list[Tensor]:
+    return [paddle.zeros([rows, width], "int32")] if rows else []

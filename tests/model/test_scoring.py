@@ -30,7 +30,7 @@ def probabilities(view, classes, seed):
 
 def on_device(view, scores, frame):
     sampling = paddle.to_tensor(scoring.frame_sampling(view, frame))
-    return [part.numpy() for part in scoring.source_mask(paddle.to_tensor(scores[None]), sampling, view, frame)]
+    return scoring.source_mask(paddle.to_tensor(scores[None]), sampling, view, frame).numpy()
 
 
 @pytest.mark.parametrize("view", GEOMETRIES)
@@ -38,20 +38,13 @@ def on_device(view, scores, frame):
 @settings(max_examples=15)
 def test_the_mask_is_the_hosts_but_for_ties(view, frame, classes, seed):
     scores = probabilities(view, classes, seed)
-    (mask, confidence), (expected, sureness) = (
-        on_device(view, scores, frame),
-        geometry.source_mask([(view, scores)], frame),
-    )
-    # A pixel whose centre is on the edge of a view may fall either side of it.
-    alike = (confidence > 0) == (sureness > 0)
-    assert (~alike).sum() <= 2
-    # OpenCV 4 places a perspective's samples to a 32nd of a pixel.
-    tolerance = 0.03 if view.birds_eye else 1e-4
-    assert np.abs(confidence - sureness)[alike].max() < tolerance
+    mask, (expected, confidence) = on_device(view, scores, frame), geometry.source_mask([(view, scores)], frame)
     planes = np.array([view.to_source(plane, frame) for plane in scores])
-    ours, theirs = (np.take_along_axis(planes, each[None].astype(int), 0)[0] for each in (mask, expected))
-    assert (theirs - ours)[alike].max() < tolerance
-    assert not mask[confidence == 0].any()
+    ours = np.take_along_axis(planes, mask[None], 0)[0]
+    # OpenCV 4 places a perspective's samples to a 32nd of a pixel.
+    is_tie = (confidence > 0) & (confidence - ours < (0.03 if view.birds_eye else 1e-4))
+    # A pixel whose centre is on the edge of a view may fall either side of it.
+    assert ((mask != expected) & ~is_tie).sum() <= (2 if view.birds_eye else 0)
 
 
 @pytest.mark.parametrize("view", GEOMETRIES)
@@ -59,7 +52,7 @@ def test_bands_do_not_show(view, monkeypatch):
     scores = probabilities(view, 3, 0)
     whole = on_device(view, scores, (100, 50))
     monkeypatch.setattr(scoring, "_BAND_VALUES", 3 * 100 * 7)
-    assert all(np.array_equal(a, b) for a, b in zip(on_device(view, scores, (100, 50)), whole, strict=True))
+    assert np.array_equal(on_device(view, scores, (100, 50)), whole)
 
 
 @given(frame=frames, classes=st.sampled_from([2, 9, 40]), seed=st.integers(0, 99))
@@ -76,7 +69,7 @@ def test_the_counts_are_the_hosts(frame, classes, seed):
 @pytest.mark.parametrize("view", GEOMETRIES[1:3])
 def test_it_is_a_static_program(view):
     def program(scores, sampling, starts, steps, view):
-        return scoring.confusion_matrix(starts, steps, scoring.source_mask(scores, sampling, view, (100, 50))[0], 3)
+        return scoring.confusion_matrix(starts, steps, scoring.source_mask(scores, sampling, view, (100, 50)), 3)
 
     truth = np.random.default_rng(0).integers(0, 4, (50, 100), np.uint8)
     arrays = probabilities(view, 3, 0)[None], scoring.frame_sampling(view, (100, 50)), *encode_runs(truth)
