@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# INSTALL_FLAGS=--cpu installs the CPU build on a machine with cards.
+INSTALL_FLAGS ?=
 BIN := $(VENV)/bin
 PINS := -c constraints.txt
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
@@ -28,9 +30,8 @@ lint: $(VENV)/.installed-dev
 %/bin/python:
 	$(PYTHON) -m venv $*
 
-# A GPU build that is already there stays: the CPU build would overwrite it.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q $(PINS) -e ".$$($(BIN)/pip show -q paddlepaddle-gpu 2>/dev/null || echo '[cpu]')"
+	PIP_QUIET=1 $(BIN)/python tools/install.py --pinned $(INSTALL_FLAGS)
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +19,10 @@ def run(arguments: argparse.Namespace) -> int:
     say("Paste this block into a bug report.\n```")
     try:
         say("\n".join(installation.describe()))
-        findings = [installation.check_build()]
-        say(f"\n{findings[0]}")
-        for finding in proof.prove(arguments.devices) if hardware.paddle_builds() else ():
+        say("")
+        findings = []
+        proofs = proof.prove(arguments.devices) if hardware.paddle_builds() else ()
+        for finding in itertools.chain(installation.check(), proofs):
             findings.append(finding)
             say(str(finding), "bold red" if finding.status == "FAILED" else "")
     finally:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 import platform
-import re
-from pathlib import Path
+from collections.abc import Iterator
 
 from lanseg.doctor.findings import Finding
-from lanseg.system import hardware
+from lanseg.system import builds, hardware
+from lanseg.system.errors import LansegError
 from lanseg.system.pool import usable_cores
 from lanseg.version import __version__
 
-_LIBRARIES = ("numpy", "opencv-python-headless", "onnxruntime", "paddle2onnx", "av")
+_LIBRARIES = ("numpy", "opencv-python-headless", "onnxruntime", "onnxruntime-gpu", "paddle2onnx", "av")
 
 
 def describe() -> list[str]:
@@ -23,43 +22,51 @@ def describe() -> list[str]:
         f"lanseg {__version__}, Python {platform.python_version()}, {platform.platform()}, {usable_cores()} cores",
         ", ".join(f"{name} {version}" for name, version in installed.items()),
     ]
-    if not cards:
-        return [*lines, "No NVIDIA card"]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "not set")
-    lines.append(f"Driver {cards[0].driver} for CUDA {'.'.join(map(str, cuda or '?'))}, CUDA_VISIBLE_DEVICES {visible}")
-    return lines + [
-        f"Card {index}: {card.name}, {card.memory}, capability {card.capability or '?'}"
+    if cuda or cards:
+        visible, newest = os.environ.get("CUDA_VISIBLE_DEVICES", "not set"), ".".join(map(str, cuda or "?"))
+        lines.append(f"Driver {hardware.driver_version()} for CUDA {newest}, CUDA_VISIBLE_DEVICES {visible}")
+    rows = [
+        f"Card {index}: {card.name}, {card.memory >> 20 or '?'} MiB, capability {card.capability or '?'}"
         for index, card in enumerate(cards)
     ]
+    return lines + (rows or ["No NVIDIA card"])
+
+
+def check() -> Iterator[Finding]:
+    if fault := hardware.driver_fault():
+        yield Finding("NVIDIA driver", "FAILED", f"nvidia-smi says: {fault}. Restart, or install the driver again.")
+    yield check_build()
+    if set(hardware.paddle_builds()) == {builds.GPU_BUILD}:
+        yield check_libraries()
 
 
 def check_build() -> Finding:
-    builds, cards = hardware.paddle_builds(), hardware.nvidia_cards()
+    installed, cards = hardware.paddle_builds(), hardware.nvidia_cards()
     problem = None
-    if not builds:
+    if not installed:
         problem = "Paddle is not installed"
-    elif len(builds) > 1:
+    elif len(installed) > 1:
         problem = "both builds are installed, and one has overwritten the other"
-    elif cards and hardware.CPU_BUILD in builds:
+    elif cards and builds.CPU_BUILD in installed:
         problem = f"the CPU build cannot use the {cards[0].name}"
-    elif cards and (built_for := _build_cuda()):
-        driver = hardware.driver_cuda()
-        if built_for < hardware.cuda_needed(cards):
-            problem = f"a CUDA {built_for[0]}.{built_for[1]} build is too old for these cards"
-        elif built_for >= (12, 0) and hardware.predates_cuda_12(cards):
-            problem = "a CUDA 12 build has no kernels for cards this old"
-        elif driver and driver[0] < built_for[0]:
-            problem = f"the driver is too old for a CUDA {built_for[0]}.{built_for[1]} build"
+    elif build := builds.installed_gpu_build():
+        problem = build.misfit(cards, hardware.driver_cuda())
+    elif cards:
+        return Finding("Paddle build", "info", "it does not say which cards it has kernels for")
     if problem:
-        return Finding("Paddle build", "FAILED", f"{problem}. Run:\n  {hardware.install_line(cards)}")
+        return Finding("Paddle build", "FAILED", f"{problem}.\n  {hardware.install_line(cards)}")
     return Finding("Paddle build", "ok", "fits this machine")
 
 
-def _build_cuda() -> tuple[int, int] | None:
-    """Read from the GPU build's version file, because a build that does not fit may not import."""
-    file = importlib.metadata.distribution(hardware.GPU_BUILD).locate_file("paddle/version/__init__.py")
+def check_libraries() -> Finding:
     try:
-        match = re.search(r"^cuda_version\s*=\s*'(\d+)\.(\d+)", Path(str(file)).read_text("utf-8"), re.MULTILINE)
-    except OSError:
-        return None
-    return (int(match[1]), int(match[2])) if match else None
+        versions = hardware.cuda_library_versions()
+    except LansegError as error:
+        return Finding("CUDA libraries", "FAILED", str(error).partition("\n")[0])
+    detail = ", ".join(f"{name} {version or 'not found'}" for name, version in versions.items())
+    if all(versions.values()):
+        return Finding("CUDA libraries", "ok", detail)
+    # One card trains without NCCL, and the CPU without any of them.
+    cards = len(hardware.nvidia_cards())
+    is_needed = any(cards >= (2 if name == "NCCL" else 1) for name, version in versions.items() if not version)
+    return Finding("CUDA libraries", "FAILED" if is_needed else "info", f"{detail}.\n  {hardware.LIBRARIES_FIX}")

@@ -1,61 +1,89 @@
-"""The NVIDIA cards and Paddle builds on this machine, found without importing Paddle or starting CUDA."""
+"""The NVIDIA cards on this machine, and whether the installed Paddle can use them.
+
+Nothing here starts CUDA in this process. tools/install.py imports it with no package installed.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.metadata
+import itertools
+import json
+import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
-from lanseg.system.errors import LansegError
+from lanseg.system.builds import (
+    CPU_BUILD,
+    GPU_BUILD,
+    Card,
+    Version,
+    fitting_builds,
+    installed_gpu_build,
+    why_none_fits,
+)
+from lanseg.system.errors import LansegError, quoted
 
-CPU_BUILD, GPU_BUILD = "paddlepaddle", "paddlepaddle-gpu"
-_PADDLE_WHEELS = "https://www.paddlepaddle.org.cn/packages/stable"
-_PROBE = """
-from lanseg.system.runtime import import_paddle
-paddle = import_paddle()
-print("devices", paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0)
-"""
-
-
-@dataclass(frozen=True)
-class Card:
-    name: str
-    memory: str
-    driver: str
-    capability: float
-    """0 where the driver is too old to say."""
+LIBRARIES_FIX = "In lanseg's clone, `python tools/install.py` installs the CUDA libraries that Paddle needs."
+_NO_DEVICES = 6  # nvidia-smi's exit status when the driver works and there is no card.
 
 
-def _nvidia_smi(*arguments: str) -> str:
+def _nvidia_smi(*arguments: str) -> subprocess.CompletedProcess[str]:
     if not (program := shutil.which("nvidia-smi")):
-        return ""
+        return subprocess.CompletedProcess([], _NO_DEVICES, "", "")
     try:
-        return subprocess.run([program, *arguments], capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ""
+        return subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace", timeout=30)
+    except (OSError, subprocess.SubprocessError) as error:
+        return subprocess.CompletedProcess([], 1, "", str(error))
+
+
+def _query(fields: str) -> list[list[str]]:
+    answer = _nvidia_smi(f"--query-gpu={fields}", "--format=csv,noheader")
+    rows = [[cell.strip() for cell in row.rsplit(",", fields.count(","))] for row in answer.stdout.splitlines()]
+    return [row for row in rows if len(row) == fields.count(",") + 1 and row[0]] if answer.returncode == 0 else []
 
 
 def nvidia_cards() -> list[Card]:
-    for fields in ("name,memory.total,driver_version,compute_cap", "name,memory.total,driver_version"):
-        rows = _nvidia_smi(f"--query-gpu={fields}", "--format=csv,noheader").splitlines()
-        cells = [[*(cell.strip() for cell in row.split(",")), ""] for row in rows if row.count(",") >= 2]
-        if cells:
-            return [
-                Card(name, memory, driver, float(capability) if re.fullmatch(r"\d+\.\d+", capability) else 0.0)
-                for name, memory, driver, capability, *_ in cells
-            ]
-    return []
+    """The cards that CUDA_VISIBLE_DEVICES leaves, as nvidia-smi reports them. CUDA may put them in another order."""
+    # A driver that is too old for the last field refuses the whole query.
+    fields = "name,memory.total,driver_version"
+    rows = _query(f"{fields},compute_cap") or [[*row, ""] for row in _query(fields)]
+    cards = [Card(name, int(_number(memory)) << 20, _number(capability)) for name, memory, _, capability in rows]
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return cards
+    if visible.startswith(("GPU-", "MIG-")):
+        chosen = [uuid.startswith(tuple(visible.split(","))) for (uuid,) in _query("uuid")]
+        return list(itertools.compress(cards, chosen)) or cards
+    return [cards[int(each)] for each in visible.split(",") if each.strip().isdecimal() and int(each) < len(cards)]
 
 
-def driver_cuda() -> tuple[int, int] | None:
+def _number(cell: str) -> float:
+    match = re.match(r"\d+(\.\d+)?", cell)
+    return float(match[0]) if match else 0.0
+
+
+def driver_version() -> str:
+    return next((version for (version,) in _query("driver_version")), "unknown")
+
+
+def driver_cuda() -> Version | None:
     """The newest CUDA version that the driver runs."""
-    match = re.search(r"CUDA Version:\s*(\d+)\.(\d+)", _nvidia_smi())
+    match = re.search(r"CUDA (?:UMD )?Version\s*:\s*(\d+)\.(\d+)", _nvidia_smi().stdout)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def driver_fault() -> str | None:
+    """What nvidia-smi says if it is installed and does not work. There may then be cards that nothing can see."""
+    answer = _nvidia_smi()
+    if answer.returncode in (0, _NO_DEVICES):
+        return None
+    return " ".join(f"{answer.stdout} {answer.stderr}".split()).rstrip(".") or f"exit status {answer.returncode}"
 
 
 def installed_versions(names: Iterable[str]) -> dict[str, str]:
@@ -71,35 +99,61 @@ def paddle_builds() -> dict[str, str]:
     return installed_versions((CPU_BUILD, GPU_BUILD))
 
 
-def cuda_needed(cards: list[Card]) -> tuple[int, int]:
-    """The oldest of Paddle's CUDA builds that has kernels for all the cards."""
-    newest = max((card.capability for card in cards), default=0.0)
-    return (12, 9) if newest >= 10 else (12, 0) if newest >= 9 else (11, 0)
-
-
-def predates_cuda_12(cards: list[Card]) -> bool:
-    """Paddle's CUDA 12 builds have no kernels for Pascal cards."""
-    return any(0 < card.capability < 7 for card in cards)
-
-
-def install_line(cards: list[Card]) -> str:
+def install_line(cards: Sequence[Card]) -> str:
+    """The command that installs the best build for these cards, or why there is none."""
     remove = f"pip uninstall -y {CPU_BUILD} {GPU_BUILD} && " if paddle_builds() else ""
     if not cards:
         return f"{remove}pip install {CPU_BUILD}"
-    needed, driver = cuda_needed(cards), driver_cuda() or (12, 6)
-    old = driver < (12, 0) or predates_cuda_12(cards)
-    flavour = "cu129" if needed >= (12, 9) else "cu118" if old and needed < (12, 0) else "cu126"
-    if needed[0] > driver[0]:
-        remove = f"update the NVIDIA driver, then: {remove}"
-    return f'{remove}pip install "{GPU_BUILD}>=3" -i {_PADDLE_WHEELS}/{flavour}/'
+    driver = driver_cuda()
+    if builds := fitting_builds(cards, driver):
+        return f"{remove}pip install {quoted(*builds[0].pip_arguments)}"
+    if builds := fitting_builds(cards, None):
+        return f"{why_none_fits(cards, driver)} Then: {remove}pip install {quoted(*builds[0].pip_arguments)}"
+    return why_none_fits(cards, driver)
 
 
-def visible_gpu_count(environment: dict[str, str]) -> int:
-    """How many devices Paddle can use. It is asked in another process, so this one never holds a CUDA context."""
+def require_kernels(gpus: Sequence[int] | None = None) -> None:
+    """Refuse a GPU build that cannot run on these CUDA devices, or by default on every visible one.
+
+    Paddle would fail at the first operation, long after the data was read, or else compute rubbish.
+    """
+    if not (build := installed_gpu_build()):
+        return
+    cards, driver = nvidia_cards(), driver_cuda()
+    if cards and not build.misfit(cards, driver):
+        return
+    # Only CUDA knows which card a number means. With a driver that is too old it sees none.
+    if seen := cuda_cards():
+        cards = [card for index, card in enumerate(seen) if gpus is None or index in gpus]
+        driver = None
+    if cause := build.misfit(cards, driver):
+        raise LansegError(f"The installed Paddle cannot use this machine: {cause}.\n  {install_line(cards)}")
+
+
+def cuda_cards() -> list[Card]:
+    """The devices that Paddle can use, by CUDA's numbers."""
     if set(paddle_builds()) == {CPU_BUILD}:
-        return 0
-    probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, env=environment)
-    if not (match := re.search(r"^devices (\d+)$", probe.stdout, re.MULTILINE)):
+        return []
+    return [Card(*fields) for fields in _ask_paddle("cards", os.environ.get("CUDA_VISIBLE_DEVICES"))[0]]
+
+
+def visible_gpu_count(environment: dict[str, str] | None = None) -> int:
+    return len(cuda_cards())
+
+
+def cuda_library_versions() -> dict[str, int | None]:
+    """cuDNN, cuBLAS and NCCL as a GPU build loads them, which needs no card. None for one that it cannot load."""
+    return dict(_ask_paddle("libraries", os.environ.get("CUDA_VISIBLE_DEVICES")))
+
+
+@functools.cache
+def _ask_paddle(question: str, visible: str | None) -> list[Any]:
+    """In another process, so that this one never holds a CUDA context. The answer depends on what is `visible`."""
+    # Ours, so that it finds a clone that is not installed.
+    search_path = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[2])]
+    script = f"import sys; sys.path[:] = {search_path!r}; import lanseg.system.runtime as r; r.answer({question!r})"
+    probe = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, errors="replace")
+    if not (answers := re.findall(r"^answer (.*)$", probe.stdout, re.MULTILINE)):
         cause = probe.stderr.strip().splitlines()[-1:] or [f"exit status {probe.returncode}"]
         raise LansegError(f"PaddlePaddle does not start: {cause[0]}\n`lanseg doctor` says what to install.")
-    return int(match[1])
+    return [json.loads(answer) for answer in answers]

@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import json
 import os
 import sys
 import warnings
 from pathlib import Path
 from types import ModuleType
 
+from lanseg.system import cuda_libraries
 from lanseg.system.errors import LansegError
+from lanseg.system.hardware import install_line, nvidia_cards
+from lanseg.system.signals import restore_signal_handlers
 
 
 def require_paddle() -> None:
     if "paddle" not in sys.modules and importlib.util.find_spec("paddle") is None:
         raise LansegError(
-            "This needs PaddlePaddle, which is not installed. For the CPU: pip install paddlepaddle. "
-            "For NVIDIA cards, `lanseg doctor` prints the line that fits them."
+            "This needs PaddlePaddle, which is not installed. In a clone, `python tools/install.py` installs the build "
+            f"that fits this machine. Or else:\n  {install_line(nvidia_cards())}"
         )
 
 
@@ -38,10 +42,29 @@ def import_paddle() -> ModuleType:
             paddle = importlib.import_module("paddle")
     except ImportError as error:
         raise LansegError(f"PaddlePaddle cannot be imported: {error}. `lanseg doctor` says what to install.") from None
+    _finish_import(paddle)
     if threads.isdigit():
         os.environ["OMP_NUM_THREADS"] = threads
         paddle.base.core.set_num_threads(max(int(threads), 1))
     return paddle
+
+
+@functools.cache
+def _finish_import(paddle: ModuleType) -> None:
+    restore_signal_handlers()
+    cuda_libraries.show_to_paddle(paddle)
+
+
+def answer(question: str) -> None:
+    """What `hardware` asks of Paddle in a process of its own: the "cards" or the "libraries"."""
+    paddle = import_paddle()
+    if question == "libraries":
+        for library in cuda_libraries.loaded_versions(paddle):
+            print("answer", json.dumps(library), flush=True)
+        return
+    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    cards = [paddle.device.cuda.get_device_properties(index) for index in range(count)]
+    print("answer", json.dumps([(card.name, card.total_memory, float(f"{card.major}.{card.minor}")) for card in cards]))
 
 
 @functools.cache

@@ -1,0 +1,117 @@
+"""Paddle's builds, and which cards and drivers each can use. tools/install.py reads this with no package installed."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+CPU_BUILD, GPU_BUILD = "paddlepaddle", "paddlepaddle-gpu"
+_PADDLE_WHEELS = "https://www.paddlepaddle.org.cn/packages/stable"
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    memory: int
+    """In bytes. 0 where the driver does not say."""
+    capability: float
+    """0 where the driver is too old to say."""
+
+    def __str__(self) -> str:
+        return f"{self.name} (capability {self.capability or 'unknown'})"
+
+
+@dataclass(frozen=True)
+class Build:
+    """A GPU build of Paddle."""
+
+    paddle: str
+    cuda: Version
+    architectures: tuple[int, ...]
+    """What its kernels were compiled for: 86 is sm_86. No build carries PTX, from which a driver could make others."""
+    index: str | None = None
+    """None for pip's default index."""
+
+    def __str__(self) -> str:
+        return f"Paddle {self.paddle} for CUDA {self.cuda[0]}.{self.cuda[1]}"
+
+    @property
+    def pip_arguments(self) -> list[str]:
+        return [f"{GPU_BUILD}>={self.paddle}", "-i", self.index] if self.index else [f"{GPU_BUILD}=={self.paddle}"]
+
+    def has_kernels(self, card: Card) -> bool:
+        """A kernel runs on later cards of the same major capability. An unknown card is older than CUDA 12."""
+        if not card.capability:
+            return self.cuda < (12, 0)
+        wanted = round(card.capability * 10)
+        return any(built // 10 == wanted // 10 and built <= wanted for built in self.architectures)
+
+    def runs_on(self, driver: Version | None) -> bool:
+        """A driver runs every CUDA of its own major version, and all older ones."""
+        return driver is None or driver[0] >= self.cuda[0]
+
+    def misfit(self, cards: Sequence[Card], driver: Version | None) -> str | None:
+        """Why this build cannot use these cards, or None if it can."""
+        if lacking := [card for card in cards if not self.has_kernels(card)]:
+            return f"{self} has no kernels for the {lacking[0]}"
+        if cards and driver and not self.runs_on(driver):
+            return f"the NVIDIA driver runs CUDA up to {driver[0]}.{driver[1]}, which is too old for {self}"
+        return None
+
+
+BUILDS = (
+    Build("3", (12, 6), (70, 75, 80, 86, 89, 90), f"{_PADDLE_WHEELS}/cu126/"),
+    Build("3", (12, 9), (75, 80, 86, 89, 90, 100, 120), f"{_PADDLE_WHEELS}/cu129/"),
+    Build("3", (11, 8), (60, 61, 70, 75, 80, 86), f"{_PADDLE_WHEELS}/cu118/"),
+    Build("2.6.2", (11, 8), (61, 70, 75, 80, 86)),
+)
+"""In order of preference."""
+
+
+def fitting_builds(cards: Sequence[Card], driver: Version | None) -> list[Build]:
+    """The best first, of those that have wheels for this processor and this Python."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return []
+    published = [build for build in BUILDS if build.index or sys.version_info < (3, 13)]
+    return [build for build in published if not build.misfit(cards, driver)]
+
+
+def why_none_fits(cards: Sequence[Card], driver: Version | None) -> str:
+    """The cause and the fix, when `fitting_builds` is empty."""
+    if newer := fitting_builds(cards, None):
+        oldest = min(newer, key=lambda build: build.cuda)
+        return f"Update the NVIDIA driver: {oldest.misfit(cards, driver)}."
+    if not fitting_builds([], None):
+        return f"Paddle's GPU builds are for x86-64, not {platform.machine()}. Compile Paddle from source."
+    choose = "Choose cards with CUDA_DEVICE_ORDER=PCI_BUS_ID and CUDA_VISIBLE_DEVICES, by nvidia-smi's numbers."
+    if not (unusable := [card for card in cards if not fitting_builds([card], None)]):
+        return f"No one build of Paddle has kernels for all these cards. {choose}"
+    fix = choose if len(unusable) < len(cards) else "Compile Paddle from source, or use another card."
+    return f"No build of Paddle has kernels for the {unusable[0]}. {fix}"
+
+
+def installed_gpu_build() -> Build | None:
+    """Read from its version file, because a build that does not fit may not import. None if it is not one we know."""
+    try:
+        file = importlib.metadata.distribution(GPU_BUILD).locate_file("paddle/version/__init__.py")
+        return describe_build(Path(str(file)).read_text("utf-8"))
+    except (importlib.metadata.PackageNotFoundError, OSError):
+        return None
+
+
+def describe_build(version_file: str) -> Build | None:
+    """Recent wheels list their architectures. For the others, the table has them."""
+    fields = dict(re.findall(r"^(\w+)\s*=\s*'?(.*?)'?$", version_file, re.MULTILINE))
+    if not (match := re.match(r"(\d+)\.(\d+)", fields.get("cuda_version", ""))):
+        return None
+    paddle, cuda = fields.get("full_version", "?"), (int(match[1]), int(match[2]))
+    listed = tuple(map(int, re.findall(r"\d+", fields.get("compiled_cuda_archs", ""))))
+    known = [build.architectures for build in BUILDS if build.cuda == cuda and paddle.startswith(build.paddle)]
+    return Build(paddle, cuda, listed or known[0]) if listed or known else None
