@@ -64,7 +64,7 @@ def draw_lane(points: np.ndarray, width: int = _LINE_WIDTH, frame: tuple[int, in
     """The 0/1 picture of a lane that the score compares."""
     canvas = np.zeros(frame[::-1], np.uint8)
     if len(points) >= 2:
-        corners = np.rint(_spline(points.astype(np.float32))).astype(np.int32)
+        corners = np.rint(spline(points.astype(np.float32))).astype(np.int32)
         # Most samples round to the pixel before, and would only draw its disc again.
         moved = np.r_[True, (corners[1:-1] != corners[:-2]).any(axis=1), True]
         cv2.polylines(canvas, [corners[moved]], False, 1, width)
@@ -92,7 +92,7 @@ def _parse_lane(row: str, where: str) -> np.ndarray:
     return values.reshape(-1, 2)
 
 
-def _spline(points: np.ndarray) -> np.ndarray:
+def spline(points: np.ndarray) -> np.ndarray:
     """As the official program has it, the points and their differences are float32, and the rest float64."""
     from scipy.linalg import solve_banded
 

@@ -23,13 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.config.load import load_config
+    from lanseg.config.request import Request
     from lanseg.reader.check.audit import audit
     from lanseg.system.progress import progress
 
-    config = load_config(arguments.config, {"data.path": arguments.path}, arguments.set)
+    request = Request(arguments.config, {"data": arguments.path}, arguments.set)
     with progress("Checking") as report_progress:
-        report = audit(config, report_progress)
+        report = audit(request, report_progress)
     if arguments.json:
         print(json.dumps(report))
     else:
@@ -48,6 +48,7 @@ def _print_report(report: dict[str, Any]) -> None:
     from rich.console import Console
 
     from lanseg.draw import printable
+    from lanseg.reader.check.decisions import lines_of
 
     console = Console(markup=False, emoji=False, highlight=False)
 
@@ -57,8 +58,9 @@ def _print_report(report: dict[str, Any]) -> None:
     counts = ", ".join(f"{count:,} {split}" for split, count in report["counts"].items() if count)
     frame = ", mostly {}x{}".format(*report["frame"]) if report["frame"] else ""
     say(f"{report['root']}: {report['format']} format, {counts}{frame}")
-    for note in report["notes"]:
-        say(note)
+    lines = lines_of(report["decisions"])
+    for line in [*lines, *(note for note in report["notes"] if not any(note in line for line in lines))]:
+        say(line)
     rows = [
         [printable(each["name"]), f"{each['share']:.3%}", f"{each['train_images']:,}", f"{each['val_images']:,}"]
         for each in report["classes"]

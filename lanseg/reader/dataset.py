@@ -12,6 +12,8 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 
+BANDS = 64
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -97,3 +99,5 @@ class Survey:
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     """For RGB in 0–1."""
+    row_pixels: np.ndarray = field(default_factory=lambda: np.zeros(BANDS, np.int64))
+    """Marked pixels in each of BANDS equal bands of the frame's height, from the top."""

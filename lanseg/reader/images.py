@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from lanseg.config.fields import Size
@@ -37,6 +38,7 @@ _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
 _AFTER_A_SCAN = {_CODES, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
 _STANDARD_CODE_LENGTHS = bytes.fromhex("10 0002010303020403050504040000017d")
 _HOLE = bytes(256)
+_CAMERA_PADDING = 8  # Webcams leave a few spare bytes after a sound picture, or any number of zeros.
 
 # MAX_PIXELS takes the place of Pillow's lower warning level.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -58,10 +60,11 @@ def read_frame(
     with opened(path, data) as image:
         if is_jpeg(image) and not data.endswith(_JPEG_END) and data.find(_JPEG_END, image.fp.tell()) < 0:  # type: ignore[attr-defined]
             raise OSError("it has no end marker")
-        if thorough and is_jpeg(image):
-            _check_scan(data)
+        eighth = _decode_strictly(data) if thorough and is_jpeg(image) else None
         size = _upright_size(image)
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
+            if eighth is not None and reduction == 8:
+                return eighth, size
             pixels = decode_with_opencv(data, _REDUCED[reduction])
             return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), size
         if _is_deep_color_png(image):
@@ -138,6 +141,24 @@ def orientation(image: Image.Image) -> int:
     if image.format == "PNG" and "exif" not in image.info:
         return 1  # Pillow would decode the whole file to look for a late EXIF block.
     return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _decode_strictly(data: bytes) -> np.ndarray | None:
+    """RGB at an eighth of the size, or None for a kind of JPEG that this decoder lacks. Raises OSError for damage.
+
+    OpenCV and Pillow go on when the codes and the pixels do not end together, as after a lost byte.
+    """
+    _check_scan(data)
+    if data.endswith(_HOLE[:_CAMERA_PADDING] + _JPEG_END):
+        return None
+    try:
+        return simplejpeg.decode_jpeg(data, min_height=1, min_width=1, min_factor=8, strict=True)
+    except ValueError as error:
+        spare = re.search(r"(\d+) extraneous bytes before marker 0x(..)", str(error))
+        is_padding = spare and (int(spare[1]) < _CAMERA_PADDING or not 0xD0 <= int(spare[2], 16) <= 0xD9)
+        if "Corrupt JPEG" in str(error) and not is_padding:
+            raise OSError(error) from None
+    return None
 
 
 def _check_scan(data: bytes) -> None:

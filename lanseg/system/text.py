@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import charset_normalizer
@@ -10,11 +11,15 @@ from lanseg.system.errors import LansegError
 
 MAX_TEXT_BYTES = 1 << 30
 
+_OPENING_BYTES = 1 << 16
+# In each of the encodings, a character ends wherever an even number of bytes ends in one of these.
+_WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
+
 
 def decode(raw: bytes) -> str | None:
     """None if the bytes are not text."""
     match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
-    return None if match is None else str(match)
+    return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -27,4 +32,15 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise LansegError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None:
         raise LansegError(f"{path} is not text in UTF-8, UTF-16, GBK or Windows-1252. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
+
+
+def opening_of(path: Path) -> str:
+    """The start of a file, to recognise it by. Empty if it cannot be read as text."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_OPENING_BYTES)
+    except OSError:
+        return ""
+    whole = _WHOLE_CHARACTERS.match(raw) if len(raw) == _OPENING_BYTES else None
+    return decode(whole[0] if whole else raw) or ""

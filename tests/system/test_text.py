@@ -1,7 +1,7 @@
 import pytest
 
 from lanseg.system.errors import LansegError
-from lanseg.system.text import read_text
+from lanseg.system.text import opening_of, read_text
 
 CHINESE, FRENCH = "背景\n实线\n虚线\n", "fond\nligne continue\nflèche\n"
 
@@ -19,3 +19,12 @@ def test_bytes_that_are_no_text_are_refused_by_name(tmp_path):
     (tmp_path / "a.txt").write_bytes(bytes(range(256)))
     with pytest.raises(LansegError, match=r"a\.txt is not text"):
         read_text(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gbk"])
+@pytest.mark.parametrize("shift", range(3))
+def test_an_opening_never_ends_inside_a_character(tmp_path, encoding, shift):
+    text = "x" * shift + "图片/白色实线和黄色虚线.jpg\n" * 5000
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    opening = opening_of(tmp_path / "a.txt")
+    assert 20_000 < len(opening) < len(text) and text.startswith(opening)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,9 @@ import numpy as np
 
 from lanseg import draw
 from lanseg.config.fields import Size
-from lanseg.config.load import load_config
+from lanseg.config.request import Request
 from lanseg.config.schema import Config
+from lanseg.config.unused import warn_unused_in_reading
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.reader.check import framing
@@ -36,21 +39,24 @@ _TILES, _COLUMNS, _TILE_SIDE = 16, 4, 400
 
 
 def check(
-    path: str | Path,
+    path: str | os.PathLike[str],
     *,
-    config: str | Path | None = None,
-    settings: Sequence[str] = (),
+    config: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """What `lanseg check --json` prints. `config` and `settings` are its `--config` and `--set`.
 
     Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
     """
-    return audit(load_config(config and str(config), {"data.path": str(path)}, settings), progress)
+    assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (settings or {}).items()]
+    return audit(Request(config and os.fspath(config), {"data": os.fspath(path)}, assignments), progress)
 
 
-def audit(config: Config, progress: Progress | None = None) -> dict[str, Any]:
+def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
+    config = request()
     dataset = open_dataset(config.data)
+    warn_unused_in_reading(request, "check", also=dataset.unused_keys)
     findings = examine_dataset(dataset, progress)
     obstacle = findings.obstacle()
     report: dict[str, Any] = {
@@ -78,6 +84,8 @@ def audit(config: Config, progress: Progress | None = None) -> dict[str, Any]:
         survey = findings.survey(split)
         report |= {"frame": list(survey.frame), "suggested_crop_top": framing.suggest_crop(survey)}
         samples = [findings.samples[position] for position in findings.good[split]]
+        if strays := framing.stray_note(survey, [sample.name for sample in samples]):
+            report["notes"].append(strays)
         marked = [sample for sample, top in zip(samples, survey.label_tops, strict=True) if not np.isnan(top)]
         if marked:
             report |= _ceilings(config, dataset, survey, marked)

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from lanseg.classes import IGNORE
-from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.dataset import BANDS, Dataset, Sample
 from lanseg.reader.images import read_frame
 from lanseg.reader.labels.masks import count_values
 from lanseg.reader.memo import digest, file_version, memo_file, worker_count
@@ -90,6 +90,7 @@ def _record_type(class_count: int) -> np.dtype:
             ("picture", "u8"),  # a hash of the pixels
             ("thumbnail", "u1", THUMBNAIL[0] * THUMBNAIL[1]),
             ("top", "f4"),
+            ("bands", "i4", BANDS),
             ("pixels", "i4", class_count),
         ]
     )
@@ -138,8 +139,11 @@ def _examine(dataset: Dataset, sample: Sample, record: np.void, needs_label: boo
     counts[0] += first * frame[0]
     record["pixels"] = counts[: len(dataset.classes)]
     if counts[1:IGNORE].any():
-        marked_rows = cv2.inRange(mask[first:], 1, IGNORE - 1).max(axis=1) if counts[IGNORE] else np.ones(1)
-        record["top"] = (first + marked_rows.argmax()) / frame[1]
+        by_row = (
+            cv2.reduce(cv2.inRange(mask[first:], 1, IGNORE - 1), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() // 255
+        )
+        record["top"] = (first + by_row.astype(bool).argmax()) / frame[1]
+        record["bands"] = np.bincount(np.arange(first, frame[1]) * BANDS // frame[1], by_row, BANDS)
     return []
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanseg.reader.check.facts import Facts, Progress, all_samples, gather_facts
+from lanseg.reader.check.framing import stray_note
 from lanseg.reader.dataset import Dataset, Sample, Survey
 from lanseg.reader.discovery.source import some_of
 from lanseg.system.errors import LansegError
@@ -83,6 +84,7 @@ class Findings:
             class_presence=pixels > 0,
             mean=tuple(means.mean(axis=0).tolist()),
             std=tuple(np.maximum(std, 1 / 255).tolist()),
+            row_pixels=self.facts.of("bands", positions).sum(axis=0, dtype=np.int64),
         )
 
 
@@ -104,9 +106,8 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
         emptied = [split for split in ("train", "val") if getattr(dataset, split) and not kept[split]]
         if emptied or not skip_bad:
             lines = "".join(f"\n  {problem}" for problem in findings.problems(_SHOWN_PROBLEMS))
-            more = f"\n  ... and {count - _SHOWN_PROBLEMS:,} more, which `lanseg check` lists." * (
-                count > _SHOWN_PROBLEMS
-            )
+            hidden = count - _SHOWN_PROBLEMS
+            more = f"\n  ... and {hidden:,} more, which `lanseg check` lists." if hidden > 0 else ""
             fix = f"That leaves no {emptied[0]} sample." if emptied else "Or train on the rest with --skip-bad."
             raise LansegError(f"{summary} in {dataset.root} cannot be used:{lines}{more}\nCorrect them. {fix}")
         skipped = some_of([findings.samples[position].name for position in findings.bad])
@@ -114,6 +115,8 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
     if obstacle := findings.obstacle():
         raise LansegError(obstacle)
     survey = findings.survey()
+    if strays := stray_note(survey, [sample.name for sample in kept["train"]]):
+        notes.append(strays)
     if leaks := findings.leaks("val"):
         notes.append(f"Validation images are also in the training set, which flatters the score: {name_pairs(leaks)}.")
     if kept["val"] and not findings.facts.of("pixels", findings.good["val"])[:, 1:].any():

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.reader.discovery.source import SPLIT_WORDS, Source, opening_of, split_of, words_of
+from lanseg.reader.discovery.source import SPLIT_WORDS, Source, split_of, words_of
 from lanseg.reader.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
-from lanseg.system.text import read_text
+from lanseg.system.text import opening_of, read_text
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 MAX_LINE = 16384

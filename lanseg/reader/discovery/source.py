@@ -147,14 +147,6 @@ def some_of(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + more
 
 
-def opening_of(file: Path, size: int = 16384) -> str:
-    """The first characters of a file, to recognise it by. There are none if it is not text."""
-    try:
-        return read_text(file)[:size]
-    except LansegError:
-        return ""
-
-
 def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
     try:
         return json.loads(read_text(file, max_bytes))

@@ -17,9 +17,10 @@ from lanseg.annotations.apollo import MARKINGS, SCHEMES
 from lanseg.classes import IGNORE, Classes
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.listfile import Locator, find_lists, read_rows
-from lanseg.reader.discovery.source import Source, folder_of, opening_of, some_of, split_of, stem_of
+from lanseg.reader.discovery.source import Source, folder_of, some_of, split_of, stem_of
 from lanseg.reader.labels.class_names import declared_scheme, fixed_classes
 from lanseg.reader.labels.masks import MaskLabels
+from lanseg.system.text import opening_of
 
 LAYOUT = "ColorImage_road02/…/Record004/Camera 5/NAME.jpg, with NAME_bin.png under Labels_road02/ or Gray_Label/"
 

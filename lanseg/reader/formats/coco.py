@@ -16,11 +16,11 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator, with_siblings
 from lanseg.reader.discovery.pairing import role_of
-from lanseg.reader.discovery.source import Source, folder_of, opening_of, read_json, split_of
+from lanseg.reader.discovery.source import Source, folder_of, read_json, split_of
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.memo import file_version
 from lanseg.system.errors import LansegError
-from lanseg.system.text import read_text
+from lanseg.system.text import opening_of, read_text
 
 LAYOUT = "annotations/instances_train.json or train/_annotations.coco.json, with polygons or RLE"
 

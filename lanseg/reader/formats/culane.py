@@ -15,11 +15,12 @@ from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery.listfile import Locator, read_rows, with_siblings
-from lanseg.reader.discovery.source import Source, folder_of, opening_of, some_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, some_of, split_of
 from lanseg.reader.labels import slots
 from lanseg.reader.labels.class_names import fixed_classes
 from lanseg.reader.labels.mask_classes import Census
 from lanseg.reader.labels.masks import MaskLabels
+from lanseg.system.text import opening_of
 
 LAYOUT = "list/train_gt.txt and driver_*/video/00000.jpg, with 00000.lines.txt or laneseg_label_w16/"
 

@@ -16,11 +16,12 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator
-from lanseg.reader.discovery.source import Source, folder_of, opening_of, read_json, some_of
+from lanseg.reader.discovery.source import Source, folder_of, read_json, some_of
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.memo import digest, file_version, read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
+from lanseg.system.text import opening_of
 
 LAYOUT = "a.json for each a.jpg, with polygon, line and linestrip shapes"
 DEFAULT_WIDTH = 10

@@ -12,10 +12,11 @@ from lanseg.annotations.tusimple import Record, read_records
 from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery.listfile import Locator, with_siblings
-from lanseg.reader.discovery.source import Source, folder_of, opening_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, split_of
 from lanseg.reader.labels import slots
 from lanseg.reader.labels.class_names import fixed_classes
 from lanseg.system.errors import LansegError
+from lanseg.system.text import opening_of
 
 LAYOUT = "label_data_*.json beside clips/"
 

@@ -18,12 +18,12 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator, read_rows
-from lanseg.reader.discovery.source import SPLIT_WORDS, Source, folder_of, opening_of, some_of, split_of
+from lanseg.reader.discovery.source import SPLIT_WORDS, Source, folder_of, some_of, split_of
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.labels.masks import UNKNOWN
 from lanseg.reader.memo import file_version, read_each
 from lanseg.system.errors import LansegError
-from lanseg.system.text import read_text
+from lanseg.system.text import opening_of, read_text
 
 LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1"
 MAX_LABEL_BYTES = 16 << 20
@@ -58,7 +58,7 @@ def detect(source: Source) -> bool:
     if source.file:
         return bool(_descriptions(source))
     labels = _labels(source, source.images).values()
-    heads = (opening_of(Path(source.path(label)), 200) for label in list(labels)[:: len(labels) // 50 + 1])
+    heads = (opening_of(Path(source.path(label))) for label in list(labels)[:: len(labels) // 50 + 1])
     return bool(labels and _descriptions(source)) or any(
         re.match(r"\s*\d+(\.0*)?[\s,;]+-?[\d.]", head) for head in heads
     )
