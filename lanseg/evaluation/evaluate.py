@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
-from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Scope
+from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Renumbering, Scope
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.images import read_image
 
+AnyEvaluator = TypeVar("AnyEvaluator", bound=Evaluator)
+
 
 def score_frames(
-    predictor: Predictor, dataset: Dataset | None, samples: Iterable[Sample], new: Callable[[], Sequence[Evaluator]]
-) -> Iterator[tuple[LabelledFrame, Any]]:
-    """Each frame in order, with `new` evaluators that hold it alone."""
+    predictor: Predictor,
+    dataset: Dataset,
+    samples: Iterable[Sample],
+    new: Callable[[], AnyEvaluator],
+    renumbering: Renumbering | None = None,
+) -> Iterator[tuple[LabelledFrame, AnyEvaluator]]:
+    """Each frame in order, with a `new` evaluator that holds it alone, for the caller to merge."""
 
-    def score(sample: Sample, prediction: Prediction) -> tuple[LabelledFrame, Sequence[Evaluator]]:
-        frame, parts = LabelledFrame(dataset, sample, prediction), new()
-        for part in parts:
-            part.add(frame)
-        return frame, parts
+    def read(sample: Sample) -> np.ndarray:
+        return read_image(sample.image, bit_depth=dataset.bit_depth)
+
+    def score(sample: Sample, prediction: Prediction) -> tuple[LabelledFrame, AnyEvaluator]:
+        frame, part = LabelledFrame(dataset, sample, prediction, renumbering), new()
+        part.add(frame)
+        return frame, part
 
     # One frame a batch, because cuDNN picks its algorithm, and so its rounding, by the batch's shape.
-    return predictor.ensemble.run(samples, lambda sample: read_image(sample.image), score, batch_size=1)
+    return predictor.ensemble.run(samples, read, score, batch_size=1)
 
 
 def evaluate(
@@ -35,8 +43,8 @@ def evaluate(
 ) -> np.ndarray:
     """The confusion matrix. `on_frame` takes each sample, its image, truth, predicted mask and confusion matrix."""
     total = PixelEvaluator(scope := Scope(dataset.classes))
-    for frame, (part,) in score_frames(predictor, dataset, samples, lambda: [PixelEvaluator(scope)]):
+    for frame, part in score_frames(predictor, dataset, samples, lambda: PixelEvaluator(scope)):
         total.merge(part)
         if on_frame:
-            on_frame(frame.sample, frame.prediction.image, frame.truth, frame.prediction.mask, part.confusion)
+            on_frame(frame.sample, frame.prediction.image, frame.truth, frame.mask, part.confusion)
     return total.confusion

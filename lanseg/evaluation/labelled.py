@@ -5,25 +5,95 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import yaml
 
 from lanseg.annotations.apollo import SCHEMES
+from lanseg.annotations.culane import read_lanes
 from lanseg.checkpoint import ModelCard
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
+from lanseg.config.fields import Size
 from lanseg.config.load import load_config
+from lanseg.config.request import Request
 from lanseg.config.schema import Config
+from lanseg.config.unused import warn_unused_in_reading
+from lanseg.evaluation.metrics.culane import lanes_file, listed_images
+from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
 from lanseg.reader.check.survey import SPLITS, examine_dataset
-from lanseg.reader.dataset import Dataset
+from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.formats import open_dataset
 from lanseg.reader.labels.class_names import numbers_by_name
+from lanseg.reader.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.reader.scenes import generated_folder
-from lanseg.system.errors import LansegError
+from lanseg.system.errors import LansegError, quoted
+
+
+class Selection(NamedTuple):
+    dataset: Dataset
+    samples: Sequence[Sample]
+    folders: Sequence[Path]
+    """As `Scope` has them."""
+    notes: Sequence[str]
+    subject: str
+    """How many images, of what, and why those."""
+
+
+def select(
+    card: ModelCard,
+    weights: Path,
+    path: Path | None,
+    split: str | None,
+    request: Request,
+    list_file: Path | None = None,
+    *,
+    classes: Literal["same", "any", "own"] = "same",
+    verb: str = "eval",
+) -> Selection:
+    """The frames to score the model at `weights` on.
+
+    The data must have the `same` classes as the model, or has them if it can (`any`), or keeps its `own`.
+    """
+    recipe, assignments = request.recipe, request.assignments
+    if list_file and path:
+        unused = {"data": "--list names the images"}
+        dataset = Dataset(path, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())
+        dataset = dataclasses.replace(dataset, bit_depth=card.config.data.bit_depth, unused_keys=unused)
+    else:
+        try:
+            dataset = open_for_model(card, path, recipe, assignments, same_classes=classes != "own")
+        except LansegError:
+            if classes != "any":
+                raise
+            dataset = open_for_model(card, path, recipe, assignments, same_classes=False)
+    warn_unused_in_reading(request, verb, also=dataset.unused_keys)
+    if list_file:
+        dataset = dataclasses.replace(dataset, read_label=_draw_lines)
+        samples = [Sample(name, str(dataset.root / name)) for name in listed_images(list_file)]
+        choice = Choice(samples, f"those in {list_file}")
+    else:
+        choice = choose_samples(
+            dataset,
+            split,
+            other=None if is_own_data(card, path) else path,
+            run_list=validation_list(weights),
+            val_share=load_config(recipe, None, assignments, Config(data=card.config.data)).data.val_share,
+        )
+    subject = f"{len(choice.samples):,} images of {dataset.root} ({choice.description})"
+    folders = [dataset.root, list_file.parent] if list_file else [dataset.root]
+    return Selection(dataset, choice.samples, folders, [*dataset.notes, *choice.notes], subject)
+
+
+def _draw_lines(sample: Sample, frame: Size) -> np.ndarray:
+    return draw_slots(read_lanes(lanes_file(sample.image)), frame, DEFAULT_WIDTH, (1, 1))
 
 
 def open_for_model(
     card: ModelCard,
     path: Path | None,
-    recipe: str | None = None,
+    recipe: str | Path | None = None,
     assignments: Sequence[str] = (),
     *,
     same_classes: bool = True,
@@ -44,6 +114,9 @@ def open_for_model(
             if same_classes:
                 dataset = _in_order_of(card.classes, dataset, config)
                 _require_same_classes(card.classes, dataset)
+                # A class is traced as a lane on both sides or on neither.
+                classes = dataset.classes.model_copy(update={"kinds": card.classes.kinds})
+                dataset = dataclasses.replace(dataset, classes=classes)
         except LansegError as error:
             errors.append(error)
         else:
@@ -75,8 +148,9 @@ def _readings(card: ModelCard, path: Path | None) -> Iterator[DataConfig]:
     # Which files to leave out is a choice about one data set.
     moved = own.model_copy(update={"format": None, "skip_bad": False, "exclude": [], "classes": own.classes or scheme})
     yield moved
-    if moved.classes or moved.colors or moved.flip_pairs:
-        yield DataConfig(val_share=own.val_share)
+    bare = DataConfig(val_share=own.val_share, bit_depth=own.bit_depth)
+    if moved.model_copy(update={"path": None}) != bare:
+        yield bare
 
 
 def _in_order_of(model: Classes, dataset: Dataset, config: DataConfig) -> Dataset:
@@ -91,8 +165,10 @@ def _require_same_classes(model: Classes, dataset: Dataset) -> None:
     ours, theirs = model.names[1:], dataset.classes.names[1:]
     if len(ours) == len(theirs) == 1 or [name.casefold() for name in ours] == [name.casefold() for name in theirs]:
         return
+    names = yaml.safe_dump(list(model.names), default_flow_style=True, allow_unicode=True, width=10**6)
+    assignment = f"data.classes={names.strip()}"
     raise LansegError(
         f"The model's classes ({', '.join(model.names)}) are not those of {dataset.root} "
         f"({', '.join(dataset.classes.names)}). If its labels number the same classes, name them: "
-        f"--set 'data.classes=[{', '.join(model.names)}]'."
+        f"--set {quoted(assignment)}."
     )

@@ -13,8 +13,7 @@ from lanseg.reader.check.survey import SPLITS
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.source import some_of, split_of
 from lanseg.reader.discovery.split import make_split
-from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.errors import LansegError, unknown_name
 
 _REPEAT = re.compile(r"#\d+$")
 
@@ -32,16 +31,24 @@ def validation_list(weights: Path) -> Path | None:
     except LansegError:
         return None
     run = file.parent.parent
+    if run.name == "checkpoints" and not (run / "config.yaml").is_file():
+        run = run.parent
     is_in_run = file.name == CHECKPOINT_FILE and (run / "config.yaml").is_file() and (run / "val.txt").is_file()
     return run / "val.txt" if is_in_run else None
+
+
+def validation_names(run_list: Path) -> list[str]:
+    return [_REPEAT.sub("", row) for row in run_list.read_text("utf-8-sig", "replace").split("\n") if row]
 
 
 def choose_samples(
     dataset: Dataset, split: str | None, *, other: Path | None, run_list: Path | None, val_share: float
 ) -> Choice:
     """`dataset` has only the splits that its files give. `other` is its path, unless it is the run's own data."""
-    names = [_REPEAT.sub("", name) for name in read_text(run_list).split("\n") if name] if run_list else []
-    absent = sorted(set(names) - {_name(sample) for sample in (*dataset.train, *dataset.val)})
+    if split not in (None, *SPLITS, "all"):
+        raise unknown_name("split", str(split), (*SPLITS, "all"))
+    names = validation_names(run_list) if run_list else []
+    absent = sorted(set(names) - {listed_name(sample) for sample in (*dataset.train, *dataset.val)})
     # Other data may number its frames alike, so matching names are a reason to warn and not to leave frames out.
     may_be_moved = bool(other and names and not absent)
     if other and not split:
@@ -54,7 +61,7 @@ def choose_samples(
                 "includes training images: add --split val."
             )
             whole = "all of it, as it has no validation split"
-            return Choice(_samples(dataset, "all"), whole, [warning] * may_be_moved)
+            return Choice(_samples(dataset, "all"), whole, [warning] if may_be_moved else [])
 
     chosen = split or "val"
     if chosen in ("test", "all") or (dataset.val and (split or other or not names)):
@@ -76,13 +83,13 @@ def _as_the_run_did(dataset: Dataset, split: str, names: set[str], absent: list[
             f"{dataset.root} has none of the images that {run_list} names, such as {absent[0]}. "
             "Restore them, or score what is there with --split all."
         )
-    notes = [f"Images in {run_list} that are gone or left out are not scored: {some_of(absent)}."] * bool(absent)
-    if added := [sample.name for sample in dataset.val if _name(sample) not in names]:
+    notes = [f"Images in {run_list} that are gone or left out are not scored: {some_of(absent)}."] if absent else []
+    if added := [sample.name for sample in dataset.val if listed_name(sample) not in names]:
         notes.append(f"The validation split also has {some_of(added)}. --split val scores it as it is now.")
-    elsewhere = names - set(map(_name, dataset.val))
-    val = [each for each in dataset.val if _name(each) in names]
-    val += [each for each in dataset.train if _name(each) in elsewhere]
-    train = [each for each in dataset.train if _name(each) not in names]
+    elsewhere = names - set(map(listed_name, dataset.val))
+    val = [each for each in dataset.val if listed_name(each) in names]
+    val += [each for each in dataset.train if listed_name(each) in elsewhere]
+    train = [each for each in dataset.train if listed_name(each) not in names]
     samples = _samples(dataclasses.replace(dataset, train=train, val=val), split)
     return Choice(samples, f"those {'in' if split == 'val' else 'not in'} {run_list}", notes)
 
@@ -103,5 +110,6 @@ def _samples(dataset: Dataset, split: str) -> Sequence[Sample]:
     return samples
 
 
-def _name(sample: Sample) -> str:
-    return _REPEAT.sub("", sample.name)
+def listed_name(sample: Sample) -> str:
+    """As val.txt has it, where the bytes of a name that are not UTF-8 are escaped."""
+    return _REPEAT.sub("", sample.name).encode("utf-8", "backslashreplace").decode()

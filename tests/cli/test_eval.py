@@ -101,8 +101,9 @@ def test_tusimple_from_a_model_and_from_its_submission(tmp_path, lanseg):
     scores = lanseg(*words, "--weights", trained_run(), "--data", root, "--split", "test")
     assert scores["accuracy"] > 0.9 and scores["fp"] == scores["fn"] == 0
     for source in (root / "clips" / "0530", root / "test_label.json"):
-        lanseg("infer", source, "--format", "tusimple", "--weights", trained_run(), "--out", tmp_path / "out")
-        submitted = tmp_path / "out" / "tusimple.json"
+        out = tmp_path / f"from {source.name}"
+        lanseg("infer", source, "--format", "tusimple", "--weights", trained_run(), "--out", out)
+        submitted = out / "tusimple.json"
         lines = [json.loads(line) for line in submitted.read_text().splitlines()]
         assert all(line["run_time"] > 0 for line in lines)
         submitted.write_text(
@@ -130,8 +131,9 @@ def test_culane_by_scene_from_a_model_and_from_its_submission(tmp_path, lanseg):
     assert {scene: each["fp"] for scene, each in scores["scenes"].items()} == {"normal": 0, "night": 1}
     assert lanseg(*words, *model, "--list", listed, "--json") == scores
     for source in (listed, root / "driver_100_30frame"):
-        lanseg("infer", source, "--format", "culane", "--weights", trained_run(), "--out", tmp_path / "out")
-        files = "--truth", root, "--pred", tmp_path / "out" / "culane", "--list", listed
+        out = tmp_path / f"from {source.name}"
+        lanseg("infer", source, "--format", "culane", "--weights", trained_run(), "--out", out)
+        files = "--truth", root, "--pred", out / "culane", "--list", listed
         assert lanseg(*words, *files, "--json") == scores
     assert "night" in lanseg(*words, *files)
 

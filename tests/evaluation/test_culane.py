@@ -126,6 +126,30 @@ def test_lanes_in_another_scale_get_a_warning(official, tmp_path):
     assert "1640×590" in culane.score_files(official / "culane/truth", tmp_path).notes[-1]
 
 
+@pytest.mark.parametrize("picture", [(1920, 1080), None])
+def test_lanes_below_culanes_rows_are_scored_on_the_real_frame(tmp_path, picture):
+    for folder in ("truth", "pred"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.lines.txt").write_text("900 1070 950 650")
+        (tmp_path / folder / "b.lines.txt").write_text("1800 500 1750 300")
+    (tmp_path / "pred/c.lines.txt").write_text("500 500 500 590 900 1070")
+    (tmp_path / "truth/c.lines.txt").write_text("500 500 500 590 100 1070")
+    for name in "abc" if picture else "":
+        cv2.imwrite(str(tmp_path / f"truth/{name}.JPG"), np.zeros(picture[::-1], np.uint8))
+    scores = culane.score_files(tmp_path / "truth", tmp_path / "pred")
+    assert scores.per_image == {"a.jpg": (1, 0, 0), "b.jpg": (1, 0, 0), "c.jpg": (0, 1, 1)}
+    assert ["no images beside them" in note for note in scores.notes] == ([] if picture else [True])
+
+
+def test_a_small_frame_clips_the_lanes_too(tmp_path):
+    for folder, lane in (("truth", "100 300 700 300"), ("pred", "100 300 1600 300")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.lines.txt").write_text(lane)
+    assert culane.score_files(tmp_path / "truth", tmp_path / "pred").per_image == {"a.jpg": (0, 1, 1)}
+    cv2.imwrite(str(tmp_path / "truth/a.png"), np.zeros((360, 640), np.uint8))
+    assert culane.score_files(tmp_path / "truth", tmp_path / "pred").per_image == {"a.jpg": (1, 0, 0)}
+
+
 def test_a_scene_is_scored_from_its_list(official, tmp_path):
     (lists := tmp_path / "list/test_split").mkdir(parents=True)
     shutil.copy(official / "culane/list.txt", lists / "test0_normal.txt")

@@ -1,12 +1,30 @@
 """One module a metric, and the tables of them."""
 
-from lanseg.evaluation.metrics import apollo, culane, pixels, tusimple
+from __future__ import annotations
 
-GENERAL = (pixels.PixelEvaluator,)
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lanseg.evaluation.evaluator import Evaluator, Scope
+from lanseg.evaluation.metrics import apollo, culane, lanes, pixels, tusimple, unseen
+from lanseg.reader.dataset import Sample
+
+
+class Benchmark(NamedTuple):
+    """A model is scored on what its submission would hold."""
+
+    evaluator: Callable[[Scope], Evaluator]
+    check: Callable[[Sequence[Sample]], None]
+    """Refuses samples that lack its labels, before any is predicted."""
+    score_files: Callable[[Path, Path, Path | None], Evaluator]
+    """Takes the truth, a submission, and perhaps a list of images."""
+
+
+GENERAL: tuple[Callable[[Scope], Evaluator], ...] = (pixels.PixelEvaluator, lanes.LaneEvaluator, unseen.UnseenEvaluator)
 """Given together, for any data set."""
 BENCHMARKS = {
-    "tusimple": (tusimple.TuSimpleEvaluator, tusimple.check, tusimple.score_files),
-    "culane": (culane.CULaneEvaluator, culane.check, culane.score_files),
-    "apollo": (apollo.ApolloEvaluator, apollo.check, apollo.score_files),
+    "tusimple": Benchmark(tusimple.TuSimpleEvaluator, tusimple.check, tusimple.score_files),
+    "culane": Benchmark(culane.CULaneEvaluator, culane.check, culane.score_files),
+    "apollo": Benchmark(apollo.ApolloEvaluator, apollo.check, apollo.score_files),
 }
-"""For `--format`: the evaluator, what refuses samples that lack its labels, and what scores a submission's files."""

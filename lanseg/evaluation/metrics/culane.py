@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
-from lanseg.annotations.culane import SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
+from lanseg.annotations.culane import FRAME_SIZE, SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
+from lanseg.config.fields import Size
 from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
+from lanseg.geometry import size_of
 from lanseg.predict.writers.submissions import CULANE_MOST_LANES, surest_lanes
 from lanseg.reader.dataset import Sample
+from lanseg.reader.images import IMAGE_SUFFIXES, image_size
 from lanseg.system.errors import LansegError
 
 _MATCH_IOU = 0.5
+_MARGIN = 30
+"""A drawn lane's width."""
+_MAX_SIDE = 8192
 
 
 class Counts(NamedTuple):
@@ -40,7 +46,8 @@ class CULaneEvaluator:
     def add(self, frame: LabelledFrame) -> None:
         # Our pixel centres are at +0.5, and the data set counts whole pixels.
         found = [points - 0.5 for points in surest_lanes(frame.prediction, CULANE_MOST_LANES)]
-        self.per_image[frame.sample.name] = score_image(read_lanes(_lanes_file(frame.sample)), found)
+        truth = read_lanes(lanes_file(frame.sample.image))
+        self.per_image[frame.sample.name] = score_image(truth, found, size_of(frame.prediction.image))
 
     def merge(self, other: CULaneEvaluator) -> None:
         self.per_image |= other.per_image
@@ -54,19 +61,30 @@ class CULaneEvaluator:
         return Result(pooled(self.per_image.values()) | ({"scenes": scenes} if scenes else {}), self.notes)
 
 
-def score_image(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray]) -> Counts:
-    from scipy.optimize import linear_sum_assignment
-
-    hits = 0
-    if len(truth) and len(predicted):
-        guesses = [draw_lane(points) for points in predicted]
-        iou = np.array([[_iou(lane, guess) for guess in guesses] for lane in map(draw_lane, truth)])
-        hits = int((iou[linear_sum_assignment(iou, maximize=True)] > _MATCH_IOU).sum())
+def score_image(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size = FRAME_SIZE) -> Counts:
+    hits = len(matched(truth, predicted, frame))
     return Counts(hits, len(predicted) - hits, len(truth) - hits)
 
 
+def matched(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size) -> list[int]:
+    """Which of the predicted lanes are true positives."""
+    from scipy.optimize import linear_sum_assignment
+
+    if not (len(truth) and len(predicted)):
+        return []
+    guesses = [np.flatnonzero(draw_lane(points, frame=frame).view(bool)) for points in predicted]
+    iou = np.zeros((len(truth), len(guesses)))
+    for row, points in zip(iou, truth, strict=True):
+        lane = draw_lane(points, frame=frame).ravel()
+        shared = np.array([np.count_nonzero(lane[guess]) for guess in guesses])
+        row[:] = shared / np.maximum(np.count_nonzero(lane) + np.array(list(map(len, guesses))) - shared, 1)
+    rows, columns = linear_sum_assignment(iou, maximize=True)
+    return columns[iou[rows, columns] > _MATCH_IOU].tolist()
+
+
 def check(samples: Sequence[Sample]) -> None:
-    if missing := [file for file in map(_lanes_file, samples) if not file.is_file()]:
+    files = (lanes_file(sample.image) for sample in samples)
+    if missing := [file for file in files if not file.is_file()]:
         raise LansegError(
             f"{len(missing):,} of {len(samples):,} images have no CULane label, first {missing[0]}. "
             "Unpack the annotations beside the images, or leave out --format."
@@ -92,16 +110,26 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CULan
         )
     total = CULaneEvaluator()
     total.folders = [truth, list_file.parent] if list_file else [truth]
+    frames = {image: _pictured_size(lanes_path(truth, image)) for image in images}
+    assumed = _frame_around(lanes_path(truth, image) for image, frame in frames.items() if frame is None)
     for image in images:
         found = [] if image in missing else read_lanes(lanes_path(pred, image))
-        total.per_image[image] = score_image(read_lanes(lanes_path(truth, image)), found)
+        total.per_image[image] = score_image(read_lanes(lanes_path(truth, image)), found, frames[image] or assumed)
+    if assumed != FRAME_SIZE:
+        total.notes.append(
+            "The true lanes pass below CULane's 590 rows, and have no images beside them to give the frame's size. "
+            f"They are scored on {assumed[0]}×{assumed[1]}, which holds them all."
+        )
     if missing:
         total.notes.append(
             f"{len(missing)} of {len(images)} images have no prediction file and count as having no lanes, "
             f"first {min(missing)}."
         )
     if (counts := pooled(total.per_image.values()))["fn"] and not counts["tp"]:
-        total.notes.append("No predicted lane matches a true one. Points must be x y in pixels of the 1640×590 frame.")
+        width, height = frames[images[0]] or assumed
+        total.notes.append(
+            f"No predicted lane matches a true one. Points must be x y in pixels of the {width}×{height} frame."
+        )
     return total
 
 
@@ -120,9 +148,24 @@ def _images_under(folder: Path) -> list[str]:
     return [file.relative_to(folder).as_posix().removesuffix(SUFFIX) + ".jpg" for file in files]
 
 
-def _lanes_file(sample: Sample) -> Path:
-    return Path(sample.image).with_suffix(SUFFIX)
+def lanes_file(image: str) -> Path:
+    return Path(image).with_suffix(SUFFIX)
 
 
-def _iou(first: np.ndarray, second: np.ndarray) -> float:
-    return cv2.countNonZero(first & second) / max(cv2.countNonZero(first | second), 1)
+def _pictured_size(lanes: Path) -> Size | None:
+    """The size of the image beside a lanes file."""
+    stem = str(lanes).removesuffix(SUFFIX)
+    files = (Path(stem + case(suffix)) for case in (str.lower, str.upper) for suffix in IMAGE_SUFFIXES)
+    # A set that was unpacked for its labels may have empty files in the images' places.
+    with contextlib.suppress(StopIteration, LansegError):
+        return image_size(next(filter(Path.is_file, files)))
+    return None
+
+
+def _frame_around(files: Iterable[Path]) -> Size:
+    """CULane's own lanes leave its frame at the sides but never at the bottom, so only rows tell another camera."""
+    corners = [lane.max(axis=0) for file in files for lane in read_lanes(file) if len(lane)]
+    width, height = np.max([FRAME_SIZE, *corners], axis=0)
+    if height <= FRAME_SIZE[1] + _MARGIN:
+        return FRAME_SIZE
+    return min(int(width) + _MARGIN, _MAX_SIDE), min(int(height) + _MARGIN, _MAX_SIDE)

@@ -14,7 +14,7 @@ class PixelEvaluator:
         self.confusion = np.zeros((len(self.names), len(self.names)), np.int64)
 
     def add(self, frame: LabelledFrame) -> None:
-        self.confusion += confusion_matrix(frame.truth, frame.prediction.mask, len(self.names))
+        self.confusion += confusion_matrix(frame.truth, frame.mask, len(self.names))
 
     def merge(self, other: PixelEvaluator) -> None:
         self.confusion += other.confusion

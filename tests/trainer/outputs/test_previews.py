@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from lanseg.classes import IGNORE, Classes
-from lanseg.trainer.outputs.previews import ERROR_COLORS, Frame, discard_previews_after, panels, timeline, write_preview
+from lanseg.evaluation.pages.panels import ERROR_COLORS, Frame, panels
+from lanseg.trainer.outputs.previews import discard_previews_after, timeline, write_preview
 
 CLASSES = Classes.from_names(["background", "实线", "$dashed$"])
 

@@ -1,3 +1,4 @@
+# ruff: noqa: F811 (the fixture `page` is imported)
 import json
 import re
 import shutil
@@ -14,12 +15,13 @@ from lanseg.checkpoint import IMAGENET, ModelCard
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import Config
+from lanseg.evaluation.history import MAX_POINTS, Series, read_history, smoothed
 from lanseg.geometry import Geometry
 from lanseg.trainer.outputs import curves
 from lanseg.trainer.outputs.previews import Frame, timeline, write_preview
 from lanseg.trainer.outputs.report import MAX_SLIDES, write_report
+from tests.browser import MARKUP, browser, page  # noqa: F401
 
-MARKUP = '"><img src=x onerror=alert(1)></script>'
 NAMES = ["background", MARKUP, r"_$\frac{$ $title 车道", "absent"]
 CARD = ModelCard(
     config=Config(data=DataConfig(path=f"</pre>{MARKUP}")),
@@ -28,14 +30,6 @@ CARD = ModelCard(
     normalisation=IMAGENET,
 )
 CONFUSION = np.array([[900, 10, 0, 0], [20, 60, 20, 0], [0, 10, 30, 0], [0, 0, 0, 0]])
-QUIET_BROWSER = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -72,28 +66,6 @@ def finished(tmp_path_factory):
     return report(run, worst=[frame(4), frame(8)])
 
 
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
-        pytest.skip("there is no Chromium on PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET_BROWSER)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test if the page complains, opens a dialog or asks for anything but itself."""
-    page, trouble, requests = browser.new_page(offline=True), [], []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: trouble.append(what))
-    page.on("request", lambda request: requests.append(request.url))
-    yield page
-    assert [url for url in requests if not url.startswith("data:")] == [page.url]
-    assert trouble == []
-    page.close()
-
-
 def test_the_slider_shows_each_steps_prediction(page, finished):
     page.goto(finished.as_uri())
     seen = {}
@@ -112,8 +84,9 @@ def test_the_page_has_the_scores_and_names_stay_text(page, finished):
     ]
     assert page.locator("#confusion tbody tr").nth(1).locator("td").all_inner_texts() == ["20", "60", "20"]
     assert "0.800\nbest foreground mIoU, at step 20" in page.inner_text("#headlines")
-    assert page.locator("#worst h3").first.inner_text() == f"IoU 0.125 {MARKUP}\ufffd.jpg"
+    assert page.locator("#worst h3").first.inner_text() == f"IoU 0.125 {MARKUP}\ufffd.jpg · missed"
     assert page.inner_text("#run").count(MARKUP) == 2
+    assert "Label more frames. The validation score has fallen from 0.800 to 0.500" in page.inner_text("#next")
     assert lanseg.__version__ in page.inner_text("#run")
     assert f"</pre>{MARKUP}" in page.inner_text("#config")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (3 + 4 + 2 * 3)
@@ -160,7 +133,7 @@ def test_hundreds_of_previews_give_a_bounded_slider_from_first_to_last(tmp_path)
 def test_a_long_log_is_read_in_bounded_memory(tmp_path):
     write_log(tmp_path, 20_000, validate_every=1000)
     tracemalloc.start()
-    history = curves.read_history(tmp_path / "metrics.jsonl")
+    history = read_history(tmp_path / "metrics.jsonl")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "metrics.jsonl").stat().st_size / 2
@@ -169,11 +142,11 @@ def test_a_long_log_is_read_in_bounded_memory(tmp_path):
 
 @given(st.integers(1, 5000))
 def test_a_thinned_series_stays_on_its_curve(count):
-    series = curves.Series()
+    series = Series()
     for step in range(count):
         series.add(step, 3.0 * step + 1)
     steps, values = series.points()
-    assert min(count, curves.MAX_POINTS // 2) <= len(steps) <= curves.MAX_POINTS
+    assert min(count, MAX_POINTS // 2) <= len(steps) <= MAX_POINTS
     np.testing.assert_allclose(values, 3 * steps + 1)
     assert steps[-1] >= 0.99 * (count - 1)
 
@@ -181,5 +154,5 @@ def test_a_thinned_series_stays_on_its_curve(count):
 def test_smoothing_removes_noise_without_lag():
     trend = np.linspace(2, 1, 800)
     noisy = trend + np.random.default_rng(0).normal(0, 0.2, 800)
-    assert np.std(curves.smoothed(noisy) - trend) < 0.05
-    np.testing.assert_allclose(curves.smoothed(trend)[:-20], trend[:-20])
+    assert np.std(smoothed(noisy) - trend) < 0.05
+    np.testing.assert_allclose(smoothed(trend)[:-20], trend[:-20])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import gc
 import html
 import importlib.metadata
@@ -11,23 +10,25 @@ import time
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from string import Template
 
 import numpy as np
 
 from lanseg import draw
 from lanseg.checkpoint import ModelCard
-from lanseg.classes import Classes, Color
+from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
+from lanseg.evaluation.history import History, read_history
+from lanseg.evaluation.pages import markup, sections
+from lanseg.evaluation.pages.markup import Html, definitions, image, note, section, tag, text
+from lanseg.evaluation.pages.panels import Frame
 from lanseg.system.files import write_whole
 from lanseg.trainer.outputs import curves, previews
-from lanseg.trainer.outputs.previews import Frame
+from lanseg.trainer.outputs.report.advice import Advice, advise, frame_causes
 from lanseg.version import __version__
 
 MAX_SLIDES = 32
 MAX_WORST = 8
-MAX_MATRIX_CLASSES = 40
 _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headless", "pillow")
 
 
@@ -35,28 +36,36 @@ def write_report(
     run: Path, *, card: ModelCard, confusion: np.ndarray | None, worst: Sequence[Frame], facts: Mapping[str, str]
 ) -> None:
     """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
-    history = curves.read_history(run / "metrics.jsonl")
-    picture = curves.draw_curves(history, card.classes)
+    history, classes, worst = read_history(run / "metrics.jsonl"), card.classes, worst[:MAX_WORST]
+    picture = curves.draw_curves(history, classes)
     # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
     gc.collect()
     draw.save_image(run / "curves.png", picture)
-    scores = None if confusion is None else PixelScores(confusion, card.classes.names)
+    charts = (image(draw.encode_jpeg(chart), title) for title, chart in curves.split_charts(picture).items())
+
     # A resumed run has earlier scores in its log, but not their pixels.
-    waiting = f'<p class="note">{"Shown after the next validation." if history.best else "No validation yet."}</p>'
-    page = Template(_asset("page.html")).substitute(
-        style=_asset("style.css"),
-        title=_text(run.resolve().name),
-        subtitle=_text(_subtitle(card)),
-        headlines=_headlines(history, scores),
-        charts="".join(_image(draw.encode_jpeg(chart), title) for title, chart in curves.split_charts(picture).items()),
-        slider=_slider(previews.timeline(run), card.classes),
-        classes=waiting if confusion is None else _class_table(confusion, card.classes),
-        confusion=waiting if confusion is None else _confusion_table(confusion, card.classes),
-        worst=_worst_frames(worst[:MAX_WORST], card.classes) if worst else waiting,
-        facts=_definitions(facts),
-        versions=_definitions(_versions()),
-        config=html.escape(dump_config(card.config)),
-    )
+    by_class = matrix = frames = note("Shown after the next validation." if history.best else "No validation yet.")
+    scores, first = None, []
+    if confusion is not None:
+        scores = PixelScores(confusion, classes.names)
+        by_class, matrix = sections.class_table(confusion, classes), sections.confusion_table(confusion, classes)
+        why = frame_causes(worst, scores)
+        frames = _worst_frames(worst, why, classes) if worst else frames
+        first = [
+            section("next", "What to try next", _advice(advise(run, card, history, scores, worst, why)), wide=True)
+        ]
+    parts = [
+        *first,
+        section("timeline", "One frame over time", _slider(previews.timeline(run), classes), wide=True),
+        section("curves", "Curves", tag("div", *charts, class_="charts"), wide=True),
+        section("classes", "IoU by class", by_class),
+        section("confusion", "Confusion matrix", matrix),
+        section("worst", "Worst validation frames", frames, wide=True),
+        section("run", "Run", definitions(facts), tag("h2", "Versions"), definitions(_versions())),
+        section("config", "Config", tag("pre", Html(html.escape(dump_config(card.config))), tabindex="0")),
+    ]
+    script = resources.files(__name__).joinpath("slider.js").read_text(encoding="utf-8")
+    page = markup.page(run.resolve().name, _subtitle(card), _headlines(history, scores), parts, script)
     write_whole(run / "report.html", page)
 
 
@@ -66,90 +75,51 @@ def _subtitle(card: ModelCard) -> str:
     return f"{network} · {width}×{height} · {len(card.classes)} classes · updated {time.strftime('%Y-%m-%d %H:%M %Z')}"
 
 
-def _headlines(history: curves.History, scores: PixelScores | None) -> str:
+def _headlines(history: History, scores: PixelScores | None) -> dict[str, str]:
     figures: dict[str, str] = {}
     if scores is not None:
         figures |= {"foreground mIoU": f"{scores.foreground_miou:.3f}", "mIoU": f"{scores.miou:.3f}"}
+    if len(lane_f1 := history.lane_f1.points()[1]):
+        figures["lane F1"] = f"{lane_f1[-1]:.3f}"
     if best := history.best:
         figures[f"best foreground mIoU, at step {best['step']:,}"] = f"{best['val']['foreground_miou']:.3f}"
     if last := history.last:
         minutes, seconds = divmod(round(last["seconds"]), 60)
         figures[f"steps, {last['samples']:,} samples"] = f"{last['step']:,}"
         figures["training time"] = f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
-    return "".join(f"<div><b>{value}</b>{label}</div>" for label, value in figures.items())
+    return figures
 
 
-def _slider(timeline: Sequence[tuple[int, Path]], classes: Classes) -> str:
+def _advice(advice: Sequence[Advice]) -> Html:
+    items = (
+        text(tag("b", action), f" {reason} ", tag("code", command) if command else "")
+        for action, reason, command in advice
+    )
+    return text(markup.bullets(items), note("From the latest validation. If the run is still going, let it end first."))
+
+
+def _slider(timeline: Sequence[tuple[int, Path]], classes: Classes) -> Html:
     if not timeline:
-        return '<p class="note">No preview yet.</p>'
+        return note("No preview yet.")
     # A prediction changes most at the start, so a long run keeps more of its early pictures.
     places = np.linspace(0, 1, MAX_SLIDES) ** 2 * max(len(timeline) - MAX_SLIDES, 0)
     kept = [timeline[index + round(place)] for index, place in enumerate(places[: len(timeline)])]
     last = len(kept) - 1
-    slides = "".join(
-        _image(file.read_bytes(), f"step {step:,}", hidden=index < last) for index, (step, file) in enumerate(kept)
-    )
-    return (
-        f'<div id="slides">{slides}</div><div class="controls">'
+    slides = (image(file.read_bytes(), f"step {step:,}", hidden=at < last) for at, (step, file) in enumerate(kept))
+    controls = Html(
         f'<input id="slider" type="range" min="0" max="{last}" value="{last}" aria-label="Training step">'
-        f'<output id="step" for="slider">step {kept[last][0]:,}</output></div>'
-        f"{_legend(previews.class_legend(classes))}"
+        f'<output id="step" for="slider">step {kept[last][0]:,}</output>'
     )
+    legend = markup.legend(previews.class_legend(classes))
+    return text(tag("div", *slides, id="slides"), tag("div", controls, class_="controls"), legend)
 
 
-def _class_table(confusion: np.ndarray, classes: Classes) -> str:
-    scores = PixelScores(confusion, classes.names)
-    rows = []
-    for name, color, true, predicted in zip(
-        classes.names, classes.colors, confusion.sum(axis=1), confusion.sum(axis=0), strict=True
-    ):
-        iou = scores.iou[name]
-        value = "n/a" if iou is None else f"{iou:.3f}"
-        bar = f'<td class="bar"><span style="width:{iou or 0:.1%}"></span></td>'
-        rows.append(
-            f"<tr><th>{_swatch(name, color)}</th><td>{value}</td>{bar}<td>{true:,}</td><td>{predicted:,}</td></tr>"
-        )
-    head = '<tr><th>Class</th><td>IoU</td><td class="bar"></td><td>True pixels</td><td>Predicted</td></tr>'
-    return f'<div class="scroll"><table><thead>{head}</thead><tbody>{"".join(rows)}</tbody></table></div>'
-
-
-def _confusion_table(confusion: np.ndarray, classes: Classes) -> str:
-    true = confusion.sum(axis=1)
-    pixels = true + confusion.sum(axis=0)
-    shown = sorted(index for index in np.argsort(-pixels, kind="stable")[:MAX_MATRIX_CLASSES] if pixels[index])
-    rows = []
-    for row in shown:
-        cells = "".join(_confusion_cell(confusion[row, column], true[row], row == column) for column in shown)
-        rows.append(f"<tr><th>{_text(classes.names[row])}</th>{cells}</tr>")
-    head = "".join(f"<th><span>{_text(classes.names[column])}</span></th>" for column in shown)
-    left_out = len(classes) - len(shown)
-    return (
-        '<p class="note">Of each true class (row), the percentage predicted as each class (column).'
-        + (f" Left out, with the fewest pixels or none: {left_out} of {len(classes)} classes." if left_out else "")
-        + f'</p><div class="scroll"><table class="matrix"><thead><tr><th></th>{head}</tr></thead>'
-        f"<tbody>{''.join(rows)}</tbody></table></div>"
-    )
-
-
-def _confusion_cell(count: int, total: int, correct: bool) -> str:
-    if not count:
-        return "<td></td>"
-    share = count / total
-    style = f"background:rgba({'37,99,235' if correct else '220,38,38'},{share:.2f})" + ";color:#fff" * int(share > 0.6)
-    return f'<td style="{style}" title="{count:,} pixels">{round(share * 100) or "&lt;1"}</td>'
-
-
-def _worst_frames(frames: Sequence[Frame], classes: Classes) -> str:
-    parts = [_legend(list(previews.ERROR_COLORS.items()))]
-    for frame in frames:
-        panels = previews.panels(frame, classes)
-        figures = "".join(
-            f"<figure>{_image(draw.encode_jpeg(panels[kind]), kind)}<figcaption>{kind}</figcaption></figure>"
-            for kind in ("truth", "prediction", "errors")
-        )
-        score = "" if frame.score is None else f"<b>IoU {frame.score:.3f}</b> "
-        parts.append(f'<h3>{score}{_text(frame.name)}</h3><div class="panels">{figures}</div>')
-    return "".join(parts)
+def _worst_frames(frames: Sequence[Frame], why: Sequence[str], classes: Classes) -> Html:
+    parts = [sections.error_legend()]
+    for frame, cause in zip(frames, why, strict=True):
+        score = "" if frame.score is None else text(tag("b", f"IoU {frame.score:.3f}"), " ")
+        parts.append(sections.frame_panels(text(score, frame.name, f" · {cause}" if cause else ""), frame, classes))
+    return text(*parts)
 
 
 def _versions() -> dict[str, str]:
@@ -158,29 +128,3 @@ def _versions() -> dict[str, str]:
         for found in importlib.metadata.distributions(name=package):
             versions.setdefault(package, found.version)
     return versions
-
-
-def _definitions(entries: Mapping[str, str]) -> str:
-    return "".join(f"<dt>{_text(key)}</dt><dd>{_text(value)}</dd>" for key, value in entries.items())
-
-
-def _legend(entries: Sequence[tuple[str, Color]]) -> str:
-    return f'<p class="legend">{"".join(f"<span>{_swatch(name, color)}</span>" for name, color in entries)}</p>'
-
-
-def _swatch(name: str, color: Color) -> str:
-    return f'<i style="background:rgb{color}"></i>{_text(name)}'
-
-
-def _image(jpeg: bytes, alt: str, hidden: bool = False) -> str:
-    return (
-        f'<img alt="{_text(alt)}"{" hidden" * hidden} src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
-    )
-
-
-def _text(text: str) -> str:
-    return html.escape(draw.printable(text))
-
-
-def _asset(name: str) -> str:
-    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,90 @@
+"""A run's metrics.jsonl as curves, in bounded memory."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MAX_POINTS = 1000
+
+
+class Series:
+    """A curve of at most MAX_POINTS points, however many are added: as it grows, neighbours are averaged."""
+
+    def __init__(self) -> None:
+        self._sums: list[list[float]] = []  # count, step, value
+        self._span = 1
+
+    def add(self, step: int, value: float | None) -> None:
+        if value is None or not math.isfinite(value):
+            return
+        if self._sums and (last := self._sums[-1])[0] < self._span:
+            last[:] = last[0] + 1, last[1] + step, last[2] + value
+        elif len(self._sums) < MAX_POINTS:
+            self._sums.append([1, step, value])
+        else:
+            self._sums = [*np.reshape(self._sums, (-1, 2, 3)).sum(axis=1).tolist(), [1, step, value]]
+            self._span *= 2
+
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        counts, steps, values = np.reshape(self._sums, (-1, 3)).T
+        return steps / counts, values / counts
+
+
+@dataclass
+class History:
+    loss: Series = field(default_factory=Series)
+    lr: Series = field(default_factory=Series)
+    train_iou: Series = field(default_factory=Series)
+    miou: Series = field(default_factory=Series)
+    foreground_miou: Series = field(default_factory=Series)
+    lane_f1: Series = field(default_factory=Series)
+    iou: dict[str, Series] = field(default_factory=dict)
+    last: dict[str, Any] | None = None
+    best: dict[str, Any] | None = None
+    """The last row, and the validated row with the highest foreground mIoU."""
+
+
+def read_history(log: Path, along: str = "step") -> History:
+    """`along` is the key of the curves' first axis: step, samples or seconds."""
+    history = History()
+    for row in _rows(log):
+        step, history.last = row[along], row
+        history.loss.add(step, row.get("loss"))
+        history.lr.add(step, row.get("lr"))
+        history.train_iou.add(step, row.get("train_iou"))
+        if scores := row.get("val"):
+            history.miou.add(step, scores["miou"])
+            history.foreground_miou.add(step, scores["foreground_miou"])
+            history.lane_f1.add(step, scores.get("lane_f1"))
+            for name, value in scores["iou"].items():
+                history.iou.setdefault(name, Series()).add(step, value)
+            if history.best is None or scores["foreground_miou"] > history.best["val"]["foreground_miou"]:
+                history.best = row
+    return history
+
+
+def smoothed(values: np.ndarray) -> np.ndarray:
+    """A centred moving average, which does not lag behind the curve. Its window narrows at the start."""
+    index = np.arange(len(values))
+    reach = np.minimum(index, max(len(values) // 40, 2))
+    first, end = index - reach, np.minimum(index + reach + 1, len(values))
+    totals = np.concatenate([[0], np.cumsum(values)])
+    return (totals[end] - totals[first]) / (end - first)
+
+
+def _rows(log: Path) -> Iterator[dict[str, Any]]:
+    if not log.is_file():
+        return
+    with log.open(encoding="utf-8") as lines:
+        for line in lines:
+            try:
+                yield json.loads(line)
+            except ValueError:
+                continue  # A run that was killed can leave half a line.

@@ -1,0 +1,1 @@
+"""The parts that the pages of a run, of `eval` and of `compare` share."""

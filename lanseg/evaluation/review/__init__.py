@@ -1,0 +1,1 @@
+"""Which frames are bad, why, and which labels look wrong."""

@@ -1,0 +1,148 @@
+"""`lanseg.evaluate`, which `lanseg eval` calls."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from lanseg.config.request import Request
+from lanseg.evaluation.evaluate import score_frames
+from lanseg.evaluation.evaluator import Evaluator, Joint, Renumbering, Result, Scope
+from lanseg.evaluation.labelled import Selection, select
+from lanseg.evaluation.metrics import BENCHMARKS, GENERAL, Benchmark
+from lanseg.evaluation.metrics.unseen import UnseenEvaluator
+from lanseg.evaluation.out_folder import OutFolder
+from lanseg.evaluation.renumbering import Common, common_classes
+from lanseg.evaluation.review.files import CSV_FILE, MAX_FRAMES, PAGE_FILE, write_review
+from lanseg.evaluation.review.rows import Lowest, Review
+from lanseg.predict.predictor import PathLike, Predictor
+from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
+from lanseg.system.progress import counted, quiet
+
+
+def evaluate(
+    weights: PathLike | Sequence[PathLike] | None = None,
+    data: PathLike | None = None,
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    truth: PathLike | None = None,
+    pred: PathLike | None = None,
+    list_file: PathLike | None = None,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | Sequence[str] = (),
+    verbose: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """`lanseg eval`, with its flags as keywords, `settings` for `--set`, and `options` as `Predictor` takes them.
+
+    Returns what `--json` prints, and the command's notes as a list under `notes`. Only `verbose` prints those.
+    """
+    notes: list[str] = []
+
+    def note(*texts: str) -> None:
+        notes.extend(texts)
+        for text in texts if verbose else ():
+            print(f"note: {text}", file=sys.stderr)
+
+    if format and format not in BENCHMARKS:
+        raise unknown_name("format", format, BENCHMARKS)
+    if weights and (truth or pred):
+        raise LansegError("Score a model with --weights and --data, or files with --truth and --pred, but not both.")
+    if not (weights or (format and truth and pred)):
+        raise LansegError("Give --weights to score a model, or --format, --truth and --pred to score files.")
+    if list_file and (format != "culane" or split):
+        raise LansegError("--list chooses the images for --format culane, in place of --split.")
+    if out is not None and format:
+        raise LansegError("--out reviews the frames by their pixels and lanes, for any data set. Leave out --format.")
+    folder = None if out is None else OutFolder(Path(out).expanduser(), [CSV_FILE, PAGE_FILE])
+    with quiet(not verbose):
+        if format and truth and pred:
+            _check_model_flags(data=data, split=split, config=config, set=settings, **options)
+            files = Path(truth).expanduser(), Path(pred).expanduser(), as_path(list_file)
+            result = BENCHMARKS[format].score_files(*files).result()
+        else:
+            predictor = Predictor(weights, **options)
+            request = Request(as_path(config), assignments=as_assignments(settings))
+            card = predictor.ensemble.backends[0].card
+            first = Path(weights if isinstance(weights, str | os.PathLike) else weights[0])
+            classes: Literal["own", "same"] = "own" if format else "same"
+            selection = select(card, first, as_path(data), split, request, as_path(list_file), classes=classes)
+            note(*selection.notes, f"Scoring {selection.subject}.")
+            if format:
+                result = _score_benchmark(predictor, selection, BENCHMARKS[format])
+            else:
+                common = common_classes(selection.dataset.classes, [card.classes])
+                note(*common.notes)
+                if folder:
+                    result = _review(predictor, selection, common, folder, str(first))
+                else:
+                    result = _score(predictor, selection, GENERAL, Scope(common.classes), common.renumberings[0])
+    note(*result.notes)
+    return {**result.scores, "notes": notes}
+
+
+def as_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> Sequence[str]:
+    if isinstance(settings, Mapping):
+        return [f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in settings.items()]
+    return [settings] if isinstance(settings, str) else settings
+
+
+def _check_model_flags(**flags: Any) -> None:
+    """Those that the first release refused stay refused."""
+    for name, value in flags.items():
+        if value and name in ("data", "split", "tta", "config", "set"):
+            raise LansegError(f"--{name} applies to a model's score. Leave it out when scoring --pred.")
+        if name != "set" and str(value) not in ("None", "False", "auto"):
+            warn_no_effect(f"--{name.replace('_', '-')}", "files are scored with no model")
+
+
+def _score_benchmark(predictor: Predictor, selection: Selection, benchmark: Benchmark) -> Result:
+    benchmark.check(selection.samples)
+    scope = Scope(predictor.classes, selection.folders)
+    return _score(predictor, selection, (benchmark.evaluator, UnseenEvaluator), scope)
+
+
+def _score(
+    predictor: Predictor,
+    selection: Selection,
+    kinds: Sequence[Callable[[Scope], Evaluator]],
+    scope: Scope,
+    renumbering: Renumbering | None = None,
+) -> Result:
+    total = Joint(kinds, scope)
+    scored = score_frames(predictor, selection.dataset, selection.samples, lambda: Joint(kinds, scope), renumbering)
+    for _, part in counted(scored, len(selection.samples)):
+        total.merge(part)
+    return total.result()
+
+
+def _review(predictor: Predictor, selection: Selection, common: Common, folder: OutFolder, title: str) -> Result:
+    scope = Scope(common.classes)
+    total, worst = Review(scope), Lowest(2 * MAX_FRAMES)
+    scored = score_frames(
+        predictor, selection.dataset, selection.samples, lambda: Review(scope), common.renumberings[0]
+    )
+    for frame, part in counted(scored, len(selection.samples)):
+        total.merge(part)
+        # Whether a label is suspect is known only at the end, so there is room for those that turn out not to be.
+        diagnosis = part.rows[0].diagnosis
+        worst.offer(diagnosis.score(is_suspect=diagnosis.disputed is not None), [(frame, part)])
+    result, frames = total.result(), [frame for (frame,) in worst.frames()]
+    causes = write_review(
+        folder, total, frames, title, selection.subject, [*selection.notes, *common.notes, *result.notes]
+    )
+    by_cause = ", ".join(f"{cause}: {count:,}" for cause, count in causes.most_common())
+    summary = (
+        f"{causes.total():,} of {len(total.rows):,} frames are bad ({by_cause})." if causes else "No frame is bad."
+    )
+    return Result(result.scores, [*result.notes, summary])
