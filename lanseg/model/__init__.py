@@ -5,7 +5,8 @@ from __future__ import annotations
 import pkgutil
 from typing import TYPE_CHECKING
 
-from lanseg.model.catalog import NETWORKS, NORMS, choose_encoder
+from lanseg.model.catalog import NETWORKS, NORMS, choose_encoder, is_custom
+from lanseg.model.custom import import_callable
 from lanseg.system.errors import LansegError, unknown_name
 
 if TYPE_CHECKING:

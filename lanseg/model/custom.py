@@ -10,11 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.checkpoint import ModelCard
+from lanseg.model.catalog import is_custom
 from lanseg.system.errors import LansegError
-
-
-def is_custom(name: str) -> bool:
-    return ":" in name
 
 
 def require_trust(card: ModelCard, source: object, trust_code: bool) -> None:
