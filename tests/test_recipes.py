@@ -1,5 +1,6 @@
 """Each recipe, scaled down, from a generated competition folder to a scored submission."""
 
+import dataclasses
 import io
 import json
 import os
@@ -12,7 +13,7 @@ import pytest
 from PIL import Image
 
 from lanseg.annotations.apollo import SCHEMES, SCORED_IDS
-from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from lanseg.checkpoint import find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.config.load import load_config
 from lanseg.geometry import Geometry
 from lanseg.reader.scenes import render_scene, write_competition
@@ -45,6 +46,16 @@ def project(tmp_path_factory):
     return folder
 
 
+def marking_everywhere(run):
+    """Three steps leave a network that sees only background. This copy of it gives every pixel one of two markings."""
+    checkpoint = read_checkpoint(find_checkpoint(run))
+    bias = np.full_like(checkpoint.weights["classifier.bias"], -1e4)
+    bias[1:3] = 0
+    file = run.with_name(f"{run.name}-marking") / "model.safetensors"
+    write_checkpoint(file, dataclasses.replace(checkpoint, weights={**checkpoint.weights, "classifier.bias": bias}))
+    return file
+
+
 @pytest.mark.parametrize(
     ("recipe", "network", "scheme", "size"),
     [
@@ -61,14 +72,17 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
     assert card.step == 3
 
     out = project / f"{recipe}-out"
-    lanseg(project, "infer", "data/TestSet", "--weights", recipe, "--out", out, "--format", "apollo")
+    weights = marking_everywhere(project / recipe)
+    lanseg(project, "infer", "data/TestSet", "--weights", weights, "--out", out, "--format", "apollo")
     (submission,) = out.glob("*.zip")
     (label,) = (project / "truth").iterdir()
     with zipfile.ZipFile(submission) as archive:
         assert archive.namelist() == [label.name.replace("_bin", "")]
         predicted = np.asarray(Image.open(io.BytesIO(archive.read(archive.namelist()[0]))))
     assert predicted.shape == FRAME[::-1]
-    assert set(np.unique(predicted)) <= set(card.classes.submission_ids)
+    (mask,) = (out / "masks").rglob("*.png")
+    assert np.array_equal(predicted, np.array(card.classes.submission_ids)[np.asarray(Image.open(mask))])
+    assert predicted[-20, FRAME[0] // 2] in card.classes.submission_ids[1:3]
     assert not predicted[: card.geometry.first_row(FRAME)].any()
 
     scores = json.loads(
@@ -77,6 +91,7 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
     truth = np.asarray(Image.open(label))
     counted = np.isin(truth, SCORED_IDS)
     pairs = [(truth[counted] == raw, predicted[counted] == raw) for raw in SCORED_IDS]
+    assert any((a & b).any() for a, b in pairs[1:])
     assert scores["miou"] == pytest.approx(np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs if (a | b).any()]))
 
 

@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with terminating_quietly():
             arguments = _parse(list(sys.argv[1:] if argv is None else argv))
             status = arguments.run(arguments)
-            sys.stdout.flush()  # At exit, a failure could no longer be explained.
+            _flush_output()
             return status
     except LansegError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -62,13 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_output()
         return 141
     except OSError as error:
-        place = getattr(arguments, "out", None)
-        try:
-            sys.stdout.flush()
-        except OSError:
-            place = "standard output"
-            _drop_output()
-        print(f"error: {explain_os_error(error, place)}", file=sys.stderr)
+        print(f"error: {explain_os_error(error, getattr(arguments, 'out', None))}", file=sys.stderr)
         return 2
     except Terminated as ending:
         return ending.exit_status
@@ -91,6 +85,16 @@ def _parse(words: list[str]) -> argparse.Namespace:
             module.add_arguments(sub)
             sub.set_defaults(run=module.run)
     return parser.parse_args(words)
+
+
+def _flush_output() -> None:
+    """At exit, a failure could no longer be explained."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        error.filename = "standard output"
+        _drop_output()
+        raise
 
 
 def _drop_output() -> None:

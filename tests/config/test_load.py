@@ -105,3 +105,29 @@ def test_the_manual_lists_every_key():
     sections = [type(value) for _, value in Config() if isinstance(value, BaseModel)]
     keys = {key for section in (*sections, LossTerm, Stage) for key in section.model_fields}
     assert keys <= set(re.findall(r"`(\w+)`", manual))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "".join(f"key{index}: 1\n" for index in range(40_000)),
+        "train:\n" + "".join(f"  key{index}: 1\n" for index in range(40_000)),
+        "{" + ", ".join(f"key{index}: 1" for index in range(40_000)) + ", [",
+        "".join(f"key{index}: 1\n" for index in range(100)),
+    ],
+    ids=["sections", "keys", "unread to its end", "within the limit"],
+)
+def test_a_flood_of_mistakes_is_refused_with_the_first_few(tmp_path, content):
+    with pytest.raises(LansegError, match=r"mine\.yaml.*\n.*key0: Unknown key") as error:
+        load(tmp_path, content)
+    assert len(str(error.value).splitlines()) == 10
+
+
+@pytest.mark.parametrize("doubled", ["{{<<: [*a{0}, *a{0}]}}", "[*a{0}, *a{0}]"])
+def test_aliases_that_double_are_refused_and_plain_ones_are_read(tmp_path, doubled):
+    bomb = "a0: &a0 {x: 1}\n" + "".join(f"a{level + 1}: &a{level + 1} {doubled.format(level)}\n" for level in range(30))
+    for content in (bomb, "loss: &own [*own]"):
+        with pytest.raises(LansegError, match=r"aliases in .*mine\.yaml"):
+            load(tmp_path, content)
+    terms = load(tmp_path, "loss:\n- &first {name: focal, weight: 2}\n- {<<: *first, name: dice}").loss
+    assert [(term.name, term.weight) for term in terms] == [("focal", 2), ("dice", 2)]
