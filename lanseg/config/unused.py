@@ -17,8 +17,8 @@ from lanseg.system.errors import warn_no_effect
 Reasons = Mapping[str, str]
 
 _LOSS_OF_KEY = {"gamma": "focal", "alpha": "tversky", "beta": "tversky", "keep": "hard_pixels"}
-_ONLY_ON_CUDA = ("train.amp",)
-_ONLY_IN_TRAINING = ("data.normalisation", "data.repeat_threshold", "data.cache", "data.workers")
+_ONLY_ON_CUDA = ("train.amp", "train.precision", "train.cudnn_search", "train.cinn")
+_ONLY_IN_TRAINING = ("data.normalisation", "data.repeat_threshold", "data.cache", "data.workers", "data.pipeline")
 # What each verb reads. The rest of the config is for training.
 _SECTIONS_READ = {"check": ("data", "geometry", "stages")}
 _MAX_NAMED = 8
@@ -34,8 +34,7 @@ def warn_unused_in_training(
     stated = request.stated()
     values = {setting.key: setting.value for setting in stated}
     rules = [*_geometry_rules(config, values), *_recipe_rules(config, values), *_start_rules(config, values, resumed)]
-    if not on_gpu:
-        rules += [(key, "it applies to CUDA devices") for key in _ONLY_ON_CUDA if _is_on(values.get(key))]
+    rules += _program_rules(config, values, on_gpu)
     _warn(stated, {**dict(rules), **(also or {})})
 
 
@@ -76,6 +75,14 @@ def _recipe_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[s
             yield f"stages.{index}.batch_size", "train.batch_size replaces it"
     if config.data.path is None:
         yield "data.exclude", "this run trains on generated scenes"
+
+
+def _program_rules(config: Config, values: Mapping[str, Any], on_gpu: bool) -> Iterator[tuple[str, str]]:
+    asked = {key for key, value in values.items() if _is_on(value) and str(value).lower() != "float32"}
+    if not on_gpu:
+        yield from ((key, "it applies to CUDA devices") for key in _ONLY_ON_CUDA if key in asked)
+    if "train.sync_norm" in asked and config.model.norm != "batch":
+        yield "train.sync_norm", f"{config.model.norm} norm has no batch statistics to share"
 
 
 def _start_rules(config: Config, values: Mapping[str, Any], resumed: Path | None) -> Iterator[tuple[str, str]]:
