@@ -26,7 +26,7 @@ _FEW_PIXELS = 0.002
 
 def find_strays(survey: Survey) -> np.ndarray:
     """Booleans: the training labels that have a marking far above nearly all of the marked pixels."""
-    bands = np.cumsum(getattr(survey, "row_pixels", np.zeros(1)))
+    bands = np.cumsum(survey.row_pixels)
     first_band = np.searchsorted(bands, _FEW_PIXELS * bands[-1])
     strays = survey.label_tops < first_band / len(bands) - _STRAY_DISTANCE
     # A small class, such as a sign, may belong up there. Most of the labels that have it then reach that high.
