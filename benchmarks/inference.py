@@ -26,7 +26,7 @@ import psutil
 from lanseg import draw
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.export.agreement import compare
-from lanseg.predict.export.convert import export
+from lanseg.predict.export.api import export
 from lanseg.predict.infer import Job
 from lanseg.predict.predictor import Predictor
 from lanseg.predict.sources.files import Input, find_inputs
@@ -75,9 +75,11 @@ def agreement(models: Mapping[str, Ensemble], images: list[Input]) -> None:
 
 
 def video(models: Mapping[str, Ensemble], file: Path, scratch: Path) -> None:
-    files = file, scratch / "overlay.mp4", scratch / "lanes.jsonl"
-    frames = mark_video(models["ONNX"], *files)
-    seconds = side_by_side({name: partial(mark_video, model, *files) for name, model in models.items()}, 1)
+    def mark(model: Ensemble) -> int:
+        return sum(1 for _ in mark_video(model, file, scratch / "overlay.mp4", scratch / "lanes.jsonl"))
+
+    frames = mark(models["ONNX"])
+    seconds = side_by_side({name: partial(mark, model) for name, model in models.items()}, 1)
     print_rates(f"Video, {frames} frames, decode to encode", frames, seconds)
 
 
@@ -147,7 +149,7 @@ def main() -> None:
         scratch = Path(name)
         folder = arguments.images or generate_images(scratch / "scenes")
         images = [each for each in find_inputs([str(folder)]) if not each.is_video]
-        onnx = export(arguments.weights, "onnx", scratch / "model.onnx", folder)[0]
+        onnx = Path(export(arguments.weights, out=scratch / "model.onnx", data=folder)["path"])
         paths = {"checkpoint": arguments.weights, "ONNX": onnx}
         models = {name: Predictor(path, device=arguments.device).ensemble for name, path in paths.items()}
         card = models["ONNX"].backends[0].card

@@ -4,24 +4,47 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import Any
+
+from lanseg.cli.infer import add_trust_argument, note
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--weights", required=True, type=Path, metavar="RUN|CKPT", help="the model to export")
+    parser.add_argument("--weights", type=Path, metavar="RUN|CKPT", help="the model to export (default: the starter)")
+    add_trust_argument(parser)
     parser.add_argument("--format", type=str.lower, choices=("onnx", "paddle"), default="onnx", help="default: onnx")
     parser.add_argument("--out", required=True, type=Path, metavar="PATH", help="a .onnx file, or a folder")
+    parser.add_argument("--int8", action="store_true", help="quantise the ONNX export, and check what that loses")
     parser.add_argument(
         "--data",
         type=Path,
         metavar="PATH",
-        help="a data set or images to check the export on (default: the run's data, else generated frames)",
+        help="a data set, images or video to check and calibrate on (default: the run's data, else generated frames)",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.predict.export.convert import export
+    from lanseg.predict.export.agreement import Agreement
+    from lanseg.predict.export.api import export
 
-    out, agreement, frames = export(arguments.weights, arguments.format, arguments.out, arguments.data)
-    print(f"It agrees with the checkpoint on {frames}: {agreement}.")
-    print(f"Wrote {out}")
+    options = {name: getattr(arguments, name) for name in ("out", "format", "data", "int8", "trust_code")}
+    result = export(arguments.weights, **options)
+    agreement = Agreement(result["max_difference"], result["lane_iou"])
+    subject = "The float export" if result["int8"] else "It"
+    print(f"{subject} agrees with the checkpoint on {result['checked_on']}: {agreement}.")
+    if result["int8"]:
+        _print_int8(result["int8"])
+    for text in result["notes"]:
+        note(text)
+    print(f"Wrote {result['path']}")
     return 0
+
+
+def _print_int8(report: dict[str, Any]) -> None:
+    against = "their labels" if report["labelled"] else "the float export's probabilities, since they have no labels"
+    print(f"Calibrated on {report['calibrated_on']}. Scored on {report['scored_on']}, against {against}:")
+    print(f"  {'':<7}{'Lane IoU':>10}{'MB':>9}{'ms a frame':>13}")
+    for name in ("float", "int8"):
+        row = report[name]
+        print(f"  {name:<7}{row['lane_iou']:>10.4f}{row['bytes'] / 1e6:>9.2f}{row['ms']:>13.1f}")
+    print(f"{report['quantised_layers']} of {report['layers']} convolutions are int8.")

@@ -7,16 +7,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pkgutil
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lanseg.checkpoint import DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
+from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
+from lanseg.model.custom import require_trust
 from lanseg.system.errors import LansegError
-from lanseg.system.files import read_text
+from lanseg.system.hardware import require_kernels
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
 
@@ -27,6 +32,11 @@ ONNX_CARD_KEY = "lanseg"
 PADDLE_CARD_FILE = "lanseg.json"
 PADDLE_PREFIX = "model"
 INPUT_NAME, OUTPUT_NAME = "images", "probabilities"
+STARTER_NOTE = (
+    "Using the starter model, which marks lane paint on any camera. A model trained on yours does better: "
+    "see docs/starter.md."
+)
+_PACKAGE = Path(__file__).resolve().parents[1]
 
 # Read now, because importing Paddle sets it.
 _CHOSEN_THREADS = os.environ.get("OMP_NUM_THREADS", "")
@@ -42,21 +52,49 @@ class Backend(Protocol):
         """uint8 N×H×W×3 on the network's grid, to float32 probabilities N×C×H×W."""
 
 
-def load_backend(path: Path, device: str = "auto") -> Backend:
-    """Open whatever `--weights` names."""
-    if path.suffix.lower() == ".onnx" and not path.is_dir():
-        return OnnxBackend(path, device)
-    if is_paddle_export(path):
-        return PaddleExportBackend(path, device)
-    return load_checkpoint(path, device)
+def starter_path() -> Path:
+    return pkgutil.resolve_name("lanseg.model.starter:STARTER")
+
+
+def load_backends(paths: Sequence[Path], device: str = "auto", trust_code: bool = False) -> list[Backend]:
+    """Open whatever `--weights` names. Every checkpoint is read and vetted before Paddle is imported for any."""
+    checkpoints = {path: read_trusted(path, trust_code) for path in paths if not is_export(path)}
+    backends: list[Backend] = []
+    for path in paths:
+        if path in checkpoints:
+            backends.append(build_backend(checkpoints[path], device))
+        else:
+            backends.append(PaddleExportBackend(path, device) if is_paddle_export(path) else OnnxBackend(path, device))
+    return backends
+
+
+def load_backend(path: Path, device: str = "auto", trust_code: bool = False) -> Backend:
+    return load_backends([path], device, trust_code)[0]
+
+
+def is_export(path: Path) -> bool:
+    return is_paddle_export(path) or (path.suffix.lower() == ".onnx" and not path.is_dir())
 
 
 def is_paddle_export(path: Path) -> bool:
     return (path / PADDLE_CARD_FILE).is_file()
 
 
-def load_checkpoint(path: Path, device: str = "auto") -> PaddleBackend:
+def read_paddle_card(folder: Path) -> ModelCard:
+    file = folder / PADDLE_CARD_FILE
+    return ModelCard.parse(file.read_text("utf-8-sig", errors="replace"), file)
+
+
+def read_trusted(path: Path, trust_code: bool) -> Checkpoint:
     checkpoint = read_checkpoint(find_checkpoint(path))
+    require_trust(checkpoint.card, path, trust_code)
+    if path.resolve().is_relative_to(_PACKAGE):  # The starter, which is for any camera. Its exports stay so.
+        geometry = checkpoint.card.geometry.model_copy(update={"auto_crop": True})
+        return replace(checkpoint, card=checkpoint.card.model_copy(update={"geometry": geometry}))
+    return checkpoint
+
+
+def build_backend(checkpoint: Checkpoint, device: str = "auto") -> PaddleBackend:
     place = _paddle_device(device)
     from lanseg.model import build_model
     from lanseg.model.weights import load_weights
@@ -94,7 +132,7 @@ class PaddleExportBackend:
     any_size = False
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
-        self.card = ModelCard.parse(read_text(folder / PADDLE_CARD_FILE), folder / PADDLE_CARD_FILE)
+        self.card = read_paddle_card(folder)
         self._device = _paddle_device(device)
         self.on_gpu = self._device != "cpu"
         paddle = import_paddle()
@@ -118,14 +156,15 @@ class OnnxBackend:
     def __init__(self, file: Path, device: str = "auto") -> None:
         if not file.is_file():
             raise LansegError(f"{file} does not exist. `lanseg export --format onnx` writes such a file.")
-        try:
-            import onnxruntime
-        except ImportError:
-            raise LansegError(f"Running {file} needs ONNX Runtime: pip install onnxruntime") from None
+        onnxruntime = import_onnxruntime(f"Running {file}")
         gpu = _gpu_number(device)
         has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
         providers: list[Any] = ["CPUExecutionProvider"]
         if gpu is not None and has_cuda:
+            # From 1.21, this finds the CUDA and cuDNN that pip installed, which are on no library path.
+            if hasattr(onnxruntime, "preload_dlls"):
+                with contextlib.redirect_stdout(sys.stderr):
+                    onnxruntime.preload_dlls()
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
@@ -150,6 +189,20 @@ class OnnxBackend:
         return self._session.run(None, {INPUT_NAME: images})[0]
 
 
+def turn_off_telemetry() -> None:
+    """ONNX Runtime reads this when it is imported, and by default reports its use."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def import_onnxruntime(purpose: str) -> ModuleType:
+    turn_off_telemetry()
+    try:
+        import onnxruntime
+    except ImportError:
+        raise LansegError(f"{purpose} needs ONNX Runtime: pip install onnxruntime") from None
+    return onnxruntime
+
+
 def first_line(error: Exception) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
@@ -166,7 +219,8 @@ def _gpu_number(device: str) -> int | None:
 
 
 def _paddle_device(device: str) -> str:
-    gpu = _gpu_number(device)
+    if (gpu := _gpu_number(device)) is not None:
+        require_kernels([gpu])
     paddle = import_paddle()
     cards = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     if gpu is None or (device == "auto" and not cards):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from lanseg.geometry import Geometry, size_of, source_mask
+from lanseg.config.fields import Size
+from lanseg.geometry import Geometry, size_of
+from lanseg.lanes import Ruler
 from lanseg.predict.backends import Backend
+from lanseg.predict.crops import Cropper, Mount, Rows
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
@@ -27,12 +30,29 @@ _Planes = list[np.ndarray]
 """One array for each view of a frame."""
 
 
+class _Prepared(NamedTuple):
+    image: np.ndarray
+    geometries: list[Geometry]
+    inputs: _Planes
+
+
 class Ensemble:
-    def __init__(self, backends: Sequence[Backend], tta: bool = False, names: Sequence[object] = ()) -> None:
+    def __init__(
+        self,
+        backends: Sequence[Backend],
+        tta: bool = False,
+        names: Sequence[object] = (),
+        *,
+        crop: tuple[Rows, Rows] = (None, None),
+        ruler: Ruler | None = None,
+    ) -> None:
         """`names` are what errors call the backends."""
         if not backends:
             raise LansegError("Give at least one model: a run folder, a checkpoint or an export.")
-        self.backends, self.tta = tuple(backends), tta
+        self.backends, self.tta, self.ruler = tuple(backends), tta, ruler
+        self.cropper = Cropper([backend.card.geometry for backend in backends], *crop)
+        self.bit_depth = backends[0].card.config.data.bit_depth
+        self.workers = min(usable_cores(), _MAX_WORKERS)
         self.classes = backends[0].card.classes
         names = names or [f"model {number}" for number in range(1, len(backends) + 1)]
         for name, backend in zip(names, backends, strict=True):
@@ -44,6 +64,7 @@ class Ensemble:
         self._views: list[tuple[Backend, Geometry]] = []
         self._votes: list[int] = []
         self._seconds, self._frames = 0.0, 0
+        self._last_mounts: dict[Size, Mount] = {}
         most_scales = len(TTA_SCALES) if tta and any(backend.any_size for backend in backends) else 1
         for backend in backends:
             scales = TTA_SCALES if tta and backend.any_size else TTA_SCALES[:1]
@@ -63,8 +84,14 @@ class Ensemble:
         """The mean time that the networks have taken so far."""
         return self._seconds / max(self._frames, 1)
 
-    def predict(self, image: np.ndarray) -> Prediction:
-        return self._merge(image, self._scores([self._inputs(image)])[0])
+    def geometries(self, frame: Size) -> list[Geometry]:
+        """Each model's geometry, with the crop that the last frame of this size had."""
+        mount = self._last_mounts.get(frame, Mount())
+        return [self.cropper.fit(backend.card.geometry, frame, mount) for backend in self.backends]
+
+    def predict(self, image: np.ndarray, mount: Mount | None = None) -> Prediction:
+        frame = self._prepare(image, mount or self.cropper.of_one(image))
+        return self._merge(frame, self._scores([frame.inputs])[0])
 
     def run(
         self,
@@ -73,33 +100,51 @@ class Ensemble:
         use: Callable[[Item, Prediction], Result],
         *,
         batch_size: int | None = None,
-        smoothing: float = 0.0,
+        group: Callable[[Item], Hashable] | None = None,
+        mount: Callable[[Item, np.ndarray], Mount] | None = None,
+        failed: Callable[[Item, LansegError], None] | None = None,
     ) -> Iterator[Result]:
         """Yield `use(item, prediction)` in order, leaving out the items that `read` gives None for.
 
         `read` and `use` run in worker threads and the networks in the caller's, with a few frames in memory at once.
-        `smoothing` is the share of each frame's scores that comes from the frames before it.
+        Unless `mount` is given, an `auto` crop is found once for each `group` and size in a list of items.
+        With `failed`, an item's error goes there, and the rest go on.
         """
+        mount_of = mount or self.cropper.for_items(items, read, group)
 
-        def prepare(item: Item) -> tuple[Item, np.ndarray, _Planes] | None:
-            image = read(item)
-            return None if image is None else (item, image, self._inputs(image))
+        def report(item: Item, error: LansegError) -> None:
+            if failed is None:
+                raise error
+            failed(item, error)
 
-        def score() -> Iterator[tuple[Item, np.ndarray, _Planes]]:
-            prepared = filter(None, ordered_map(prepare, items, workers, workers))
-            before = None
+        def prepare(item: Item) -> tuple[Item, _Prepared] | None:
+            try:
+                image = read(item)
+                return None if image is None else (item, self._prepare(image, mount_of(item, image)))
+            except LansegError as error:
+                report(item, error)
+                return None
+
+        def score() -> Iterator[tuple[Item, Prediction]]:
+            prepared = filter(None, ordered_map(prepare, items, self.workers, self.workers))
             while batch := list(itertools.islice(prepared, batch_size or self.batch_size)):
-                for (item, image, _), scores in zip(batch, self._scores([each[2] for each in batch]), strict=True):
-                    if smoothing and before:
-                        scores = [new + smoothing * (old - new) for old, new in zip(before, scores, strict=True)]
-                    before = scores
-                    yield item, image, scores
+                for (item, frame), scores in zip(batch, self._scores([each.inputs for _, each in batch]), strict=True):
+                    yield item, self._merge(frame, scores)
 
-        workers = min(usable_cores(), _MAX_WORKERS)
-        return ordered_map(lambda scored: use(scored[0], self._merge(*scored[1:])), score(), workers, workers)
+        def finish(scored: tuple[Item, Prediction]) -> list[Result]:
+            try:
+                return [use(*scored)]
+            except LansegError as error:
+                report(scored[0], error)
+                return []
 
-    def _inputs(self, image: np.ndarray) -> _Planes:
-        return [geometry.to_network(image) for _, geometry in self._views]
+        return (result for results in ordered_map(finish, score(), self.workers, self.workers) for result in results)
+
+    def _prepare(self, image: np.ndarray, mount: Mount) -> _Prepared:
+        frame = size_of(image)
+        self._last_mounts[frame] = mount
+        geometries = [self.cropper.fit(geometry, frame, mount) for _, geometry in self._views]
+        return _Prepared(image, geometries, [geometry.to_network(image) for geometry in geometries])
 
     def _scores(self, frames: Sequence[_Planes]) -> list[_Planes]:
         by_view, start = [], time.perf_counter()
@@ -115,13 +160,13 @@ class Ensemble:
         self._frames += len(frames)
         return [list(scores) for scores in zip(*by_view, strict=True)]
 
-    def _merge(self, image: np.ndarray, scores: _Planes) -> Prediction:
+    def _merge(self, frame: _Prepared, scores: _Planes) -> Prediction:
         views = [
             (geometry, planes)
-            for (_, geometry), votes, planes in zip(self._views, self._votes, scores, strict=True)
+            for geometry, votes, planes in zip(frame.geometries, self._votes, scores, strict=True)
             for _ in range(votes)
         ]
-        return Prediction(image, *source_mask(views, size_of(image)), self.classes)
+        return Prediction.from_scores(frame.image, views, self.backends[0].card, self.ruler)
 
 
 def _scaled(geometry: Geometry, scale: float) -> Geometry:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.predict.backends import load_backend
 from lanseg.predict.export import convert
@@ -52,8 +53,9 @@ def test_a_paddle_export_is_checked_on_the_users_images_and_replaces_an_earlier_
     save(tmp_path / "photos" / "a.png", road(1)[0])
     run, out = trained_run(), tmp_path / "deploy" / "lanes"
     capfd.readouterr()
-    for _ in range(2):
-        assert run_export(run, "paddle", out, "--data", tmp_path / "photos") == 0
+    for weights in (write_run(tmp_path / "other", card(Classes.from_names(["background", "kerb"]))), run):
+        assert run_export(weights, "paddle", out, "--data", tmp_path / "photos") == 0
+    assert load_backend(out).card.classes.names[1] == "lane"
     printed = capfd.readouterr()
     assert "photos: lane IoU" in printed.out and len(printed.out.splitlines()) == 4 and not printed.err
     assert_same_masks(out, run)
@@ -71,7 +73,7 @@ def test_deeplab_exports(tmp_path):
 
 
 def test_an_export_that_disagrees_fails_and_leaves_nothing(tmp_path, monkeypatch, capsys):
-    save_program = convert._save_program
+    save_program = convert.save_program
 
     def save_with_other_normalisation(checkpoint, folder):
         wrong = load_backend(trained_run(), "cpu")
@@ -79,7 +81,7 @@ def test_an_export_that_disagrees_fails_and_leaves_nothing(tmp_path, monkeypatch
         wrong.card = wrong.card.model_copy(update={"normalisation": normalisation})
         return save_program(wrong, folder)
 
-    monkeypatch.setattr(convert, "_save_program", save_with_other_normalisation)
+    monkeypatch.setattr(convert, "save_program", save_with_other_normalisation)
     assert run_export(trained_run(), "paddle", tmp_path / "new" / "lanes") == 2
     assert "does not agree" in capsys.readouterr().err and not list(tmp_path.iterdir())
 

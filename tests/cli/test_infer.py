@@ -9,6 +9,7 @@ from PIL import Image
 
 from lanseg.classes import Classes
 from lanseg.cli import main
+from lanseg.system.results import RECORD_FILE
 from tests.predict.models import card, iou, onnx_export, road, save, trained_run, write_run
 from tests.predict.videos import read_video, write_video
 
@@ -18,7 +19,7 @@ def infer(*words, out, weights=None):
 
 
 def files(folder):
-    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    return sorted(file.relative_to(folder).as_posix() for file in folder.glob("*/**/*") if file.is_file())
 
 
 @pytest.mark.core
@@ -87,6 +88,7 @@ def test_an_onnx_export_runs_where_paddle_cannot_be_imported(tmp_path):
     image, truth = road(1)
     program = "import sys; sys.modules['paddle'] = None; from lanseg.cli import main; sys.exit(main())"
     words = ["infer", save(tmp_path / "a.png", image), "--weights", onnx_export(), "--out", tmp_path / "out", "--tta"]
+    words += ["--crop-top", "48"]
     done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "no other scales" in done.stderr and len(done.stderr.splitlines()) == 1
@@ -122,7 +124,7 @@ def test_a_submission_that_would_lack_a_frame_is_not_written(tmp_path, apollo_ru
     save(tmp_path / "in" / "a.jpg", road(1)[0])
     (tmp_path / "in" / "b.jpg").touch()
     assert infer(tmp_path / "in", "--format", kind, out=tmp_path / "out", weights=apollo_run) == 2
-    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["lanes", "masks", "overlays"]
+    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == [RECORD_FILE, "lanes", "masks", "overlays"]
 
 
 def test_a_submission_does_not_replace_a_data_set_of_its_name(tmp_path):

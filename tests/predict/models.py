@@ -125,9 +125,9 @@ def trained_run():
 @functools.cache
 def onnx_export():
     needs_onnx()
-    from lanseg.predict.export.convert import export
+    from lanseg.predict.export.api import export
 
-    return export(trained_run(), "onnx", trained_run() / "lanes.onnx")[0]
+    return Path(export(trained_run(), out=trained_run() / "lanes.onnx")["path"])
 
 
 def needs_onnx():

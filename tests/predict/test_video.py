@@ -5,15 +5,18 @@ import numpy as np
 import pytest
 
 from lanseg.predict.ensemble import Ensemble
-from lanseg.predict.video import mark_video
+from lanseg.predict.infer import Job
+from lanseg.predict.sources.files import Input
+from lanseg.predict.writers.folder import OutputFolder
 from lanseg.system.errors import LansegError
 from tests.predict.models import ColourModel, road
 from tests.predict.videos import read_video, write_video
 
 
 def mark(source, **options):
-    overlay, lanes = source.parent / "out" / "overlay.mp4", source.parent / "out" / "lanes.jsonl"
-    mark_video(Ensemble([ColourModel()]), source, overlay, lanes, **options)
+    overlay, lanes = source.parent / "out/overlays/a.mp4", source.parent / "out/lanes/a.jsonl"
+    job = Job(Ensemble([ColourModel()]), OutputFolder(source.parent / "out"), **options)
+    job._video(Input(str(source), "a"))
     return overlay, [json.loads(line) for line in lanes.read_text().splitlines()]
 
 
@@ -53,13 +56,21 @@ def test_odd_sides_are_padded_and_colours_kept(tmp_path):
     assert picture[20, 40].tolist() == pytest.approx([40, 160, 220], abs=5)
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_phones_rotation_is_applied(tmp_path, turns):
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", [0, 1, 2, 3])
+def test_the_display_matrix_turns_and_mirrors(tmp_path, turns, mirrored):
     image, truth = road(0)
-    overlay, _ = mark(write_video(tmp_path / "a.mp4", [np.rot90(image, -turns)] * 2, rotation=90 * turns))
-    picture = read_video(overlay)[0][0].to_ndarray(format="rgb24")
-    assert picture.shape == image.shape
-    assert picture[truth > 0][:, 1].mean() > 180
+    image[:20, :20] = 235
+    stored = np.rot90(image[:, ::-1] if mirrored else image, -turns)
+    overlay, _ = mark(write_video(tmp_path / "a.mp4", [stored] * 2, rotation=90 * turns, mirrored=mirrored))
+    picture = read_video(overlay)[0][0].to_ndarray(format="rgb24").astype(int)
+    assert picture.shape == image.shape and picture[:5, :20].mean() > 200
+    assert np.ptp(picture[truth > 0], axis=1).mean() > 40, "the paint is tinted"
+
+
+def test_lanes_keep_their_tracks(tmp_path):
+    lines = mark(write_video(tmp_path / "a.mp4", [np.roll(road(0)[0], step, axis=1) for step in range(8)]))[1]
+    assert {tuple(lane["track"] for lane in line["lanes"]) for line in lines} == {(1, 2)}
 
 
 def test_smoothing_bridges_a_faint_frame(tmp_path):
@@ -76,7 +87,7 @@ def test_a_video_that_is_cut_short_leaves_no_file(tmp_path, kept):
     source.write_bytes(source.read_bytes()[: int(source.stat().st_size * kept)])
     with pytest.raises(LansegError, match=r"a\.mp4"):
         mark(source)
-    assert not list(tmp_path.glob("out/*"))
+    assert not list(tmp_path.glob("out/*/*"))
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.avi"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 
-def write_video(path, images, rate=25, *, pixels="yuv420p", stamps=None, rotation=0):
+def write_video(path, images, rate=25, *, pixels="yuv420p", stamps=None, rotation=0, mirrored=False):
     av = pytest.importorskip("av")
     with av.open(str(path), "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}) as container:
         stream = container.add_stream("libx264", rate, {"crf": "12", "preset": "veryfast"})
@@ -14,16 +14,16 @@ def write_video(path, images, rate=25, *, pixels="yuv420p", stamps=None, rotatio
             frame.pts = stamps[index] if stamps else index
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-    if rotation:
-        _set_rotation(path, rotation)
+    if rotation or mirrored:
+        _set_matrix(path, rotation, -1 if mirrored else 1)
     return path
 
 
-def _set_rotation(path, anticlockwise):
+def _set_matrix(path, anticlockwise, across):
     """Write the display matrix into the MP4 track header, as a phone does."""
     data = bytearray(path.read_bytes())
     cos, sin = (round(part(np.radians(anticlockwise))) << 16 for part in (np.cos, np.sin))
-    struct.pack_into(">9i", data, data.index(b"tkhd") + 44, cos, -sin, 0, sin, cos, 0, 0, 0, 1 << 30)
+    struct.pack_into(">9i", data, data.index(b"tkhd") + 44, cos * across, -sin, 0, sin * across, cos, 0, 0, 0, 1 << 30)
     path.write_bytes(data)
 
 

@@ -1,19 +1,16 @@
-"""Writes a checkpoint as ONNX or in Paddle's inference format, and keeps the result only if it agrees."""
+"""Writes a checkpoint as ONNX or in Paddle's inference format."""
 
 from __future__ import annotations
 
 import importlib.util
 import subprocess
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 
 from lanseg.predict import backends
-from lanseg.predict.backends import PaddleBackend, first_line, is_paddle_export, load_backend, load_checkpoint
-from lanseg.predict.export.agreement import Agreement, check_frames, compare
+from lanseg.predict.backends import PaddleBackend, first_line
 from lanseg.system.errors import LansegError
-from lanseg.system.files import PARTIAL_PREFIX
 from lanseg.system.runtime import import_paddle
 
 ONNX_OPSET = 17
@@ -26,55 +23,8 @@ pathlib.Path(out).write_bytes(paddle2onnx.export(program, parameters, opset_vers
 """
 
 
-def export(weights: Path, kind: str, out: Path, data: Path | None = None) -> tuple[Path, Agreement, str]:
-    """Returns where the export is, how well it agrees with the checkpoint, and on which frames."""
-    if weights.suffix.lower() == ".onnx" or is_paddle_export(weights):
-        raise LansegError(f"{weights} is an export already. Give --weights the run folder or checkpoint it came from.")
-    out = _onnx_target(out) if kind == "onnx" else _paddle_target(out)
-    if kind == "onnx":
-        _require_converter()
-    # On the CPU, the comparison is free of TF32's rounding.
-    checkpoint = load_checkpoint(weights, "cpu")
-    frames, source = check_frames(checkpoint.card, data)
-    # The nearest folder that exists is on the right disk for a rename, and a failure then leaves no new folder.
-    nearby = next(folder for folder in out.absolute().parents if folder.is_dir())
-    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearby) as name:
-        scratch = Path(name)
-        result = _save_program(checkpoint, scratch / "paddle")
-        if kind == "onnx":
-            result = _convert(result, scratch / "model.onnx", checkpoint.card.model_dump_json())
-        agreement = compare(checkpoint, load_backend(result, "cpu"), frames)
-        if not agreement.holds:
-            raise LansegError(
-                f"The export does not agree with {weights} on {source}: {agreement}. Nothing was written. "
-                "Try the other --format, and report this with the output of `lanseg doctor`."
-            )
-        out.parent.mkdir(parents=True, exist_ok=True)
-        if out.is_dir():
-            out.replace(scratch / "earlier")
-        result.replace(out)
-    return out, agreement, source
-
-
-def _onnx_target(out: Path) -> Path:
-    if out.suffix.lower() == ".onnx" and not out.is_dir():
-        return out
-    if out.is_file():
-        raise LansegError(f"--out {out} is a file that does not end in .onnx. Choose a name such as model.onnx.")
-    return out / "model.onnx"
-
-
-def _paddle_target(out: Path) -> Path:
-    """An earlier export is replaced whole, so the folder must hold nothing else."""
-    suffixes = ("json", "pdmodel", "pdiparams", "pdiparams.info")
-    ours = {backends.PADDLE_CARD_FILE, *(f"{backends.PADDLE_PREFIX}.{suffix}" for suffix in suffixes)}
-    held = {file.name for file in out.iterdir()} if out.is_dir() else set()
-    if out.is_file() or out.suffix.lower() == ".onnx" or (held and not (held <= ours and is_paddle_export(out))):
-        raise LansegError(f"--out {out}: Paddle's format is a folder of its own. Choose a new or empty folder.")
-    return out.resolve() if out.is_dir() else out
-
-
-def _require_converter() -> None:
+def require_converter() -> None:
+    backends.turn_off_telemetry()  # The converter's process inherits it.
     version = import_paddle().__version__
     if version.startswith("2."):
         raise LansegError(
@@ -88,7 +38,7 @@ def _require_converter() -> None:
         raise LansegError(f"ONNX export needs {', '.join(missing)}. {advice}")
 
 
-def _save_program(checkpoint: PaddleBackend, folder: Path) -> Path:
+def save_program(checkpoint: PaddleBackend, folder: Path) -> Path:
     paddle = import_paddle()
     from lanseg.predict.export.deployed import Deployed
 
@@ -109,14 +59,14 @@ def _save_program(checkpoint: PaddleBackend, folder: Path) -> Path:
     return folder
 
 
-def _convert(folder: Path, file: Path, card: str) -> Path:
+def to_onnx(folder: Path, file: Path, card: str) -> Path:
     import onnx
 
     # The converter has its own process because it prints from C++, and aborts on what it cannot convert.
     prefix = folder / backends.PADDLE_PREFIX
     command = [sys.executable, "-c", _CONVERT, f"{prefix}.json", f"{prefix}.pdiparams", str(ONNX_OPSET), str(file)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=folder)
-    if done.returncode or not file.stat().st_size:
+    if done.returncode or not (file.is_file() and file.stat().st_size):
         lines = (done.stdout + done.stderr).strip().splitlines()
         causes = [line for line in lines if "ERROR" in line] or lines[-3:]
         raise LansegError("paddle2onnx failed; --format paddle does not need it.\n" + "\n".join(causes[:5]))

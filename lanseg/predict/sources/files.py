@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import itertools
 import os
@@ -12,9 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 
 from lanseg.annotations import culane, tusimple
+from lanseg.predict.sources.urls import hide_password
+from lanseg.reader.discovery.own_output import is_run_or_export
 from lanseg.reader.discovery.source import some_of
 from lanseg.reader.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
+from lanseg.system.results import is_result, results_in
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".mxf"),
@@ -55,7 +59,7 @@ def find_inputs(
 
 def _expand(word: str) -> tuple[Path, list[str], list[str]]:
     """The folder that names start from, the files that one argument means, and those that are passed over."""
-    path = Path(word)
+    path, shown = Path(word), hide_password(word)
     if path.is_file():
         return (*_read_list(path), []) if path.suffix.lower() in _LIST_SUFFIXES else (path.parent, [word], [])
     if path.is_dir():
@@ -67,10 +71,34 @@ def _expand(word: str) -> tuple[Path, list[str], list[str]]:
     elif path.suffix.lower() in _MEDIA_SUFFIXES:
         return path.parent, [word], []  # It is reported with the other unreadable files, and the rest go on.
     else:
-        raise LansegError(f"{word} does not exist. Give an image, a video, a folder, or a pattern such as '*.jpg'.")
+        raise LansegError(
+            f"{shown} does not exist. Give an image, a video, a folder, a pattern such as '*.jpg', or a stream's URL."
+        )
+    files = _without_own_output(root, files)
     if not (media := [file for file in files if file.lower().endswith(_MEDIA_SUFFIXES)]):
-        raise LansegError(f"There is no image or video in {word}. These count: {' '.join(sorted(_MEDIA_SUFFIXES))}.")
+        raise LansegError(
+            f"There is no image or video in {shown}, apart from any that lanseg wrote. "
+            f"These count: {' '.join(sorted(_MEDIA_SUFFIXES))}."
+        )
     return root, media, [file for file in files if not file.lower().endswith(_MEDIA_SUFFIXES)]
+
+
+def _without_own_output(root: Path, files: list[str]) -> list[str]:
+    """Leave out the runs and results under `root`. One that is itself named is read, since that was meant."""
+
+    @functools.cache
+    def own_in(folder: Path) -> set[Path] | None:
+        """None if everything in it is lanseg's."""
+        if folder == root or folder == folder.parent:
+            return set()
+        if (above := own_in(folder.parent)) is None or is_run_or_export([each.name for each in folder.iterdir()]):
+            return None
+        return results_in(folder) or above
+
+    def is_own(file: Path) -> bool:
+        return (own := own_in(file.parent)) is None or file in own or is_result(file)
+
+    return [file for file in files if not is_own(Path(file))]
 
 
 def walk(top: str) -> Iterator[str]:

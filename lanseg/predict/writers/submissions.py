@@ -51,7 +51,7 @@ def surest_lanes(prediction: Prediction, most: int) -> list[np.ndarray]:
 
 
 def tusimple_lanes(prediction: Prediction, rows: Sequence[float]) -> list[list[int]]:
-    return tusimple.lanes_to_rows(surest_lanes(prediction, TUSIMPLE_MOST_LANES), rows, prediction.mask.shape[1])
+    return tusimple.lanes_to_rows(surest_lanes(prediction, TUSIMPLE_MOST_LANES), rows, prediction.frame[0])
 
 
 def submission_ids(classes: Classes) -> np.ndarray:
@@ -81,7 +81,7 @@ class _TuSimple:
         _refuse_repeats(self.inputs, self._names.__getitem__)
 
     def entry(self, source: Input, prediction: Prediction) -> dict[str, Any]:
-        name, scale = self._names[source], prediction.mask.shape[0] / _TUSIMPLE_HEIGHT
+        name, scale = self._names[source], prediction.frame[1] / _TUSIMPLE_HEIGHT
         rows = [round(row) for row in self._rows.get(name, np.multiply(_TUSIMPLE_ROWS, scale))]
         return {"raw_file": name, "lanes": tusimple_lanes(prediction, rows), "h_samples": rows}
 

@@ -1,0 +1,96 @@
+"""`lanseg.export`: writes a checkpoint for deployment, and keeps the result only if it passes its checks."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from lanseg.predict import backends
+from lanseg.predict.export import convert
+from lanseg.predict.export.agreement import compare
+from lanseg.predict.export.frames import find_frames
+from lanseg.predict.export.targets import onnx_target, paddle_target
+from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.files import PARTIAL_PREFIX, require_room
+
+FORMATS = ("onnx", "paddle")
+_CHECK_FRAMES = 5
+_GRAPH_BYTES = 1 << 20
+
+PathLike = str | os.PathLike[str]
+
+
+def export(
+    weights: PathLike | None = None,
+    *,
+    out: PathLike,
+    format: str = "onnx",
+    data: PathLike | None = None,
+    int8: bool = False,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Write a run or a checkpoint, or with none the starter, as ONNX or in Paddle's inference format.
+
+    It is checked, and for `int8` calibrated, on `data`: a data set or images, by default the run's own.
+    Returns the export's `path`, with the results of the checks.
+    """
+    if (kind := str(format).lower()) not in FORMATS:
+        raise unknown_name("format", kind, FORMATS)
+    if int8 and kind != "onnx":
+        raise LansegError("--int8 uses ONNX Runtime's quantiser, so it needs --format onnx.")
+    source = backends.starter_path() if weights is None else Path(weights).expanduser()
+    if backends.is_export(source):
+        raise LansegError(f"{source} is an export already. Give --weights the run folder or checkpoint it came from.")
+    checkpoint = backends.read_trusted(source, trust_code)
+    find_target = onnx_target if kind == "onnx" else paddle_target
+    target = find_target(Path(out).expanduser())
+    if kind == "onnx":
+        convert.require_converter()
+    # Paddle cuts a file short with no error. On the way to ONNX, the weights are on the disk more than once.
+    size = sum(tensor.nbytes for tensor in checkpoint.weights.values()) + _GRAPH_BYTES
+    require_room(target, size if kind == "paddle" else (4 if int8 else 2) * size)
+    # On the CPU, the comparison is free of TF32's rounding.
+    network = backends.build_backend(checkpoint, "cpu")
+    frames = find_frames(network.card, source, None if data is None else Path(data).expanduser(), need_real=int8)
+    checked = frames.to_check(_CHECK_FRAMES)
+    checked_on = frames.describe(len(checked))
+    notes, quantised = [backends.STARTER_NOTE] if weights is None else [], None
+
+    # The nearest folder that exists is on the right disk for a rename, and a failure then leaves no new folder.
+    nearby = next(folder for folder in target.absolute().parents if folder.is_dir())
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearby) as name:
+        scratch = Path(name)
+        try:
+            result = convert.save_program(network, scratch / "paddle")
+            if kind == "onnx":
+                result = convert.to_onnx(result, scratch / "model.onnx", network.card.model_dump_json())
+            agreement = compare(network, backends.load_backend(result, "cpu"), map(frames.image, checked))
+        except LansegError:
+            require_room(target, size)  # The disk may have filled meanwhile, and that is then the cause.
+            raise
+        if not agreement.holds:
+            raise LansegError(
+                f"The export does not agree with {source} on {checked_on}: {agreement}. Nothing was written. "
+                "Try the other --format, and report this with the output of `lanseg doctor`."
+            )
+        if int8:
+            from lanseg.predict.export.int8 import quantise
+
+            result, quantised = quantise(result, frames, notes.append)
+        find_target(target)  # Somebody's file may have appeared there.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir():
+            target.replace(scratch / "earlier")
+        result.replace(target)
+    return {
+        "path": str(target),
+        "format": kind,
+        "bytes": sum(file.stat().st_size for file in (target.iterdir() if target.is_dir() else [target])),
+        "checked_on": checked_on,
+        "lane_iou": agreement.lane_iou,
+        "max_difference": agreement.difference,
+        "int8": quantised,
+        "notes": notes,
+    }

@@ -1,0 +1,98 @@
+"""The frames that an export is checked and calibrated on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lanseg.checkpoint import ModelCard
+from lanseg.config.data import DataConfig
+from lanseg.config.fields import Size
+from lanseg.predict.crops import SAMPLE_FRAMES, spread
+from lanseg.predict.sources.files import find_inputs
+from lanseg.predict.sources.video import sample_frames
+from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.formats import open_dataset
+from lanseg.reader.images import read_image
+from lanseg.reader.scenes import render_scene
+from lanseg.system.errors import LansegError
+
+_GENERATED = 64
+_MAX_VIDEOS = 4
+
+
+@dataclass(frozen=True)
+class Frames:
+    """An item is a labelled sample, a file's name, a video's frame, or the seed of a generated scene."""
+
+    card: ModelCard
+    source: object | None
+    """None for generated scenes."""
+    train: Sequence[Any] = field(repr=False)
+    val: Sequence[Any] = field(repr=False)
+    dataset: Dataset | None = None
+    """Only if its labels are of the model's classes."""
+
+    def to_check(self, count: int) -> list[Any]:
+        return spread(self.val or self.train, count)
+
+    def to_calibrate(self, count: int) -> list[Any]:
+        return spread(self.train or self.val, count)
+
+    def describe(self, count: int) -> str:
+        frames = "frames" if count > 1 else "frame"
+        return f"{count} generated {frames}" if self.source is None else f"{count} {frames} of {self.source}"
+
+    def image(self, item: Any) -> np.ndarray:
+        if isinstance(item, int):
+            return render_scene(item, self.card.geometry.frame)[0]
+        if isinstance(item, np.ndarray):
+            return item
+        return read_image(item.image if isinstance(item, Sample) else item, bit_depth=self.card.config.data.bit_depth)
+
+    def truth(self, item: Any, frame: Size) -> np.ndarray | None:
+        return self.dataset.read_label(item, frame) if self.dataset else None
+
+
+def find_frames(card: ModelCard, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
+    """From `data`, else the run's own, else generated. Those are no guide to a model of one camera's pictures."""
+    if data is not None:
+        for config in (card.config.data.model_copy(update={"path": str(data)}), DataConfig(path=str(data))):
+            with contextlib.suppress(LansegError):
+                return _of_dataset(card, config)
+        return _of_files(card, data)
+    cause = "it names none"
+    if card.config.data.path and not card.geometry.auto_crop:
+        try:
+            return _of_dataset(card, card.config.data)
+        except (LansegError, OSError) as error:
+            cause = str(error).rstrip(".")
+    if need_real and not card.geometry.auto_crop:
+        raise LansegError(
+            f"--int8 is calibrated on the data of {weights}, which cannot be read: {cause}. "
+            "Give --data a data set, or images or video from your camera."
+        )
+    return Frames(card, None, range(1, _GENERATED, 2), range(0, _GENERATED, 2))
+
+
+def _of_dataset(card: ModelCard, config: DataConfig) -> Frames:
+    dataset = open_dataset(config)
+    if not (dataset.train or dataset.val):
+        raise LansegError(f"{config.path} holds no image to check the export on.")
+    is_same = dataset.classes.names[1:] == card.classes.names[1:] or len(dataset.classes) == len(card.classes) == 2
+    return Frames(card, config.path, dataset.train, dataset.val, dataset if is_same else None)
+
+
+def _of_files(card: ModelCard, data: Path) -> Frames:
+    inputs = find_inputs([str(data)])
+    items: list[Any] = [each.path for each in inputs if not each.is_video]
+    for video in spread([each for each in inputs if each.is_video], _MAX_VIDEOS):
+        items += sample_frames(Path(video.path), 2 * SAMPLE_FRAMES)
+    if not items:
+        raise LansegError(f"--data {data} holds no image to check the export on.")
+    return Frames(card, data, items[1::2], items[::2])

@@ -1,0 +1,185 @@
+"""Quantises an ONNX export with ONNX Runtime's own quantiser, as far as its lanes allow."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lanseg.classes import IGNORE
+from lanseg.config.fields import Size
+from lanseg.geometry import Geometry, size_of, source_mask
+from lanseg.predict.backends import INPUT_NAME, ONNX_CARD_KEY, Backend, OnnxBackend, first_line, import_onnxruntime
+from lanseg.predict.crops import Cropper
+from lanseg.predict.export.frames import Frames
+from lanseg.system.errors import LansegError
+
+MAX_LOSS = 0.005
+_CALIBRATION_FRAMES, _SCORED_FRAMES = 48, 100
+_FLOAT_ENDS = ((0, 0), (0.1, 0.2), (0.25, 0.35), (0.45, 0.45))
+"""The shares of the convolutions, at the start and at the end, that stay float in each try. The last always does.
+
+Those layers work on the finest grid, where rounding moves a thin line's edges.
+"""
+_OPERATIONS = ["Conv", "Add", "Relu", "MaxPool", "Concat"]
+_TIMING_SECONDS, _TIMING_ROUNDS = 1.0, 5
+
+
+def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[Path, dict[str, Any]]:
+    """The most quantised form of `file` that loses under MAX_LOSS, in its folder, and a report on the two."""
+    exact, result = OnnxBackend(file, "cpu"), file.with_name("int8.onnx")
+    calibration, scored = frames.to_calibrate(_CALIBRATION_FRAMES), frames.to_check(_SCORED_FRAMES)
+    inputs = [batch for *_, batch in _on_the_grid(frames, calibration)]
+    folded, names, convolutions = _fold(file)
+    tries = []
+    for head, tail in _FLOAT_ENDS:
+        first, end = round(head * len(convolutions)), len(convolutions) - max(round(tail * len(convolutions)), 1)
+        if first < end:
+            _quantise(folded, result, names[convolutions[first] : convolutions[end]], inputs, frames)
+            rounded = OnnxBackend(result, "cpu")
+            before, after = lane_ious(exact, rounded, frames, scored)
+            if before - after < MAX_LOSS:
+                break
+            tries.append(before - after)
+    else:
+        cause = f"loses at least {min(tries):.4f} lane IoU" if tries else "has no convolution to quantise"
+        raise LansegError(
+            f"In int8 this model {cause} on {frames.describe(len(scored))}, and the limit is {MAX_LOSS}. Nothing was "
+            "written. Export it without --int8, or give --data more frames."
+        )
+    float_ms, int8_ms = _milliseconds([exact, rounded], inputs[0])
+    if int8_ms >= float_ms:
+        note(
+            f"On this processor int8 is slower than float: {int8_ms:.1f} ms a frame against {float_ms:.1f}. It is "
+            "smaller, and may be quicker on one with int8 instructions (VNNI, or Arm's dot product)."
+        )
+    if frames.source is None:
+        note("It was calibrated on generated scenes. Give --data images or video from your camera for a surer result.")
+    return result, {
+        "calibrated_on": frames.describe(len(calibration)),
+        "scored_on": frames.describe(len(scored)),
+        "labelled": frames.dataset is not None,
+        "layers": len(convolutions),
+        "quantised_layers": end - first,
+        "float": {"lane_iou": before, "bytes": file.stat().st_size, "ms": float_ms},
+        "int8": {"lane_iou": after, "bytes": result.stat().st_size, "ms": int8_ms},
+    }
+
+
+def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[Any]) -> tuple[float, float]:
+    """Each model's mean IoU over the marking classes.
+
+    With no labels, it is the IoU to be expected if `exact`'s probabilities are right. The two masks' own IoU would
+    count every flip of a pixel on the fence, though such a flip is as likely to mend as to spoil.
+    """
+    classes = range(1, len(frames.card.classes))
+    common, either = np.zeros((2, 2, len(classes)))
+    for item, frame, geometry, batch in _on_the_grid(frames, items):
+        scores, truth = [model(batch)[0] for model in (exact, rounded)], frames.truth(item, frame)
+        masks = [source_mask([(geometry, each)], frame)[0] for each in scores]
+        for column, index in enumerate(classes):
+            share = geometry.to_source(scores[0][index], frame) if truth is None else truth == index
+            for row, mask in enumerate(masks):
+                marked = mask == index if truth is None else (mask == index) & (truth != IGNORE)
+                common[row, column] += (both := share[marked].sum())
+                either[row, column] += share.sum() + np.count_nonzero(marked) - both
+    if not common[0].any():
+        raise LansegError(
+            f"The model finds no marking in {frames.describe(len(items))}, so what int8 loses cannot be checked. "
+            "Give --data frames that show some."
+        )
+    present = either[0] > 0 if frames.dataset else common[0] > 0
+    before, after = (common / np.maximum(either, 1))[:, present].mean(axis=1).tolist()
+    return before, after
+
+
+def _on_the_grid(frames: Frames, items: Sequence[Any]) -> Iterator[tuple[Any, Size, Geometry, np.ndarray]]:
+    """Each item with its size, the geometry that `infer` would give it, and the network's input."""
+    cropper = Cropper([frames.card.geometry])
+    mount_of = cropper.for_items(items, frames.image, None)
+    for item in items:
+        image = frames.image(item)
+        geometry = cropper.fit(frames.card.geometry, size_of(image), mount_of(item, image))
+        yield item, size_of(image), geometry, geometry.to_network(image)[None]
+
+
+def _fold(file: Path) -> tuple[Path, list[str], list[int]]:
+    """With the batch norms inside the convolutions. Returns the file, its nodes in order, and which are those."""
+    import onnx
+
+    onnxruntime, folded = import_onnxruntime("--int8"), file.with_name("folded.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = str(folded), 3
+    onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+    model = onnx.load(folded)
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{number}"
+    onnx.save(model, folded)
+    nodes = model.graph.node
+    return folded, [node.name for node in nodes], [at for at, node in enumerate(nodes) if node.op_type == "Conv"]
+
+
+def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndarray], frames: Frames) -> None:
+    import onnx
+
+    try:
+        from onnxruntime import quantization
+    except ImportError as error:
+        raise LansegError(f"ONNX Runtime's quantiser cannot be imported ({error}): pip install {error.name}") from None
+    batches = iter(inputs)
+    reader = SimpleNamespace(get_next=lambda: None if (batch := next(batches, None)) is None else {INPUT_NAME: batch})
+    try:
+        with _quiet():
+            quantization.quantize_static(
+                folded,
+                result,
+                reader,
+                quant_format=quantization.QuantFormat.QDQ,
+                op_types_to_quantize=_OPERATIONS,
+                nodes_to_quantize=names,
+                per_channel=True,
+                # Without VNNI, x86 sums of 8-bit weights saturate. With 7 bits, every processor gives these results.
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+                weight_type=quantization.QuantType.QInt8,
+            )
+    except OSError:
+        raise
+    except Exception as error:  # The quantiser's errors share no narrower base.
+        raise LansegError(f"ONNX Runtime cannot quantise this network: {first_line(error)}") from error
+    model = onnx.load(result)
+    del model.graph.value_info[:]
+    onnx.helper.set_model_props(model, {ONNX_CARD_KEY: frames.card.model_dump_json()})
+    onnx.save(model, result)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The quantiser gives its advice to the root logger, which also sets one up in a program that has none."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        root.removeHandler(handler)
+
+
+def _milliseconds(models: Sequence[OnnxBackend], batch: np.ndarray) -> list[float]:
+    """Medians, taken in turns so that a change in the machine's load meets both."""
+    seconds: list[list[float]] = [[] for _ in models]
+    while len(seconds[0]) < _TIMING_ROUNDS or sum(map(sum, seconds)) < _TIMING_SECONDS:
+        for model, times in zip(models, seconds, strict=True):
+            start = time.perf_counter()
+            model(batch)
+            times.append(time.perf_counter() - start)
+    return [1000 * statistics.median(times) for times in seconds]
