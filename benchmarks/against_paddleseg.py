@@ -24,7 +24,7 @@ import numpy as np
 from harness import images_per_second, log_rows, on_cores, print_table, run_peer, scratch, train
 
 import lanseg
-from lanseg.config.schema import AugmentConfig, GeometryConfig
+from lanseg.config.schema import AugmentConfig, Config, GeometryConfig
 from lanseg.geometry import Geometry, size_of
 from lanseg.reader.check.framing import choose_geometry
 from lanseg.reader.check.survey import check_dataset
@@ -33,8 +33,8 @@ from lanseg.reader.images import read_image
 from lanseg.reader.loader.batches import Stream
 from lanseg.reader.scenes import render_scene
 from lanseg.system.allocator import keep_freed_memory
-from lanseg.trainer.plan.batch import default_global_batch
 from lanseg.trainer.plan.devices import Devices, choose_devices
+from lanseg.trainer.plan.program import default_global_batch
 
 Peer = Callable[..., dict[str, Any]]
 
@@ -212,7 +212,7 @@ def main() -> None:
             reader(dataset, folder / "reader")
         task = {
             **prepare_peer(dataset, geometry, folder),
-            "batch": default_global_batch(geometry.size, devices.ranks, devices.on_gpu),
+            "batch": default_global_batch(geometry.size, Config(), devices),
             "workers": min(devices.cores_per_rank, 8) if devices.on_gpu else 0,
         }
         peer = functools.partial(run_peer, kind="train", seed=0, **task)

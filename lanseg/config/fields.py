@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -38,6 +38,11 @@ AnyCase = BeforeValidator(_lower)
 PartName = Annotated[str, BeforeValidator(_lower_unless_code)]
 """One of lanseg's own in any letter case, or a user's as `package.module:callable`."""
 
+_Self = TypeVar("_Self", bound="Section")
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def replace(self: _Self, **fields: Any) -> _Self:
+        return self.model_copy(update=fields)

@@ -17,14 +17,16 @@ from lanseg.classes import Classes
 from lanseg.config.load import load_config
 from lanseg.doctor.findings import TOLERANCE, Finding, compare
 from lanseg.geometry import Geometry
-from lanseg.model.inputs import normalise
 from lanseg.model.losses import Loss
 from lanseg.model.weights import load_weights, weights_of
 from lanseg.reader.check.framing import suggest_size
 from lanseg.reader.loader.batches import Batch
-from lanseg.trainer.engine.process_group import Group
-from lanseg.trainer.engine.step import Gradients, Learner, blank_batch, compile_network, coverage, new_network
-from lanseg.trainer.plan.batch import device_capacity
+from lanseg.trainer.engine.feed import MicroBatch, blank_batch, upload
+from lanseg.trainer.engine.process_group import ProcessGroup
+from lanseg.trainer.engine.program import compile_network
+from lanseg.trainer.engine.step import TrainStep, new_network
+from lanseg.trainer.plan.program import choose_program, device_capacity
+from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
 
 _SMALL = (96, 64)
 _CLASS_PIXELS = np.ones(2)
@@ -42,11 +44,11 @@ def _card(model: str, norm: str, **settings: Any) -> ModelCard:
     )
 
 
-def _kind(group: Group) -> str:
+def _kind(group: ProcessGroup) -> str:
     return "gpu" if group.devices.on_gpu else "cpu"
 
 
-def examine(group: Group, global_batch: int) -> dict[str, Any]:
+def examine(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
     """Speed on these ranks. With a `global_batch`, also the update that it gives, for each norm that should agree."""
     # Only CUDA can synchronise batch statistics.
     norms = ("group", "batch") if group.devices.on_gpu else ("group",)
@@ -54,21 +56,21 @@ def examine(group: Group, global_batch: int) -> dict[str, Any]:
     return {"updates": updates, "images_per_second": _speed(group)}
 
 
-def examine_devices(group: Group, global_batch: int) -> dict[str, Any]:
-    group.channel.enter("checking the device", slow=True)
+def examine_devices(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
+    group.monitor.enter("checking the device", slow=True)
     label = paddle.get_device() if group.devices.on_gpu else f"cpu rank {group.rank}"
     own = [finding._replace(name=f"{label}, {finding.name}") for finding in (_against_numpy(group), *_passes(group))]
-    findings = list(itertools.chain.from_iterable(group.gather(own, "the findings", slow=True)))
+    findings = list(itertools.chain.from_iterable(group.all_gather(own, "the findings", slow=True)))
     if group.size > 1:
         ramp = np.arange(1, 100_001, dtype=np.float32) % 251
-        total = group.add_up(paddle.to_tensor(ramp * (group.rank + 1)), "a test pattern").numpy()
-        copies = np.stack(group.gather(total, "the sums"))
+        total = group.all_reduce(paddle.to_tensor(ramp * (group.rank + 1)), "a test pattern").numpy()
+        copies = np.stack(group.all_gather(total, "the sums"))
         expected = np.broadcast_to(ramp * sum(range(group.size + 1)), copies.shape)
         findings.append(compare(f"all-reduce over {group.devices}", copies, expected, 1e-7))
     return {"findings": findings, **examine(group, global_batch)}
 
 
-def _against_numpy(group: Group) -> Finding:
+def _against_numpy(group: ProcessGroup) -> Finding:
     random = np.random.default_rng(0)
     image, kernel = (random.standard_normal(shape, np.float32) for shape in ((2, 16, 20, 24), (8, 16, 3, 3)))
     expected = np.einsum("nchwij,ocij->nohw", np.lib.stride_tricks.sliding_window_view(image, (3, 3), (2, 3)), kernel)
@@ -76,7 +78,7 @@ def _against_numpy(group: Group) -> Finding:
     return compare("convolution against NumPy", found, expected, TOLERANCE[_kind(group)] / 20)
 
 
-def _passes(group: Group) -> Iterator[Finding]:
+def _passes(group: ProcessGroup) -> Iterator[Finding]:
     card, device = _card("deeplabv3p", "group"), paddle.get_device()
     batch = blank_batch(card, _SMALL, 2)
     paddle.set_device("cpu")
@@ -85,7 +87,7 @@ def _passes(group: Group) -> Iterator[Finding]:
     paddle.set_device(device)
     for mixed, compiled in itertools.product((False, True), repeat=2):
         name = f"{'mixed' if mixed else 'full'} precision, {'compiled' if compiled else 'eager'}"
-        group.channel.beat()
+        group.monitor.beat()
         if not group.devices.on_gpu and (mixed or not compiled):
             yield Finding(name, "skipped", "CUDA only" if mixed else "this is the reference")
             continue
@@ -105,7 +107,8 @@ def _both_passes(
     network, loss = new_network(card), Loss(card.config.loss, _CLASS_PIXELS)
     load_weights(network, weights)
     program = compile_network(network) if compiled else network
-    inputs, target = normalise(paddle.to_tensor(batch.images), IMAGENET), coverage(paddle.to_tensor(batch.labels))
+    uploaded = MicroBatch(paddle.to_tensor(batch.images), paddle.to_tensor(batch.labels), IMAGENET)
+    inputs, target = uploaded.inputs(), uploaded.target()
     with paddle.amp.auto_cast(enable=mixed, level="O1"):
         logits = program(inputs)
     (loss(logits, target, loss.counts(target), 1.0) * _LOSS_SCALE).backward()
@@ -121,12 +124,19 @@ def _below_classifier(network: nn.Layer) -> list[paddle.Tensor]:
     return [tensor for name, tensor in named if not (tensor.stop_gradient or name.startswith("classifier."))]
 
 
-def _learner(card: ModelCard, group: Group, trial: Batch) -> Learner:
-    group.channel.enter("building a network", slow=True)
-    return Learner(new_network(card), card, Gradients(card, _CLASS_PIXELS, group), group, trial)
+def _train_step(card: ModelCard, group: ProcessGroup, trial: Batch) -> TrainStep:
+    group.monitor.enter("building a network", slow=True)
+    config = card.config
+    program, optimizer = (
+        choose_program(config, group.devices),
+        OptimizerPlan.of(settle_optimizer(config.optimizer, config.model)),
+    )
+    return TrainStep(
+        new_network(card), Loss(config.loss, _CLASS_PIXELS), program, optimizer, group, upload(trial, card, group)
+    )
 
 
-def _update(group: Group, norm: str, global_batch: int) -> list[float]:
+def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
     """How one step of SGD moves the weights."""
     card = _card(
         "lanelite", norm, train__amp=False, optimizer__name="sgd", optimizer__clip_norm=0, optimizer__weight_decay=0
@@ -135,23 +145,23 @@ def _update(group: Group, norm: str, global_batch: int) -> list[float]:
     # Unlike brightness gives each rank unlike statistics, so that batch norm which is not synchronised shows.
     images = (whole.images * np.linspace(0.2, 1, global_batch).reshape(-1, 1, 1, 1)).astype(np.uint8)
     own = Batch(*(np.ascontiguousarray(np.split(part, group.size)[group.rank]) for part in (images, whole.labels)))
-    learner = _learner(card, group, own)
-    before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(learner.network)])
-    learner.step([own], 1.0, 0.0, slow=True)
+    step = _train_step(card, group, own)
+    before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.program.network)])
+    step([upload(own, card, group)], 1.0, 0.0, slow=True)
     return (
-        paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(learner.network)]) - before
+        paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.program.network)]) - before
     ).tolist()
 
 
-def _speed(group: Group) -> float:
+def _speed(group: ProcessGroup) -> float:
     """The default step with no reader behind it: deeplabv3p on a GPU, lanelite on the CPU."""
     on_gpu = group.devices.on_gpu
     card, size = _card("deeplabv3p" if on_gpu else "lanelite", "batch"), suggest_size((3384, 1020), on_gpu)
-    batch = blank_batch(card, size, device_capacity(size, on_gpu) if on_gpu else 2)
-    learner = _learner(card, group, batch)
+    batch = blank_batch(card, size, device_capacity(size, card.config, group.devices) if on_gpu else 2)
+    step = _train_step(card, group, batch)
     for _ in range(2):
-        learner.step([batch], 1e-4, 0.0, slow=True).loss.numpy()
+        step([upload(batch, card, group)], 1e-4, 0.0, slow=True).loss.numpy()
     started, steps = time.monotonic(), _TIMED_STEPS[_kind(group)]
-    losses = [learner.step([batch], 1e-4, 0.0).loss for _ in range(steps)]
+    losses = [step([upload(batch, card, group)], 1e-4, 0.0).loss for _ in range(steps)]
     losses[-1].numpy()
     return steps * len(batch.images) * group.size / (time.monotonic() - started)

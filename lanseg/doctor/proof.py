@@ -28,7 +28,7 @@ def prove(request: str = "auto") -> Iterator[Finding]:
     def run(function: str, ranks: int) -> Any:
         batch = global_batch if ranks in (1, devices.ranks) else 0
         supervisor = Supervisor(Devices(ranks, devices.gpus[:ranks], threads=1), _STALL_SECONDS, display, None)
-        result = supervisor.run(Task("lanseg.doctor.probes", function, batch))
+        result = supervisor.run(Task(f"lanseg.doctor.probes:{function}", batch))
         if supervisor.signals:
             raise Stopped("Stopped.", supervisor.signals[0])
         return result

@@ -110,9 +110,9 @@ def assert_identical(run, reference):
 
 
 def fault(folder, rank, code):
-    """An environment in which a rank (None for each) runs `code` as it starts, with `Learner` and `paddle` in scope."""
+    """An environment in which a rank (None for each) first runs `code`, with `TrainStep` and `paddle` in scope."""
     header = "from lanseg.system.runtime import import_paddle\npaddle = import_paddle()\n"
-    body = header + "from lanseg.trainer.engine.step import Learner\n" + textwrap.dedent(code)
+    body = header + "from lanseg.trainer.engine.step import TrainStep\n" + textwrap.dedent(code)
     folder.mkdir(exist_ok=True)
     is_chosen = "True" if rank is None else f"os.environ['PADDLE_TRAINER_ID'] == '{rank}'"
     guard = f"import os, sys\nif 'lanseg.trainer.launch.rank' in sys.orig_argv[-1] and {is_chosen}:\n"
@@ -123,10 +123,10 @@ def fault(folder, rank, code):
 def at_step(step, action):
     """Code for `fault` that runs `action` as that step begins."""
     return f"""
-        real_step = Learner.step
+        real_step = TrainStep.__call__
         def step(self, *arguments, **options):
-            if self._group.channel.step == {step}:
+            if self._group.monitor.step == {step}:
                 {action}
             return real_step(self, *arguments, **options)
-        Learner.step = step
+        TrainStep.__call__ = step
     """

@@ -13,18 +13,19 @@ import paddle
 import paddle.distributed as dist
 import psutil
 
-from lanseg.trainer.launch.channel import PREPARATION, Channel
+from lanseg.trainer.monitor import PREPARATION, Monitor
 from lanseg.trainer.plan.devices import Devices
 
 
-class Group:
-    def __init__(self, devices: Devices, rank: int, channel: Channel) -> None:
-        self.devices, self.rank, self.channel = devices, rank, channel
+class ProcessGroup:
+    def __init__(self, devices: Devices, rank: int, monitor: Monitor) -> None:
+        self.devices, self.rank, self.monitor = devices, rank, monitor
         self.size = devices.ranks
         cv2.setNumThreads(0)  # The reader's own threads do the parallel work.
-        paddle.set_device(f"gpu:{devices.gpus[devices.own_ranks.index(rank)]}" if devices.on_gpu else "cpu")
+        self.gpu = devices.gpus[devices.own_ranks.index(rank)] if devices.on_gpu else None
+        paddle.set_device("cpu" if self.gpu is None else f"gpu:{self.gpu}")
         if self.size > 1:
-            channel.enter(PREPARATION[0], waiting=True, slow=True)
+            monitor.enter(PREPARATION[0], waiting=True, slow=True)
             if rank and devices.launched_rank is None:
                 _wait_for_listener(int(os.environ["MASTER_PORT"]))
             dist.init_parallel_env()
@@ -36,50 +37,43 @@ class Group:
 
     def say(self, text: str) -> None:
         if self.is_leader:
-            self.channel.say(text)
+            self.monitor.say(text)
 
     def warn(self, text: str) -> None:
         if self.is_leader:
-            self.channel.warn(text)
+            self.monitor.warn(text)
 
-    def upload(self, array: np.ndarray) -> paddle.Tensor:
-        """Queue a copy to the device. From pinned memory it does not wait for the work that is queued before it."""
-        if self.devices.on_gpu:
-            pinned = paddle.to_tensor(array, place=paddle.CUDAPinnedPlace())
-            return pinned.cuda(self.devices.gpus[self.devices.own_ranks.index(self.rank)], blocking=False)
-        return paddle.to_tensor(array)
-
-    def add_up(self, tensor: paddle.Tensor, what: str) -> paddle.Tensor:
+    def all_reduce(self, tensor: paddle.Tensor, what: str) -> paddle.Tensor:
         """Sum over the ranks, in place and on the device."""
         if self.size > 1:
-            with self.channel.exchanging(what):
+            with self.monitor.exchanging(what):
                 dist.all_reduce(tensor)
         return tensor
 
-    def total(self, values: Any, what: str, *, slow: bool = False) -> np.ndarray:
+    def all_reduce_host(self, values: Any, what: str, *, slow: bool = False) -> np.ndarray:
         """Sum host numbers over the ranks. Float64 holds any count of pixels exactly."""
         array = np.asarray(values, np.float64)
         if self.size == 1:
             return array
-        with self.channel.exchanging(what, slow=slow):
+        with self.monitor.exchanging(what, slow=slow):
             tensor = paddle.to_tensor(array.ravel())
             dist.all_reduce(tensor)
             return tensor.numpy().reshape(array.shape)
 
     def barrier(self, what: str, *, slow: bool = False) -> None:
-        self.total([0], what, slow=slow)
+        self.all_reduce_host([0], what, slow=slow)
 
-    def gather(self, value: Any, what: str, *, slow: bool = False) -> list[Any]:
+    def all_gather(self, value: Any, what: str, *, slow: bool = False) -> list[Any]:
         if self.size == 1:
             return [value]
         values: list[Any] = []
-        with self.channel.exchanging(what, slow=slow):
+        with self.monitor.exchanging(what, slow=slow):
             dist.all_gather_object(values, value)
         return values
 
-    def copy_from_leader(self, tensor: paddle.Tensor, what: str) -> None:
+    def broadcast(self, tensor: paddle.Tensor, what: str) -> None:
         if self.size > 1:
-            with self.channel.exchanging(what):
+            with self.monitor.exchanging(what):
                 dist.broadcast(tensor, src=0)
 
 

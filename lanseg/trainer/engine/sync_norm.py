@@ -14,20 +14,20 @@ import paddle.distributed as dist
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.trainer.engine.process_group import Group
+from lanseg.trainer.engine.process_group import ProcessGroup
 
 Kind = Literal["native", "portable"]
 _PIXEL_AXES = [0, 2, 3]
 
 
-def available_kind(group: Group) -> Kind | None:
+def available_kind(group: ProcessGroup) -> Kind | None:
     """None on CPU ranks, where an exchange in every layer would cost more than it gives."""
     if not group.devices.on_gpu or group.size == 1:
         return None
     layer = nn.SyncBatchNorm(1)
-    with group.channel.exchanging("a test of batch norm", slow=True), paddle.no_grad():
+    with group.monitor.exchanging("a test of batch norm", slow=True), paddle.no_grad():
         layer(paddle.full([2, 1, 2, 2], float(group.rank)))
-    means = group.gather(layer._mean.item(), "the test's result")
+    means = group.all_gather(layer._mean.item(), "the test's result")
     return "native" if all(math.isclose(mean, means[0], rel_tol=1e-3) for mean in means) else "portable"
 
 
@@ -66,16 +66,16 @@ class _Normalise(paddle.autograd.PyLayer):
         return F.batch_norm(x, mean, variance, weight, bias, training=False, epsilon=epsilon)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, inverse_deviation = context.saved_tensor()
         with paddle.amp.auto_cast(enable=False):
-            slope = slope.astype("float32")
+            grad_output = grad_output.astype("float32")
             normal = (x.astype("float32") - _by_channel(mean)) * _by_channel(inverse_deviation)
-            by_bias, by_weight = slope.sum(_PIXEL_AXES), (slope * normal).sum(_PIXEL_AXES)
+            grad_bias, grad_weight = grad_output.sum(_PIXEL_AXES), (grad_output * normal).sum(_PIXEL_AXES)
             count = x.shape[0] * x.shape[2] * x.shape[3]
-            shift, stretch = (_by_channel(each / count) for each in _average_over_ranks(by_bias, by_weight))
-            by_input = (slope - shift - normal * stretch) * _by_channel(weight * inverse_deviation)
-        return by_input.astype(x.dtype), by_weight, by_bias, None, None
+            shift, stretch = (_by_channel(each / count) for each in _average_over_ranks(grad_bias, grad_weight))
+            grad_input = (grad_output - shift - normal * stretch) * _by_channel(weight * inverse_deviation)
+        return grad_input.astype(x.dtype), grad_weight, grad_bias, None, None
 
 
 def _by_channel(values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,36 +18,49 @@ from lanseg.confusion import PixelScores
 from lanseg.evaluation.evaluate import evaluate
 from lanseg.predict.backends import PaddleBackend
 from lanseg.predict.predictor import Predictor
-from lanseg.reader.dataset import Dataset, Sample
-from lanseg.trainer.engine.process_group import Group
+from lanseg.reader.dataset import Sample
+from lanseg.reader.images import image_size
+from lanseg.trainer.engine.memory import advice_on_memory
+from lanseg.trainer.engine.process_group import ProcessGroup
 from lanseg.trainer.outputs.previews import Frame
+from lanseg.trainer.plan.run_plan import RunPlan
 
 _WORST_FRAMES = 4
 _PREVIEW_FRAMES = 3
 _KEPT_SIDE = 960
+_FRAMES_MEASURED = 2000
 
 
 @dataclass(frozen=True)
 class Validation:
     confusion: np.ndarray
     worst: list[Frame]
+    scores: dict[str, Any]
+    """As the log records them."""
+    score: float
+    """The one that chooses best/."""
 
 
 class Validator:
-    def __init__(self, network: nn.Layer, dataset: Dataset, group: Group) -> None:
-        self._network, self._dataset, self._group = network, dataset, group
+    def __init__(self, network: nn.Layer, plan: RunPlan, group: ProcessGroup) -> None:
+        self._network, self._dataset, self._group = network, plan.data.dataset, group
 
     def run(self, card: ModelCard) -> Validation | None:
         """None if any rank was asked to stop meanwhile."""
         group = self._group
-        group.channel.enter("validating")
+        group.monitor.enter("validating")
         shard = self._dataset.val[group.rank :: group.size]
         confusion, worst = self._score(card, shard, keep=_WORST_FRAMES)
-        stopped, *counts = group.total([group.channel.stop_requested, *confusion.ravel()], "validation counts")
+        stopped, *counts = group.all_reduce_host(
+            [group.monitor.stop_requested, *confusion.ravel()], "validation counts"
+        )
         if stopped:
             return None
-        frames = itertools.chain.from_iterable(group.gather(worst, "the worst frames"))
-        return Validation(np.array(counts, np.int64).reshape(confusion.shape), _lowest(list(frames), _WORST_FRAMES))
+        frames = itertools.chain.from_iterable(group.all_gather(worst, "the worst frames"))
+        scores = PixelScores(np.array(counts, np.int64).reshape(confusion.shape), card.classes.names)
+        return Validation(
+            scores.confusion, _lowest(list(frames), _WORST_FRAMES), scores.as_json(), scores.foreground_miou
+        )
 
     def preview_frames(self, card: ModelCard) -> list[Frame]:
         """The same few frames every time, spread over the split."""
@@ -54,28 +68,33 @@ class Validator:
         picks = sorted({index * len(samples) // _PREVIEW_FRAMES for index in range(_PREVIEW_FRAMES)})
         return [frame for index in picks for frame in self._score(card, [samples[index]], keep=1)[1]]
 
-    def trial(self, card: ModelCard, largest: Sample) -> float:
-        """Returns an estimate of the seconds that a whole validation takes."""
-        self._score(card, [largest], keep=0)
+    def trial(self, card: ModelCard) -> float:
+        """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
+        samples = self._dataset.val
+        self._group.monitor.enter("trying a validation", slow=True)
+        spread = samples[:: len(samples) // _FRAMES_MEASURED + 1]
+        with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
+            self._score(card, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], keep=0)
         started = time.monotonic()
-        self._score(card, self._dataset.val[:1], keep=0)
-        return (time.monotonic() - started) * math.ceil(len(self._dataset.val) / self._group.size)
+        self._score(card, samples[:1], keep=0)
+        estimate = (time.monotonic() - started) * math.ceil(len(samples) / self._group.size)
+        return max(self._group.all_gather(estimate, "the end of the trials", slow=True))
 
     def _score(self, card: ModelCard, samples: Sequence[Sample], keep: int) -> tuple[np.ndarray, list[Frame]]:
-        channel = self._group.channel
+        monitor = self._group.monitor
         kept: list[Frame] = []
 
         def on_frame(
             sample: Sample, image: np.ndarray, truth: np.ndarray, mask: np.ndarray, counts: np.ndarray
         ) -> None:
-            channel.beat()
+            monitor.beat()
             # An empty road that is predicted empty is right, though it has no IoU.
             is_empty = counts.sum() == counts[0, 0]
             score = 1.0 if is_empty else PixelScores(counts, card.classes.names).foreground_miou
             kept[:] = _lowest([*kept, Frame(sample.name, image, truth, mask, score)], keep)
 
         predictor = Predictor.from_backends([PaddleBackend(self._network, card)])
-        wanted = itertools.takewhile(lambda _: not channel.stop_requested, samples)
+        wanted = itertools.takewhile(lambda _: not monitor.stop_requested, samples)
         return evaluate(predictor, self._dataset, wanted, on_frame), [_small(frame) for frame in kept]
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
+from lanseg.trainer.monitor import Monitor
+
 STOP_REQUEST = b"s"
-PREPARATION = ("joining the other ranks", "exchanging word that the data is checked")
-"""The phases in which a rank may wait for another machine's first check of a large data set."""
 
 
-class Channel:
+class Channel(Monitor):
     """Creating it takes over standard output, so that whatever a library prints goes to the rank's log."""
 
     def __init__(self) -> None:
@@ -23,8 +22,6 @@ class Channel:
         os.dup2(2, 1)
         self._lock = threading.Lock()
         self._turn = 0
-        self.step = 0
-        self.stop_requested = False
 
     def listen(self) -> None:
         """Call after importing Paddle, which installs signal handlers of its own."""
@@ -46,25 +43,17 @@ class Channel:
                 os._exit(1)  # The supervisor is gone.
 
     def enter(self, phase: str, *, waiting: bool = False, slow: bool = False) -> None:
-        """Mark a point that every rank passes in the same order. The rank with the fewest marks holds the others up.
-
-        `waiting` phases need the other ranks. `slow` ones cannot report progress, and get more time.
-        """
         self._turn += 1
         self.send("phase", phase=phase, turn=self._turn, step=self.step, waiting=waiting, slow=slow)
 
-    @contextlib.contextmanager
-    def exchanging(self, what: str, *, slow: bool = False) -> Iterator[None]:
-        self.enter(f"exchanging {what}", waiting=True, slow=slow)
-        yield
-        self.enter(f"using {what}")
-
     def beat(self, phase: str | None = None) -> None:
-        """Show that long work goes on, or name work that only this rank does."""
         self.send("beat", phase=phase)
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, style: str = "") -> None:
         self.send("say", text=text)
 
     def warn(self, text: str) -> None:
         self.send("warn", text=text)
+
+    def training(self, status: Mapping[str, Any]) -> None:
+        self.send("status", **status)

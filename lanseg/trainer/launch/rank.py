@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
-import importlib
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import time
@@ -35,11 +35,11 @@ def main() -> NoReturn:
         import_paddle()
         faulthandler.enable()
         channel.listen()
-        from lanseg.trainer.engine.process_group import Group
+        from lanseg.trainer.engine.process_group import ProcessGroup
 
         task = pickle.loads(packed_task)
-        function = getattr(importlib.import_module(task.module), task.function)
-        group = Group(devices, int(os.environ["PADDLE_TRAINER_ID"]), channel)
+        function = pkgutil.resolve_name(task.function)
+        group = ProcessGroup(devices, int(os.environ["PADDLE_TRAINER_ID"]), channel)
         channel.send("result", value=function(group, task.argument))
         group.barrier("the end of the job")
     except LansegError as error:

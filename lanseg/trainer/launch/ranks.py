@@ -45,9 +45,8 @@ _RANK_DEFAULTS = {
 
 @dataclass(frozen=True)
 class Task:
-    """What every rank runs: `module.function(group, argument)`. Named, not imported, so that we need no Paddle here."""
+    """What every rank runs: `function(group, argument)`. Named, not imported, so that we need no Paddle here."""
 
-    module: str
     function: str
     argument: Any
 

@@ -14,8 +14,8 @@ from typing import Any
 from lanseg.system import hardware
 from lanseg.system.errors import LansegError, TrainingError
 from lanseg.system.files import write_whole
-from lanseg.trainer.launch.channel import PREPARATION
 from lanseg.trainer.launch.ranks import RankProcess, Task, started_ranks
+from lanseg.trainer.monitor import PREPARATION
 from lanseg.trainer.outputs.console import Display
 from lanseg.trainer.plan.devices import Devices
 

@@ -14,6 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from lanseg.trainer.monitor import Monitor
+
 _PLAIN_LINE_SECONDS = 10.0
 
 
@@ -22,7 +24,7 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{second:02d}" if minutes >= 60 else f"{minutes}:{second:02d}"
 
 
-class Display:
+class Display(Monitor):
     """A closed terminal or pipe must not end a run, so every failure to print is dropped."""
 
     def __init__(self) -> None:

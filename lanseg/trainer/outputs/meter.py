@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import paddle
@@ -25,17 +26,19 @@ class Meter:
         self._pace = np.zeros(3)
         self._confusion = np.zeros((len(class_names), len(class_names)))
 
-    def add_loss(self, loss: float) -> None:
-        if math.isfinite(loss):
-            self._loss = self._loss * _LOSS_MEMORY + (loss, 1)
-
-    def add_time(self, seconds: float, images: int, waited: float) -> None:
+    def add(self, rows: Sequence[Mapping[str, Any]], seconds: float, images: int, waited: float) -> None:
         self._pace = self._pace * _MEMORY + (seconds, images, waited)
+        for row in rows:
+            if row["loss"] is not None:
+                self._loss = self._loss * _LOSS_MEMORY + (row["loss"], 1)
 
-    def add_image(self, coverage: np.ndarray, logits: paddle.Tensor) -> None:
+    def add_image(self, target: paddle.Tensor, logits: paddle.Tensor) -> None:
         """Both are C×H×W on the network's grid. The device idles meanwhile, so only a lattice of pixels is counted."""
-        stride = math.ceil(math.sqrt(coverage[0].size / _PIXELS_COUNTED))
-        coverage, predicted = coverage[:, ::stride, ::stride], logits[:, ::stride, ::stride].argmax(axis=0).numpy()
+        stride = math.ceil(math.sqrt(math.prod(target.shape[1:]) / _PIXELS_COUNTED))
+        coverage, predicted = (
+            target[:, ::stride, ::stride].numpy(),
+            logits[:, ::stride, ::stride].argmax(axis=0).numpy(),
+        )
         truth = np.where(coverage.any(axis=0), coverage.argmax(axis=0), IGNORE).astype(np.uint8)
         counts = confusion_matrix(truth, predicted.astype(np.uint8), len(self._names))
         self._confusion = self._confusion * _LOSS_MEMORY + counts

@@ -1,19 +1,14 @@
-"""How a global batch is split over ranks and accumulation steps, and the learning rate that goes with it."""
+"""The stages of a run, and how each one's global batch is split over ranks and accumulation steps."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanseg.config.fields import Size
-from lanseg.config.optimizer import OptimizerConfig
-from lanseg.config.schema import Config
+from lanseg.config.schema import Config, Stage
 from lanseg.system.errors import LansegError
-from lanseg.trainer.plan.schedule import stages_of
-
-_GPU_BATCH_PIXELS = 4 * 1536 * 512
-_MOST_ON_A_CPU_RANK = 8
+from lanseg.trainer.plan.recipe import peak_lr
 
 
 @dataclass(frozen=True)
@@ -33,8 +28,8 @@ class BatchPlan:
 
     def __str__(self) -> str:
         return (
-            f"{self.per_device} per device × {self.ranks} device{'s' * (self.ranks > 1)} "
-            f"× {self.accumulation} accumulated = {self.global_batch}"
+            f"{self.per_device} per device × {_devices(self.ranks)} × {self.accumulation} accumulated "
+            f"= {self.global_batch}"
         )
 
 
@@ -42,28 +37,38 @@ class BatchPlan:
 class StagePlan:
     size: Size
     batch: BatchPlan
-    rate: float
-    rate_arithmetic: str
+    lr: float
+    lr_arithmetic: str
 
 
-def plan_stages(config: Config, ranks: int, capacity: Callable[[Size], int]) -> list[StagePlan]:
+def stages_of(config: Config, final: Size) -> list[Stage]:
+    """`final` is the last stage's size, and the others keep in proportion."""
+    stages = config.stages or [Stage(size=final)]
+
+    def scaled(size: Size) -> Size:
+        width, height = (max(round(size[axis] * final[axis] / stages[-1].size[axis]), 16) for axis in (0, 1))
+        return width, height
+
+    batch = config.train.batch_size
+    return [Stage(size=scaled(stage.size), share=stage.share, batch_size=batch or stage.batch_size) for stage in stages]
+
+
+def with_global_batch(config: Config, batch: int) -> Config:
+    """Fill in `batch` wherever the config states none, so that a resume on other devices keeps it."""
+    if config.train.batch_size or not config.stages:
+        return config.replace(train=config.train.replace(batch_size=config.train.batch_size or batch))
+    return config.replace(stages=[stage.replace(batch_size=stage.batch_size or batch) for stage in config.stages])
+
+
+def plan_stages(
+    config: Config, final: Size, ranks: int, capacity: Callable[[Size], int], *, resumed: bool = False
+) -> tuple[StagePlan, ...]:
     """`capacity` gives the most images of a size that one device takes at once."""
     plans = []
-    for stage in stages_of(config):
-        assert stage.batch_size is not None, "a prepared config has a batch"
-        batch = plan_batch(stage.batch_size, ranks, capacity(stage.size))
-        plans.append(StagePlan(stage.size, batch, *peak_rate(config.optimizer, stage.batch_size)))
-    return plans
-
-
-def device_capacity(size: Size, on_gpu: bool) -> int:
-    """The most images that a device takes at once when the user has not said."""
-    return min(max(_GPU_BATCH_PIXELS // (size[0] * size[1]), 2), 16) if on_gpu else _MOST_ON_A_CPU_RANK
-
-
-def default_global_batch(size: Size, ranks: int, on_gpu: bool) -> int:
-    # A CPU gains little from a large batch, and learns sooner from many small steps.
-    return ranks * device_capacity(size, on_gpu) if on_gpu else max(4, 2 * ranks)
+    for stage in stages_of(config, final):
+        batch = plan_batch(stage.batch_size or ranks, ranks, capacity(stage.size), resumed=resumed)
+        plans.append(StagePlan(stage.size, batch, *peak_lr(config.optimizer, batch.global_batch)))
+    return tuple(plans)
 
 
 def plan_batch(global_batch: int, ranks: int, capacity: int, *, resumed: bool = False) -> BatchPlan:
@@ -73,18 +78,11 @@ def plan_batch(global_batch: int, ranks: int, capacity: int, *, resumed: bool = 
         fewer = max(count for count in range(1, ranks) if global_batch % count == 0)
         advice = "A resume keeps its batch, so" if resumed else f"Give --batch-size {batches}, or"
         raise LansegError(
-            f"A global batch of {global_batch} cannot be divided among {ranks} devices. "
-            f"{advice} use {fewer} device{'s' * (fewer > 1)}."
+            f"A global batch of {global_batch} cannot be divided among {ranks} devices. {advice} use {_devices(fewer)}."
         )
     per_device = max(count for count in range(1, min(capacity, share) + 1) if share % count == 0)
     return BatchPlan(per_device, ranks, share // per_device)
 
 
-def peak_rate(config: OptimizerConfig, global_batch: int) -> tuple[float, str]:
-    """The rate and its arithmetic: in proportion to the batch for SGD, and to its square root otherwise."""
-    assert config.lr is not None, "a prepared config has a rate"
-    if config.reference_batch is None:
-        return config.lr, f"{config.lr:.3g} as given"
-    ratio, written = global_batch / config.reference_batch, f"({global_batch}/{config.reference_batch})"
-    rate = config.lr * (ratio if config.name == "sgd" else math.sqrt(ratio))
-    return rate, f"{config.lr:.3g} × {'' if config.name == 'sgd' else '√'}{written} = {rate:.3g}"
+def _devices(count: int) -> str:
+    return f"{count} devices" if count > 1 else "1 device"

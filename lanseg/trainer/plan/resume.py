@@ -13,9 +13,9 @@ from lanseg.checkpoint import ModelCard, find_checkpoint
 from lanseg.config.load import load_config
 from lanseg.config.schema import LENGTH_KEYS, Config
 from lanseg.system.errors import LansegError
-from lanseg.trainer.outputs.run_folder import RunFolder
-from lanseg.trainer.plan.job import changed, locate_colors
+from lanseg.trainer.plan.data import locate_colors
 from lanseg.trainer.plan.schedule import Progress
+from lanseg.trainer.run_folder import RunFolder
 
 Request = Callable[[Config | None], Config]
 """Lays the user's recipe and flags over a base config."""
@@ -64,7 +64,7 @@ def find_resume_point(run: RunFolder, request: Request) -> ResumePoint:
 
 def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
     asked = request(stored)
-    asked = changed(asked, data=locate_colors(asked.data))
+    asked = asked.replace(data=locate_colors(asked.data))
     before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
     for key in {**after, **before}:
         value = after.get(key)
@@ -82,7 +82,7 @@ def _with_free_keys(stored: Config, asked: Config) -> Config:
     for key in _FREE_TO_CHANGE:
         section, name = key.split(".")
         free[section][name] = getattr(getattr(asked, section), name)
-    return changed(stored, data=changed(stored.data, **free["data"]), train=changed(stored.train, **free["train"]))
+    return stored.replace(data=stored.data.replace(**free["data"]), train=stored.train.replace(**free["train"]))
 
 
 def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,13 +6,14 @@ import bisect
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import BaseModel
 
-from lanseg.config.fields import Size
-from lanseg.config.optimizer import OptimizerConfig
-from lanseg.config.schema import Config, Stage
+from lanseg.config.schema import Config
 
+HARMLESS_SKIPS = 2
+"""Mixed precision overflows now and then by design. More skips in a row mean that the weights may be ruined."""
 _VALIDATION_SPACING = 5
 """A timed run spaces its validations by at least this many times their length, so that most of it is training."""
 
@@ -35,99 +36,100 @@ class Progress(BaseModel):
     skipped_in_a_row: int = 0
     data_fingerprint: str = ""
 
-
-def stages_of(config: Config) -> list[Stage]:
-    """The stages of a prepared config. `geometry.size` is the last one's size, and the others keep in proportion."""
-    final = config.geometry.size
-    assert final is not None, "a prepared config has a size"
-    stages = config.stages or [Stage(size=final)]
-
-    def scaled(size: Size) -> Size:
-        width, height = (max(round(size[axis] * final[axis] / stages[-1].size[axis]), 16) for axis in (0, 1))
-        return width, height
-
-    batch = config.train.batch_size
-    return [Stage(size=scaled(stage.size), share=stage.share, batch_size=batch or stage.batch_size) for stage in stages]
+    def record_validation(self, score: float, share: float, is_early: bool) -> None:
+        """An early score does not count towards early stopping."""
+        is_best = self.best_score is None or score > self.best_score
+        if is_best:
+            self.best_score, self.best_step = score, self.step
+        self.validations_since_best = 0 if is_best or is_early else self.validations_since_best + 1
+        self.validation_due, self.validated_share = False, share
 
 
 @dataclass(frozen=True)
 class Schedule:
-    config: Config
-    epoch_length: int
+    length: float
+    unit: Literal["steps", "samples", "minutes"]
+    stage_ends: tuple[float, ...]
+    save_every: int
+    """0 spaces the validations by the run's length."""
+    decay: str
+    warmup: float
+    floor: float
+    cycles: int
 
-    @property
-    def total_samples(self) -> int | None:
-        train = self.config.train
-        return math.ceil(train.epochs * self.epoch_length) if train.epochs else train.samples
+    @classmethod
+    def of(cls, config: Config, epoch_length: int) -> Schedule:
+        train, optimizer = config.train, config.optimizer
+        shares = [stage.share for stage in config.stages] or [1.0]
+        return cls(
+            train.minutes or train.steps or train.samples or math.ceil((train.epochs or 1) * epoch_length),
+            "minutes" if train.minutes else "steps" if train.steps else "samples",
+            tuple(end / sum(shares) for end in itertools.accumulate(shares)),
+            train.save_every or 0,
+            optimizer.schedule,
+            optimizer.warmup,
+            optimizer.floor,
+            optimizer.cycles,
+        )
 
-    def share_done(self, at: Progress) -> float:
-        return self._share(at, at.step, at.samples, at.seconds)
+    def share_done(self, progress: Progress) -> float:
+        return self._share(progress.step, progress.samples, progress.seconds, progress.closing_seconds)
 
-    def stage_index(self, at: Progress) -> int:
-        return bisect.bisect_right(self._stage_ends()[:-1], self.share_done(at) + 1e-9)
+    def stage_index(self, progress: Progress) -> int:
+        return bisect.bisect_right(self.stage_ends[:-1], self.share_done(progress) + 1e-9)
 
-    def stage_share(self, at: Progress) -> float:
-        return self._within_stage(at, self.share_done(at))
+    def stage_share(self, progress: Progress) -> float:
+        return self._within_stage(progress, self.share_done(progress))
 
-    def rate_factor(self, at: Progress, batch: int) -> float:
+    def lr_factor(self, progress: Progress, batch: int) -> float:
         """For the next step. Warm-up looks at where it ends and decay at where it starts, so no step has rate 0."""
-        after = self._share(at, at.step + 1, at.samples + batch, at.seconds + at.step_seconds)
-        warmup = self.config.optimizer.warmup
-        warm = min(self._within_stage(at, after) / warmup, 1.0) if warmup else 1.0
-        return warm * _decay(self.config.optimizer, self.stage_share(at))
+        seconds = progress.seconds + progress.step_seconds
+        after = self._share(progress.step + 1, progress.samples + batch, seconds, progress.closing_seconds)
+        warm = min(self._within_stage(progress, after) / self.warmup, 1.0) if self.warmup else 1.0
+        return warm * (self.floor + (1 - self.floor) * self._height(self.stage_share(progress)))
 
-    def is_validation_due(self, at: Progress, batch: int) -> bool:
-        train, share = self.config.train, self.share_done(at)
+    def is_validation_due(self, progress: Progress, batch: int) -> bool:
+        share, before = self.share_done(progress), progress.validated_share
         if share >= 1:
             return True
-        if train.save_every:
-            return at.step % train.save_every == 0
-        if (
-            train.minutes
-            and (share - at.validated_share) * train.minutes * 60 < _VALIDATION_SPACING * at.closing_seconds
-        ):
+        if self.save_every:
+            return progress.step % self.save_every == 0
+        is_timed = self.unit == "minutes"
+        if is_timed and (share - before) * self.length * 60 < _VALIDATION_SPACING * progress.closing_seconds:
             return False
         # Short runs cannot spare the time for many.
-        wanted = train.minutes or (train.steps or (self.total_samples or 0) / batch) / 100
+        wanted = self.length if is_timed else self._steps(batch) / 100
         count = min(math.ceil(wanted), 5 if wanted < 30 else 20)
-        return int(share * count + 1e-9) > int(at.validated_share * count + 1e-9)
+        return int(share * count + 1e-9) > int(before * count + 1e-9)
 
-    def seconds_left(self, at: Progress, batch: int) -> float:
-        train = self.config.train
-        if train.minutes:
-            return max(train.minutes * 60 - at.seconds, 0.0)
-        steps = train.steps - at.step if train.steps else ((self.total_samples or 0) - at.samples) / batch
-        return max(steps, 0) * at.step_seconds
+    def seconds_left(self, progress: Progress, batch: int) -> float:
+        if self.unit == "minutes":
+            return max(self.length * 60 - progress.seconds, 0.0)
+        return max(1 - self.share_done(progress), 0) * self._steps(batch) * progress.step_seconds
 
-    def keep_back(self, at: Progress, seconds: float) -> None:
+    def keep_back(self, progress: Progress, seconds: float) -> None:
         """Reserve time for the final validation, but never so much that the run would end with no further step."""
-        if self._share(at.model_copy(update={"closing_seconds": seconds}), at.step, at.samples, at.seconds) < 1:
-            at.closing_seconds = seconds
+        if self._share(progress.step, progress.samples, progress.seconds, seconds) < 1:
+            progress.closing_seconds = seconds
 
-    def _share(self, at: Progress, step: int, samples: int, seconds: float) -> float:
-        train = self.config.train
-        if train.minutes:
-            allowed = train.minutes * 60
-            return seconds / max(allowed - at.closing_seconds, allowed / 2)
-        return step / train.steps if train.steps else samples / (self.total_samples or 1)
+    def _steps(self, batch: int) -> float:
+        return self.length if self.unit == "steps" else self.length / batch
 
-    def _stage_ends(self) -> list[float]:
-        shares = [stage.share for stage in self.config.stages] or [1.0]
-        return [end / sum(shares) for end in itertools.accumulate(shares)]
+    def _share(self, step: int, samples: int, seconds: float, closing_seconds: float) -> float:
+        if self.unit == "minutes":
+            return seconds / max(self.length * 60 - closing_seconds, self.length * 30)
+        return (step if self.unit == "steps" else samples) / self.length
 
-    def _within_stage(self, at: Progress, share: float) -> float:
-        index, edges = self.stage_index(at), [0.0, *self._stage_ends()]
+    def _within_stage(self, progress: Progress, share: float) -> float:
+        index, edges = self.stage_index(progress), [0.0, *self.stage_ends]
         return min(max((share - edges[index]) / (edges[index + 1] - edges[index]), 0.0), 1.0)
 
-
-def _decay(config: OptimizerConfig, share: float) -> float:
-    if config.schedule == "poly":
-        height = (1 - share) ** 0.9
-    elif config.schedule == "cosine":
-        height = (1 + math.cos(math.pi * share)) / 2
-    elif config.schedule == "cyclic":
-        # Each cycle falls to the floor and climbs back, but the last ends at the bottom.
-        height = abs(1 - 2 * (share * (config.cycles - 0.5) % 1))
-    else:
-        height = 1.0
-    return config.floor + (1 - config.floor) * height
+    def _height(self, share: float) -> float:
+        if self.decay == "poly":
+            return (1 - share) ** 0.9
+        if self.decay == "cosine":
+            return (1 + math.cos(math.pi * share)) / 2
+        if self.decay == "cyclic":
+            # Each cycle falls to the floor and climbs back, but the last ends at the bottom.
+            return abs(1 - 2 * (share * (self.cycles - 0.5) % 1))
+        return 1.0

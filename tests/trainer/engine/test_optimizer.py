@@ -6,10 +6,11 @@ import pytest
 
 from lanseg.config.optimizer import OptimizerConfig
 from lanseg.system.runtime import import_paddle
+from lanseg.trainer.plan.recipe import OptimizerPlan
 
 paddle = import_paddle()
 from lanseg.model.weights import weights_of  # noqa: E402
-from lanseg.trainer.engine.optimizer import Optimizer  # noqa: E402
+from lanseg.trainer.engine.state import TrainState  # noqa: E402
 from tests.trainer.runs import flat  # noqa: E402
 
 pytestmark = pytest.mark.core
@@ -29,15 +30,15 @@ def loss_of(net, step):
 class Trained:
     def __init__(self, scale_loss=False, **settings):
         self.net = network()
-        self.averaged = copy.deepcopy(self.net)
-        config = OptimizerConfig(**{"weight_decay": 0.1, "clip_norm": 0.5, **settings})
-        self.optimizer = Optimizer(self.net, self.averaged, config, scale_loss)
+        self.ema = copy.deepcopy(self.net)
+        config = OptimizerConfig(**{"name": "adamw", "weight_decay": 0.1, "clip_norm": 0.5, **settings})
+        self.state = TrainState(self.net, self.ema, OptimizerPlan.of(config), scale_loss)
 
     def step(self, number, factor=1.0):
-        before = self.optimizer.statistics.clone()
+        before = self.state.flat.statistics.data.clone()
         loss = loss_of(self.net, number)
-        (loss * factor * self.optimizer.loss_scale).backward()
-        return self.optimizer.step(0.03, loss.detach(), self.optimizer.statistics.clone(), before).item()
+        (loss * factor * self.state.scaler.scale).backward()
+        return self.state.update(0.03, loss.detach(), self.state.flat.statistics.data.clone(), before).item()
 
 
 @pytest.mark.parametrize("scale_loss", [False, True])
@@ -78,49 +79,49 @@ def test_the_average_follows_weights_and_statistics():
     for step in range(1, 12):
         trained.step(step)
         expected += max(9 / (step + 9), 0.6) * (flat(weights_of(trained.net)) - expected)
-    assert flat(weights_of(trained.averaged)) == pytest.approx(expected, abs=1e-5)
+    assert flat(weights_of(trained.ema)) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
 def test_an_overflow_changes_only_the_loss_scale(name):
     trained = Trained(scale_loss=True, name=name)
     trained.step(0)
-    before = trained.optimizer.state()
+    before = trained.state.state_dict()
     assert trained.step(1, factor=float("inf")) == 0
-    after = trained.optimizer.state()
+    after = trained.state.state_dict()
     assert after["loss_scale"] == before["loss_scale"] / 2
     assert {key for key in before if not np.array_equal(before[key], after[key])} == {"loss_scale", "sound_run"}
 
 
 def test_the_loss_scale_grows_back():
     trained = Trained(scale_loss=True)
-    state = {**trained.optimizer.state(), "sound_run": np.float32([999])}
-    trained.optimizer.load(state, weights_of(trained.averaged))
+    state = {**trained.state.state_dict(), "sound_run": np.float32([999])}
+    trained.state.load(state, weights_of(trained.ema))
     trained.step(0)
-    assert trained.optimizer.loss_scale.item() == 2 * state["loss_scale"][0]
+    assert trained.state.scaler.scale.item() == 2 * state["loss_scale"][0]
 
 
 def test_its_state_loads_into_a_second_model_in_the_same_process():
     first, second = Trained(scale_loss=True), Trained(scale_loss=True)
     for step, factor in enumerate((1, float("nan"), 1)):
         first.step(step, factor)
-    second.optimizer.load(first.optimizer.state(), weights_of(first.averaged))
+    second.state.load(first.state.state_dict(), weights_of(first.ema))
     for trained in (first, second):
         trained.step(3)
-    assert np.array_equal(flat(first.optimizer.state()), flat(second.optimizer.state()))
-    assert np.array_equal(flat(weights_of(first.averaged)), flat(weights_of(second.averaged)))
+    assert np.array_equal(flat(first.state.state_dict()), flat(second.state.state_dict()))
+    assert np.array_equal(flat(weights_of(first.ema)), flat(weights_of(second.ema)))
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
 def test_steps_leave_no_objects_behind(name):
     trained, images = Trained(name=name), paddle.randn([2, 3, 8, 8])
-    statistics = trained.optimizer.statistics
+    statistics = trained.state.flat.statistics.data
 
     # Not Trained.step: it calls to_tensor, which itself leaks an object each time on Paddle 3.3.
     def objects_after(steps):
         for _ in range(steps):
             (loss := trained.net(images).square().mean()).backward()
-            trained.optimizer.step(0.01, loss.detach(), statistics.clone(), statistics.clone())
+            trained.state.update(0.01, loss.detach(), statistics.clone(), statistics.clone())
         gc.collect()
         return len(gc.get_objects())
 

@@ -99,7 +99,7 @@ def test_our_synchronised_batch_norm_makes_two_ranks_one(roads, tmp_path):
 
 
 def test_trials_leave_no_trace(roads, tmp_path):
-    skipped = fault(tmp_path / "fault", 0, "Learner.trial_step = lambda *_: None")
+    skipped = fault(tmp_path / "fault", 0, "TrainStep.trial = lambda *_: None")
     common = [*TINY, "--data", roads, "--devices", "cpu", "--steps", 2]
     train(*common, "--out", tmp_path / "with")
     train(*common, "--out", tmp_path / "without", env=skipped)

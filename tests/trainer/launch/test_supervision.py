@@ -84,17 +84,17 @@ def test_a_long_validation_is_not_a_stall(tmp_path):
 
 
 POISON = """
-    from lanseg.trainer.engine.step import Gradients
-    real_forward = Gradients.forward
-    def forward(self, program, images):
+    from lanseg.trainer.engine.program import Program
+    real_forward = Program.__call__
+    def forward(self, inputs):
         poisoned = {when}
-        return real_forward(self, program, images.astype("float32") * float("nan") if poisoned else images)
-    Gradients.forward = forward
+        return real_forward(self, inputs * float("nan") if poisoned else inputs)
+    Program.__call__ = forward
 """
 
 
 def test_all_ranks_skip_a_step_that_is_not_finite_on_one(roads, tmp_path):
-    once = fault(tmp_path / "fault", 1, POISON.format(when="self._group.channel.step == 3"))
+    once = fault(tmp_path / "fault", 1, POISON.format(when="self._group.monitor.step == 3"))
     run = tmp_path / "run"
     train(*TWO, "--data", roads, "--steps", 4, "--save-every", 1, "--out", run, env=once)
     assert [row["loss"] is None for row in rows(run)] == [False, False, True, False]
@@ -108,7 +108,7 @@ def read_state(folder):
 
 
 def test_repeated_bad_steps_end_the_run_and_name_the_samples(roads, tmp_path):
-    always = fault(tmp_path / "fault", 1, POISON.format(when="self._group.channel.step > 5"))
+    always = fault(tmp_path / "fault", 1, POISON.format(when="self._group.monitor.step > 5"))
     output = train(*ENDLESS, "--data", roads, "--save-every", 5, "--out", tmp_path / "run", env=always, status=1)
     assert "in a row, from step 6" in output
     assert "train/images/train0.png" in output
@@ -131,13 +131,13 @@ def test_early_stopping_says_so_and_a_blank_model_gets_advice(roads, tmp_path):
 
 
 SMALL_DEVICE = """
-    from lanseg.trainer.engine.step import Gradients
-    real_forward = Gradients.forward
-    def forward(self, program, images):
+    from lanseg.model.blocks import Network
+    real_forward = Network.forward
+    def forward(self, images):
         if images.shape[0] > 5:
             raise MemoryError("ResourceExhaustedError: Out of memory error on GPU 1.")
-        return real_forward(self, program, images)
-    Gradients.forward = forward
+        return real_forward(self, images)
+    Network.forward = forward
 """
 
 

@@ -8,8 +8,9 @@ from lanseg.config.load import load_config
 from lanseg.config.optimizer import OptimizerConfig
 from lanseg.system.errors import LansegError
 from lanseg.trainer.engine.memory import largest_batch
-from lanseg.trainer.plan.batch import peak_rate, plan_batch
-from lanseg.trainer.plan.schedule import Progress, Schedule, stages_of
+from lanseg.trainer.plan.batch import plan_batch, stages_of
+from lanseg.trainer.plan.recipe import peak_lr
+from lanseg.trainer.plan.schedule import Progress, Schedule
 
 
 @given(st.integers(1, 9), st.integers(1, 30), st.integers(1, 40), st.integers(0, 999))
@@ -27,12 +28,12 @@ def test_a_batch_that_does_not_divide_gets_the_nearest_that_do():
 
 @pytest.mark.parametrize(("name", "reference", "rate"), [("adamw", 8, 0.2), ("sgd", 8, 0.4), ("sgd", None, 0.1)])
 def test_the_rate_follows_the_batch(name, reference, rate):
-    assert peak_rate(OptimizerConfig(name=name, lr=0.1, reference_batch=reference), 32)[0] == pytest.approx(rate)
+    assert peak_lr(OptimizerConfig(name=name, lr=0.1, reference_batch=reference), 32)[0] == pytest.approx(rate)
 
 
 def factors(*settings, batch=4, steps=100):
-    schedule = Schedule(load_config(assignments=["optimizer.warmup=0.1", *settings]), epoch_length=40)
-    return [schedule.rate_factor(Progress(step=step, samples=step * batch), batch) for step in range(steps)]
+    schedule = Schedule.of(load_config(assignments=["optimizer.warmup=0.1", *settings]), epoch_length=40)
+    return [schedule.lr_factor(Progress(step=step, samples=step * batch), batch) for step in range(steps)]
 
 
 @pytest.mark.parametrize(("name", "halfway"), [("poly", 0.5**0.9), ("cosine", 0.5), ("constant", 1)])
@@ -57,12 +58,12 @@ def test_stages_restart_the_schedule_and_scale_with_the_size():
     stages = "stages=[{size: 768x256}, {size: 1536x512, share: 3}]"
     curve = factors("train.steps=100", stages)
     assert curve[24] < 0.1 < 0.8 < curve[33]
-    config = load_config(assignments=[stages, "geometry.size=192x64"])
-    assert [stage.size for stage in stages_of(config)] == [(96, 32), (192, 64)]
+    config = load_config(assignments=[stages])
+    assert [stage.size for stage in stages_of(config, (192, 64))] == [(96, 32), (192, 64)]
 
 
 def test_a_timed_run_keeps_time_back_for_its_last_validation():
-    schedule, at = Schedule(load_config(assignments=["train.minutes=1"]), 40), Progress(seconds=25)
+    schedule, at = Schedule.of(load_config(assignments=["train.minutes=1"]), 40), Progress(seconds=25)
     schedule.keep_back(at, 10)
     assert schedule.share_done(at) == 0.5
     at.seconds = 45
@@ -71,7 +72,7 @@ def test_a_timed_run_keeps_time_back_for_its_last_validation():
 
 
 def test_a_timed_run_skips_the_validations_that_it_cannot_afford():
-    schedule = Schedule(load_config(assignments=["train.minutes=5"]), 40)
+    schedule = Schedule.of(load_config(assignments=["train.minutes=5"]), 40)
     assert schedule.is_validation_due(Progress(seconds=70, closing_seconds=2), 4)
     assert not schedule.is_validation_due(Progress(seconds=70, closing_seconds=40), 4)
     assert schedule.is_validation_due(Progress(seconds=260, closing_seconds=40), 4)

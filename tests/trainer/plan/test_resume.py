@@ -9,7 +9,7 @@ import pytest
 
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.system.errors import LansegError
-from lanseg.trainer.outputs.run_folder import RunFolder
+from lanseg.trainer.run_folder import RunFolder
 from tests.trainer.runs import (
     TINY,
     assert_identical,
@@ -152,8 +152,8 @@ def test_a_full_disk_leaves_the_last_checkpoint(copy):
 def test_a_worse_score_after_a_resume_leaves_best_alone(copy, tmp_path):
     best = (copy / "best" / "model.safetensors").read_bytes()
     ruin = """
-        real_step = Learner.step
-        Learner.step = lambda self, batches, rate, *rest, **more: real_step(self, batches, rate * 1e4, *rest, **more)
+        real_step = TrainStep.__call__
+        TrainStep.__call__ = lambda self, batches, lr, *rest, **more: real_step(self, batches, lr * 1e4, *rest, **more)
     """
     train("--resume", "--out", copy, "--steps", 64, "--devices", "cpu", env=fault(tmp_path / "fault", 0, ruin))
     assert rows(copy)[-1]["val"]["foreground_miou"] < read_checkpoint(find_checkpoint(copy)).card.score
@@ -206,9 +206,10 @@ def test_a_longer_length_outlives_a_job_that_ends_before_saving(copy, tmp_path):
 def test_a_length_already_reached_is_said_and_scored(roads, tmp_path):
     """The failure comes in the first validation, and the training before it is kept."""
     failing = """
-        import lanseg.trainer.engine.trainer as loop
-        loop._MOST_RISKED_IN_VALIDATION = 0
-        loop.Validator.run = lambda *_: 1 / 0
+        from lanseg.trainer.engine.validation import Validator
+        from lanseg.trainer.outputs import callbacks
+        callbacks._MOST_RISKED_IN_VALIDATION = 0
+        Validator.run = lambda *_: 1 / 0
     """
     run, options = tmp_path / "run", [*TINY, "--data", roads, "--devices", "cpu", "--steps", 9, "--save-every", 3]
     train(*options, "--out", run, env=fault(tmp_path / "fault", 0, failing), status=1)

@@ -100,6 +100,11 @@ class RunFolder:
         except LansegError:
             return None
 
+    def last_step(self) -> int | None:
+        with contextlib.suppress(LansegError):
+            return read_checkpoint(self.last).card.step
+        return None
+
     def read_resume_point(self, file: Path) -> Checkpoint:
         try:
             checkpoint = read_checkpoint(file, with_state=True)
@@ -158,3 +163,6 @@ class MetricsLog:
     def sync(self) -> None:
         """Call before a checkpoint, so that the log is never behind it."""
         os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,68 @@
+"""Finding and checking the data that a run trains on."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lanseg.config.data import DataConfig
+from lanseg.reader.check.survey import check_dataset
+from lanseg.reader.dataset import Dataset, Survey
+from lanseg.reader.formats import open_dataset
+from lanseg.reader.scenes import generated_folder
+from lanseg.system.errors import LansegError
+
+
+@dataclass(frozen=True)
+class Data:
+    dataset: Dataset
+    survey: Survey
+
+    def fingerprint(self) -> str:
+        names = [sample.name for split in (self.dataset.train, self.dataset.val) for sample in split]
+        text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
+        return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        dataset, names = self.dataset, self.dataset.classes.names
+        shown = ", ".join(names if len(names) <= 12 else [*names[:10], "..."])
+        return (
+            f"{'Data:':<10}{dataset.root} ({dataset.format}): {len(dataset.train):,} training and {len(dataset.val):,} "
+            f"validation images\n{'Classes:':<10}{len(names)}: {shown}"
+        )
+
+
+def locate_data(config: DataConfig) -> DataConfig:
+    """Make the paths absolute. With no path, take data/ if it holds anything; None then means generated scenes."""
+    path = config.path
+    if path is not None and not path.strip():
+        raise LansegError("--data is empty. Give the data set's folder, or leave the flag out.")
+    if path is None and any(entry.name != "README.md" and entry.name[0] != "." for entry in Path("data").glob("*")):
+        path = "data"
+    return locate_colors(config).replace(path=path and str(Path(path).expanduser().resolve()))
+
+
+def locate_colors(config: DataConfig) -> DataConfig:
+    if isinstance(config.colors, str) and Path(config.colors).is_file():
+        return config.replace(colors=str(Path(config.colors).absolute()))
+    return config
+
+
+def load_data(config: DataConfig, overfit: int | None, progress: Callable[[int, int], None]) -> Data:
+    source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
+    dataset = dataclasses.replace(open_dataset(source), test=())
+    dataset, survey = check_dataset(dataset, skip_bad=source.skip_bad, progress=progress)
+    if overfit:
+        chosen = np.flatnonzero(survey.class_presence[:, 1:].any(axis=1))
+        chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, overfit).astype(int))]
+        few = [dataset.train[index] for index in chosen]
+        dataset = dataclasses.replace(dataset, train=few, val=few)
+        survey = dataclasses.replace(survey, class_presence=survey.class_presence[chosen])
+    if not dataset.val:
+        raise LansegError(f"{dataset.root} has no usable validation image. Add some, or try a few with --overfit N.")
+    return Data(dataset, survey)

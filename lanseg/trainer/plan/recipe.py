@@ -1,0 +1,51 @@
+"""The optimizer that a network trains with by default, and its learning rate at a given batch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+
+from lanseg.config.optimizer import OptimizerConfig
+from lanseg.config.schema import ModelConfig
+from lanseg.model import catalog
+
+_REFERENCE_BATCH = 8
+_SGD_LR = 0.02
+_MUON_GAIN = 4
+"""Its updates are orthogonal, and stay stable at this many times AdamW's rate."""
+
+
+@dataclass(frozen=True)
+class OptimizerPlan:
+    name: str
+    momentum: float
+    weight_decay: float
+    clip_norm: float
+    ema: float
+
+    @classmethod
+    def of(cls, settled: OptimizerConfig) -> OptimizerPlan:
+        return cls(**{field.name: getattr(settled, field.name) for field in fields(cls)})
+
+
+def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
+    """Fill in what was left open. A run stores the result, so a resume keeps its own recipe."""
+    name = config.name or catalog.default_optimizer(model)
+    lr = _SGD_LR if name == "sgd" else catalog.default_lr(model) * (_MUON_GAIN if name == "muon" else 1)
+    weight_decay = 1e-4 if name == "sgd" else 0.05
+    return config.replace(
+        name=name,
+        lr=config.lr or lr,
+        reference_batch=config.reference_batch or (None if config.lr else _REFERENCE_BATCH),
+        weight_decay=weight_decay if config.weight_decay is None else config.weight_decay,
+    )
+
+
+def peak_lr(settled: OptimizerConfig, global_batch: int) -> tuple[float, str]:
+    """The rate and its arithmetic: in proportion to the batch for SGD, and to its square root otherwise."""
+    assert settled.lr is not None
+    if settled.reference_batch is None:
+        return settled.lr, f"{settled.lr:.3g} as given"
+    ratio, written = global_batch / settled.reference_batch, f"({global_batch}/{settled.reference_batch})"
+    lr = settled.lr * (ratio if settled.name == "sgd" else math.sqrt(ratio))
+    return lr, f"{settled.lr:.3g} × {'' if settled.name == 'sgd' else '√'}{written} = {lr:.3g}"

@@ -1,0 +1,170 @@
+"""From what was asked to what will be done. `make_plan` makes every open choice, and the engine sees only the plan."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lanseg.checkpoint import ModelCard
+from lanseg.config.fields import Size
+from lanseg.config.schema import LENGTH_KEYS, AugmentConfig, Config, LossTerm
+from lanseg.reader.check.framing import choose_geometry
+from lanseg.reader.loader.augment import NO_AUGMENTATION
+from lanseg.reader.loader.sampler import Sampler, repeat_factors
+from lanseg.system.errors import LansegError
+from lanseg.trainer.monitor import Monitor
+from lanseg.trainer.plan.batch import StagePlan, plan_stages, with_global_batch
+from lanseg.trainer.plan.data import Data, load_data, locate_data
+from lanseg.trainer.plan.devices import Devices
+from lanseg.trainer.plan.program import ProgramPlan, choose_program, default_global_batch, device_capacity
+from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
+from lanseg.trainer.plan.resume import ResumePoint
+from lanseg.trainer.plan.schedule import Schedule
+from lanseg.trainer.plan.start import Start, choose_start
+
+_DEFAULT_EPOCHS = {"gpu": 50, "cpu": 10}
+_OVERFIT_STEPS = 300
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """A count of 0 turns its feature off. Only rank 0 opens `run` and `start_file`, so machines share no disk."""
+
+    card: ModelCard
+    """What checkpoints will say of the model. Its config is the run's record, from which the engine decides nothing."""
+    run: Path
+    data: Data
+    devices: Devices
+    start: Literal["random", "encoder", "weights", "resume"]
+    start_file: Path
+    seed: int
+    stages: tuple[StagePlan, ...]
+    search_memory: bool
+    """Only the devices can say what fits. They then call `fitted` before the engine sees the plan."""
+    schedule: Schedule
+    optimizer: OptimizerPlan
+    program: ProgramPlan
+    loss: tuple[LossTerm, ...]
+    augment: AugmentConfig
+    repeat_threshold: float
+    workers: int
+    cache: bool
+    patience: int
+    max_skipped_steps: int
+    preview_every: int
+    keep_checkpoints: int
+    tensorboard: bool
+
+    def sampler(self) -> Sampler:
+        return _sampler(self.data, self.repeat_threshold, self.seed)
+
+    def fitted(self, capacity: Mapping[Size, int]) -> RunPlan:
+        """The plan for devices that were found to take this many images of each size at once."""
+        ranks = self.devices.ranks
+        config = with_global_batch(self.card.config, min(capacity.values()) * ranks)
+        stages = plan_stages(config, self.card.geometry.size, ranks, capacity.__getitem__)
+        card = self.card.model_copy(update={"config": config})
+        return dataclasses.replace(self, card=card, stages=stages, search_memory=False)
+
+
+def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor) -> RunPlan:
+    config = point.config
+    if config.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        raise LansegError("train.tensorboard needs tensorboardX: pip install tensorboardX")
+    if config.data.path is not None or point.card is None:
+        config = config.replace(data=locate_data(config.data))
+    if config.data.path is None:
+        monitor.warn(
+            "No --data was given and data/ is empty, so this trains on GENERATED road scenes. "
+            "data/README.md says how to bring real ones."
+        )
+    start = Start(config.model, point.file) if point.card else choose_start(config)
+    data = load_data(config.data, config.train.overfit, monitor.checking)
+    monitor.say(str(data))
+    for note in data.dataset.notes:
+        monitor.say(f"{'Note:':<10}{note}", "yellow")
+    if point.progress and point.progress.data_fingerprint != data.fingerprint():
+        raise LansegError(
+            f"{data.dataset.root} no longer holds the samples that {run} was trained on, so it cannot be resumed "
+            f"exactly. Restore them, or start a new run from it with --weights {run}."
+        )
+    if point.card:
+        card = point.card.model_copy(update={"config": config, "score": None})
+    else:
+        card = _new_card(config, data, devices, start)
+    config, train = card.config, card.config.train
+    return RunPlan(
+        card=card,
+        run=run,
+        data=data,
+        devices=devices,
+        start="resume" if point.card else "weights" if start.card else "encoder" if start.file else "random",
+        start_file=start.file or Path(),
+        seed=train.seed,
+        stages=plan_stages(
+            config, card.geometry.size, devices.ranks, _capacity(config, devices), resumed=bool(point.card)
+        ),
+        search_memory=train.batch_per_device == "auto",
+        schedule=Schedule.of(config, _sampler(data, config.data.repeat_threshold, train.seed).pass_length),
+        optimizer=OptimizerPlan.of(config.optimizer),
+        program=choose_program(config, devices),
+        loss=tuple(config.loss),
+        augment=config.augment,
+        repeat_threshold=config.data.repeat_threshold,
+        workers=_default_workers(devices) if config.data.workers is None else config.data.workers,
+        cache=config.data.cache,
+        patience=train.patience or 0,
+        max_skipped_steps=train.max_skipped_steps,
+        preview_every=train.preview_every or 0,
+        keep_checkpoints=train.keep_checkpoints,
+        tensorboard=train.tensorboard,
+    )
+
+
+def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> ModelCard:
+    """Make the choices that a resume must keep, and record them in the card's config."""
+    classes, train, view = data.dataset.classes, asked.train, start.geometry(asked, data.survey)
+    for term in asked.loss:
+        if isinstance(term.class_weights, list) and len(term.class_weights) != len(classes):
+            raise LansegError(
+                f"The {term.name} loss has {len(term.class_weights)} class_weights, and the data has "
+                f"{len(classes)} classes: {', '.join(classes.names)}."
+            )
+    size = view.size or (asked.stages[-1].size if asked.stages else None)
+    geometry = choose_geometry(view.replace(size=size), data.survey, devices.on_gpu)
+    if not any(getattr(train, key) for key in LENGTH_KEYS):
+        epochs = _DEFAULT_EPOCHS["gpu" if devices.on_gpu else "cpu"]
+        train = train.replace(steps=_OVERFIT_STEPS) if train.overfit else train.replace(epochs=epochs)
+    config = asked.replace(
+        model=start.model,
+        geometry=view.replace(size=geometry.size, frame=geometry.frame, crop_top=geometry.crop_top),
+        augment=NO_AUGMENTATION if train.overfit else asked.augment,
+        optimizer=settle_optimizer(asked.optimizer, start.model),
+        train=train.replace(weights=str(start.file)) if start.card else train,
+    )
+    if isinstance(train.batch_per_device, int):
+        config = config.replace(
+            train=config.train.replace(batch_size=train.batch_size or train.batch_per_device * devices.ranks)
+        )
+    elif train.batch_per_device is None:
+        config = with_global_batch(config, default_global_batch(geometry.size, config, devices))
+    normalisation = start.normalisation(asked.data.normalisation, data.survey)
+    return ModelCard(config=config, classes=classes, geometry=geometry, normalisation=normalisation)
+
+
+def _capacity(config: Config, devices: Devices) -> Callable[[Size], int]:
+    given = config.train.batch_per_device
+    return lambda size: given if isinstance(given, int) else device_capacity(size, config, devices)
+
+
+def _sampler(data: Data, repeat_threshold: float, seed: int) -> Sampler:
+    return Sampler(repeat_factors(data.survey.class_presence, repeat_threshold), seed)
+
+
+def _default_workers(devices: Devices) -> int:
+    # On the CPU, a reader with no core to spare only makes its rank late for the others.
+    return min(devices.cores_per_rank, 12) if devices.on_gpu else min(devices.cores_per_rank - 1, 2)

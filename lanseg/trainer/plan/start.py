@@ -1,0 +1,60 @@
+"""Which network a run trains, what its weights start from, and what it inherits with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoint, read_checkpoint
+from lanseg.config.schema import Config, GeometryConfig, ModelConfig
+from lanseg.model import catalog
+from lanseg.reader.check.framing import suggest_crop
+from lanseg.reader.dataset import Survey
+from lanseg.system.errors import LansegError
+
+
+@dataclass(frozen=True)
+class Start:
+    model: ModelConfig
+    file: Path | None = None
+    card: ModelCard | None = None
+    """Set if `file` is a checkpoint, and not an encoder's weights."""
+
+    def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
+        """Weights work best on the view that they learnt, unless the user asks for another or the camera differs."""
+        card = self.card
+        if card is None or config.geometry.model_fields_set or config.stages:
+            return config.geometry
+        loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
+        is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
+        return card.config.geometry if is_alike else config.geometry
+
+    def normalisation(self, choice: str, survey: Survey) -> Normalisation:
+        if choice == "auto" and self.card:
+            return self.card.normalisation
+        if choice == "imagenet" or (choice == "auto" and self.model.pretrained):
+            return IMAGENET
+        red, green, blue = (max(deviation, 0.01) for deviation in survey.std)
+        return Normalisation(mean=survey.mean, std=(red, green, blue))
+
+
+def choose_start(config: Config) -> Start:
+    """This is quick, so a misspelt name is reported before the data is checked."""
+    model, given = config.model, config.model.model_fields_set
+    if config.train.weights:
+        file = find_checkpoint(Path(config.train.weights)).resolve()
+        card = read_checkpoint(file).card
+        source = card.config.model
+        model = model.replace(**{key: getattr(source, key) for key in ("name", "encoder", "norm") if key not in given})
+        if model.name != source.name or model.encoder not in (None, source.encoder):
+            raise LansegError(
+                f"{file} holds {source.name} ({source.encoder or 'no encoder'}), which is not the network asked for. "
+                "Leave out --model and --encoder to fine-tune it."
+            )
+        return Start(catalog.resolve(model.replace(pretrained=False)), file, card)
+    model = catalog.resolve(model)
+    if config.data.path is None and "pretrained" not in given:
+        return Start(model.replace(pretrained=False))  # The first run must work with no network.
+    encoder = catalog.pretrained_file(model)
+    pretrained = str(encoder.resolve()) if encoder and model.pretrained is not True else bool(encoder)
+    return Start(model.replace(pretrained=pretrained), encoder)
