@@ -98,6 +98,12 @@ class TrainConfig(Section):
     devices: Annotated[str, AnyCase] = "auto"
     compile: bool | None = None
     amp: bool = True
+    precision: Annotated[Literal["auto", "float32", "float16", "bfloat16"], AnyCase] = "auto"
+    layout: Annotated[Literal["auto", "nchw", "nhwc"], AnyCase] = "auto"
+    cudnn_search: bool | None = None
+    cinn: bool | None = None
+    sync_norm: bool | None = None
+    best_by: Annotated[Literal["miou", "lane_f1"], AnyCase] = "miou"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     weights: str | None = None
     overfit: Count | None = None

@@ -21,8 +21,9 @@ Request = Callable[[Config | None], Config]
 """Lays the user's recipe and flags over a base config."""
 
 _FREE_TO_CHANGE = {
-    *(f"data.{key}" for key in ("path", "cache", "workers")),
+    *(f"data.{key}" for key in ("path", "cache", "workers", "pipeline")),
     *(f"train.{key}" for key in (*LENGTH_KEYS, "devices", "batch_per_device", "compile", "amp", "tensorboard")),
+    *(f"train.{key}" for key in ("precision", "layout", "cudnn_search", "cinn", "sync_norm")),
     *(f"train.{key}" for key in ("save_every", "preview_every", "keep_checkpoints", "patience")),
     *(f"train.{key}" for key in ("stall_seconds", "restarts", "max_skipped_steps")),
 }

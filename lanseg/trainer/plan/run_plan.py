@@ -21,6 +21,7 @@ from lanseg.trainer.plan.batch import StagePlan, plan_stages, with_global_batch
 from lanseg.trainer.plan.data import Data, load_data, locate_data
 from lanseg.trainer.plan.devices import Devices
 from lanseg.trainer.plan.program import ProgramPlan, choose_program, default_global_batch, device_capacity
+from lanseg.trainer.plan.reading import choose_pipeline, choose_workers
 from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
 from lanseg.trainer.plan.resume import ResumePoint
 from lanseg.trainer.plan.schedule import Schedule
@@ -51,8 +52,10 @@ class RunPlan:
     loss: tuple[LossTerm, ...]
     augment: AugmentConfig
     repeat_threshold: float
+    pipeline: Literal["host", "device"]
     workers: int
     cache: bool
+    best_by: Literal["miou", "lane_f1"]
     patience: int
     max_skipped_steps: int
     preview_every: int
@@ -115,8 +118,10 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor)
         loss=tuple(config.loss),
         augment=config.augment,
         repeat_threshold=config.data.repeat_threshold,
-        workers=_default_workers(devices) if config.data.workers is None else config.data.workers,
+        pipeline=choose_pipeline(config.data, devices),
+        workers=choose_workers(config.data, devices),
         cache=config.data.cache,
+        best_by=train.best_by,
         patience=train.patience or 0,
         max_skipped_steps=train.max_skipped_steps,
         preview_every=train.preview_every or 0,
@@ -163,8 +168,3 @@ def _capacity(config: Config, devices: Devices) -> Callable[[Size], int]:
 
 def _sampler(data: Data, repeat_threshold: float, seed: int) -> Sampler:
     return Sampler(repeat_factors(data.survey.class_presence, repeat_threshold), seed)
-
-
-def _default_workers(devices: Devices) -> int:
-    # On the CPU, a reader with no core to spare only makes its rank late for the others.
-    return min(devices.cores_per_rank, 12) if devices.on_gpu else min(devices.cores_per_rank - 1, 2)
