@@ -16,7 +16,7 @@ from lanseg.model.augment import affine_grid, decode_runs
 from lanseg.reader.loader.compact import unit_coordinates
 
 # A frame goes in bands of this many scores, so that memory does not grow with the number of classes.
-_BAND_VALUES = 1 << 24
+_BAND_VALUES = 1 << 25
 # Nearly every pixel adds to one count, and a card's threads would queue for it. Each count has this many copies.
 _COUNTERS = 256
 

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import time
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
-import paddle
 from paddle import Tensor
 
 from lanseg.checkpoint import ModelCard, Normalisation
 from lanseg.config.fields import Size
+from lanseg.model.augment import augment
 from lanseg.model.inputs import normalise
+from lanseg.reader.dataset import Sample
 from lanseg.reader.loader.batches import Batch, Stream
+from lanseg.reader.loader.compact import CompactBatch
+from lanseg.trainer.engine.data_wait import Reading, WaitNotice, WaitTimer
+from lanseg.trainer.engine.pinned import PinnedRing
 from lanseg.trainer.engine.process_group import ProcessGroup
 from lanseg.trainer.plan.batch import StagePlan
+from lanseg.trainer.plan.reading import default_workers
 from lanseg.trainer.plan.run_plan import RunPlan
 
 
@@ -36,14 +41,13 @@ class MicroBatch:
         return self.labels.astype("float32").scale_(1 / 255)
 
 
-def upload(batch: Batch, card: ModelCard, group: ProcessGroup) -> MicroBatch:
-    def queue(array: np.ndarray) -> Tensor:
-        if group.gpu is None:
-            return paddle.to_tensor(array)
-        # From pinned memory, the copy does not wait for the work that is queued before it.
-        return paddle.to_tensor(array, place=paddle.CUDAPinnedPlace()).cuda(group.gpu, blocking=False)
-
-    return MicroBatch(queue(batch.images), queue(batch.labels), card.normalisation)
+def upload(
+    batch: Batch | CompactBatch, card: ModelCard, group: ProcessGroup, ring: PinnedRing | None = None
+) -> MicroBatch:
+    """Queue the copies, and for a compact batch its augmentation. The host waits for none of it."""
+    tensors = list(map((ring or PinnedRing(group.gpu)).upload, batch))
+    images, labels = augment(CompactBatch(*tensors), len(card.classes)) if isinstance(batch, CompactBatch) else tensors
+    return MicroBatch(images, labels, card.normalisation)
 
 
 def blank_batch(card: ModelCard, size: Size, count: int) -> Batch:
@@ -58,32 +62,53 @@ class Feed:
     """Reads ahead through a stage, from stream position `first` on. Close it to stop its threads."""
 
     def __init__(self, plan: RunPlan, stage: StagePlan, first: int, group: ProcessGroup) -> None:
-        self._card, self._group, self._accumulation = plan.card, group, stage.batch.accumulation
+        self._card, self._group, self._batch = plan.card, group, stage.batch
         self.waited = 0.0
-        """Seconds spent waiting for the reader, since the trainer last set it to 0."""
-        dataset, sampler, batch = plan.data.dataset, plan.sampler(), stage.batch
-        geometry = plan.card.geometry.resized(stage.size)
-        stream = Stream(dataset, lambda position: dataset.train[sampler[position]], geometry, plan.augment, plan.seed)
-        self._batches = stream.batches(
-            (
-                each
-                for start in itertools.count(first, batch.global_batch)
-                for each in batch.positions(start, group.rank)
-            ),
+        self._ring, self._timer = PinnedRing(group.gpu), WaitTimer(group.gpu)
+        dataset, sampler, batch, devices = plan.data.dataset, plan.sampler(), stage.batch, plan.devices
+        best_workers = default_workers(devices, plan.pipeline)
+        self._notice = WaitNotice(
+            Reading(devices.on_gpu, plan.pipeline, plan.cache, plan.workers, best_workers, devices.cores_per_rank)
+        )
+        # A later stage has a size of its own, for which the cache is filled again.
+        self._left_of_first_pass = sampler.pass_length - (first if stage == plan.stages[0] else 0)
+
+        def sample_at(position: int) -> Sample:
+            self._timer.look()  # The reader asks for one more sample as each one is done.
+            return dataset.train[sampler[position]]
+
+        stream = Stream(dataset, sample_at, plan.card.geometry.resized(stage.size), plan.augment, plan.seed)
+        read = stream.compact_batches if plan.pipeline == "device" else stream.batches
+        starts = itertools.count(first, batch.global_batch)
+        self._batches: Generator[Batch | CompactBatch, None, None] = read(
+            (each for start in starts for each in batch.positions(start, group.rank)),
             workers=plan.workers,
             ahead=max(2 * batch.per_device * batch.accumulation, 2 * plan.workers),
             cache=plan.cache,
             notify=group.monitor.warn,
+            allocate=self._ring.allocate,
         )
 
     def take(self) -> list[MicroBatch]:
         """This rank's share of the next step."""
-        started, batches = time.monotonic(), []
-        for _ in range(self._accumulation):
+        batches = []
+        for _ in range(self._batch.accumulation):
             self._group.monitor.enter("reading data")
-            batches.append(next(self._batches))
-        self.waited += time.monotonic() - started
-        return [upload(batch, self._card, self._group) for batch in batches]
+            self._timer.start()
+            batch = next(self._batches)
+            self._timer.look()
+            batches.append(upload(batch, self._card, self._group, self._ring))
+        self._left_of_first_pass -= self._batch.global_batch
+        return batches
+
+    def lap(self, seconds: float) -> float:
+        """Of the `seconds` since the last lap, how many the worst-fed rank waited for data. All ranks call it."""
+        group = self._group
+        own = [self._timer.lap() if rank == group.rank else 0 for rank in range(group.size)]
+        waited = min(float(group.all_reduce_host(own, "the wait for data").max()), seconds)
+        if notice := self._notice.add(waited, seconds, is_first_pass=self._left_of_first_pass > 0):
+            group.warn(notice)
+        return waited
 
     def close(self) -> None:
         self._batches.close()

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
-from paddle import nn
+from paddle import Tensor, nn
 
 from lanseg.checkpoint import ModelCard
 from lanseg.confusion import PixelScores
-from lanseg.evaluation.evaluate import evaluate
-from lanseg.predict.backends import PaddleBackend
-from lanseg.predict.predictor import Predictor
+from lanseg.evaluation.metrics.lanes import LaneEvaluator
+from lanseg.evaluation.pages.panels import Frame
+from lanseg.geometry import size_of
 from lanseg.reader.dataset import Sample
-from lanseg.reader.images import image_size
+from lanseg.reader.images import image_size, read_image
 from lanseg.trainer.engine.memory import advice_on_memory
+from lanseg.trainer.engine.pinned import PinnedRing
 from lanseg.trainer.engine.process_group import ProcessGroup
-from lanseg.trainer.outputs.previews import Frame
+from lanseg.trainer.engine.scorers import DeviceScorer, HostScorer, Scored
 from lanseg.trainer.plan.run_plan import RunPlan
 
 _WORST_FRAMES = 4
@@ -41,32 +42,53 @@ class Validation:
     """The one that chooses best/."""
 
 
+class _Totals(NamedTuple):
+    confusion: np.ndarray
+    lanes: LaneEvaluator
+    worst: list[tuple[float, Scored]]
+
+
 class Validator:
-    def __init__(self, network: nn.Layer, plan: RunPlan, group: ProcessGroup) -> None:
-        self._network, self._dataset, self._group = network, plan.data.dataset, group
+    def __init__(
+        self,
+        network: nn.Layer,
+        plan: RunPlan,
+        group: ProcessGroup,
+        autocast: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        """The network runs inside `autocast`, and all that follows it in float32."""
+
+        def forward(inputs: Tensor) -> Tensor:
+            with autocast():
+                return network(inputs)
+
+        self._dataset, self._group, self._by_lanes = plan.data.dataset, group, plan.best_by == "lane_f1"
+        self._scorer: HostScorer | DeviceScorer = HostScorer(forward)
+        if plan.pipeline == "device":
+            self._scorer = DeviceScorer(forward, PinnedRing(group.gpu), plan.workers, plan.cache, group.monitor.warn)
 
     def run(self, card: ModelCard) -> Validation | None:
         """None if any rank was asked to stop meanwhile."""
         group = self._group
         group.monitor.enter("validating")
-        shard = self._dataset.val[group.rank :: group.size]
-        confusion, worst = self._score(card, shard, keep=_WORST_FRAMES)
-        stopped, *counts = group.all_reduce_host(
-            [group.monitor.stop_requested, *confusion.ravel()], "validation counts"
-        )
-        if stopped:
+        confusion, lanes, worst = self._score(card, self._dataset.val[group.rank :: group.size], self._by_lanes)
+        own = [group.monitor.stop_requested, *lanes.counts, *confusion.ravel()]
+        counts = group.all_reduce_host(own, "validation counts").astype(np.int64)
+        stopped, lanes.counts, cells = np.split(counts, [1, 1 + len(lanes.counts)])
+        if stopped[0]:
             return None
-        frames = itertools.chain.from_iterable(group.all_gather(worst, "the worst frames"))
-        scores = PixelScores(np.array(counts, np.int64).reshape(confusion.shape), card.classes.names)
-        return Validation(
-            scores.confusion, _lowest(list(frames), _WORST_FRAMES), scores.as_json(), scores.foreground_miou
-        )
+        gathered = group.all_gather([self._picture(*each) for each in worst], "the worst frames")
+        frames = sorted(itertools.chain.from_iterable(gathered), key=lambda frame: (frame.score, frame.name))
+        pixels = PixelScores(cells.reshape(confusion.shape), card.classes.names)
+        scores = pixels.as_json() | (lanes.result().scores if self._by_lanes else {})
+        score = scores["lane_f1" if self._by_lanes else "foreground_miou"] or 0.0
+        return Validation(pixels.confusion, frames[:_WORST_FRAMES], scores, score)
 
     def preview_frames(self, card: ModelCard) -> list[Frame]:
         """The same few frames every time, spread over the split."""
         samples = self._dataset.val
         picks = sorted({index * len(samples) // _PREVIEW_FRAMES for index in range(_PREVIEW_FRAMES)})
-        return [frame for index in picks for frame in self._score(card, [samples[index]], keep=1)[1]]
+        return [self._picture(*each) for index in picks for each in self._score(card, [samples[index]]).worst]
 
     def trial(self, card: ModelCard) -> float:
         """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
@@ -74,41 +96,32 @@ class Validator:
         self._group.monitor.enter("trying a validation", slow=True)
         spread = samples[:: len(samples) // _FRAMES_MEASURED + 1]
         with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
-            self._score(card, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], keep=0)
+            self._score(card, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], self._by_lanes)
         started = time.monotonic()
-        self._score(card, samples[:1], keep=0)
+        self._score(card, samples[:1], self._by_lanes)
         estimate = (time.monotonic() - started) * math.ceil(len(samples) / self._group.size)
         return max(self._group.all_gather(estimate, "the end of the trials", slow=True))
 
-    def _score(self, card: ModelCard, samples: Sequence[Sample], keep: int) -> tuple[np.ndarray, list[Frame]]:
-        monitor = self._group.monitor
-        kept: list[Frame] = []
-
-        def on_frame(
-            sample: Sample, image: np.ndarray, truth: np.ndarray, mask: np.ndarray, counts: np.ndarray
-        ) -> None:
-            monitor.beat()
-            # An empty road that is predicted empty is right, though it has no IoU.
-            is_empty = counts.sum() == counts[0, 0]
-            score = 1.0 if is_empty else PixelScores(counts, card.classes.names).foreground_miou
-            kept[:] = _lowest([*kept, Frame(sample.name, image, truth, mask, score)], keep)
-
-        predictor = Predictor.from_backends([PaddleBackend(self._network, card)])
+    def _score(self, card: ModelCard, samples: Sequence[Sample], lanes: bool = False) -> _Totals:
+        monitor, names = self._group.monitor, card.classes.names
+        totals = _Totals(np.zeros((len(names), len(names)), np.int64), LaneEvaluator(), [])
         wanted = itertools.takewhile(lambda _: not monitor.stop_requested, samples)
-        return evaluate(predictor, self._dataset, wanted, on_frame), [_small(frame) for frame in kept]
+        for scored in self._scorer(card, self._dataset, wanted, lanes):
+            monitor.beat()
+            totals.confusion[:] += scored.confusion
+            if scored.lanes:
+                totals.lanes.merge(scored.lanes)
+            # An empty road that is predicted empty is right, though it has no IoU.
+            is_empty = scored.confusion.sum() == scored.confusion[0, 0]
+            totals.worst.append((1.0 if is_empty else PixelScores(scored.confusion, names).foreground_miou, scored))
+            totals.worst.sort(key=lambda each: (each[0], each[1].sample.name))
+            del totals.worst[_WORST_FRAMES:]
+        return totals
 
-
-def _lowest(frames: list[Frame], count: int) -> list[Frame]:
-    return sorted(frames, key=lambda frame: (frame.score, frame.name))[:count]
-
-
-def _small(frame: Frame) -> Frame:
-    """Large enough for a picture, and small enough to send to rank 0."""
-    scale = _KEPT_SIDE / max(frame.truth.shape)
-    if scale >= 1:
-        return frame
-    size = max(round(frame.truth.shape[1] * scale), 1), max(round(frame.truth.shape[0] * scale), 1)
-    truth, predicted = (
-        cv2.resize(m, size, interpolation=cv2.INTER_NEAREST_EXACT) for m in (frame.truth, frame.predicted)
-    )
-    return Frame(frame.name, cv2.resize(frame.image, size), truth, predicted, frame.score)
+    def _picture(self, score: float, scored: Scored) -> Frame:
+        """Only the few frames that are drawn are read at full size. They are made small enough to send to rank 0."""
+        image = read_image(scored.sample.image, bit_depth=self._dataset.bit_depth)
+        truth = self._dataset.read_label(scored.sample, size_of(image))
+        mask = scored.mask if isinstance(scored.mask, np.ndarray) else scored.mask.astype("uint8").numpy()
+        frame = Frame(scored.sample.name, image, truth, mask, score)
+        return frame.fitted(_KEPT_SIDE) if max(truth.shape) > _KEPT_SIDE else frame

@@ -47,6 +47,10 @@ class Meter:
     def iou(self) -> float:
         return PixelScores(np.rint(self._confusion).astype(np.int64), self._names).foreground_miou
 
+    def row_fields(self) -> dict[str, float]:
+        """For the log's latest row."""
+        return {"train_iou": round(self.iou, 4), "data_wait": round(float(self.readings()["data_wait"]), 3)}
+
     def readings(self) -> dict[str, float]:
         seconds, images, waited = self._pace
         loss = self._loss[0] / self._loss[1] if self._loss[1] else math.nan

@@ -7,6 +7,9 @@ from typing import Literal
 from lanseg.config.data import DataConfig
 from lanseg.trainer.plan.devices import Devices
 
+# Past these, threads queue for the GIL and slow the one that trains. docs/pipeline.md has the figures.
+_MOST_WORKERS = {"host": 8, "device": 12}
+
 
 def choose_pipeline(config: DataConfig, devices: Devices) -> Literal["host", "device"]:
     if config.pipeline == "auto":
@@ -15,7 +18,11 @@ def choose_pipeline(config: DataConfig, devices: Devices) -> Literal["host", "de
 
 
 def choose_workers(config: DataConfig, devices: Devices) -> int:
-    if config.workers is not None:
-        return config.workers
+    return default_workers(devices, choose_pipeline(config, devices)) if config.workers is None else config.workers
+
+
+def default_workers(devices: Devices, pipeline: str) -> int:
+    if devices.on_gpu:
+        return min(devices.cores_per_rank, _MOST_WORKERS[pipeline])
     # On the CPU, a reader with no core to spare only makes its rank late for the others.
-    return min(devices.cores_per_rank, 12) if devices.on_gpu else min(devices.cores_per_rank - 1, 2)
+    return min(devices.cores_per_rank - 1, 2)
