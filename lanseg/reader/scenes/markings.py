@@ -18,7 +18,7 @@ _STRAIGHT_ON = [(-0.55, 2.8), (0.55, 2.8), (0, 5)]
 _TURN_RIGHT = [(0, 0.9), (0.6, 1.5), (0.6, 0.7), (1.15, 2.1), (0.6, 3.4), (0.6, 2.4), (0, 1.8)]
 _TURN_LEFT = [(-across, ahead) for across, ahead in _TURN_RIGHT]
 _SHORT_STEM = [(across, min(ahead, 1.7)) for across, ahead in _STEM]
-_ARROWS = {
+ARROWS = {
     "a_w_t": (_STEM, _STRAIGHT_ON),
     "a_w_tl": (_STEM, _STRAIGHT_ON, _TURN_LEFT),
     "a_w_tr": (_STEM, _STRAIGHT_ON, _TURN_RIGHT),
@@ -115,8 +115,8 @@ class Painter:
 
     def _arrows(self, near: float) -> None:
         for centre in self._plan.centres:
-            name = self._rng.choice(["a_w_t", "a_w_t", *_ARROWS])
-            for part in _ARROWS[name]:
+            name = self._rng.choice(["a_w_t", "a_w_t", *ARROWS])
+            for part in ARROWS[name]:
                 self._shape(on_ground(np.add(part, (centre, near))), name)
 
     def _keep_clear_box(self, near: float) -> None:

@@ -1,0 +1,39 @@
+"""Makes the shipped starter of a run's last checkpoint: the same weights, no trainer state, and a whole frame's view."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from lanseg.checkpoint import Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
+from lanseg.geometry import Geometry
+from lanseg.model.starter import STARTER
+
+VIEW = Geometry(size=(640, 256), frame=(1280, 720), crop_top=288)
+"""Training saw windows on such a view. The crop serves only where no horizon is found."""
+
+
+def packed(trained: Checkpoint) -> Checkpoint:
+    config = trained.card.config.model_dump()
+    config["data"]["path"] = config["train"]["weights"] = None  # They name the machine's folders.
+    config["geometry"] |= {"size": VIEW.size, "frame": VIEW.frame, "crop_top": VIEW.crop_top}
+    card = ModelCard(
+        config=config,
+        classes=trained.card.classes,
+        geometry=VIEW,
+        normalisation=trained.card.normalisation,
+        step=trained.card.step,
+    )
+    return Checkpoint(card, trained.weights)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--out", type=Path, default=STARTER)
+    arguments = parser.parse_args()
+    write_checkpoint(arguments.out, packed(read_checkpoint(find_checkpoint(arguments.run / "last"))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+model:
+  name: lanelite
+  pretrained: false
+data:
+  classes: [background, lane]
+geometry:
+  size: 384x160
+  crop_top: 0
+augment:
+  scale: 0.2
+  blur: 0
+  shadow: 0.15
+train:
+  steps: 1500
+  batch_size: 4
+  devices: "cpu:1"
