@@ -1,4 +1,4 @@
-"""Paint labels for the dashcam's frames, whose own labels run through the gaps between dashes, and mark two lines only."""
+"""Paint labels for the dashcam's frames, whose own labels mark two lines only, through the gaps between dashes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes the shipped starter of a run's last checkpoint: the same weights, no trainer state, and a whole frame's view."""
+"""Makes the starter of a run's last checkpoint: the same weights, no trainer state, and a whole frame's view."""
 
 from __future__ import annotations
 

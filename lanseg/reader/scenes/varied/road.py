@@ -1,4 +1,4 @@
-"""A road's plan, and its surface with no paint: everything on the ground that is bright or thin and is not a marking."""
+"""A road's plan, and its bare surface, with all that is bright or thin on the ground and is no marking."""
 
 from __future__ import annotations
 
