@@ -10,13 +10,14 @@ from paddle import Tensor, nn
 from paddle.nn import functional as F
 from paddle.nn.initializer import Assign, Uniform
 
+from lanseg.model.layout import MapLayer
 from lanseg.model.norms import make_norm
 
 RESIDUAL_SCALE = 0.25
 """A residual branch starts this small, so that a deep stack begins near the identity, even with frozen norms."""
 
 
-class Network(nn.Layer):
+class Network(MapLayer):
     """A network implements `segment` for sizes that divide by its `stride`, and names its last layer `classifier`."""
 
     stride: int
@@ -30,9 +31,14 @@ class Network(nn.Layer):
         right = max(-width % self.stride, 2 * self.stride - width)
         below = max(-height % self.stride, 2 * self.stride - height)
         if right == 0 and below == 0:
-            return self.segment(images)
+            return self._segment_in_layout(images)
         # Not zeros: paddle2onnx 2.1 misreads a constant pad's value from Paddle 3.3, and exports garbage.
-        return self.segment(F.pad(images, [0, right, 0, below], mode="replicate"))[:, :, :height, :width]
+        return self._segment_in_layout(F.pad(images, [0, right, 0, below], mode="replicate"))[:, :, :height, :width]
+
+    def _segment_in_layout(self, images: Tensor) -> Tensor:
+        if self._data_format == "NCHW":
+            return self.segment(images)
+        return self.segment(images.transpose([0, 2, 3, 1])).transpose([0, 3, 1, 2])
 
 
 def he_uniform(fan_in: int, gain: float = 1.0) -> paddle.ParamAttr:
@@ -136,7 +142,7 @@ def basic_block(
     return Residual(branch, inputs, outputs, norm, stride)
 
 
-class Pooled(nn.Layer):
+class Pooled(MapLayer):
     """Two 1×1 convolutions on the mean of the whole map, giving N×C×1×1.
 
     There is no norm, because one image gives batch norm only one value. For the same reason the result must not be
@@ -149,7 +155,7 @@ class Pooled(nn.Layer):
         self.expand = pointwise(hidden, outputs, gain=0.1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.expand(F.relu(self.squeeze(F.adaptive_avg_pool2d(x, 1))))
+        return self.expand(F.relu(self.squeeze(self.mean_pool(x))))
 
 
 class SCSE(nn.Layer):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
 from lanseg.model.blocks import ConvNorm, Network, Pooled, make_classifier, separable
 from lanseg.model.encoders import build_encoder, xception
-from lanseg.model.ops import resize_like
+from lanseg.model.layout import MapLayer
 
 WIDTH = 256
 ATROUS_RATES = (6, 12, 18)
 
 
-class ASPP(nn.Layer):
+class ASPP(MapLayer):
     """Atrous spatial pyramid pooling, with image pooling."""
 
     def __init__(self, inputs: int, norm: str) -> None:
@@ -25,12 +24,12 @@ class ASPP(nn.Layer):
         self.image_pooling = Pooled(inputs, WIDTH, WIDTH)
 
     def forward(self, x: Tensor) -> Tensor:
-        local = paddle.concat([branch(x) for branch in self.branches], axis=1)
+        local = self.concat([branch(x) for branch in self.branches])
         # The projection is linear, so adding the pooled branch's part of it is the paper's concatenation.
         return F.relu(self.project(local) + self.image_pooling(x))
 
 
-class DecoderStep(nn.Layer):
+class DecoderStep(MapLayer):
     """Enlarge a coarse map, join it with a narrowed earlier one, and refine the two."""
 
     def __init__(self, inputs: int, skip_inputs: int, outputs: int, norm: str, skip_width: int = 48) -> None:
@@ -39,7 +38,7 @@ class DecoderStep(nn.Layer):
         self.refine = nn.Sequential(separable(inputs + skip_width, outputs, norm), separable(outputs, outputs, norm))
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return self.refine(paddle.concat([resize_like(x, skip), self.narrow(skip)], axis=1))
+        return self.refine(self.concat([self.resize_like(x, skip), self.narrow(skip)]))
 
 
 class DeepLabV3Plus(Network):
@@ -54,7 +53,7 @@ class DeepLabV3Plus(Network):
 
     def segment(self, images: Tensor) -> Tensor:
         features = self.encoder(images)
-        return resize_like(self.classifier(self.decoder(self.aspp(features[-1]), features[1])), images)
+        return self.resize_like(self.classifier(self.decoder(self.aspp(features[-1]), features[1])), images)
 
 
 class StepwiseDeepLab(Network):
@@ -80,7 +79,7 @@ class StepwiseDeepLab(Network):
 
     def segment(self, images: Tensor) -> Tensor:
         features = self.encoder(images)
-        x = self.join(paddle.concat([self.aspp(features[-1]), self.side(images)], axis=1))
+        x = self.join(self.concat([self.aspp(features[-1]), self.side(images)]))
         for index, step in enumerate(self.decoder):
             x = step(x, features[-2 - index])
-        return resize_like(self.classifier(x), images)
+        return self.resize_like(self.classifier(x), images)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from paddle import Tensor, nn
-from paddle.nn import functional as F
 
 from lanseg.model.blocks import RESIDUAL_SCALE, ConvNorm, Residual, basic_block, separable
+from lanseg.model.layout import MapLayer
 
 _RESNET_DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4, 6, 3)}
 
 
-class Encoder(nn.Layer):
+class Encoder(MapLayer):
     """Gives five maps: the stem's at stride 2, and those of four stages at strides 4, 8, 16 and 16."""
 
     def __init__(self, stem: nn.Layer, stages: list[nn.Layer], channels: list[int], *, pool_stem: bool) -> None:
@@ -24,7 +24,7 @@ class Encoder(nn.Layer):
         x = self.stem(images)
         features = [x]
         if self.pool_stem:
-            x = F.max_pool2d(x, 3, stride=2, padding=1)
+            x = self.max_pool(x, 3, stride=2, padding=1)
         for stage in self.stages:
             x = stage(x)
             features.append(x)

@@ -8,9 +8,9 @@ see far enough along a line to bridge the gaps between dashes.
 from __future__ import annotations
 
 from paddle import Tensor, nn
-from paddle.nn import functional as F
 
 from lanseg.model.blocks import ConvNorm, Network, basic_block, make_classifier
+from lanseg.model.layout import MapLayer
 from lanseg.model.ops import biased_pointwise
 
 PATCH = 4
@@ -20,14 +20,14 @@ DILATIONS = (((1, 1),), ((1, 1),), ((1, 2), (4, 8)))
 """For each level, the dilations of each residual block's two convolutions."""
 
 
-class _Up(nn.Layer):
+class _Up(MapLayer):
     def __init__(self, inputs: int, outputs: int, norm: str) -> None:
         super().__init__()
         self.expand = ConvNorm(inputs, 4 * outputs, 1, norm)
         self.refine = ConvNorm(outputs, outputs, 3, norm)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = F.pixel_shuffle(self.expand(x), 2) + skip
+        x = self.pixel_shuffle(self.expand(x), 2) + skip
         return x + self.refine(x)
 
 
@@ -54,4 +54,5 @@ class LaneLite(Network):
             skips.append(x)
         for index, up in enumerate(self.decoder):
             x = up(x, skips[-2 - index])
-        return F.pixel_shuffle(biased_pointwise(x, self.classifier.weight, self.classifier.bias), PATCH)
+        logits = biased_pointwise(x, self.classifier.weight, self.classifier.bias, self._data_format)
+        return self.pixel_shuffle(logits, PATCH)

@@ -7,8 +7,10 @@ from paddle import Tensor, nn
 from paddle.nn import functional as F
 from paddle.nn.initializer import Constant
 
+from lanseg.model.layout import MapLayer
 
-class FrozenNorm(nn.Layer):
+
+class FrozenNorm(MapLayer):
     """Batch norm that keeps its statistics, and still learns its scale and shift.
 
     It has batch norm's state but not its type, because converting to SyncBatchNorm would thaw it.
@@ -23,14 +25,26 @@ class FrozenNorm(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.batch_norm(
-            x, self._mean, self._variance, self.weight, self.bias, training=self.training, use_global_stats=True
+            x,
+            self._mean,
+            self._variance,
+            self.weight,
+            self.bias,
+            training=self.training,
+            use_global_stats=True,
+            data_format=self._data_format,
         )
 
 
 class GroupNorm(nn.GroupNorm):
     """Spelt out for exports, because paddle2onnx 2.1 misreads the native operation's epsilon from Paddle 3.3."""
 
+    channels_last = False
+
     def forward(self, x: Tensor) -> Tensor:
+        if self.channels_last:
+            # The operation stays NCHW: Paddle's half-precision kernel for NHWC is another one, made for inference.
+            return nn.GroupNorm.forward(self, x.transpose([0, 3, 1, 2])).transpose([0, 2, 3, 1])
         if paddle.in_dynamic_mode() or self.training:
             return nn.GroupNorm.forward(self, x)
         channels, rows, columns = x.shape[1], x.shape[2], x.shape[3]

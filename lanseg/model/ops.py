@@ -25,19 +25,15 @@ def _bilinear_matrix(source: int, target: int) -> Tensor:
     return paddle.to_tensor(shares.astype(np.float32), place=paddle.CPUPlace())
 
 
-def resize(x: Tensor, height: int, width: int) -> Tensor:
+def resize(x: Tensor, height: int, width: int, data_format: str = "NCHW") -> Tensor:
     """Bilinear, with pixel centres at +0.5."""
-    rows, columns = x.shape[2], x.shape[3]
+    rows, columns = x.shape[data_format.index("H")], x.shape[data_format.index("W")]
     if rows == height and columns == width:
         return x
-    if _is_eager_on_cpu(x) and max(rows, columns) <= _MAX_MATRIX_SIDE:
+    if data_format == "NCHW" and _is_eager_on_cpu(x) and max(rows, columns) <= _MAX_MATRIX_SIDE:
         widened = paddle.matmul(x, _bilinear_matrix(columns, width))
         return paddle.matmul(_bilinear_matrix(rows, height), widened, transpose_x=True)
-    return F.interpolate(x, size=[height, width], mode="bilinear", align_corners=False)
-
-
-def resize_like(x: Tensor, other: Tensor) -> Tensor:
-    return resize(x, other.shape[2], other.shape[3])
+    return F.interpolate(x, size=[height, width], mode="bilinear", align_corners=False, data_format=data_format)
 
 
 def spread(plane: Tensor, channels: int) -> Tensor:
@@ -57,9 +53,9 @@ def log_softmax(logits: Tensor) -> Tensor:
     return shifted - spread(shifted.exp().sum(axis=1, keepdim=True).log(), classes)
 
 
-def biased_pointwise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def biased_pointwise(x: Tensor, weight: Tensor, bias: Tensor, data_format: str = "NCHW") -> Tensor:
     """A 1×1 convolution. On the CPU, a plane of ones carries the bias several times quicker than broadcasting does."""
-    if not _is_eager_on_cpu(x):
-        return F.conv2d(x, weight, bias)
+    if data_format != "NCHW" or not _is_eager_on_cpu(x):
+        return F.conv2d(x, weight, bias, data_format=data_format)
     ones = paddle.ones([x.shape[0], 1, x.shape[2], x.shape[3]])
     return F.conv2d(paddle.concat([x, ones], axis=1), paddle.concat([weight, bias.reshape([-1, 1, 1, 1])], axis=1))

@@ -7,12 +7,12 @@ from paddle.nn import functional as F
 
 from lanseg.model.blocks import ConvNorm, Network, Pooled, make_classifier
 from lanseg.model.encoders import build_encoder
-from lanseg.model.ops import resize_like
+from lanseg.model.layout import MapLayer
 
 WIDTH = 128
 
 
-class FeaturePyramidAttention(nn.Layer):
+class FeaturePyramidAttention(MapLayer):
     """A small U of 7×7, 5×5 and 3×3 convolutions weighs each pixel of the features; the image's mean is added."""
 
     def __init__(self, inputs: int, norm: str) -> None:
@@ -33,11 +33,11 @@ class FeaturePyramidAttention(nn.Layer):
             levels.append(self.across[index](level))
         attention = levels[-1]
         for finer in levels[-2::-1]:
-            attention = finer + resize_like(attention, finer)
-        return F.relu(self.features(x) * resize_like(attention, x) + self.image_pooling(x))
+            attention = finer + self.resize_like(attention, finer)
+        return F.relu(self.features(x) * self.resize_like(attention, x) + self.image_pooling(x))
 
 
-class GlobalAttentionUpsample(nn.Layer):
+class GlobalAttentionUpsample(MapLayer):
     """The coarse map's mean weighs the channels of a finer one, and the two are added."""
 
     def __init__(self, skip_inputs: int, norm: str) -> None:
@@ -46,7 +46,7 @@ class GlobalAttentionUpsample(nn.Layer):
         self.gate = Pooled(WIDTH, WIDTH, WIDTH)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return resize_like(x, skip) + self.narrow(skip) * F.sigmoid(self.gate(x))
+        return self.resize_like(x, skip) + self.narrow(skip) * F.sigmoid(self.gate(x))
 
 
 class PyramidAttentionNetwork(Network):
@@ -64,4 +64,4 @@ class PyramidAttentionNetwork(Network):
         x = self.attention(features[-1])
         for index, step in enumerate(self.decoder):
             x = step(x, features[-2 - index])
-        return resize_like(self.classifier(x), images)
+        return self.resize_like(self.classifier(x), images)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import paddle
 from paddle import Tensor, nn
 
 from lanseg.model.blocks import ConvNorm, Network, basic_block, double_conv, make_classifier
-from lanseg.model.ops import resize_like
 
 DOWN_WIDTHS = (32, 64, 128, 256, 512)
 """At strides 2 (the stem), 4, 8, 16 and 32."""
@@ -42,8 +40,8 @@ class ResidualUNet(Network):
             skips.append(x)
         for index, block in enumerate(self.up):
             skip = skips[-2 - index]
-            x = block(paddle.concat([resize_like(x, skip), skip], axis=1))
-        return self.classifier(self.last(resize_like(x, images)))
+            x = block(self.concat([self.resize_like(x, skip), skip]))
+        return self.classifier(self.last(self.resize_like(x, images)))
 
 
 def unet_base(class_count: int, norm: str) -> ResidualUNet:

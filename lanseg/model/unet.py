@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
 from lanseg.model.blocks import SCSE, ConvNorm, Network, Residual, double_conv, he_uniform, make_classifier
+from lanseg.model.layout import MapLayer
 
 
 class _UNetFrame(Network):
@@ -36,9 +36,9 @@ class _UNetFrame(Network):
         skipped = []
         for level, skip in enumerate(self.skips):
             skipped.append(skip(x))
-            x = self.down[level + 1](F.max_pool2d(x, 2))
+            x = self.down[level + 1](self.max_pool(x, 2, stride=2))
         for index, block in enumerate(self.up):
-            x = block(paddle.concat([self.enlarge[index](x), skipped[-1 - index]], axis=1))
+            x = block(self.concat([self.enlarge[index](x), skipped[-1 - index]]))
         return self.classifier(x)
 
 
@@ -53,7 +53,7 @@ class UNet(_UNetFrame):
         super().__init__(class_count, norm, (64, 128, 256, 512, 1024), double_conv)
 
 
-class _MultiResChain(nn.Layer):
+class _MultiResChain(MapLayer):
     """Three 3×3 convolutions in a row, all kept: fields of 3, 5 and 7 pixels, with 1/6, 1/3 and 1/2 of the width."""
 
     def __init__(self, inputs: int, outputs: int, norm: str) -> None:
@@ -66,7 +66,7 @@ class _MultiResChain(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         first = self.first(x)
         second = self.second(first)
-        return paddle.concat([first, second, self.third(second)], axis=1)
+        return self.concat([first, second, self.third(second)])
 
 
 def _multires_block(inputs: int, outputs: int, norm: str) -> nn.Layer:
@@ -95,7 +95,7 @@ class MultiResUNet(_UNetFrame):
         super().__init__(class_count, norm, widths, _multires_block, paths)
 
 
-class _DenseBlock(nn.Layer):
+class _DenseBlock(MapLayer):
     """Four layers that each see the input and all earlier layers (arXiv 1608.06993), then a transition and scSE."""
 
     def __init__(self, inputs: int, outputs: int, norm: str) -> None:
@@ -106,7 +106,7 @@ class _DenseBlock(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:
-            x = paddle.concat([x, layer(x)], axis=1)
+            x = self.concat([x, layer(x)])
         return self.transition(x)
 
 
