@@ -83,20 +83,21 @@ def load_predictor(arguments: argparse.Namespace, **options: Any) -> Predictor:
     from lanseg.system.allocator import keep_freed_memory
 
     keep_freed_memory()
-    crop = {"--crop-top": arguments.crop_top, "--crop-bottom": arguments.crop_bottom}
-    top, bottom = (parse_rows(rows, flag) for flag, rows in crop.items())
+    top, bottom = parse_rows(arguments.crop_top, "--crop-top"), parse_rows(arguments.crop_bottom, "--crop-bottom")
     options |= {"tta": arguments.tta, "device": arguments.device, "trust_code": arguments.trust_code}
     predictor = Predictor(arguments.weights, crop_top=top, crop_bottom=bottom, **options)
     while predictor.notes:
         note(predictor.notes.pop(0))
     predictor.ensemble.cropper.note = note
-    for path, backend in zip(predictor.paths, predictor.ensemble.backends, strict=True):
-        if arguments.tta and not backend.any_size:
-            note(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
-        for flag, rows in crop.items():
-            if rows is not None and backend.card.geometry.birds_eye:
-                warn_no_effect(flag, f"{path} has a bird's-eye view, which is not cropped")
+    warn_of_idle_crop(arguments, predictor)
     return predictor
+
+
+def warn_of_idle_crop(arguments: argparse.Namespace, predictor: Predictor) -> None:
+    if all(backend.card.geometry.birds_eye for backend in predictor.ensemble.backends):
+        for flag, rows in (("--crop-top", arguments.crop_top), ("--crop-bottom", arguments.crop_bottom)):
+            if rows is not None:
+                warn_no_effect(flag, "the model has a bird's-eye view, which is not cropped")
 
 
 def note(text: str) -> None:

@@ -58,6 +58,9 @@ class Predictor:
         self.ensemble = Ensemble(backends, tta, self.paths, crop=crop, ruler=ruler)
         self.ensemble.cropper.note = self.notes.append
         self.notes += ruler.notes if ruler else []
+        for path, backend in zip(self.paths, backends, strict=True):
+            if tta and not backend.any_size:
+                self.notes.append(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
 
     @classmethod
     def from_backends(cls, backends: Sequence[Backend], tta: bool = False, **options: Any) -> Predictor:

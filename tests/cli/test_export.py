@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,13 +9,17 @@ from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.predict.backends import load_backend
-from lanseg.predict.export import convert
+from lanseg.predict.export import convert, int8
 from lanseg.predict.export.agreement import compare
+from lanseg.predict.export.api import export
+from lanseg.predict.export.frames import Frames
+from lanseg.predict.export.targets import onnx_target
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import (
     ColourModel,
     card,
+    file_size_limit,
     iou,
     needs_onnx,
     onnx_export,
@@ -23,6 +28,7 @@ from tests.predict.models import (
     trained_run,
     trained_weights,
     untrained_weights,
+    write_dataset,
     write_run,
 )
 
@@ -120,3 +126,59 @@ def test_a_damaged_or_foreign_onnx_file_is_named(tmp_path):
     for name, cause in (("cut", "is damaged"), ("bare", "does not hold its classes"), ("gone", "does not exist")):
         with pytest.raises(LansegError, match=f"{name}.onnx {cause}"):
             Predictor(tmp_path / f"{name}.onnx")
+
+
+def test_only_an_onnx_file_of_ours_is_replaced(tmp_path, capsys):
+    model = pytest.importorskip("onnx").load(onnx_export())
+    del model.metadata_props[:]
+    for content in (model.SerializeToString(), b"notes", b""):
+        (tmp_path / "model.onnx").write_bytes(content)
+        assert run_export(trained_run(), "onnx", tmp_path) == 2
+        assert "did not write it" in capsys.readouterr().err and (tmp_path / "model.onnx").read_bytes() == content
+    released = Path(__file__).parents[1] / "formats/v1/model.onnx"
+    assert onnx_target(released) == released
+
+
+def test_a_folder_that_only_looks_like_a_paddle_export_is_kept(tmp_path):
+    (tmp_path / "lanseg.json").write_text('{"my": "settings"}')
+    assert run_export(trained_run(), "paddle", tmp_path) == 2
+    assert [file.name for file in tmp_path.iterdir()] == ["lanseg.json"]
+
+
+def test_a_full_disk_is_named_as_the_cause(tmp_path, capsys):
+    run = trained_run()
+    with file_size_limit(8192):
+        assert run_export(run, "paddle", tmp_path / "out") == 2
+    said = capsys.readouterr().err
+    assert f"{tmp_path / 'out'}: File too large" in said and "Paddle" not in said and not list(tmp_path.iterdir())
+
+
+def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, capfd):
+    needs_onnx()
+    data, run = write_dataset(tmp_path / "data", [("train", 6), ("val", 6)]), trained_run()
+    capfd.readouterr()
+    result = export(run, out=tmp_path / "small.onnx", data=data, int8=True)
+    assert capfd.readouterr() == ("", "")
+    report, roads = result["int8"], [road(100 + index) for index in range(6)]
+    for name, model in (("float", run), ("int8", result["path"])):
+        masks = np.stack(Predictor(model).masks([image for image, _ in roads]))
+        assert report[name]["lane_iou"] == pytest.approx(iou(masks, np.stack([each[1] for each in roads])), abs=1e-3)
+    assert report["float"]["lane_iou"] - report["int8"]["lane_iou"] < 0.005
+    assert result["bytes"] == report["int8"]["bytes"] < report["float"]["bytes"]
+    assert ("slower" in str(result["notes"])) == (report["int8"]["ms"] >= report["float"]["ms"])
+
+
+def test_int8_keeps_layers_in_float_to_hold_its_limit_or_else_is_refused(tmp_path, monkeypatch):
+    file, unlike_roads = Path(shutil.copy(onnx_export(), tmp_path)), [np.full((144, 256, 3), 114, np.uint8)]
+    frames = Frames(card(), "photos", unlike_roads, [road(1)[0]])
+    report = int8.quantise(file, frames, print)[1]
+    assert not report["labelled"] and report["quantised_layers"] < report["layers"] - 1
+    monkeypatch.setattr(int8, "_FLOAT_ENDS", int8._FLOAT_ENDS[:1])
+    with pytest.raises(LansegError, match=r"loses at least 0\.\d+ lane IoU"):
+        int8.quantise(file, frames, print)
+
+
+def test_int8_needs_real_frames(tmp_path, capsys):
+    needs_onnx()
+    assert run_export(trained_run(), "onnx", tmp_path / "a.onnx", "--int8") == 2
+    assert "Give --data" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from PIL import Image
 from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.system.results import RECORD_FILE
-from tests.predict.models import card, iou, onnx_export, road, save, trained_run, write_run
+from tests.predict.models import card, file_size_limit, iou, onnx_export, road, save, trained_run, write_run
 from tests.predict.videos import read_video, write_video
 
 
@@ -140,3 +140,69 @@ def test_it_says_what_it_does_not_trace_or_read(tmp_path, capsys):
     notes = capsys.readouterr().err
     assert "traced from no class. Only the masks show drivable_area" in notes and "1 .heic" in notes
     assert json.loads((tmp_path / "out/lanes/a.json").read_text())["lanes"] == []
+
+
+def test_the_lanes_are_the_same_whatever_the_outputs(tmp_path, capsys):
+    save(tmp_path / "in" / "a.png", road(1)[0])
+    write_video(tmp_path / "in" / "b.mp4", [road(1)[0]] * 3)
+    assert infer(tmp_path / "in", "--lane-width", 3.7, out=tmp_path / "all") == 0
+    capsys.readouterr()
+    assert infer(tmp_path / "in", "--lane-width", 3.7, "--outputs", "lanes", "--json", out=tmp_path / "lanes") == 0
+    assert files(tmp_path / "lanes") == ["lanes/a.json", "lanes/b.jsonl"]
+    written = [(tmp_path / "lanes" / name).read_text() for name in files(tmp_path / "lanes")]
+    assert written == [(tmp_path / "all" / name).read_text() for name in files(tmp_path / "lanes")]
+    printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [line.pop("video", None) for line in printed] == [None, *[str(tmp_path / "in" / "b.mp4")] * 3]
+    assert printed == [json.loads(line) for line in "".join(written).splitlines()]
+    assert all(line["offset_m"] == pytest.approx(3.7 * line["offset"], abs=0.5) for line in printed)
+
+
+@pytest.mark.parametrize(("depth", "grey"), [(None, 8), (12, 125)])
+def test_sixteen_bit_frames_get_the_models_depth_or_else_one_for_their_folder(tmp_path, depth, grey):
+    for brightest in (4095, 4096):
+        pixels = np.full((144, 256), 2000, np.uint16)
+        pixels[-1, -1] = brightest
+        save(tmp_path / "in" / f"{brightest}.png", pixels)
+    run = write_run(tmp_path / "run", card(data={"bit_depth": depth}))
+    assert infer(tmp_path / "in", out=tmp_path / "out", weights=run) == 0
+    greys = [np.asarray(Image.open(file))[40, 200, 0] for file in (tmp_path / "out/overlays").iterdir()]
+    assert greys == pytest.approx([grey, grey], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("geometry", {"size": (0, 0)}),
+        ("geometry", {"size": (10**6, 10**6)}),
+        ("geometry", {"frame": (0, 144)}),
+        ("normalisation", {"std": (0.0, 0.2, 0.2)}),
+    ],
+)
+def test_a_card_with_absurd_numbers_is_damaged(tmp_path, capsys, part, change):
+    run = write_run(tmp_path / "run", card().model_copy(update={part: getattr(card(), part).model_copy(update=change)}))
+    assert infer(save(tmp_path / "a.png", road(1)[0]), out=tmp_path / "out", weights=run) == 2
+    assert "is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.core
+def test_sigterm_during_a_video_is_quiet_and_leaves_no_file(tmp_path):
+    clip, out = write_video(tmp_path / "a.mp4", [road(1)[0]] * 200), tmp_path / "out"
+    command = [sys.executable, "-m", "lanseg", "infer", clip, "--weights", trained_run(), "--out", out, "--json"]
+    # Unread, the pipe fills and holds the command in the middle of the video.
+    with subprocess.Popen([*command, "--crop-top", "48"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.readline()
+        assert files(out)
+        child.terminate()
+        assert child.communicate()[1] == b"" and child.returncode == 143
+    assert not files(out)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.mp4"])
+def test_a_full_disk_names_the_result_and_leaves_no_part_of_it(tmp_path, capsys, name):
+    frames = [road(seed)[0] for seed in range(9)]
+    source = save(tmp_path / name, frames[0]) if name == "a.png" else write_video(tmp_path / name, frames)
+    trained_run()
+    with file_size_limit(2000):
+        assert infer(source, "--outputs", "overlays", out=tmp_path / "out") == 2
+    said = capsys.readouterr().err
+    assert str(tmp_path / "out/overlays/a.") in said and "ulimit -f" in said and not files(tmp_path / "out")

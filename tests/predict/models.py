@@ -1,5 +1,6 @@
 """Small real models, and the simple roads that they can read. Each is made once a session."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -128,6 +129,18 @@ def onnx_export():
     from lanseg.predict.export.api import export
 
     return Path(export(trained_run(), out=trained_run() / "lanes.onnx")["path"])
+
+
+@contextlib.contextmanager
+def file_size_limit(size):
+    """As `ulimit -f`, which fails a write as a full disk does."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def needs_onnx():

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,29 +33,37 @@ _OPERATIONS = ["Conv", "Add", "Relu", "MaxPool", "Concat"]
 _TIMING_SECONDS, _TIMING_ROUNDS = 1.0, 5
 
 
+class _Try(NamedTuple):
+    loss: float
+    file: Path
+    layers: int
+
+
 def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[Path, dict[str, Any]]:
-    """The most quantised form of `file` that loses under MAX_LOSS, in its folder, and a report on the two."""
-    exact, result = OnnxBackend(file, "cpu"), file.with_name("int8.onnx")
+    """A quantised form of `file` that loses under MAX_LOSS, in its folder, and a report on the two."""
+    exact = OnnxBackend(file, "cpu")
     calibration, scored = frames.to_calibrate(_CALIBRATION_FRAMES), frames.to_check(_SCORED_FRAMES)
     inputs = [batch for *_, batch in _on_the_grid(frames, calibration)]
     folded, names, convolutions = _fold(file)
-    tries = []
+    tries: list[_Try] = []
     for head, tail in _FLOAT_ENDS:
         first, end = round(head * len(convolutions)), len(convolutions) - max(round(tail * len(convolutions)), 1)
         if first < end:
+            result = file.with_name(f"int8-{len(tries)}.onnx")
             _quantise(folded, result, names[convolutions[first] : convolutions[end]], inputs, frames)
-            rounded = OnnxBackend(result, "cpu")
-            before, after = lane_ious(exact, rounded, frames, scored)
-            if before - after < MAX_LOSS:
+            before, after = lane_ious(exact, OnnxBackend(result, "cpu"), frames, scored)
+            tries.append(_Try(before - after, result, end - first))
+            if before - after < MAX_LOSS / 2:  # The other half is room for frames that were not scored.
                 break
-            tries.append(before - after)
-    else:
-        cause = f"loses at least {min(tries):.4f} lane IoU" if tries else "has no convolution to quantise"
+    if not tries:
+        raise LansegError("This network has too few convolutions to quantise. Export it without --int8.")
+    loss, result, layers = min(tries)
+    if not loss < MAX_LOSS:
         raise LansegError(
-            f"In int8 this model {cause} on {frames.describe(len(scored))}, and the limit is {MAX_LOSS}. Nothing was "
-            "written. Export it without --int8, or give --data more frames."
+            f"In int8 this model loses at least {loss:.4f} lane IoU on {frames.describe(len(scored))}, and the limit "
+            f"is {MAX_LOSS}. Nothing was written. Export it without --int8, or give --data more frames."
         )
-    float_ms, int8_ms = _milliseconds([exact, rounded], inputs[0])
+    float_ms, int8_ms = _milliseconds([exact, OnnxBackend(result, "cpu")], inputs[0])
     if int8_ms >= float_ms:
         note(
             f"On this processor int8 is slower than float: {int8_ms:.1f} ms a frame against {float_ms:.1f}. It is "
@@ -68,9 +76,9 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
         "scored_on": frames.describe(len(scored)),
         "labelled": frames.dataset is not None,
         "layers": len(convolutions),
-        "quantised_layers": end - first,
+        "quantised_layers": layers,
         "float": {"lane_iou": before, "bytes": file.stat().st_size, "ms": float_ms},
-        "int8": {"lane_iou": after, "bytes": result.stat().st_size, "ms": int8_ms},
+        "int8": {"lane_iou": before - loss, "bytes": result.stat().st_size, "ms": int8_ms},
     }
 
 
