@@ -53,7 +53,14 @@ class LaneRules(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    min_confidence: float = Field(0.0, ge=0, le=1)
+    min_confidence: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
+    """By class name."""
+    near_end: float | None = Field(None, ge=0, le=1)
+    """The row to which lanes go on, as a share of the frame's height. None ends them where they fade."""
+    far_pull: float = Field(0.5, ge=0, le=1)
+    """How far each lane's far end moves from where it fades to where the frame's lanes do."""
+    far_shift: float = Field(0.0, ge=-0.5, le=0.5)
+    """Added to the far end's row, as a share of the frame's height."""
 
 
 class ModelCard(BaseModel):

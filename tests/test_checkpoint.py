@@ -86,7 +86,7 @@ def test_a_card_of_version_1_is_saved_again_as_version_2():
         {"normalisation": {"mean": [0.5] * 3, "std": [0.2, 0, 0.2]}},
         {"normalisation": {"mean": [0.5] * 3, "std": [0.2, -1, float("inf")]}},
         {"normalisation": {"mean": [float("nan")] * 3, "std": [0.2] * 3}},
-        {"lanes": {"min_confidence": 7}},
+        {"lanes": {"min_confidence": {"Lane": 7}}},
         {"step": -1},
     ],
 )

@@ -11,6 +11,9 @@ from lanseg.lanes.strokes import Stroke
 
 POINT_COUNT = 32
 
+_SHARPEST_TURN = math.radians(20)
+_FLATTEST = 25
+"""Columns a row."""
 _KNOTS = np.arange(POINT_COUNT)
 _BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
 _STIFFNESS = _BENDS.T @ _BENDS
@@ -37,11 +40,30 @@ def trace(stroke: Stroke, paint: np.ndarray, unit: float) -> np.ndarray:
     for end, inner in ((0, 2), (-1, -3)):
         points[end] = _end_of_paint(points[end], points[inner], paint, max(stroke.length / 4, stroke.thickness))
     points[:, 1] = np.minimum.accumulate(points[:, 1])
-    return points.clip(0, paint.shape[::-1])
+    return without_hooks(points.clip(0, paint.shape[::-1]))
+
+
+def without_hooks(points: np.ndarray) -> np.ndarray:
+    """The longest stretch that keeps rising and turns no corner, as POINT_COUNT points."""
+    across, up = np.diff(points[:, 0]), -np.diff(points[:, 1])
+    turns = np.abs(np.diff(np.arctan2(across, up)))
+    is_rising = up * _FLATTEST > np.abs(across)
+    if is_rising.all() and turns.max() < _SHARPEST_TURN and len(points) == POINT_COUNT:
+        return points
+    stretches = np.cumsum(np.append(0, (turns >= _SHARPEST_TURN) | ~is_rising[1:] | ~is_rising[:-1]))
+    kept = np.flatnonzero(stretches == np.bincount(stretches, up).argmax())
+    return evenly(points[kept[0] : kept[-1] + 2])
+
+
+def evenly(points: np.ndarray, count: int = POINT_COUNT) -> np.ndarray:
+    """Points at equal steps along a polyline."""
+    distances = np.append(0, np.cumsum(np.hypot(*np.diff(points, axis=0).T)))
+    steps = np.linspace(0, distances[-1], count)
+    return np.column_stack([np.interp(steps, distances, axis) for axis in points.T])
 
 
 def _smooth(stroke: Stroke, unit: float) -> np.ndarray:
-    """A smoothing spline over the distance along the line, so a hook at the horizon gets its share of the points."""
+    """A smoothing spline over the distance along the line, so a bend at the horizon gets its share of the points."""
     centres = np.column_stack([stroke.x, stroke.y])
     corners = cv2.approxPolyDP(centres.astype(np.float32), 6 * unit, closed=False)[:, 0]
     distances = np.append(0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T)))

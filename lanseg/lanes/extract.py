@@ -8,13 +8,16 @@ import cv2
 import numpy as np
 
 from lanseg.classes import Classes
+from lanseg.config.fields import Size
 from lanseg.geometry import size_of
 from lanseg.lanes import shapes
 from lanseg.lanes.curves import fit_cubic, trace
-from lanseg.lanes.joining import join_dashes, join_doubles
+from lanseg.lanes.joining import join_dashes, join_doubles, join_through_gaps
 from lanseg.lanes.road import Lane, Road, place_car
 from lanseg.lanes.runs import Runs
 from lanseg.lanes.strokes import Stroke, find_strokes
+
+Pixels = tuple[np.ndarray, np.ndarray]
 
 _MAX_LINES = 24
 # Lengths are in units: thousandths of the frame's longer side, and at least half a pixel.
@@ -30,20 +33,28 @@ def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None
     `confidence` is the probability of each pixel's class. Without it, every lane's confidence is 1.
     """
     mask = np.ascontiguousarray(mask, np.uint8)
-    unit = max(max(mask.shape) / 1000, 0.5)
     lanes = []
     for indices, is_slot in _class_groups(classes):
         paint = _paint_of(mask, indices)
-        if not len(runs := Runs.of(paint)):
-            continue
-        runs = runs.closed(2 * unit)
-        for stroke in (_slot_line if is_slot else _lines)(runs, mask.shape[1], unit):
-            pixels = runs[stroke.members].pixels()
+        for points, pixels in trace_paint(paint, unit_of(size_of(mask)), most=1 if is_slot else None):
             index = indices[int(np.bincount(mask[pixels], minlength=len(classes))[indices].argmax())]
             sureness = 1.0 if confidence is None else float(confidence[pixels][paint[pixels]].mean(dtype=float))
-            points = trace(stroke, paint, unit)
             lanes.append(Lane(points, index, classes.names[index], sureness, fit_cubic(points)))
     return place_car(lanes, size_of(mask))
+
+
+def unit_of(frame: Size) -> float:
+    return max(max(frame) / 1000, 0.5)
+
+
+def trace_paint(paint: np.ndarray, unit: float, most: int | None = None) -> Iterator[tuple[np.ndarray, Pixels]]:
+    """Each line's points, and its rows and columns. A slot, whose paint is all lane, gives the `most` largest."""
+    if not len(runs := Runs.of(paint)):
+        return
+    runs = runs.closed(2 * unit)
+    strokes = _slot_lines(runs, paint.shape[1], unit)[:most] if most else _lines(runs, paint.shape[1], unit)
+    for stroke in strokes:
+        yield trace(stroke, paint, unit), runs[stroke.members].pixels()
 
 
 def _class_groups(classes: Classes) -> Iterator[tuple[list[int], bool]]:
@@ -59,11 +70,11 @@ def _paint_of(mask: np.ndarray, indices: Sequence[int]) -> np.ndarray:
     return cv2.LUT(mask, np.isin(np.arange(256), indices).view(np.uint8)).view(bool)
 
 
-def _slot_line(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
+def _slot_lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     """The class says that its pixels are one lane, so only strays far off the main line are left out."""
     strokes = join_dashes(find_strokes(runs, frame_width, unit), unit, slack=2)
     lines = [stroke for stroke in strokes if _is_long(stroke, _MIN_LENGTH / 2 * unit)]
-    return sorted(lines, key=lambda line: line.width.sum())[-1:]
+    return sorted(lines, key=lambda line: -line.width.sum())
 
 
 def _lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
@@ -73,10 +84,10 @@ def _lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     # A ragged dash can look like an arrow, so whole lines are judged.
     strokes = _without(shapes.symbol_runs(runs, unit), strokes, runs)
     strokes = sorted(strokes, key=lambda stroke: stroke.length)[-_MAX_LINES:]
-    if len(merged := join_doubles(strokes)) < len(strokes):
+    if len(merged := join_doubles(strokes, unit)) < len(strokes):
         strokes = join_dashes(merged, unit)
     lines = [line for line in strokes if _is_long(line, _MIN_LENGTH * unit) and line.length < _MAX_SLOPE * line.height]
-    if not lines:
+    if not (lines := join_through_gaps(lines, unit)):
         return []
     # What never comes near is the far end of another line, cut off by a bend or a car.
     top, bottom = min(line.y[0] for line in lines), max(line.y[-1] for line in lines)

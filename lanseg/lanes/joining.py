@@ -21,6 +21,10 @@ _CURVATURE = 1000
 """Of an ordinary bend, in square units."""
 _DOUBLE_SPACING = 4.5
 """In widths of the paint, from middle to middle."""
+_DOUBLE_SLOPES = 0.6
+"""The same in camera heights, which keeps neighbours apart where they converge."""
+_IN_LINE = 0.25
+"""In camera heights, too."""
 
 
 def join_dashes(strokes: list[Stroke], unit: float, slack: float = 1.0) -> list[Stroke]:
@@ -47,12 +51,13 @@ def join_dashes(strokes: list[Stroke], unit: float, slack: float = 1.0) -> list[
     return strokes
 
 
-def join_doubles(strokes: list[Stroke]) -> list[Stroke]:
+def join_doubles(strokes: list[Stroke], unit: float) -> list[Stroke]:
     """A double line becomes the line between its halves. A scrap beside a line becomes part of it."""
     kept: list[Stroke] = []
+    horizon = min((stroke.y[0] for stroke in strokes), default=0) - 30 * unit
     for stroke in sorted(strokes, key=lambda stroke: -stroke.height):
         for index, taller in enumerate(kept):
-            if (double := _as_double(taller, stroke)) is not None:
+            if (double := _as_double(taller, stroke, horizon)) is not None:
                 kept[index] = double
                 break
         else:
@@ -60,17 +65,38 @@ def join_doubles(strokes: list[Stroke]) -> list[Stroke]:
     return kept
 
 
-def _as_double(taller: Stroke, other: Stroke) -> Stroke | None:
+def join_through_gaps(lines: list[Stroke], unit: float) -> list[Stroke]:
+    """Join whole lines of which one points at the other. Where a car hides a line, the tips beside it aim badly."""
+    kept: list[Stroke] = []
+    horizon = min((line.y[0] for line in lines), default=0) - 30 * unit
+    for line in sorted(lines, key=lambda line: -line.height):
+        for index, taller in enumerate(kept):
+            is_above, half = line.y[-1] < taller.y[0], len(taller.y) // 2 + 1
+            if is_above or line.y[0] > taller.y[-1]:
+                facing = slice(half) if is_above else slice(-half, None)
+                slope, intercept = fit_line(taller.y[facing], taller.x[facing])
+                if np.abs(slope * line.y + intercept - line.x).sum() < _IN_LINE * (line.y - horizon).sum():
+                    kept[index] = Stroke.joined([taller, line])
+                    break
+        else:
+            kept.append(line)
+    return kept
+
+
+def _as_double(taller: Stroke, other: Stroke, horizon: float) -> Stroke | None:
     beside = (other.y >= taller.y[0]) & (other.y <= taller.y[-1])
     if 4 * np.count_nonzero(beside) < len(beside):
         return None
     y = other.y[beside]
     apart = other.x[beside] - np.interp(y, taller.y, taller.x)
     width = (other.width[beside] + np.interp(y, taller.y, taller.width)) / 2
-    if np.count_nonzero(np.abs(apart) < _DOUBLE_SPACING * width) < 0.8 * len(y):
+    spacing = np.minimum(_DOUBLE_SPACING * width, np.maximum(_DOUBLE_SLOPES * (y - horizon), width))
+    if np.count_nonzero(np.abs(apart) < spacing) < 0.8 * len(y):
         return None
     if y[-1] - y[0] < 0.3 * taller.height:
-        return Stroke.joined([taller, other])
+        # Beside the line, a scrap must not steer it. Past the line's end it leads on, from where the line is.
+        beyond = Stroke(other.x[~beside] - np.median(apart), other.y[~beside], other.width[~beside], other.members)
+        return Stroke.joined([taller, beyond])
     slope, intercept = fit_line(y, apart)
     halves = ((taller, 0.5), (other, -0.5))
     return Stroke.joined([replace(half, x=half.x + share * (slope * half.y + intercept)) for half, share in halves])

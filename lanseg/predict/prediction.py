@@ -12,7 +12,7 @@ from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.geometry import size_of, source_mask
 from lanseg.lanes import Lane, Road, Ruler, find_lanes, trace_scores
-from lanseg.lanes.tracing import Views
+from lanseg.lanes.canvas import Views
 
 
 class Prediction:
