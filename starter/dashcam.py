@@ -59,7 +59,7 @@ def windows(frame: Path, size: Size, count: int, chance: Chance) -> Iterator[tup
         left = chance.count(0, 1280 - width)
         box = np.s_[top:bottom, left : left + width]
         piece, paint, ignored = (
-            cv2.resize(cv2.blur(plane[box], (2, 1)), size)
+            cv2.resize(plane[box], size, interpolation=cv2.INTER_AREA)
             for plane in (image, cv2.inRange(mask, 1, 1), cv2.inRange(mask, IGNORE, IGNORE))
         )
         yield piece, np.where(paint > 100, 1, np.where(ignored > 127, IGNORE, 0)).astype(np.uint8)

@@ -36,15 +36,17 @@ class Camera:
 
     @classmethod
     def choose(cls, size: Size, chance: Chance) -> Camera:
-        """Only the height of `size` sets the scale, so a narrow scene is a window on a wide one."""
-        horizon = size[1] * chance.pick(chance.between(0.08, 0.22), chance.between(-0.1, 0.4))
+        """A scene is a window on a larger view, so its horizon may lie above its top."""
+        horizon = size[1] * chance.pick(
+            chance.between(0.05, 0.25), chance.between(-0.1, 0.4), chance.between(-0.5, 0.1)
+        )
         height, near = chance.log_between(1.05, 1.9), chance.log_between(2.8, 7)
         down = near * (size[1] - horizon) / height
-        stretch = chance.pick(chance.between(0.8, 1.3), chance.log_between(0.33, 1.1))
+        stretch = chance.pick(chance.between(0.8, 1.3), chance.log_between(0.28, 1.1))
         return cls(
             size,
             focal=(down * stretch, down),
-            centre=(size[0] * chance.between(0.25, 0.75), horizon),
+            centre=(size[0] * chance.between(0.15, 0.85), horizon),
             height=height,
             offset=chance.around(0, 0.7),
             heading=chance.around(0, chance.pick(0.03, 0.03, 0.15)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -44,9 +45,11 @@ def _shadows(camera: Camera, road: Road, chance: Chance) -> np.ndarray:
     """From 0 in the sun to 1. The strips of sun between shadows look much like paint."""
     across, ahead = camera.ground
     shadow, angle = np.zeros(camera.size[::-1], np.float32), chance.between(-1.7, 1.7)
-    if chance.of(0.5):
-        scale = chance.log_between(4, 22)
-        leaves = chance.noise(across * scale, ahead * scale * chance.between(0.4, 1))
+    if chance.of(0.55):
+        # A low sun draws the gaps between leaves out into streaks.
+        scale, turn = chance.log_between(4, 25), chance.pick(0, angle)
+        cos, sin = math.cos(turn) * scale, math.sin(turn) * scale
+        leaves = chance.noise(across * cos - ahead * sin, (across * sin + ahead * cos) * chance.log_between(0.15, 1))
         leaves += chance.clouds((4, 3), camera.size)
         shadow = np.clip(leaves * chance.between(1, 4) + chance.between(-2, 3), 0, 1)
     if chance.of(0.35):
@@ -123,10 +126,14 @@ def photograph(image: np.ndarray, dark: bool, chance: Chance) -> np.ndarray:
     saturation = chance.between(0.45, 1.3)
     mixing = np.eye(3) * saturation + (1 - saturation) / 3
     image = cv2.transform(image, np.diag(chance.tinted(1, 0.05)) @ mixing)
-    road = chance.between(55, 130) if dark else chance.pick(chance.log_between(22, 110), chance.between(70, 165))
+    road = chance.between(55, 130) if dark else chance.pick(chance.log_between(28, 110), chance.between(70, 165))
     levels = road * (np.arange(256) / ASPHALT) ** chance.between(0.7, 1.3)
     levels = np.where(levels > 200, 200 + 55 * np.tanh((levels - 200) / 55), levels)
     image = cv2.LUT(image, levels.astype(np.uint8))
+    if chance.of(0.04):  # The sun smears down a sensor's columns.
+        left = chance.count(0, size[0] - 1)
+        streak = image[:, left : left + chance.count(2, 10)]
+        streak[:] = cv2.add(streak, (*chance.tinted(chance.between(30, 150), 0.1), 0))
     if chance.of(0.3):  # Mist, flare, or the dashboard's reflection in the windscreen.
         veil = np.clip(
             chance.clouds((chance.count(2, 6), chance.count(2, 12)), size) * 0.08 + chance.between(0, 0.35), 0, 1

@@ -23,7 +23,7 @@ class Painter:
     def __init__(self, camera: Camera, road: Road, chance: Chance) -> None:
         self._camera, self._road, self._chance = camera, road, chance
         self._layer = np.zeros((camera.size[1] * 2, camera.size[0] * 2, 4), np.uint8)
-        self._contrast = chance.log_between(1.45, 2.7)
+        self._contrast = chance.log_between(1.35, 2.6)
         self._width = chance.between(0.07, 0.13) if road.has_kerbs else chance.between(0.1, 0.2)
 
     def paint(self, surface: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,7 +32,7 @@ class Painter:
         if chance.of(0.5 if road.kind == "square" else 0.95):
             self._lane_lines()
         features = (self._arrows, self._arrows, self._word, self._bicycle, self._zebra, self._across, self._across)
-        for _ in range({"street": chance.count(0, 2), "square": chance.count(1, 3)}.get(road.kind, chance.of(0.3))):
+        for _ in range({"street": chance.count(0, 3), "square": chance.count(1, 3)}.get(road.kind, chance.of(0.5))):
             chance.pick(*features, self._hatching, self._grid, self._curve, self._curve)()
         for side, edge in zip((-1, 1), road.edges, strict=True):
             if road.has_kerbs:
@@ -106,7 +106,7 @@ class Painter:
     def _place(self) -> tuple[tuple[float, float], float]:
         """A point and an angle. In a square, markings serve traffic from every side."""
         chance, road = self._chance, self._road
-        across, ahead = road.spot(chance, self._camera.near * 0.8, 18)
+        across, ahead = road.spot(chance, self._camera.near * 0.8, self._camera.near * chance.pick(2, 4))
         if road.kind == "square":
             return (across, ahead), chance.around(0, 0.7)
         return (chance.pick(across, chance.around(0, 0.3)), ahead), chance.around(0, 0.04)
@@ -132,7 +132,7 @@ class Painter:
         frame = np.array(
             [(-0.4, 0), (-0.2, 0.45), (0.3, 0.45), (0, 0), (-0.25, 0.6), (0.4, 0), (0.25, 0.7), (0.1, 0.7)]
         )
-        for bar in bars(frame[:-1], frame[1:], 0.055):
+        for bar in bars(frame[:-1], frame[1:], 0.07):
             self._fill(placed(bar * scale, at, angle), color)
         for hub in ((-0.4, 0), (0.4, 0)):
             self._fill(placed(np.array([disc(hub, 0.28), disc(hub, 0.22)]) * scale, at, angle), color)
@@ -141,13 +141,13 @@ class Painter:
         chance, (at, angle) = self._chance, self._place()
         width, length = chance.between(0.35, 0.6), chance.between(2, 5)
         stripes = dashes(np.array([(-7, 0), (7, 0)]), length, width, width * chance.between(0.9, 1.5), 0)
-        self._fill(placed(stripes, (at[0], at[1] + 2), angle), self._color())
+        self._fill(placed(stripes, (at[0], at[1] + length / 2), angle), self._color())
 
     def _across(self) -> None:
         """Stop and give-way lines."""
         chance, color, (at, angle) = self._chance, self._color(), self._place()
         left, right = -chance.between(1, 6), chance.between(1, 6)
-        width, dashed, apart = chance.between(0.12, 0.45), chance.of(0.5), chance.pick(0.6, chance.between(2, 5))
+        width, dashed, apart = chance.between(0.12, 0.45), chance.of(0.35), chance.pick(0.6, chance.between(2, 5))
         dash, gap = chance.pick((0.6, 0.3), (0.2, 0.4), (0.5, 0.5))
         for row in range(chance.count(1, 2)):
             path = placed(np.linspace((left, row * apart), (right, row * apart), 12), at, angle)

@@ -44,7 +44,7 @@ def render_varied(seed: int, size: Size, photos: Sequence[np.ndarray] = ()) -> S
     image[:end], mask[:end] = scenery[len(scenery) - end :], 0
     for panel in things.panels:
         panel.draw(camera, image, mask)
-    if chance.of(0.25):
+    if chance.of(0.2):
         _scatter(image, mask, cut_scenery(photos, size, chance), chance)
     if chance.of(0.25):
         light.add_bonnet(image, mask, scenery, chance)

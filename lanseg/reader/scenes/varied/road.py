@@ -49,7 +49,9 @@ class Road:
 
     def spot(self, chance: Chance, near: float, far: float) -> tuple[float, float]:
         """Somewhere on the road, and likely to be in view."""
-        return chance.between(max(self.lines[0], -5), min(self.lines[-1], 5)), chance.log_between(near, far)
+        reach = chance.pick(2, 5)
+        across = chance.between(max(self.lines[0], -reach), min(self.lines[-1], reach))
+        return across, chance.log_between(near, far)
 
 
 def render_surface(camera: Camera, road: Road, scenery: np.ndarray, chance: Chance) -> np.ndarray:

@@ -123,7 +123,7 @@ class Things:
         chance, road = self._chance, self._road
         lane = chance.count(1, len(road.lines) - 1)
         across = (road.lines[lane - 1] + road.lines[lane]) / 2 + chance.around(0, 0.3)
-        ahead = chance.log_between(5 if abs(across) < 1.5 else 2.5, 50)
+        ahead = chance.log_between(6.5 if abs(across) < 1.5 else 2.5, 60)
         if road.has_kerbs and chance.of(0.25):
             self._stand(sprites.person(chance), road.spot(chance, 4, 25), 0.85, 1.75)
         else:
