@@ -17,7 +17,7 @@ _SHOWN_PAIRS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a data set's folder, or its list, YAML or JSON file")
+    parser.add_argument("path", metavar="PATH", help="a data set's folder, or its list, YAML, JSON or XML file")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     add_settings(parser)
 

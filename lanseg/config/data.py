@@ -12,8 +12,11 @@ from lanseg.config.fields import AnyCase, Count, Section, Share
 class DataConfig(Section):
     path: str | None = None
     format: Annotated[str | None, AnyCase] = None
+    images: str | None = None
+    labels: str | None = None
     classes: str | list[str] | None = None
     colors: str | dict[str, str] | None = None
+    values: dict[Annotated[int, Field(ge=0, le=255)], str] | None = None
     flip_pairs: list[tuple[str, str]] | None = None
     kinds: dict[str, Annotated[Literal["line", "slot", "other"], AnyCase]] | None = None
     bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None

@@ -62,7 +62,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """What deserves a warning, as sentences to print."""
     decisions: Mapping[str, str] = field(default_factory=dict)
-    """How it was read and why, by topic: format, names, colors, background, ignored, shapes, bit_depth, split."""
+    """How it was read, by topic: format, names, values, colors, background, ignored, shapes, bit_depth, split."""
     passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The files that no sample uses, by reason."""
     bit_depth: int | None = None
@@ -101,3 +101,5 @@ class Survey:
     """For RGB in 0–1."""
     row_pixels: np.ndarray = field(default_factory=lambda: np.zeros(BANDS, np.int64))
     """Marked pixels in each of BANDS equal bands of the frame's height, from the top."""
+    label_digest: str = ""
+    """Of the training and validation masks as they are read, in order. A copy of the data set has the same."""

@@ -18,7 +18,9 @@ _WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
 
 def decode(raw: bytes) -> str | None:
     """None if the bytes are not text."""
-    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"]).best()
+    matches = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"], threshold=1)
+    # The library ranks a few words of Russian or Greek among English ones below the GBK that they also spell.
+    match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
     return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -8,7 +8,11 @@ CHINESE, FRENCH = "背景\n实线\n虚线\n", "fond\nligne continue\nflèche\n"
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [*((CHINESE, each) for each in ("utf-8", "utf-8-sig", "utf-16", "gbk")), (FRENCH, "cp1252"), ("", "utf-8")],
+    [
+        *((CHINESE, each) for each in ("utf-8", "utf-8-sig", "utf-16", "gbk")),
+        (FRENCH, "cp1252"),
+        *((each, "utf-8") for each in ("", "background\nразметка\n", "Ä\nÖ\n", "\u200ba\n")),
+    ],
 )
 def test_text_reads_the_same_in_every_encoding(tmp_path, text, encoding):
     (tmp_path / "a.txt").write_bytes(text.replace("\n", "\r\n").encode(encoding))

@@ -13,7 +13,8 @@ _KIND_WORDS = {"line": "traced as lanes", "slot": "one lane each", "other": "not
 _TITLES = {
     "format": "Format",
     "names": "Class names",
-    "colors": "Label colours",
+    "values": "Mask values",
+    "colors": "Mask colours",
     "background": "Background",
     "ignored": "Ignored",
     "shapes": "Shapes",
@@ -26,7 +27,7 @@ def decisions(dataset: Dataset) -> dict[str, Any]:
     """As JSON can hold them."""
     classes = dataset.classes
     return {
-        **{topic: dataset.decisions.get(topic) for topic in _TITLES},
+        **{topic: dataset.decisions.get(topic) or None for topic in _TITLES},
         "kinds": dict(zip(classes.names[1:], classes.kinds[1:], strict=True)),
         "flip_pairs": [[classes.names[left], classes.names[right]] for left, right in classes.flip_pairs],
         "passed_over": [

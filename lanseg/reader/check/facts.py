@@ -89,6 +89,7 @@ def _record_type(class_count: int) -> np.dtype:
             ("std", "f4", 3),
             ("picture", "u8"),  # a hash of the pixels
             ("thumbnail", "u1", THUMBNAIL[0] * THUMBNAIL[1]),
+            ("label", "u4"),  # a checksum of the mask
             ("top", "f4"),
             ("bands", "i4", BANDS),
             ("pixels", "i4", class_count),
@@ -136,6 +137,7 @@ def _examine(dataset: Dataset, sample: Sample, record: np.void, needs_label: boo
     # Counting is the slow part, and the rows above the first marking are all background.
     first = int(mask.max(axis=1).astype(bool).argmax())
     counts = count_values(mask[first:])
+    record["label"] = zlib.crc32(np.ascontiguousarray(mask[first:]).data, first)
     counts[0] += first * frame[0]
     record["pixels"] = counts[: len(dataset.classes)]
     if counts[1:IGNORE].any():

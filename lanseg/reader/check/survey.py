@@ -12,6 +12,7 @@ from lanseg.reader.check.facts import Facts, Progress, all_samples, gather_facts
 from lanseg.reader.check.framing import stray_note
 from lanseg.reader.dataset import Dataset, Sample, Survey
 from lanseg.reader.discovery.source import some_of
+from lanseg.reader.memo import digest
 from lanseg.system.errors import LansegError
 
 SPLITS = ("train", "val", "test")
@@ -85,6 +86,7 @@ class Findings:
             mean=tuple(means.mean(axis=0).tolist()),
             std=tuple(np.maximum(std, 1 / 255).tolist()),
             row_pixels=self.facts.of("bands", positions).sum(axis=0, dtype=np.int64),
+            label_digest=digest(*(self.facts.of("label", self.good[each]).tolist() for each in SPLITS[:2])),
         )
 
 
@@ -110,8 +112,9 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
             more = f"\n  ... and {hidden:,} more, which `lanseg check` lists." if hidden > 0 else ""
             fix = f"That leaves no {emptied[0]} sample." if emptied else "Or train on the rest with --skip-bad."
             raise LansegError(f"{summary} in {dataset.root} cannot be used:{lines}{more}\nCorrect them. {fix}")
-        skipped = some_of([findings.samples[position].name for position in findings.bad])
-        notes.append(f"Skipped {summary} as bad: {skipped}. `lanseg check` says why.")
+        names = [findings.samples[position].name for position in findings.bad]
+        dataset = dataclasses.replace(dataset, passed_over={**dataset.passed_over, "bad samples": names})
+        notes.append(f"Skipped {summary} as bad: {some_of(names)}. `lanseg check` says why.")
     if obstacle := findings.obstacle():
         raise LansegError(obstacle)
     survey = findings.survey()

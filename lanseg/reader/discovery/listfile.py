@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -103,7 +102,6 @@ class Locator:
         self._bases = list(dict.fromkeys(str(base) for base in (folder, source.root, *list(folder.parents)[:2])))
         self._folders: dict[str, list[str]] = {}
         self._found: dict[str, str] = {}
-        self._tails: dict[int, dict[str, list[str]]] = {}
 
     def __call__(self, written: str) -> str:
         """The file's path, or where it ought to be if it is missing."""
@@ -134,19 +132,11 @@ class Locator:
 
     def _anywhere(self, written: str) -> str | None:
         """The one file below the root whose path ends as this one does, in any letter case."""
-        parts = [part for part in written.lower().split("/") if part not in ("", ".", "..")]
+        parts = [part for part in written.split("/") if part not in ("", ".", "..")]
         for length in range(min(len(parts), _DEEPEST), min(len(parts), _LONG_TAIL) - 1, -1):
-            if matches := self._by_tail(length).get("/".join(parts[-length:])):
+            if matches := self._source.ending_in(parts[-length:]):
                 return self._source.path(matches[0]) if len(matches) == 1 else None
         return None
-
-    def _by_tail(self, length: int) -> dict[str, list[str]]:
-        if length not in self._tails:
-            self._tails[length] = defaultdict(list)
-            for name in self._source.images:
-                if length and len(parts := name.lower().split("/")) >= length:
-                    self._tails[length]["/".join(parts[-length:])].append(name)
-        return self._tails[length]
 
 
 def _parse(line: str) -> tuple[list[str], str | None]:

@@ -25,6 +25,7 @@ def listed_splits(source: Source, images: list[str]) -> tuple[dict[str, str], li
     notes = []
     for split, file in lists:
         missing = []
+        source.use(file)
         for row, name in enumerate(read_names_of_images(file)):
             matches = next(filter(None, map(by_tail.get, _tails(name))), [])
             if not matches and (row or not _is_generic(name)):  # The first row may be a heading.

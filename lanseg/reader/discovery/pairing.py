@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
 
-from lanseg.reader.discovery.source import SPLIT_WORDS, folder_of, stem_of, words_of
+from lanseg.reader.discovery.source import SPLIT_WORDS, folder_of, split_of, stem_of, words_of
 
 _MASK_WORD = re.compile(r"(?:train|val|test)?(?:masks?d?|labels?|labell?ed|ann|annos?|annots?|annotations?|binary)")
 _IMAGE_WORD = re.compile(r"images?|imgs?d?|frames?|photos?|pictures?|stills|rgb|inputs?")
@@ -16,7 +18,13 @@ _WEAK_MASK_WORD = re.compile(r"gts?|segs?|segmentations?|groundtruth|truth|targe
 _ROLES = (_MASK_WORD, "mask"), (_IMAGE_WORD, "image"), (_WEAK_MASK_WORD, "mask")
 _TOPICS = {"set", "dataset", "split", "lane", "lanes", "color", "colour", "gray", "grey", "semantic", "instance"}
 _FILLERS = {"jpeg", "jpg", "png", "class", "dir", "raw", "full", "ground", "data"}
-_MASK_SUFFIX = re.compile(r"[_.-](?:masks?|l|bin|gt|labels?|labelids|seg|lanes?|pseudo)$")
+_MASK_SUFFIX = re.compile(
+    r"[_.-](?:masks?|l|bin|gt|labels?|labelids|seg|lanes?|pseudo|gt(?:fine|coarse)_label(?:train)?ids)$"
+)
+_IMAGE_AFFIX = re.compile(r"^(image|img)_|_(image|img|rgb|leftimg8bit)$")
+# Tools write several masks for an image, of which some are for people to look at, or for another task.
+_FOR_LANES = {"machine", "lane", "lanes", "line", "lines", "ll"}
+_FOR_OTHERS = {"human", "viz", "vis", "visualization", "overlay", "overlays", "preview", "instance", "instances"}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,30 +72,60 @@ def separate(files: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
-    """Each image's label: the one with its stem in the matching folder, or the only one with that stem."""
+    """Each image's label: the one with its stem in the matching folder, or else the only one that it can be."""
     by_place: dict[tuple[tuple[str, ...], str], str] = {}
     by_stem: dict[str, list[str]] = defaultdict(list)
-    own_stems = set(map(stem_of, images))
+    own_stems = set(map(_stem, images))
     # Of several copies, a PNG wins over a lossy one.
     for label in sorted(labels, key=lambda name: not name.lower().endswith(".png")):
-        stem = stem_of(label)
+        stem = _stem(label)
         if stem not in own_stems:  # a_mask.png, mask_a.png or a.jpg.png
             variants = _MASK_SUFFIX.sub("", stem), re.sub(r"^(mask|label)_", "", stem), stem_of(stem)
             stem = next((variant for variant in variants if variant != stem), stem)
         by_place.setdefault((_place(folder_of(label)), stem), label)
         by_stem[stem].append(label)
-    stems = [
-        stem if stem in by_stem else re.sub(r"^(image|img)_|_(image|img|rgb)$", "", stem)
-        for stem in map(stem_of, images)
-    ]
+    stems = [stem if stem in by_stem else _IMAGE_AFFIX.sub("", stem) for stem in map(_stem, images)]
     uses = Counter(stems)
-    pairs = {}
+    pairs, unpaired = {}, defaultdict(list)
     for image, stem in zip(images, stems, strict=True):
         if found := by_place.get((_place(folder_of(image)), stem)):
             pairs[image] = found
         elif uses[stem] == 1 and len(by_stem.get(stem, ())) == 1:
             pairs[image] = by_stem[stem][0]
+        elif stem in by_stem:
+            unpaired[_surroundings(folder_of(image)), stem].append(image)
+    taken, offers = set(pairs.values()), defaultdict(list)
+    for stem in {stem for _, stem in unpaired}:
+        for label in set(by_stem[stem]) - taken:
+            offers[_surroundings(folder_of(label)), stem].append(label)
+    for key, (image, *rivals) in unpaired.items():
+        best = max(map(preference, offers[key]), default=0)
+        if not rivals and len(chosen := [label for label in offers[key] if preference(label) == best]) == 1:
+            pairs[image] = chosen[0]
     return pairs
+
+
+def preference(label: str) -> int:
+    """Above 0 if its folder is named for lanes, and below for pictures of labels or for instances."""
+    words = set(words_of(folder_of(label)))
+    return bool(words & _FOR_LANES) - 2 * bool(words & _FOR_OTHERS)
+
+
+def are_alike(label: str, other: str) -> bool:
+    """Whether only the alphabet would choose between them."""
+    return _place(folder_of(label)) == _place(folder_of(other))
+
+
+def _stem(name: str) -> str:
+    """Label Studio escapes a label's name as in a URL, and macOS spells accents apart."""
+    stem = stem_of(name)
+    return stem if stem.isascii() and "%" not in stem else unicodedata.normalize("NFC", unquote(stem)).lower()
+
+
+@functools.lru_cache(maxsize=4096)
+def _surroundings(folder: str) -> tuple[str, ...]:
+    """As `_place`, without the other words of a folder that has a role: `ll_seg_annotations/val` is just `val`."""
+    return _place("/".join((split_of(part) or "") if role_of(part) else part for part in folder.split("/")))
 
 
 @functools.lru_cache(maxsize=4096)

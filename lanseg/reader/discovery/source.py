@@ -7,25 +7,30 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
+
+import yaml
 
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.reader.dataset import Dataset, LabelReader, Sample
+from lanseg.reader.discovery.walk import walk
 from lanseg.reader.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
-from lanseg.system.text import MAX_TEXT_BYTES, read_text
+from lanseg.system.text import MAX_TEXT_BYTES, decode, read_text
 
-MAX_FILES = 5_000_000
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _WORD = re.compile(r"(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)|\d+|[^\W\da-zA-Z_]+")
-_LITTER = (".", "__MACOSX", "@eaDir")
+_MANY = 200
+_OWN_OUTPUT = "files that lanseg wrote"
 
 
 class Format(Protocol):
@@ -45,19 +50,30 @@ class Format(Protocol):
 
 
 class Source:
-    """What `--data` names: a folder, or a `file` and the folder that it is in."""
+    """What `--data` names: a folder, or a `file` and the folder that it is in. It keeps track of what was used."""
 
     def __init__(self, root: Path, config: DataConfig, file: Path | None = None, files: list[str] | None = None):
         self.root, self.config, self.file = root, config, file
+        self.as_given = self
+        """The folder that the user named, if this is one below it."""
         self._files = files
         self._prefix = os.path.join(root, "")  # noqa: PTH118
+        self._passed_over: dict[str, list[str]] = {}
+        self._used: set[str] = set()
+        self._tails: dict[int, dict[str, list[str]]] = {}
 
     @property
     def files(self) -> list[str]:
         """Every file below the root, relative to it, with slashes, sorted. The disk is walked once, if at all."""
         if self._files is None:
-            self._files = _walk(self._prefix)
+            self._files, own = walk(self._prefix)
+            self.leave_out(_OWN_OUTPUT, own)
         return self._files
+
+    @property
+    def own_output(self) -> list[str]:
+        """What lanseg wrote below the root, which `files` lacks."""
+        return self._passed_over.get(_OWN_OUTPUT, [])
 
     @functools.cached_property
     def images(self) -> list[str]:
@@ -67,23 +83,57 @@ class Source:
         """The files that end so, in any letter case."""
         return [name for name in self.files if name.lower().endswith(suffixes)]
 
-    def documents(self, *suffixes: str) -> list[Path]:
-        """The file that was named, or else those near the top of the folder, if they end so."""
+    def ending_in(self, parts: Sequence[str]) -> list[str]:
+        """The images whose path ends in these parts, in any letter case."""
+        if (length := len(parts)) not in self._tails:
+            self._tails[length] = defaultdict(list)
+            for name in self.images:
+                if length and len(own := name.split("/")) >= length:
+                    self._tails[length][_as_typed("/".join(own[-length:]))].append(name)
+        return self._tails[length].get(_as_typed("/".join(parts)), [])
+
+    def label_files(self, *suffixes: str) -> list[Path]:
+        """The file that was named, or else every file in the folder, the highest first, if they end so."""
         if self.file:
             return [self.file] if self.file.name.lower().endswith(suffixes) else []
+        return [self.root / name for name in sorted(self.ending(*suffixes), key=lambda name: name.count("/"))]
+
+    def documents(self, *suffixes: str) -> list[Path]:
+        """As `label_files`, but only those that may describe the data: near the top, and not one for each image."""
+        if self.file:
+            return self.label_files(*suffixes)
         names = [name for name in self.ending(*suffixes) if name.count("/") <= 3]
-        if len(names) > 200:  # A file beside each image is a label, not a document.
+        if len(names) > _MANY:
             stems = {stem_of(name) for name in self.images}
             names = [name for name in names if stem_of(name) not in stems]
-        return [self.root / name for name in sorted(names, key=lambda name: name.count("/"))[:200]]
+        return [self.root / name for name in sorted(names, key=lambda name: name.count("/"))]
 
-    def nearest(self, names: Sequence[str]) -> Path | None:
-        """A file with one of these lower-case names, in the root or a folder just below it."""
+    def nearest(self, name: str) -> list[Path]:
+        """The files with this lower-case name in the root, or else in the folders just below it."""
         if self.file:  # Not worth a walk through everything below a list.
-            found = sorted(entry.name for entry in self.root.iterdir() if entry.name.lower() in names)
-        else:
-            found = [name for name in self.ending(*names) if name.lower().split("/", 1)[-1] in names]
-        return self.root / min(found, key=lambda name: name.count("/")) if found else None
+            return sorted(entry for entry in self.root.iterdir() if entry.name.lower() == name)
+        found = self._near_the_top.get(name, [])
+        return [self.root / each for each in [each for each in found if "/" not in each] or found]
+
+    @functools.cached_property
+    def _near_the_top(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self.files:
+            if name.count("/") <= 1:
+                found[name.rpartition("/")[2].lower()].append(name)
+        return found
+
+    def use(self, *files: Path) -> str:
+        """Count these files as read, and name them for a message."""
+        self._used.update(names := [self.name(file) for file in files])
+        return some_of(names)
+
+    def leave_out(self, reason: str, names: Sequence[str]) -> list[str]:
+        """Count these files as passed over. Returns a note that says so, if there are any."""
+        if not names:
+            return []
+        self._passed_over.setdefault(reason, []).extend(names)
+        return [f"{reason[0].upper()}{reason[1:]} are left out: {some_of(names)}."]
 
     def path(self, name: str) -> str:
         return self._prefix + name
@@ -95,7 +145,10 @@ class Source:
     def below(self, folder: str) -> Source:
         start = f"{folder}/"
         files = [name[len(start) :] for name in self.files if name.startswith(start)]
-        return Source(self.root / folder, self.config, files=files)
+        inner = Source(self.root / folder, self.config, files=files)
+        inner.as_given = self.as_given
+        inner.leave_out(_OWN_OUTPUT, [name.removeprefix(start) for name in self.own_output])
+        return inner
 
     def exclusions(self, sample: Sample) -> list[str]:
         """The entries of `data.exclude` that leave this sample out."""
@@ -111,12 +164,44 @@ class Source:
         read_label: LabelReader,
         samples: Iterable[tuple[str | None, Sample]],
         notes: Sequence[str] = (),
+        *,
+        unused: Mapping[str, str],
+        **decisions: str,
     ) -> Dataset:
-        """`samples` are (split, sample). Those with no split are for training."""
+        """`samples` are (split, sample). Those with no split are for training. The rest is as `Dataset` describes."""
         splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
         for split, sample in samples:
             splits[split or "train"].append(sample)
-        return Dataset(self.root, format_name, classes, read_label, **splits, notes=tuple(notes))
+        self._leave_out_the_rest([sample for split in splits.values() for sample in split])
+        return Dataset(
+            self.root,
+            format_name,
+            classes,
+            read_label,
+            **splits,
+            notes=tuple(notes),
+            decisions=decisions,
+            passed_over=self._passed_over,
+            unused_keys=unused,
+        )
+
+    def _leave_out_the_rest(self, samples: Sequence[Sample]) -> None:
+        if self._files is None:
+            return
+        paths = {path for sample in samples for path in (sample.image, sample.label)}
+        known = self._used.union(*self._passed_over.values())
+        rest = [name for name in self._files if name not in known and self._prefix + name not in paths]
+        self.leave_out("pictures that no sample uses", [name for name in rest if is_picture(name)])
+        self.leave_out("files that this format does not read", [name for name in rest if not is_picture(name)])
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def probes(files: Sequence[Path]) -> list[Path]:
+    """Enough of many files to recognise their format by: the first, and some from all over."""
+    return [*files[:_MANY], *files[_MANY :: len(files) // _MANY + 1]]
 
 
 def words_of(name: str) -> list[str]:
@@ -154,6 +239,14 @@ def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
         raise LansegError(f"{file} is not valid JSON: {error}. Export it again.") from None
 
 
+def read_yaml(file: Path, max_bytes: int) -> Any:
+    """Every value is left as text, so that a class may be called `no` or `010`."""
+    try:
+        return yaml.load(read_text(file, max_bytes).expandtabs(4), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise LansegError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
 @functools.cache
 def _exclusion(entry: str) -> re.Pattern[str]:
     """Whole words only: road03 matches `Road03/` and `Label_road03/`, but not `road030/`."""
@@ -163,25 +256,9 @@ def _exclusion(entry: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])" if text else "(?!)", re.IGNORECASE)
 
 
-def _walk(prefix: str) -> list[str]:
-    files: list[str] = []
-    pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
-    while pending:
-        folder, above = pending.pop()
-        # Data is often linked into place, so links are followed, except in a circle.
-        if (real := os.path.realpath(prefix + folder)) in above:
-            continue
-        try:
-            with os.scandir(prefix + folder) as entries:
-                for entry in entries:
-                    if entry.name.startswith(_LITTER) or entry.name == "lost+found":
-                        continue
-                    if entry.is_dir():
-                        pending.append((f"{folder}{entry.name}/", (*above, real)))
-                    else:
-                        files.append(folder + entry.name)
-        except OSError as error:
-            raise LansegError(f"Cannot list {prefix + folder}: {error.strerror}.") from None
-        if len(files) > MAX_FILES:
-            raise LansegError(f"{prefix} holds more than {MAX_FILES:,} files. Name the data set's own folder.")
-    return sorted(files)
+def _as_typed(name: str) -> str:
+    """An archive from Windows leaves names in GBK or Windows-1252, and macOS spells accents apart."""
+    if name.isascii():
+        return name.lower()
+    is_raw = any("\udc80" <= letter <= "\udcff" for letter in name)
+    return unicodedata.normalize("NFC", (is_raw and decode(os.fsencode(name))) or name).lower()

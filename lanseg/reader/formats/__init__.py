@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanseg.config.data import DataConfig
@@ -12,14 +13,32 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.pairing import role_of
 from lanseg.reader.discovery.source import Format, Source, folder_of, some_of, split_of
 from lanseg.reader.discovery.split import make_split
-from lanseg.reader.formats import apollo, bdd100k, coco, culane, folders, labelme, lists, tusimple, yolo
+from lanseg.reader.formats import (
+    apollo,
+    bdd100k,
+    coco,
+    culane,
+    curvelanes,
+    cvat,
+    folders,
+    labelme,
+    lists,
+    stated,
+    tusimple,
+    yolo,
+)
+from lanseg.reader.formats.unrecognised import ARCHIVES, explain
+from lanseg.reader.images import own_bit_depth
+from lanseg.reader.labels.advice import what_is_there
 from lanseg.reader.labels.class_names import with_flip_pairs
+from lanseg.reader.memo import read_each
 from lanseg.system.errors import LansegError, unknown_name
 
 # The first that recognises the data reads it, so the particular come before the general.
 FORMATS: dict[str, Format] = {
     "tusimple": tusimple,
     "culane": culane,
+    "curvelanes": curvelanes,
     "bdd100k": bdd100k,
     "apollo": apollo,
     "yolo": yolo,
@@ -27,9 +46,11 @@ FORMATS: dict[str, Format] = {
     "labelme": labelme,
     "list": lists,
     "folders": folders,
+    "cvat": cvat,  # A folder of masks that was made from the XML is what its owner means to train on.
 }
 
-_BYSTANDERS = (".md", ".pdf", ".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", "license", "readme", "readme.txt", ".ini")
+_BYSTANDERS = (*ARCHIVES, ".md", ".pdf", "license", "readme", "readme.txt", ".ini")
+_MAY_BE_DEEP = (".png", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 def open_dataset(config: DataConfig, *, hold_out: bool = True) -> Dataset:
@@ -40,20 +61,65 @@ def open_dataset(config: DataConfig, *, hold_out: bool = True) -> Dataset:
     source = _open_source(config)
     if config.format and config.format not in FORMATS:
         raise LansegError(f"data.format: {unknown_name('format', config.format, FORMATS)}")
-    name = _detect(source)
-    if name is None:
+    dataset = _exclude(stated.read(source) if config.images or config.labels else _recognise(source), source)
+    classes = dataset.classes
+    if config.flip_pairs is not None:
+        classes = with_flip_pairs(classes, config.flip_pairs)
+    try:
+        classes = classes.with_kinds(config.kinds or {})
+    except LansegError as error:
+        raise LansegError(f"data.kinds: {error}") from None
+    dataset = _with_split(dataclasses.replace(dataset, classes=classes), config, hold_out)
+    if config.format and config.images:
+        dataset = _with(dataset, unused={"data.format": "the suffix of data.labels decides"})
+    why = dataset.decisions["format"] + (", and data.format says so" if config.format == dataset.format else "")
+    return _name_repeats(_with_bit_depth(_with(dataset, format=f"{dataset.format}, since {why}"), config))
+
+
+def _recognise(source: Source) -> Dataset:
+    if (name := _detect(source)) is None:
         raise _unrecognised(source)
     _refuse_several(source)
     dataset = FORMATS[name].read(source)
     if not (dataset.train or dataset.val or dataset.test):
-        raise LansegError(f"{config.path} looks like {name} data, but has no samples. Expected: {FORMATS[name].LAYOUT}")
-    dataset = _exclude(dataset, source)
-    if config.flip_pairs is not None:
-        dataset = dataclasses.replace(dataset, classes=with_flip_pairs(dataset.classes, config.flip_pairs))
+        expected = f"Expected: {FORMATS[name].LAYOUT}{'' if source.file else what_is_there(source)}"
+        raise LansegError(f"{source.config.path} looks like {name} data, but has no samples. {expected}")
+    return dataset
+
+
+def _with(
+    dataset: Dataset, notes: Sequence[str] = (), unused: Mapping[str, str] | None = None, **decisions: str
+) -> Dataset:
+    return dataclasses.replace(
+        dataset,
+        notes=(*dataset.notes, *notes),
+        unused_keys={**dataset.unused_keys, **(unused or {})},
+        decisions={**dataset.decisions, **decisions},
+    )
+
+
+def _with_split(dataset: Dataset, config: DataConfig, hold_out: bool) -> Dataset:
     if hold_out and dataset.train and not dataset.val:
         train, val, note = make_split(dataset.train, config.val_share)
-        dataset = dataclasses.replace(dataset, train=train, val=val, notes=(*dataset.notes, note))
-    return _name_repeats(dataset)
+        return _with(dataclasses.replace(dataset, train=train, val=val), [note], split=note)
+    counts = f"{len(dataset.train):,} train, {len(dataset.val):,} val, {len(dataset.test):,} test"
+    unused = {"data.val_share": "the data has its own validation split"} if dataset.val else {}
+    return _with(dataset, unused=unused, split=f"the data's own: {counts}")
+
+
+def _with_bit_depth(dataset: Dataset, config: DataConfig) -> Dataset:
+    """One depth for all, or a single bright pixel would make its frame darker than the next."""
+    images = dict.fromkeys(sample.image for sample in (*dataset.train, *dataset.val, *dataset.test))
+    paths = [path for path in images if path.lower().endswith(_MAY_BE_DEEP)]
+    depths = list(zip(read_each(dataset.root, own_bit_depth, paths), paths, strict=True)) if paths else []
+    deepest, path = max(((depth, path) for depth, path in depths if depth), default=(None, ""))
+    if not deepest:
+        return _with(dataset, unused={"data.bit_depth": "no image has more than 8 bits"})
+    depth = config.bit_depth or deepest
+    why = "by data.bit_depth" if config.bit_depth else f"to hold the brightest pixel of {path} (data.bit_depth sets it)"
+    return _with(
+        dataclasses.replace(dataset, bit_depth=depth), bit_depth=f"{depth}, so {2**depth - 1:,} is white, {why}"
+    )
 
 
 def _open_source(config: DataConfig) -> Source:
@@ -65,9 +131,11 @@ def _open_source(config: DataConfig) -> Source:
         return Source(path.parent, config, file=path)
     if not path.is_dir():
         raise LansegError(
-            f"{config.path} does not exist. Give a data set's folder, or its list, YAML or JSON file.{_layouts()}"
+            f"{config.path} does not exist. Give a data set's folder, or its list, YAML, JSON or XML file.{_layouts()}"
         )
     source = Source(path, config)
+    if config.images or config.labels:
+        return source
     # Archives unpack into folders of their own, which are no part of the samples' names.
     while (
         len(
@@ -103,20 +171,12 @@ def _refuse_several(source: Source) -> None:
 def _unrecognised(source: Source) -> LansegError:
     if chosen := source.config.format:
         return LansegError(f"{source.config.path} is not {chosen} data. Expected: {FORMATS[chosen].LAYOUT}")
-    if source.file:
-        seen = "It is not a list of images and masks, a YOLO description, or TuSimple, COCO or LabelMe JSON."
-    elif source.images:
-        seen = f"It has images ({some_of(source.images, 2)}) but no labels that go with them."
-    elif archives := source.ending(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
-        seen = f"Unpack {some_of(archives)} first."
-    else:
-        seen = "It has no images."
-    return LansegError(f"No data set was recognised in {source.config.path}. {seen}{_layouts()}")
+    return LansegError(f"No data set was recognised in {source.config.path}. {explain(source.as_given)}{_layouts()}")
 
 
 def _layouts() -> str:
     return "\nThese layouts are read (docs/data.md has the details):" + "".join(
-        f"\n  {name:9}{module.LAYOUT}" for name, module in reversed(FORMATS.items())
+        f"\n  {name:11}{module.LAYOUT}" for name, module in reversed(FORMATS.items())
     )
 
 
@@ -124,9 +184,11 @@ def _exclude(dataset: Dataset, source: Source) -> Dataset:
     if not (entries := source.config.exclude):
         return dataset
     hits: Counter[str] = Counter()
+    gone = []
 
     def stays(sample: Sample) -> bool:
         hits.update(matched := source.exclusions(sample))
+        gone.extend([sample.name] if matched else [])
         return not matched
 
     train, val, test = (list(filter(stays, split)) for split in (dataset.train, dataset.val, dataset.test))
@@ -138,7 +200,8 @@ def _exclude(dataset: Dataset, source: Source) -> Dataset:
         else f"data.exclude: {entry} matches nothing. Paths look like {(train or val or test)[0].name}."
         for entry in entries
     ]
-    return dataclasses.replace(dataset, train=train, val=val, test=test, notes=(*dataset.notes, *notes))
+    passed_over = {**dataset.passed_over, **({"images in data.exclude": gone} if gone else {})}
+    return _with(dataclasses.replace(dataset, train=train, val=val, test=test, passed_over=passed_over), notes)
 
 
 def _name_repeats(dataset: Dataset) -> Dataset:

@@ -17,8 +17,8 @@ from lanseg.annotations.apollo import MARKINGS, SCHEMES
 from lanseg.classes import IGNORE, Classes
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.listfile import Locator, find_lists, read_rows
-from lanseg.reader.discovery.source import Source, folder_of, some_of, split_of, stem_of
-from lanseg.reader.labels.class_names import declared_scheme, fixed_classes
+from lanseg.reader.discovery.source import Source, folder_of, split_of, stem_of
+from lanseg.reader.labels.class_names import declared_scheme, fixed_classes, origin_of_names
 from lanseg.reader.labels.masks import MaskLabels
 from lanseg.system.text import opening_of
 
@@ -70,17 +70,29 @@ def read(source: Source) -> Dataset:
             source = Source(source.root.parent, source.config, source.file)
         entries = list(_listed(source, lists))
         if not source.file:
-            notes.append(f"The frames are those listed in {some_of([source.name(file) for _, file in lists])}.")
+            notes.append(f"The frames are those listed in {source.use(*(file for _, file in lists))}.")
             if not any(split == "test" for split, _ in entries):
                 listed = {sample.image for _, sample in entries}
-                found = _found(source, notes=[])
+                found = _found(source)[0]
                 entries += [entry for entry in found if entry[0] == "test" and entry[1].image not in listed]
     else:
-        entries = _found(source, notes)
+        entries, strays, spare = _found(source)
+        notes += source.leave_out("images with no label", strays) + source.leave_out("labels with no image", spare)
     once = {(split, sample.group, _frame_of(sample.name)): (split, sample) for split, sample in reversed(entries)}
     if repeats := len(entries) - len(once):
         notes.append(f"Each frame counts once, so repeats are left out: {repeats:,}.")
-    return source.dataset("apollo", *_classes_and_labels(source), reversed(once.values()), notes)
+    classes, labels = _classes_and_labels(source)
+    return source.dataset(
+        "apollo",
+        classes,
+        labels,
+        reversed(once.values()),
+        notes,
+        unused=dict.fromkeys(("data.colors", "data.values", "data.line_width"), "the labels are ApolloScape's masks"),
+        format=f"labels are named *Camera_N{_LABEL_ENDING}",
+        names=origin_of_names(source.config, "the baidu9 scheme"),
+        **labels.describe(classes),
+    )
 
 
 def _classes_and_labels(source: Source) -> tuple[Classes, MaskLabels]:
@@ -126,7 +138,8 @@ def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterato
             yield row.split or split, Sample(name, image, label, _group(name, row.label), f"{file}:{row.line}")
 
 
-def _found(source: Source, notes: list[str]) -> list[_Entry]:
+def _found(source: Source) -> tuple[list[_Entry], list[str], list[str]]:
+    """The samples, the images with no label, and the labels with no image."""
     frames = _Frames(source)
     pairs = [(name, frames.find(frames.labels, name)) for name in source.images if not _is_label(name)]
     labelled_roads = {_place(name).road for name, label in pairs if label}
@@ -139,11 +152,7 @@ def _found(source: Source, notes: list[str]) -> list[_Entry]:
             entries.append((split, Sample(name, source.path(name), label and source.path(label), _group(name, label))))
         else:
             strays.append(name)
-    if strays:
-        notes.append(f"Images with no label are left out: {some_of(strays, 1)}.")
-    if spare := [names[0] for frame, names in frames.labels.items() if frame not in frames.images]:
-        notes.append(f"Labels with no image are left out: {some_of(spare, 1)}.")
-    return entries
+    return entries, strays, [names[0] for frame, names in frames.labels.items() if frame not in frames.images]
 
 
 def _is_label(name: str) -> bool:

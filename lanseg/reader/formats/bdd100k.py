@@ -14,7 +14,7 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.source import Source
 from lanseg.reader.formats.folders import paired_samples
-from lanseg.reader.labels.class_names import fixed_classes
+from lanseg.reader.labels.class_names import fixed_classes, origin_of_names
 from lanseg.reader.labels.masks import MaskLabels, count_values, read_raw_mask
 from lanseg.system.errors import LansegError
 
@@ -72,7 +72,17 @@ def read(source: Source) -> Dataset:
         for split, each in samples
     ]
     notes.append(f"Training lines are widened to {width} px. Those under val/ are scored as published, at 2 px.")
-    return source.dataset("bdd100k", classes, labels, samples, notes)
+    return source.dataset(
+        "bdd100k",
+        classes,
+        labels,
+        samples,
+        notes,
+        unused=dict.fromkeys(("data.colors", "data.values"), "BDD100K's masks pack their own categories"),
+        format="the lane masks hold its packed values",
+        names=origin_of_names(source.config, "BDD100K's categories"),
+        **labels.masks.describe(classes),
+    )
 
 
 def _files(source: Source) -> tuple[list[str], list[str]]:

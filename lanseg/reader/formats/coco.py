@@ -16,8 +16,9 @@ from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator, with_siblings
 from lanseg.reader.discovery.pairing import role_of
-from lanseg.reader.discovery.source import Source, folder_of, read_json, split_of
+from lanseg.reader.discovery.source import Source, folder_of, probes, read_json, split_of
 from lanseg.reader.labels import class_names, shapes
+from lanseg.reader.labels.drawn import drawn_dataset
 from lanseg.reader.memo import file_version
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, read_text
@@ -32,35 +33,39 @@ class CocoLabels:
     """A sample's `shapes` is its stated size, and (id, category name, segmentation) for each annotation."""
 
     names: tuple[str, ...]
+    width: int
     merged: tuple[str, ...] = ()
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         size, annotations = sample.shapes
         shapes.check_size(sample, size, frame)
-        mask = np.zeros(frame[::-1], np.uint8)
+        drawn = []
         for number, category, segmentation in annotations:
             try:
                 if category is None:
                     raise ValueError("a category_id that is not among the categories")
-                _draw(mask, segmentation, class_names.class_of_label(category, self.names, self.merged))
+                value = class_names.class_of_label(category, self.names, self.merged)
+                drawn.append(shapes.Shape(value, _region(segmentation, self.width, frame)))
             except ValueError as error:
                 raise LansegError(f"{sample.label}: annotation {number} of {sample.name} has {error}.") from None
-        return mask
+        return shapes.paint(drawn, frame)
 
 
 def detect(source: Source) -> bool:
-    return any(map(_is_coco, source.documents(".json")))
+    return any(map(_is_coco, probes(source.label_files(".json"))))
 
 
 def read(source: Source) -> Dataset:
-    files = [file for _, file in with_siblings(source.file)] if source.file else source.documents(".json")
+    files = [file for _, file in with_siblings(source.file)] if source.file else source.label_files(".json")
     if source.file and role_of(source.root.name) == "mask":  # The images are beside annotations/, not in it.
         source = Source(source.root.parent, source.config)
     samples: dict[tuple[str | None, str], tuple[str | None, Sample]] = {}
     labels: list[str] = []
+    used = []
     splits = FolderSplits(source)
-    for file in filter(_is_coco, files):
+    for file in (file for file in files if _is_coco(file) or _is_one_bare_image(file)):
         document = read_json(file)
+        used.append(file)
         try:
             labels += _category_names(document)
             for split, sample in _samples(source, file, document, splits):
@@ -76,7 +81,21 @@ def read(source: Source) -> Dataset:
                 "(image_id, category_id, segmentation)."
             ) from None
     classes, merged, notes = class_names.classes_of_labels(source.config, labels, source.root)
-    return source.dataset("coco", classes, CocoLabels(classes.names, merged), samples.values(), notes + splits.notes())
+    reader = CocoLabels(classes.names, source.config.line_width or shapes.DEFAULT_WIDTH, merged)
+    segmentations = (each for _, sample in samples.values() for _, _, each in sample.shapes[1])
+    return drawn_dataset(
+        source,
+        "coco",
+        classes,
+        reader,
+        samples.values(),
+        notes + splits.notes(),
+        labels=labels,
+        has_lines=not source.config.line_width or any(map(_is_line, segmentations)),
+        format=f"annotations are in {source.use(*used)}",
+        names="from the categories, in the order of their ids",
+        shapes=f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
+    )
 
 
 def _is_coco(file: Path) -> bool:
@@ -84,6 +103,12 @@ def _is_coco(file: Path) -> bool:
         return False
     text = read_text(file)
     return '"image_id"' in text and '"category_id"' in text
+
+
+def _is_one_bare_image(file: Path) -> bool:
+    """A frame with no lanes, in a set with a file for each. Many images with no annotations are an unlabelled set."""
+    text = opening_of(file)
+    return text.count('"file_name"') == 1 and bool(re.search(r'"annotations"\s*:\s*\[\s*\]', text))
 
 
 def _id(value: object) -> str:
@@ -113,35 +138,38 @@ def _samples(
     if strays := sorted(by_image.keys() - ids):
         raise LansegError(f"{file} has annotations for image_id {strays[0]}, which is not among its images.")
     split, locate = split_of(file.name) or splits(folder_of(source.name(file))), Locator(source, file.parent)
-    in_split: dict[str, str] | None = None
     for entry in document["images"]:
         image = locate(written := entry["file_name"].strip())
         if file_version(image) is None:  # train2017/0.jpg and val2017/0.jpg are both listed as 0.jpg.
-            if in_split is None:
-                names = (name for name in source.images if role_of(folder_of(name)) != "mask")
-                in_split = {
-                    name.rpartition("/")[2]: source.path(name) for name in names if splits(folder_of(name)) == split
-                }
-            image = in_split.get(written, image)
+            namesakes = [name for name in source.ending_in([written]) if role_of(folder_of(name)) != "mask"]
+            image = next((source.path(name) for name in namesakes[::-1] if splits(folder_of(name)) == split), image)
         own = (entry.get("width"), entry.get("height")), by_image[_id(entry["id"])]
         name = source.name(image)
         yield split or splits(folder_of(name)), Sample(name, image, str(file), shapes=own)
 
 
-def _draw(mask: np.ndarray, segmentation: Any, value: int) -> None:
-    if isinstance(segmentation, dict):
-        if segmentation.get("size") != list(mask.shape):
-            raise ValueError(f"a run-length mask of size {segmentation.get('size')}, not {list(mask.shape)}")
-        runs = _runs(segmentation.get("counts"))
-        if min(runs, default=0) < 0 or sum(runs) != mask.size:
-            raise ValueError(f"run lengths that do not add up to the image's {mask.size:,} pixels")
-        # Runs go down the columns, and start with the outside.
-        mask.T[np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(mask.T.shape)] = value
-    elif isinstance(segmentation, list) and segmentation:
-        for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
-            shapes.fill_polygon(mask, shapes.as_points(polygon, least=3), value)
-    else:
-        raise ValueError("no segmentation. Export polygons or masks, not boxes")
+def _region(segmentation: Any, width: int, frame: Size) -> shapes.Region:
+    if not isinstance(segmentation, dict):
+        return shapes.outlines(_parts(segmentation), width, frame)
+    if segmentation.get("size") != list(frame[::-1]):
+        raise ValueError(f"a run-length mask of size {segmentation.get('size')}, not {list(frame[::-1])}")
+    by_column = shapes.from_runs(_runs(segmentation.get("counts")), frame)
+    return shapes.patch(by_column.T, 0, 0, frame)
+
+
+def _parts(segmentation: Any) -> list[np.ndarray]:
+    if isinstance(segmentation, list) and segmentation:
+        parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
+        if found := [shapes.as_points(part, least=1) for part in parts if part != []]:
+            return found
+    raise ValueError("no segmentation. Export polygons or masks, not boxes or keypoints")
+
+
+def _is_line(segmentation: Any) -> bool:
+    try:
+        return all(map(shapes.has_no_area, _parts(segmentation)))
+    except ValueError:
+        return False
 
 
 def _runs(counts: Any) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery.listfile import Locator, read_rows, with_siblings
-from lanseg.reader.discovery.source import Source, folder_of, some_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, split_of
 from lanseg.reader.labels import slots
+from lanseg.reader.labels.census import Census
 from lanseg.reader.labels.class_names import fixed_classes
-from lanseg.reader.labels.mask_classes import Census
+from lanseg.reader.labels.drawn import drawn_dataset
 from lanseg.reader.labels.masks import MaskLabels
 from lanseg.system.text import opening_of
 
@@ -40,7 +41,7 @@ class CULaneLabels:
         return self.masks(sample, frame)
 
     def lines(self, sample: Sample) -> Lines | None:
-        file = Path(_lines_file(sample.image))
+        file = Path(sample.label if sample.label and sample.label.endswith(SUFFIX) else _lines_file(sample.image))
         return [(self.slots[0], points + 0.5) for points in read_lanes(file)] if file.is_file() else None
 
 
@@ -53,10 +54,10 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Dataset:
     lists = _lists(source)
     if lists and (above := [folder for folder in lists[0][1].parents[:2] if folder.name.lower() == "list"]):
-        root = above[0].parent
+        root = above[-1].parent
         source = source if root == source.root else Source(root, source.config)
     samples = [entry for split, file in lists for entry in _listed(source, split, file)]
-    notes = []
+    notes: list[str] = []
     if not lists:
         lines = set(source.ending(SUFFIX))
         frames = [name for name in source.images if "laneseg_label" not in name.lower()]
@@ -65,17 +66,33 @@ def read(source: Source) -> Dataset:
             for name in frames
             if _lines_file(name) in lines
         ]
-        if bare := [name for name in frames if _lines_file(name) not in lines]:
-            notes.append(f"Frames with no {SUFFIX} are left out: {some_of(bare)}.")
+        notes = source.leave_out(
+            f"frames with no {SUFFIX}", [name for name in frames if _lines_file(name) not in lines]
+        )
+    why = f"frames are listed in {source.use(*(file for _, file in lists))}" if lists else f"frames have {SUFFIX} files"
+    return of_samples(source, samples, notes, why)
+
+
+def of_samples(source: Source, samples: Sequence[tuple[str | None, Sample]], notes: list[str], why: str) -> Dataset:
     classes, numbers = fixed_classes(source.config, slots.slot_classes(2))
     masked = [sample for _, sample in samples if not str(sample.label).lower().endswith(SUFFIX)]
-    # Regenerated masks have other values, most often 5, 10, 15 and 20.
-    found = Census(source, masked).values
-    scales = [range(1, 5), range(5, 21, 5), found if len(found) == 4 and found[0] > 4 else ()]
+    scales = _scales(Census(source, masked))
     lookup = {value: numbers[slot] for scale in scales for slot, value in enumerate(scale, 1)}
-    masks = MaskLabels.from_values({0: 0, IGNORE: IGNORE, **lookup}, advice="CULane's masks number lanes 1 to 4.")
+    advice = "CULane's masks number lanes 1 to 4. To read every value as a class, add --set data.format=list."
+    masks = MaskLabels.from_values({0: 0, IGNORE: IGNORE, **lookup}, advice=advice)
     labels = CULaneLabels(masks, source.config.line_width or slots.DEFAULT_WIDTH, tuple(numbers[1:]))
-    return source.dataset("culane", classes, labels, samples, notes)
+    decisions = slots.decisions(labels.width, labels.slots) | (masks.describe(classes) if masked else {})
+    if len(masked) == len(samples):
+        del decisions["shapes"]
+    return drawn_dataset(source, "culane", classes, labels, samples, notes, format=why, **decisions)
+
+
+def _scales(census: Census) -> list[Sequence[int]]:
+    """Regenerated masks have other values, most often 5, 10, 15 and 20. Beside 1 to 4, though, 5 is a fifth lane."""
+    found, low = census.values, set(range(1, 5))
+    is_mixed = any(5 in values and values & low for values in census.masks)
+    has_fifth = is_mixed or (low & census.holders.keys() and not {10, 15, 20} & census.holders.keys())
+    return [range(1, 5), () if has_fifth else range(5, 21, 5), found if len(found) == 4 and found[0] > 4 else ()]
 
 
 def _lists(source: Source) -> list[tuple[str | None, Path]]:

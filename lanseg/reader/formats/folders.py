@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.name_lists import listed_splits
-from lanseg.reader.discovery.source import Source, folder_of, some_of
+from lanseg.reader.discovery.source import Source, folder_of
+from lanseg.reader.labels.advice import patterns_to_paste
 from lanseg.reader.labels.mask_classes import mask_dataset
+from lanseg.reader.labels.masks import read_raw_mask
+from lanseg.system.errors import LansegError
 
 LAYOUT = "images/a.jpg with masks/a.png (or a_mask.png, a_L.png), and train/ and val/ above or below them"
 
@@ -18,15 +25,23 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Dataset:
     images, masks = pairing.separate(source.images)
-    samples, notes = paired_samples(source, images, masks)
-    return mask_dataset(source, "folders", samples, notes)
+    pairs = pairing.pair(images, masks)
+    _refuse_rivals(source, pairs, masks)
+    samples, notes = paired_samples(source, images, masks, pairs)
+    why = "images and masks pair by name, as {} and {}".format(*next(iter(pairs.items())))
+    return mask_dataset(source, "folders", samples, notes, format=why)
 
 
 def paired_samples(
-    source: Source, images: list[str], masks: list[str]
+    source: Source,
+    images: list[str],
+    masks: list[str],
+    pairs: Mapping[str, str] | None = None,
+    stated_splits: Mapping[str, str] | None = None,
+    kind: str = "masks",
 ) -> tuple[list[tuple[str | None, Sample]], list[str]]:
     """An image with no mask is a bad sample where its neighbours have one. A whole folder of them is left out."""
-    pairs = pairing.pair(images, masks)
+    pairs = pairing.pair(images, masks) if pairs is None else pairs
     labelled = {folder_of(image) for image in pairs}
     listed, notes = listed_splits(source, images)
     with_list, splits = set(listed.values()), FolderSplits(source)
@@ -34,17 +49,39 @@ def paired_samples(
     for image in images:
         if folder_of(image) in labelled:
             mask = pairs.get(image)
-            split = splits(folder_of(image)) or splits(folder_of(mask or "")) or listed.get(image)
+            split = (stated_splits or {}).get(image)
+            split = split or splits(folder_of(image)) or splits(folder_of(mask or "")) or listed.get(image)
             if image not in listed and (split or "train") in with_list:
                 unlisted.append(image)
             else:
                 samples.append((split, Sample(image, source.path(image), mask and source.path(mask))))
-    if unlisted:
-        notes.append(f"Images that no list names are left out: {some_of(unlisted)}.")
-    if not listed:
+    notes += source.leave_out("images that no list names", unlisted)
+    if not listed and not stated_splits:
         notes += splits.notes()
-    if unlabelled := [image for image in images if folder_of(image) not in labelled]:
-        notes.append(f"Images in folders that have no masks are left out: {some_of(unlabelled)}.")
-    if spare := sorted(set(masks) - set(pairs.values())):
-        notes.append(f"Masks that no image uses are left out: {some_of(spare)}.")
+    unlabelled = [image for image in images if folder_of(image) not in labelled]
+    notes += source.leave_out(f"images in folders that have no {kind}", unlabelled)
+    notes += source.leave_out(f"{kind} that no image uses", sorted(set(masks) - set(pairs.values())))
     return samples, notes
+
+
+def _refuse_rivals(source: Source, pairs: Mapping[str, str], masks: list[str]) -> None:
+    """Of two folders whose names fit the images alike, either will do only if they mark the same pixels."""
+    folders = set(map(folder_of, pairs.values()))
+    rivals = pairing.pair(list(pairs), [mask for mask in masks if folder_of(mask) not in folders])
+    tied = [(pairs[image], rival) for image, rival in rivals.items() if pairing.are_alike(pairs[image], rival)]
+    for one, other in tied[:: len(tied) // 3 + 1] if 2 * len(tied) > len(pairs) else ():
+        if _differ(source.path(one), source.path(other)):
+            raise LansegError(
+                f"{source.root} has two sets of masks that differ, in {folder_of(one)}/ and {folder_of(other)}/."
+                f"{patterns_to_paste(source)}"
+            )
+
+
+def _differ(one: str, other: str) -> bool:
+    """By their outlines, so that numbers and colours compare."""
+    try:
+        masks = [np.atleast_3d(read_raw_mask(path)) for path in (one, other)]
+    except LansegError:  # A JPEG is there to be looked at.
+        return False
+    edges = [(mask[:, 1:] != mask[:, :-1]).any(axis=2) for mask in masks]
+    return edges[0].shape == edges[1].shape and edges[1].mean() < 0.25 and not np.array_equal(*edges)

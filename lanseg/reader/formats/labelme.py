@@ -3,33 +3,48 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lanseg.classes import Classes
 from lanseg.config.fields import Size
-from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader import images
+from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery import pairing
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.listfile import Locator
-from lanseg.reader.discovery.source import Source, folder_of, read_json, some_of
+from lanseg.reader.discovery.source import Source, folder_of, read_json
 from lanseg.reader.labels import class_names, shapes
+from lanseg.reader.labels.class_files import NAME_FILES, class_files
+from lanseg.reader.labels.drawn import drawn_dataset
 from lanseg.reader.memo import digest, file_version, read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
 from lanseg.system.text import opening_of
 
 LAYOUT = "a.json for each a.jpg, with polygon, line and linestrip shapes"
-DEFAULT_WIDTH = 10
-"""Pixels, as LabelMe's own converter draws lines."""
-
 MAX_DOCUMENT_BYTES = 256 << 20
 
-_LEAST_POINTS = {"polygon": 3, "line": 2, "linestrip": 1, "point": 1, "rectangle": 2, "circle": 2}
+# `rotation` and `quadrilateral` are X-AnyLabeling's.
+_AREAS = {
+    "polygon": 3,
+    "rectangle": 2,
+    "oriented_rectangle": 4,
+    "rotation": 4,
+    "quadrilateral": 4,
+    "circle": 2,
+    "mask": 2,
+}
+_LINES = {"line": 2, "linestrip": 1}
+_LEAST_POINTS = {**_AREAS, **_LINES, "point": 1, "points": 1}
+
+_Summary = tuple[str, bool, list[str], bool]
+"""The image's path, whether it is also inline, the labels, and whether any shape needs a width."""
 
 
 @dataclass(frozen=True)
@@ -41,31 +56,63 @@ class LabelMeLabels:
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         document = _read_document(str(sample.label))
         shapes.check_size(sample, (document.get("imageWidth"), document.get("imageHeight")), frame)
-        mask = np.zeros(frame[::-1], np.uint8)
+        drawn = []
         for number, shape in enumerate(document["shapes"], 1):
-            try:
-                self._draw(mask, shape)
-            except ValueError as error:
-                raise LansegError(f"{sample.label}: shape {number} has {error}. Correct it in LabelMe.") from None
-        return mask
+            with _blaming(sample, number):
+                drawn.append(shapes.Shape(self._class_of(shape), self._region(shape, frame), number))
+        return shapes.paint(drawn, frame)
 
-    def _draw(self, mask: np.ndarray, shape: dict[str, Any]) -> None:
-        kind = str(shape.get("shape_type") or "polygon").strip().lower()
-        if kind not in _LEAST_POINTS:
-            raise ValueError(f"the type {kind!r}, not one of {', '.join(_LEAST_POINTS)}")
-        value = class_names.class_of_label(_label(shape), self.names, self.merged)
-        points = shapes.as_points(shape.get("points"), _LEAST_POINTS[kind])
-        if kind == "polygon":
-            shapes.fill_polygon(mask, points, value)
-        elif kind == "rectangle":
-            (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
-            shapes.fill_polygon(mask, np.array([[left, top], [right, top], [right, bottom], [left, bottom]]), value)
-        elif kind == "circle":
-            angles = np.linspace(0, 2 * np.pi, 64)
-            rim = np.column_stack([np.cos(angles), np.sin(angles)]) * np.linalg.norm(points[1] - points[0])
-            shapes.fill_polygon(mask, points[0] + rim, value)
-        else:
-            shapes.draw_stroke(mask, points, self.width, value)
+    def lines(self, sample: Sample) -> Lines:
+        lines: Lines = []
+        for number, shape in enumerate(_read_document(str(sample.label))["shapes"], 1):
+            with _blaming(sample, number):
+                lines.append((self._class_of(shape), _points(shape) if _kind(shape) in _LINES else None))
+        return lines
+
+    def _class_of(self, shape: dict[str, Any]) -> int:
+        return class_names.class_of_label(_label(shape), self.names, self.merged)
+
+    def _region(self, shape: dict[str, Any], frame: Size) -> shapes.Region:
+        points = _points(shape)
+        match _kind(shape):
+            case "line" | "linestrip":
+                return shapes.stroke(points, self.width, frame)
+            case "point" | "points":
+                return shapes.dots(points, self.width, frame)
+            case "mask":
+                left, top = points.min(axis=0).astype(int).tolist()
+                return shapes.patch(_inline_mask(shape.get("mask")), left, top, frame)
+            case "rectangle":
+                points = shapes.box(points)
+            case "circle":
+                points = shapes.ellipse(points[0], float(np.linalg.norm(points[1] - points[0])))
+        return shapes.polygon(points, frame)
+
+
+@contextlib.contextmanager
+def _blaming(sample: Sample, number: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise LansegError(f"{sample.label}: shape {number} has {error}. Correct it in LabelMe.") from None
+
+
+def _kind(shape: dict[str, Any]) -> str:
+    return str(shape.get("shape_type") or "polygon").strip().lower()
+
+
+def _points(shape: dict[str, Any]) -> np.ndarray:
+    if (kind := _kind(shape)) not in _LEAST_POINTS:
+        raise ValueError(f"the type {kind!r}, not one of {', '.join(_LEAST_POINTS)}")
+    return shapes.as_points(shape.get("points"), _LEAST_POINTS[kind])
+
+
+def _inline_mask(text: object) -> np.ndarray:
+    try:
+        with images.opened("", base64.b64decode(str(text))) as picture:
+            return np.asarray(picture if picture.mode == "P" else picture.convert("L")) > 0
+    except (LansegError, ValueError):
+        raise ValueError("a mask that is not a picture in base64") from None
 
 
 def detect(source: Source) -> bool:
@@ -75,16 +122,16 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Dataset:
     names = _documents(source)
-    summaries = dict(zip(names, read_each(source.root, _summary, [source.path(name) for name in names]), strict=True))
+    summaries = dict(zip(names, read_each(source.root, _summarise, [source.path(name) for name in names]), strict=True))
     pictures = [] if source.file else pairing.separate(source.images)[0]
     beside = {label: image for image, label in pairing.pair(pictures, names).items()}
     locators: dict[str, Locator] = {}
-    samples, labels, splits = [], set[str](), FolderSplits(source)
+    samples, splits = [], FolderSplits(source)
     for name, summary in summaries.items():
         label, folder = source.path(name), folder_of(name)
         if summary is None and name not in beside and not _looks_right(label):
             continue  # Some other JSON file.
-        written, is_inline, found = summary or ("", False, [])
+        written, is_inline, *_ = summary or ("", False)
         # Renaming both files leaves imagePath stale, so the image with the same name comes first.
         locate = locators.setdefault(folder, Locator(source, source.root / folder))
         image = source.path(beside[name]) if name in beside else locate(written or f"{Path(name).stem}.jpg")
@@ -92,16 +139,45 @@ def read(source: Source) -> Dataset:
         sample_name = source.name(image) if is_here else name
         if not is_here and is_inline:
             image = _unpack_image(label) or image
-        sample = Sample(sample_name, image, label)
-        samples.append((splits(folder) or splits(folder_of(beside.get(name, ""))), sample))
-        labels.update(() if source.exclusions(sample) else found)
-    classes, merged, decided = _classes(source, labels)
-    reader = LabelMeLabels(classes.names, source.config.line_width or DEFAULT_WIDTH, merged)
-    notes = [f"Lines are drawn {reader.width} px wide. data.line_width changes that.", *decided, *splits.notes()]
+        samples.append((splits(folder) or splits(folder_of(beside.get(name, ""))), Sample(sample_name, image, label)))
     used = {sample.name for _, sample in samples}
-    if bare := [name for name in pictures if name not in used]:
-        notes.append(f"Images with no JSON file are left out: {some_of(bare)}.")
-    return source.dataset("labelme", classes, reader, samples, notes)
+    bare = source.leave_out("images with no JSON file", [name for name in pictures if name not in used])
+    found = [summaries[source.name(str(each.label))] for _, each in samples if not source.exclusions(each)]
+    return of_samples(source, samples, splits.notes() + bare, 'JSON files have "shapes"', found)
+
+
+def of_samples(
+    source: Source,
+    samples: Sequence[tuple[str | None, Sample]],
+    notes: list[str],
+    why: str,
+    summaries: Sequence[_Summary | None] | None = None,
+) -> Dataset:
+    if summaries is None:
+        paths = [str(sample.label) for _, sample in samples if not source.exclusions(sample)]
+        summaries = read_each(source.root, _summarise, paths)
+    labels = sorted({label for summary in summaries if summary for label in summary[2]})
+    labels.sort(key=str.lower)
+    names, origin = "from the shapes' labels, in alphabetical order", source.root
+    if file := next(class_files(source, NAME_FILES), None):
+        labels = [entry.name for entry in sorted(file.entries, key=lambda entry: entry.value or 0)]
+        names, origin = f"from {source.use(file.path)}", file.path
+    classes, merged, decided = class_names.classes_of_labels(source.config, labels, origin)
+    reader = LabelMeLabels(classes.names, source.config.line_width or shapes.DEFAULT_WIDTH, merged)
+    has_lines = any(summary[3] for summary in summaries if summary)
+    return drawn_dataset(
+        source,
+        "labelme",
+        classes,
+        reader,
+        samples,
+        decided + notes,
+        labels=labels,
+        has_lines=has_lines,
+        format=why,
+        names=names,
+        shapes="the later is on top" + (f", and lines are {reader.width} px wide" if has_lines else ""),
+    )
 
 
 def _documents(source: Source) -> list[str]:
@@ -111,15 +187,6 @@ def _documents(source: Source) -> list[str]:
 def _looks_right(path: str) -> bool:
     head = opening_of(Path(path))
     return any(f'"{key}"' in head for key in ("shapes", "imagePath", "imageData"))
-
-
-def _classes(source: Source, labels: set[str]) -> tuple[Classes, tuple[str, ...], list[str]]:
-    file = source.nearest(class_names.NAME_FILES)
-    return class_names.classes_of_labels(
-        source.config,
-        class_names.read_names(file) if file else sorted(sorted(labels), key=str.lower),
-        file or source.root,
-    )
 
 
 def _read_document(path: str) -> dict[str, Any]:
@@ -134,14 +201,14 @@ def _label(shape: dict[str, Any]) -> str:
     return str(shape.get("label", "")).strip()
 
 
-def _summary(path: str) -> tuple[str, bool, list[str]] | None:
-    """The image's path, whether it is also inline, and the labels."""
+def _summarise(path: str) -> _Summary | None:
     try:
         document = _read_document(path)
     except LansegError:
         return None
     labels = sorted({_label(shape) for shape in document["shapes"]} - {""})
-    return str(document.get("imagePath") or "").strip(), bool(document.get("imageData")), labels
+    has_lines = any(_kind(shape) not in _AREAS for shape in document["shapes"])
+    return str(document.get("imagePath") or "").strip(), bool(document.get("imageData")), labels, has_lines
 
 
 def _unpack_image(label: str) -> str | None:

@@ -27,4 +27,6 @@ def read(source: Source) -> Dataset:
         for row in read_rows(file):
             image, label = locate(row.image), row.label and locate(row.label)
             samples.append((row.split or split, Sample(source.name(image), image, label, origin=f"{where}:{row.line}")))
-    return mask_dataset(source, "list", samples)
+    return mask_dataset(
+        source, "list", samples, format=f"pairs are listed in {source.use(*(file for _, file in lists))}"
+    )

@@ -12,13 +12,16 @@ from lanseg.annotations.tusimple import Record, read_records
 from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Lines, Sample
 from lanseg.reader.discovery.listfile import Locator, with_siblings
-from lanseg.reader.discovery.source import Source, folder_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, probes, split_of
 from lanseg.reader.labels import slots
 from lanseg.reader.labels.class_names import fixed_classes
+from lanseg.reader.labels.drawn import drawn_dataset
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of
 
 LAYOUT = "label_data_*.json beside clips/"
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def _points(record: Record) -> list[np.ndarray]:
 
 
 def detect(source: Source) -> bool:
-    return bool(_label_files(source))
+    return any(map(_has_records, probes(source.label_files(*_SUFFIXES))))
 
 
 def read(source: Source) -> Dataset:
@@ -67,11 +70,23 @@ def read(source: Source) -> Dataset:
             samples.setdefault((split, image), (split, sample))
     classes, numbers = fixed_classes(source.config, slots.slot_classes(3))
     labels = TuSimpleLabels(source.config.line_width or slots.DEFAULT_WIDTH, tuple(numbers[1:]))
-    return source.dataset("tusimple", classes, labels, samples.values(), [f"Lanes are drawn {labels.width} px wide."])
+    return drawn_dataset(
+        source,
+        "tusimple",
+        classes,
+        labels,
+        samples.values(),
+        format=f"lanes are in {source.use(*files)}",
+        **slots.decisions(labels.width, labels.slots),
+    )
 
 
 def _label_files(source: Source) -> list[Path]:
-    files = source.documents(".json", ".jsonl", ".ndjson")
-    if files and source.file:
-        files = [file for _, file in with_siblings(source.file)]
-    return [file for file in files if re.search(r'"\s*(h_samples|raw_file)\s*"', opening_of(file), re.IGNORECASE)]
+    files = source.label_files(*_SUFFIXES)
+    return list(
+        filter(_has_records, [file for _, file in with_siblings(source.file)] if files and source.file else files)
+    )
+
+
+def _has_records(file: Path) -> bool:
+    return bool(re.search(r'"\s*(h_samples|raw_file)\s*"', opening_of(file), re.IGNORECASE))

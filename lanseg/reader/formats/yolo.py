@@ -1,44 +1,52 @@
-"""YOLO-seg: a text file of polygons for each image, and a YAML file of splits and names."""
+"""ultralytics' layouts: a YAML file of splits and names, and a text file of polygons or a mask for each image."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
-from lanseg.classes import Classes
+from lanseg.classes import IGNORE, Classes
 from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery import pairing
+from lanseg.reader.discovery.description import descriptions, listed_images, root_of, the_description
 from lanseg.reader.discovery.folder_splits import FolderSplits
-from lanseg.reader.discovery.listfile import Locator, read_rows
-from lanseg.reader.discovery.source import SPLIT_WORDS, Source, folder_of, some_of, split_of
+from lanseg.reader.discovery.source import Source, folder_of, some_of, stem_of, words_of
 from lanseg.reader.labels import class_names, shapes
+from lanseg.reader.labels.class_files import NAME_FILES, ClassFile, class_files
+from lanseg.reader.labels.drawn import drawn_dataset
+from lanseg.reader.labels.mask_classes import mask_dataset
 from lanseg.reader.labels.masks import UNKNOWN
+from lanseg.reader.labels.tables import Entry
 from lanseg.reader.memo import file_version, read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, read_text
 
-LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1"
+LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1, or with masks_dir"
 MAX_LABEL_BYTES = 16 << 20
 
 _MARGIN = 0.5
 """How far outside 0–1 a coordinate may be before it is taken to be in pixels."""
+_MASK_KEYS = ("masks_dir", "label_mapping")
+
+_Samples = Sequence[tuple[str | None, Sample]]
 
 
 @dataclass(frozen=True)
 class YoloLabels:
     classes: tuple[int, ...]
     """Our class for each YOLO id."""
+    width: int
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
-        mask = np.zeros(frame[::-1], np.uint8)
+        drawn = []
         for line, fields in _rows(sample.label) if sample.label else ():
             try:
                 if not 0 <= (number := _class_id(fields[0])) < len(self.classes):
@@ -48,165 +56,163 @@ class YoloLabels:
                 points = shapes.as_points(fields[1:], least=3)
                 if np.abs(points - 0.5).max() > 0.5 + _MARGIN:
                     raise ValueError("coordinates outside 0-1 (divide pixels by the image's size)")
-                shapes.fill_polygon(mask, points * frame, self.classes[number])
+                drawn.append(shapes.Shape(self.classes[number], shapes.outlines([points * frame], self.width, frame)))
             except ValueError as error:
                 raise LansegError(f"{sample.label}:{line} has {error}. A line is `class x y x y ...`.") from None
-        return mask
+        return shapes.paint(drawn, frame)
 
 
 def detect(source: Source) -> bool:
-    if source.file:
-        return bool(_descriptions(source))
-    labels = _labels(source, source.images).values()
-    heads = (opening_of(Path(source.path(label))) for label in list(labels)[:: len(labels) // 50 + 1])
-    return bool(labels and _descriptions(source)) or any(
-        re.match(r"\s*\d+(\.0*)?[\s,;]+-?[\d.]", head) for head in heads
-    )
+    if source.file or not source.images:
+        return bool(descriptions(source))
+    labels = list(pairing.pair(source.images, _texts(source)).values())
+    if (labels or descriptions(source, "|".join(_MASK_KEYS))) and descriptions(source):
+        return True
+    openings = (opening_of(Path(source.path(label))) for label in labels[:: len(labels) // 50 + 1])
+    return any(re.match(r"\s*\d+(\.0*)?[\s,;]+-?[\d.]", opening) for opening in openings)
 
 
 def read(source: Source) -> Dataset:
-    files = _descriptions(source)
-    if len(files) > 1 and len(usual := [file for file in files if file.stem.lower() in ("data", "dataset")]) == 1:
-        files = usual
-    if len(files) > 1:
-        raise LansegError(
-            f"{source.root} has {some_of([source.name(file) for file in files])}. Give one as the data path."
-        )
-    description = _read_description(files[0]) if files else {}
-    if source.file:
-        source = Source(_root(source.file, description), source.config)
-    listed = list(_listed_images(source, files[0], description)) if files else []
+    file, description = the_description(source)
+    if file and ((root := root_of(source, file, description)) != source.root or source.file):
+        source = Source(root, source.config)
+    listed = list(listed_images(source, file, description)) if file else []
     splits = FolderSplits(source)
     if not listed:
         names = pairing.separate(source.images)[0]
         listed = [(splits(folder_of(name)) or "train", source.path(name), "") for name in names]
-    labels = _labels(source, list(dict.fromkeys(source.name(image) for _, image, _ in listed)))
+    images = list(dict.fromkeys(source.name(image) for _, image, _ in listed))
+    masks_dir = str(description.get("masks_dir", "masks")).strip("./\\") if description.keys() & _MASK_KEYS else None
+    labels = _masks(source, images, masks_dir) if masks_dir else pairing.pair(images, _texts(source))
     samples = []
     for split, image, origin in listed:
         name = source.name(image)
-        label = source.path(labels[name]) if name in labels else _label_elsewhere(image)
+        label = source.path(labels[name]) if name in labels else _label_elsewhere(image, masks_dir)
         samples.append((split, Sample(name, image, label, origin=origin)))
-    classes, numbers, notes = _classes(source, description, files, [each.label for _, each in samples if each.label])
-    if bare := [sample.name for _, sample in samples if not sample.label]:
-        notes.append(f"Images with no label file count as having no lanes: {some_of(bare)}.")
-    return source.dataset("yolo", classes, YoloLabels(numbers), samples, notes + splits.notes())
+    if file and masks_dir:
+        why = f"{source.use(file)} describes masks, in {masks_dir}/"
+        return mask_dataset(source, "yolo", samples, splits.notes(), stated=_mask_values(file, description), format=why)
+    notes = _unpaired(source, [sample.name for _, sample in samples if not sample.label], set(labels.values()))
+    why = f"{source.use(file)} describes it" if file else "images have text files of polygons"
+    return of_samples(source, samples, notes + splits.notes(), why, (file, description))
 
 
-def _descriptions(source: Source) -> list[Path]:
-    key = re.compile(r"""(^|[{,])\s*["']?(names|nc)["']?\s*:""", re.IGNORECASE | re.MULTILINE)
-    return [file for file in source.documents(".yaml", ".yml") if key.search(opening_of(file))]
-
-
-def _labels(source: Source, images: list[str]) -> dict[str, str]:
-    texts = [name for name in source.ending(".txt") if not name.lower().endswith(class_names.NAME_FILES)]
-    return pairing.pair(images, texts) if texts else {}
-
-
-def _label_elsewhere(image: str) -> str | None:
-    """For a listed image outside the data set's folder."""
-    label = f"{os.sep}labels{os.sep}".join(image.rsplit(f"{os.sep}images{os.sep}", 1)).rpartition(".")[0] + ".txt"
-    return label if file_version(label) else None
-
-
-def _read_description(file: Path) -> dict[str, Any]:
-    try:
-        # The base loader leaves every value as text, so that a class may be called `no` or `010`.
-        tree = yaml.load(read_text(file, class_names.MAX_TABLE_BYTES).expandtabs(4), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise LansegError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(tree, dict):
-        raise LansegError(f"{file} must have the keys train, val and names.")
-    return {key.strip().lower(): value for key, value in tree.items() if value not in ("", "null", "~", "None")}
-
-
-def _root(file: Path, description: dict[str, Any]) -> Path:
-    """`path` is often another machine's, so it counts only if the images are not beside the file."""
-    path, entries = description.get("path"), _entries(file, description.get("train", []))
-    if isinstance(path, str) and entries and not (file.parent / entries[0]).exists():
-        elsewhere = file.parent / Path(path.replace("\\", "/")).expanduser()
-        if (elsewhere / entries[0]).exists():
-            return elsewhere.resolve()
-    if entries and (target := (file.parent / entries[0]).resolve()).exists() and not _find(file.parent, entries[0]):
-        return next(
-            folder for folder in target.parents if pairing.role_of(folder.name) is None and not split_of(folder.name)
+def of_samples(
+    source: Source,
+    samples: _Samples,
+    notes: list[str],
+    why: str,
+    described: tuple[Path | None, dict[str, Any]] | None = None,
+) -> Dataset:
+    file, description = described or the_description(source)
+    labels = [sample.label for _, sample in samples if sample.label]
+    if "kpt_shape" in description or _hold_keypoints(labels):
+        raise LansegError(
+            f"The labels of {file or source.root} are boxes with keypoints, not outlines. Export them as YOLO "
+            "segmentation, or as polylines in CVAT's XML or LabelMe's JSON."
         )
-    return file.parent
-
-
-def _entries(file: Path, value: Any) -> list[str]:
-    entries = value if isinstance(value, list) else [value]
-    if not all(isinstance(entry, str) for entry in entries):
-        raise LansegError(f"{file}: a split is a folder, a list file, or a list of those.")
-    return [entry.strip().replace("\\", "/") for entry in entries]
-
-
-def _find(folder: Path, entry: str) -> Path | None:
-    """The longest tail of the entry that is in this folder, in any letter case, and with `valid` for `val`."""
-
-    def plain(name: str) -> str:
-        return SPLIT_WORDS.get(name.lower(), name.lower())
-
-    parts = [part for part in entry.split("/") if part not in ("", ".", "..")]
-    named = split_of("/".join(parts[-2:]))
-    for start in range(len(parts) or 1):
-        place: Path | None = folder
-        for part in parts[start:]:
-            children = sorted(place.iterdir(), key=lambda child: child.name != part) if place and place.is_dir() else []
-            place = next((child for child in children if plain(child.name) == plain(part)), None)
-        if place and split_of("/".join(parts[start:][-2:])) == named:
-            return place
-    return None
-
-
-def _listed_images(source: Source, file: Path, description: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
-    """(split, image, origin) for the splits that the YAML file names."""
-    for key, split in SPLIT_WORDS.items():
-        for entry in _entries(file, description.get(key, [])):
-            inside = file.parent.is_relative_to(source.root)
-            place = (inside and _find(file.parent, entry)) or _find(source.root, entry)
-            if place is None and split != "test":  # Exporters name a test folder whether or not they wrote one.
-                raise LansegError(f"{file} gives {key}: {entry}, which is not in {source.root}. Correct that path.")
-            if place and place.is_file():
-                locate = Locator(source, place.parent)
-                yield from ((split, locate(row.image), f"{place}:{row.line}") for row in read_rows(place))
-            elif place:
-                start = "" if place == source.root else f"{source.name(place)}/"
-                below = [name.removeprefix(start) for name in source.images if name.startswith(start)]
-                yield from (
-                    (split, source.path(start + name), "")
-                    for name in below
-                    if pairing.role_of(folder_of(name)) != "mask"
-                )
-
-
-def _classes(
-    source: Source, description: dict[str, Any], files: list[Path], labels: list[str]
-) -> tuple[Classes, tuple[int, ...], list[str]]:
+    names, origin = _stated_names(source, file, description)
+    count = str(description.get("nc", "")).strip()
+    if names and count.isdecimal() and int(count) != len(names):
+        notes = [f"{file} has nc: {count} but {len(names)} names. The names are used.", *notes]
     declared = class_names.declared_classes(source.config)
-    origin: Path | None = files[0] if files else None
-    names, count = _names(description.get("names", []), origin), str(description.get("nc", "")).strip()
-    if not names and (origin := source.nearest(class_names.NAME_FILES)):
-        names = class_names.read_names(origin)
     if not names and declared and len(declared) > 2:
-        return declared, tuple(range(1, len(declared))), []
-    if not names:
+        names = list(declared.names[1:])
+    elif not names:
         total = int(count) if count.isdecimal() else max(read_each(source.root, _last_id, labels), default=0) + 1
         names = [f"class_{number}" for number in range(min(total, UNKNOWN))] if total > 1 else ["lane"]
-    foreground = [name for name in names if not class_names.is_background(name)]
-    classes = class_names.make_classes(["background", *foreground], origin or source.root)
-    notes = []
-    if count.isdecimal() and int(count) != len(names):
-        notes.append(f"{files[0]} has nc: {count} but {len(names)} names. The names are used.")
-    numbers = [classes.names.index(name) if name in foreground else 0 for name in names]
-    if not declared:
-        return classes, tuple(numbers), notes
-    new, decided = class_names.renumbering(classes.names, declared)
-    if len(new) < len(classes):
+    classes, numbers, decided = _classes(names, origin or source.root, declared)
+    reader = YoloLabels(numbers, source.config.line_width or shapes.DEFAULT_WIDTH)
+    return drawn_dataset(
+        source,
+        "yolo",
+        classes,
+        reader,
+        samples,
+        decided + notes,
+        labels=names,
+        has_lines=not source.config.line_width or any(read_each(source.root, _has_line, labels)),
+        format=why,
+        names=f"from {source.use(origin)}" if origin else "made up from the ids, since no file names them",
+        shapes=f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
+    )
+
+
+def _texts(source: Source) -> list[str]:
+    return [name for name in source.ending(".txt") if not name.lower().endswith(NAME_FILES)]
+
+
+def _masks(source: Source, images: list[str], masks_dir: str) -> dict[str, str]:
+    """ultralytics puts `masks_dir` in the place of `images`."""
+    masks = [name for name in source.images if f"/{masks_dir}/" in f"/{name}"]
+    by_path = {mask.rpartition(".")[0]: mask for mask in masks}
+    places = {
+        image: f"/{masks_dir}/".join(f"/{image}".rsplit("/images/", 1))[1:].rpartition(".")[0] for image in images
+    }
+    return pairing.pair(images, masks) | {image: by_path[at] for image, at in places.items() if at in by_path}
+
+
+def _label_elsewhere(image: str, masks_dir: str | None) -> str | None:
+    """For a listed image outside the data set's folder."""
+    label = f"{os.sep}{masks_dir or 'labels'}{os.sep}".join(image.rsplit(f"{os.sep}images{os.sep}", 1))
+    label = label.rpartition(".")[0] + (".png" if masks_dir else ".txt")
+    return label if label != image and file_version(label) else None
+
+
+def _unpaired(source: Source, bare: list[str], used: set[str]) -> list[str]:
+    """An image with no label file has no lanes, so one whose label was merely renamed would be learnt wrongly."""
+    folders = set(map(folder_of, used))
+    spare = [name for name in _texts(source) if folder_of(name) in folders - {""} and name not in used]
+    by_words = {tuple(words_of(stem_of(name))): name for name in bare}
+    for label in spare if bare else ():
+        words = tuple(words_of(stem_of(label)))
+        ends = (part for cut in range(1, len(words) + 1) for part in (words[:cut], words[-cut:]))
+        image = next(filter(None, map(by_words.get, ends)), None)
+        if image and stem_of(image) != stem_of(label):
+            raise LansegError(
+                f"{source.path(label)} has no image, and {image} has no label. If they belong together, give them one "
+                "name, or say how the names differ in data.images and data.labels. If not, remove that label."
+            )
+    notes = [f"Images with no label file count as having no lanes: {some_of(bare)}."] if bare else []
+    return notes + source.leave_out("label files that no image uses", spare)
+
+
+def _stated_names(source: Source, file: Path | None, description: dict[str, Any]) -> tuple[list[str], Path | None]:
+    if names := _names(description.get("names", []), file):
+        return names, file
+    for found in class_files(source, NAME_FILES):
+        return [entry.name for entry in sorted(found.entries, key=lambda entry: entry.value or 0)], found.path
+    return [], None
+
+
+def _classes(names: list[str], origin: Path, declared: Classes | None) -> tuple[Classes, tuple[int, ...], list[str]]:
+    foreground = [name for name in names if not class_names.is_background(name) and not class_names.is_ignore(name)]
+    classes = class_names.make_classes(["background", *foreground], origin)
+    new, notes = class_names.renumbering(classes.names, declared or classes)
+    if declared and len(new) < len(classes):
         raise LansegError(
             f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
             f"{', '.join(classes.names)}."
         )
-    return declared, tuple(new[number] for number in numbers), notes + decided
+    number_of = dict(zip(classes.names, new, strict=True))
+    numbers = tuple(IGNORE if class_names.is_ignore(name) else number_of.get(name, 0) for name in names)
+    return declared or classes, numbers, notes
+
+
+def _mask_values(file: Path, description: dict[str, Any]) -> ClassFile | None:
+    """`label_mapping` turns a mask's values into ids. Those that it does not list are ids already."""
+    names = dict(enumerate(_names(description.get("names", []), file)))
+    mapping = description.get("label_mapping", {})
+    try:
+        ids = {
+            int(value): int(IGNORE if to in ("ignore_label", "", "null", "~") else to) for value, to in mapping.items()
+        }
+        values = names | {value: (names | {IGNORE: "ignore"})[to] for value, to in ids.items() if 0 <= value <= IGNORE}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise LansegError(f"{file}: label_mapping must map mask values to ids of names, or to ignore_label.") from None
+    # The classes keep the order of their ids, whatever the order of their values.
+    ordered = sorted(values, key=lambda value: ids.get(value, value))
+    return ClassFile(file, [Entry(str(file), values[value], value) for value in ordered], bool(ids)) if names else None
 
 
 def _names(value: Any, file: Path | None) -> list[str]:
@@ -237,3 +243,23 @@ def _last_id(path: str) -> int:
         return max((number for _, fields in _rows(path) if (number := _class_id(fields[0])) < UNKNOWN - 1), default=0)
     except LansegError:
         return 0
+
+
+def _outlines(path: str) -> Iterator[np.ndarray]:
+    """The check reports a file that cannot be read."""
+    with contextlib.suppress(LansegError, ValueError):
+        yield from (shapes.as_points(fields[1:], least=3) for _, fields in _rows(path))
+
+
+def _has_line(path: str) -> bool:
+    return any(map(shapes.has_no_area, _outlines(path)))
+
+
+def _hold_keypoints(labels: Sequence[str]) -> bool:
+    """Whether most rows start with the centre and size of a box that just holds the rest of their points."""
+    rows = [points for path in labels[:: len(labels) // 20 + 1] for points in _outlines(path)]
+    boxed = 0
+    for centre, size, *rest in rows:
+        gaps = np.array([np.min(rest, axis=0) - centre + size / 2, centre + size / 2 - np.max(rest, axis=0)])
+        boxed += bool(len(rest) > 1 and size.all() and gaps.min() > -0.005 and (gaps.max(axis=0) < 0.005).any())
+    return boxed > len(rows) / 2

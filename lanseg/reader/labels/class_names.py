@@ -1,11 +1,9 @@
-"""Class names, from the config or from a file beside the data."""
+"""Class names, and what `data.classes` makes of the data's own."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,19 +13,16 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.reader.labels.masks import UNKNOWN
 from lanseg.system.errors import LansegError, unknown_name
-from lanseg.system.text import read_text
 
 BINARY = ("background", "lane")
-NAME_FILES = ("classes.txt", "labels.txt", "class_names.txt", "classnames.txt", "classes.names", "obj.names")
-MAX_TABLE_BYTES = 1 << 20
 
 
 def is_background(name: str) -> bool:
-    return name.strip("_ ").lower() in ("background", "bg")
+    return name.strip("_ ").lower() in ("background", "bg", "back ground", "back_ground", "背景")
 
 
 def is_ignore(name: str) -> bool:
-    return name.strip("_ ").lower() in ("ignore", "ignored")
+    return name.strip("_ ").lower() in ("ignore", "ignored", "忽略")
 
 
 def make_classes(names: Sequence[str], origin: object, **known: Any) -> Classes:
@@ -82,7 +77,7 @@ def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[
     """What `data.classes` makes of each of the data's own classes, with notes: by name, merged, or by position."""
     if numbers := numbers_by_name(own, declared.names):
         is_moved = numbers != list(range(len(own)))
-        return numbers, [f"The data's classes ({', '.join(own[1:])}) are matched by name."] * is_moved
+        return numbers, [f"The data's classes ({', '.join(own[1:])}) are matched by name."] if is_moved else []
     if len(declared) == 2 < len(own):
         return [0, *[1] * (len(own) - 1)], [f"data.classes merges {', '.join(own[1:])} into {declared.names[1]}."]
     folded = list(map(_folded, declared.names))
@@ -94,7 +89,7 @@ def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[
             )
     pairs = list(zip(own, declared.names, strict=False))
     renamed = [f"{old} as {new}" for old, new in pairs[1:] if _folded(old) != _folded(new)]
-    return list(range(len(pairs))), [f"data.classes reads {', '.join(renamed)}."] * bool(renamed)
+    return list(range(len(pairs))), [f"data.classes reads {', '.join(renamed)}."] if renamed else []
 
 
 def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]:
@@ -149,16 +144,8 @@ def with_flip_pairs(classes: Classes, pairs: Sequence[tuple[str, str]]) -> Class
     )
 
 
-def read_names(file: Path) -> list[str]:
-    """A name a line, or all on one line. If lines are numbered, the numbers give the order."""
-    lines = [line.strip(" \t,;\u00a0\u200b\x1a") for line in read_text(file, MAX_TABLE_BYTES).split("\n")]
-    lines = [line for line in lines if line and not line.startswith("#")]
-    numbered = [re.fullmatch(r"(\d{1,9})\s*[\s:,;=]\s*(.+)", line) for line in lines]
-    if any(numbered) and all(numbered[1:]) and len(lines) > 1:
-        lines = [match[2] for match in sorted(filter(None, numbered), key=lambda match: int(match[1]))]
-    elif len(lines) == 1:
-        lines = re.split(r"[,;\t]", lines[0])
-    return [name for line in lines if not is_ignore(name := line.strip(" \"'"))]
+def origin_of_names(config: DataConfig, otherwise: str) -> str:
+    return "from data.classes" if config.classes else otherwise
 
 
 def _folded(label: str) -> str:

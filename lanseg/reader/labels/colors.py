@@ -1,31 +1,17 @@
-"""Colour tables, which say what class each colour of an RGB mask is."""
+"""Tables that say what class each colour or value of a mask is."""
 
 from __future__ import annotations
 
-import csv
-import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from lanseg.classes import IGNORE, Classes, Color
-from lanseg.reader.labels.class_names import MAX_TABLE_BYTES, is_background, is_ignore, make_classes
+from lanseg.reader.labels.class_names import is_background, is_ignore, make_classes
 from lanseg.reader.labels.masks import MaskLabels
+from lanseg.reader.labels.tables import Entry, entries_of, read_table
 from lanseg.system.errors import LansegError, unknown_name
-from lanseg.system.text import read_text
 
 Table = Mapping[Color, str]
-
-TABLE_FILES = ("label_colors.txt", "class_dict.csv", "labelmap.txt", "colors.txt", "colors.csv", "colors.yaml")
-
-_CHANNEL = r"[\"']?(\d{1,3})(?:\.0+)?[\"']?"
-_BETWEEN = r"(?:\s*[,;|]\s*|\s+)"
-_COLOR = re.compile(
-    rf"#([0-9a-f]{{6}})\b|(?:rgb)?(?<![\w.-]){_CHANNEL}{_BETWEEN}{_CHANNEL}{_BETWEEN}{_CHANNEL}(?![\w.])"
-    rf"(?![\"']?{_BETWEEN}[\"']?\d+\b)",  # Of four numbers the first is an id.
-    re.IGNORECASE,
-)
-_DATA_ROW = re.compile(rf"#[0-9a-f]{{6}}\b|\d[\"']?{_BETWEEN}[\"']?\d", re.IGNORECASE)
-_PUNCTUATION = " \t\"',;:=|()[]{}\u00a0\u200b\x1a"
 
 
 def _preset(**classes: str) -> Table:
@@ -54,71 +40,43 @@ def matching_preset(seen: Collection[Color]) -> str | None:
 def load_table(setting: str | Mapping[str, str]) -> Table:
     """From `data.colors`: a preset's name, a file, or a map of colours to names."""
     if not isinstance(setting, str):
-        return _table([("data.colors", f"{color}: {name}") for color, name in setting.items()])
+        return table_of(entries_of(setting, "data.colors", of_colors=True))
     if setting.strip().lower() in PRESETS:
         return PRESETS[setting.strip().lower()]
     if not (file := Path(setting).expanduser()).is_file():
         raise LansegError(f"data.colors: {unknown_name('file or preset', setting, PRESETS)}")
-    text = read_text(file, MAX_TABLE_BYTES)
-    if file.suffix.lower() in (".json", ".yaml", ".yml"):
-        text = _entry_a_line(text)
-    rows = [(f"{file}:{number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip(_PUNCTUATION)]
-    rows = [(origin, line) for origin, line in rows if not re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", line)]
-    # Whatever comes before the first row of numbers is a title or a header.
-    start = next((index for index, (_, line) in enumerate(rows) if _DATA_ROW.search(line)), 0)
-    header = rows[start - 1][1] if start else ""
-    return _table((origin, _in_rgb_order(line, header)) for origin, line in rows[start:])
+    return table_of(read_table(file, of_colors=True))
 
 
-def color_labels(table: Table, declared: Classes | None, origin: str) -> tuple[Classes, MaskLabels]:
-    """The background is the class so named, or else black's, or else the first. Grey masks hold class numbers."""
-    names = [name for name in dict.fromkeys(table.values()) if not is_ignore(name)]
-    names.sort(key=lambda name: (not is_background(name), name != table.get((0, 0, 0))))
-    classes = declared or make_classes(names, origin)
-    if missing := [name for name in names if name not in classes.names]:
-        raise LansegError(
-            f"{origin} names {', '.join(missing)}, which data.classes lacks. Add it, or leave that key out."
-        )
-    colors = tuple((color, IGNORE if is_ignore(name) else classes.names.index(name)) for color, name in table.items())
-    return classes, MaskLabels.from_values({value: value for value in (*range(len(classes)), IGNORE)}, colors=colors)
-
-
-def _in_rgb_order(line: str, header: str) -> str:
-    """A header may put the channels in any order, as tables made for OpenCV do."""
-    separator = max(",;\t|", key=header.count)
-    headings, cells = (next(csv.reader([text[:1000]], delimiter=separator), []) for text in (header, line))
-    row = {heading.strip(_PUNCTUATION).lower(): cell for heading, cell in zip(headings, cells, strict=False)}
-    name = next((row[key] for key in ("name", "class", "class_name", "class name", "label") if key in row), None)
-    try:
-        channels = [float(row.get(channel) or row[channel[0]]) for channel in ("red", "green", "blue")]
-    except (KeyError, ValueError):
-        return line
-    return line if name is None else "{}: {:g},{:g},{:g}".format(name, *channels)
-
-
-def _entry_a_line(text: str) -> str:
-    """JSON and YAML may put a whole map on one line, or one number on each."""
-    text = re.sub(r"\[[\d\s,]*\]", lambda match: " ".join(match[0].split()), text)
-    text = re.sub(r":\s*-\s*(\d+)\s+-\s*(\d+)\s+-\s*(\d+)", r": \1,\2,\3", text)
-    return re.sub(r"""(?<=["'\]a-zA-Z]), *(?=["'])""", "\n", text)
-
-
-def _table(rows: Iterable[tuple[str, str]]) -> Table:
+def table_of(entries: Iterable[Entry]) -> Table:
     table: dict[Color, str] = {}
-    for origin, text in rows:
-        match = _COLOR.search(text)
-        name = _name_beside(match) if match else ""
-        if not match or not name:
-            raise LansegError(f"{origin}: {text.strip()[:80]!r} needs a colour, as r,g,b or #rrggbb, and a class name.")
-        red, green, blue = bytes.fromhex(match[1]) if match[1] else map(int, match.groups()[1:])
-        if max(red, green, blue) > 255:
-            raise LansegError(f"{origin}: {red},{green},{blue} is not a colour. Each number is from 0 to 255.")
-        if table.setdefault((red, green, blue), name) != name:
-            raise LansegError(f"{origin}: {red},{green},{blue} is both {table[red, green, blue]} and {name}. Keep one.")
+    for origin, name, _, color in entries:
+        if color and table.setdefault(color, name) != name:
+            raise LansegError(f"{origin}: {','.join(map(str, color))} is both {table[color]} and {name}. Keep one.")
     return table
 
 
-def _name_beside(color: re.Match[str]) -> str:
-    before, after = color.string[: color.start()], re.sub(r"\s#.*", "", color.string[color.end() :])
-    without_id = re.sub(r"^\d+\s*(?:[,;\t]|$)", "", before.strip(_PUNCTUATION))
-    return without_id.strip(_PUNCTUATION) or after.strip(_PUNCTUATION)
+def table_labels(
+    table: Table, values: Mapping[int, str], declared: Classes | None, origin: str
+) -> tuple[Classes, MaskLabels]:
+    """The background is the class so named, or else black's, or else the first.
+
+    Without `values`, grey masks hold class numbers.
+    """
+    names = [name for name in dict.fromkeys([*values.values(), *table.values()]) if not is_ignore(name)]
+    names.sort(key=lambda name: (not is_background(name), name != table.get((0, 0, 0))))
+    if len(backgrounds := list(filter(is_background, names))) > 1:  # CVAT adds its own to the user's.
+        names[: len(backgrounds)] = ["background"]
+    classes = declared or make_classes(names, origin)
+    if missing := [name for name in names if name not in classes.names and not is_background(name)]:
+        raise LansegError(
+            f"{origin} names {', '.join(missing)}, which data.classes lacks. Add it, or leave that key out."
+        )
+
+    def number(name: str) -> int:
+        return IGNORE if is_ignore(name) else 0 if is_background(name) else classes.names.index(name)
+
+    lookup = {value: number(name) for value, name in (values or dict(enumerate(classes.names))).items()}
+    colors = tuple((color, number(name)) for color, name in table.items())
+    advice = {"advice": f"Correct the mask, or add that value to {origin}."} if values else {}
+    return classes, MaskLabels.from_values({IGNORE: IGNORE} | lookup, colors=colors, **advice)

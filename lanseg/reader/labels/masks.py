@@ -11,12 +11,12 @@ import numpy as np
 from PIL import ImageOps
 
 from lanseg.annotations.apollo import KNOWN_IDS, Scheme
-from lanseg.classes import IGNORE, Color
+from lanseg.classes import IGNORE, Classes, Color
 from lanseg.config.fields import Size
 from lanseg.geometry import runs_of
 from lanseg.reader import images
 from lanseg.reader.dataset import Sample
-from lanseg.system.errors import LansegError
+from lanseg.system.errors import LansegError, quoted
 
 UNKNOWN = 254
 """What a look-up table gives for a value that is in no class. Class numbers stay below it."""
@@ -76,7 +76,7 @@ class MaskLabels:
     colors: tuple[tuple[Color, int], ...] = ()
     palette_by_index: bool = False
     """Whether only true-colour masks go by `colors`, and a palette's index counts whatever colour it is shown in."""
-    advice: str = "Correct the mask, or name every class in data.classes."
+    advice: str = "Correct the mask, or name every class in data.classes or data.values."
 
     @classmethod
     def from_values(cls, classes: Mapping[int, int], **fields: object) -> MaskLabels:
@@ -93,6 +93,27 @@ class MaskLabels:
         table = bytes([*numbers, *[UNKNOWN] * (IGNORE - len(numbers)), IGNORE])
         colors = tuple((color, table[number]) for color, number in self.colors)
         return replace(self, lookup=self.lookup.translate(table), colors=colors)
+
+    def describe(self, classes: Classes, *, values: bool = True, colors: bool = False) -> dict[str, str]:
+        """What the mask's values, its colours or both are read as, by the topics of `Dataset.decisions`."""
+        entries = {
+            "values": [(str(value), number) for value, number in enumerate(self.lookup) if values],
+            "colors": [("{},{},{}".format(*color), number) for color, number in self.colors if colors],
+        }
+
+        def held(number: int, topics: Sequence[str] = ("values", "colors")) -> str:
+            keys = [key for topic in topics for key, own in entries[topic] if own == number]
+            return " or ".join(keys[:4]) + (f" or {len(keys) - 4} more" if len(keys) > 4 else "")
+
+        meanings = {
+            topic: "; ".join(f"{keys} = {name}" for at, name in enumerate(classes.names) if (keys := held(at, [topic])))
+            for topic in entries
+        }
+        return {
+            **meanings,
+            "background": f"{classes.names[0]}, where a mask holds {held(0) or 'nothing that is known'}",
+            "ignored": f"where a mask holds {held(IGNORE)}" if held(IGNORE) else "nothing",
+        }
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         if sample.label is None:
@@ -149,7 +170,7 @@ def _from_deep(values: np.ndarray, path: str | Path) -> np.ndarray:
 
 def _describe(strays: Mapping[str, int]) -> str:
     ranked = sorted(strays, key=lambda name: -strays[name])
-    shown = ", ".join(f"{name} ({strays[name]:,} pixel{'s' * (strays[name] != 1)})" for name in ranked[:_SHOWN])
+    shown = ", ".join(f"{name} ({strays[name]:,} pixel{'' if strays[name] == 1 else 's'})" for name in ranked[:_SHOWN])
     return shown if len(ranked) <= _SHOWN else f"{shown} and more, as smoothing or lossy saving leaves"
 
 
@@ -158,4 +179,4 @@ def _table_to_write(commonest_first: list[Color]) -> str:
     entries = ", ".join(
         '"{},{},{}": {}'.format(*color, name) for color, name in zip(commonest_first, names, strict=False)
     )
-    return f"Write one with your class names: --set 'data.colors={{{entries}}}'"
+    return f"Write one with your class names: {quoted('--set', f'data.colors={{{entries}}}')}"

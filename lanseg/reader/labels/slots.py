@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.fields import Size
-from lanseg.reader.labels.shapes import draw_stroke
+from lanseg.reader.labels.shapes import Shape, paint, stroke
 
 DEFAULT_WIDTH = 16
 """Pixels, as in CULane's own masks."""
@@ -21,18 +22,27 @@ def slot_classes(each_side: int) -> Classes:
     return Classes.from_names(["background", *left, *right], kinds=["background", *["slot"] * (2 * each_side)])
 
 
+def decisions(width: int, slots: Sequence[int]) -> dict[str, Any]:
+    return {
+        "names": "places on the road, counted outwards from the car",
+        "shapes": f"lines are {width} px wide",
+        "ignored": f"lanes beyond the {len(slots)} places" if len(set(slots)) > 1 else "nothing",
+    }
+
+
 def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequence[int]) -> np.ndarray:
     """`lanes` are in whole-pixel coordinates, and `slots` has the class of each slot from the left."""
-    mask = np.zeros(frame[::-1], np.uint8)
     feet = sorted((_foot(lane, frame[1]), index) for index, lane in enumerate(lanes) if len(lane))
     first = len(slots) // 2 - sum(foot < frame[0] / 2 for foot, _ in feet)
     # A side with too many lanes borrows the other's free slots. Lanes beyond that are ignored, not background.
     spare = len(slots) - len(feet)
     first = min(max(first, min(spare, 0)), max(spare, 0))
     beyond = slots[0] if len(set(slots)) == 1 else IGNORE
-    for slot, (_, index) in enumerate(feet, first):
-        draw_stroke(mask, lanes[index] + 0.5, width, slots[slot] if 0 <= slot < len(slots) else beyond)
-    return mask
+    shapes = [
+        Shape(slots[slot] if 0 <= slot < len(slots) else beyond, stroke(lanes[index] + 0.5, width, frame), slot)
+        for slot, (_, index) in enumerate(feet, first)
+    ]
+    return paint(shapes, frame)
 
 
 def _foot(lane: np.ndarray, height: int) -> float:

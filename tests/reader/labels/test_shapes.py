@@ -4,16 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.reader.labels.shapes import MAX_POINTS, as_points, draw_stroke, fill_polygon
+from lanseg.reader.labels.shapes import MAX_POINTS, Shape, as_points, paint, polygon, stroke
 
+FRAME = (30, 20)
 POINTS = st.tuples(st.floats(-10, 40, width=32), st.floats(-10, 30, width=32))
 CENTRES = np.stack(np.meshgrid(np.arange(30), np.arange(20)), axis=-1) + 0.5
 
 
 @given(st.lists(POINTS, min_size=3, max_size=9))
 def test_a_pixel_is_filled_when_its_centre_is_inside(corners):
-    mask = np.zeros((20, 30), np.uint8)
-    fill_polygon(mask, np.array(corners), 3)
+    mask = paint([Shape(3, polygon(np.array(corners), FRAME))], FRAME)
     outline = np.array(corners, np.float32)
     depth = np.array([[cv2.pointPolygonTest(outline, centre, True) for centre in row] for row in CENTRES.tolist()])
     assert (mask[depth > 1e-3] == 3).all()
@@ -22,8 +22,8 @@ def test_a_pixel_is_filled_when_its_centre_is_inside(corners):
 
 @given(st.lists(POINTS, min_size=2, max_size=5), st.integers(1, 12))
 def test_a_stroke_covers_the_centres_within_half_its_width(corners, width):
-    mask, points = np.zeros((20, 30), np.uint8), np.array(corners)
-    draw_stroke(mask, points, width, 1)
+    points = np.array(corners)
+    mask = paint([Shape(1, stroke(points, width, FRAME))], FRAME)
     steps, offsets = np.diff(points, axis=0), CENTRES[:, :, None] - points[:-1]
     along = np.clip((offsets * steps).sum(-1) / np.maximum((steps**2).sum(-1), 1e-12), 0, 1)
     gap = np.linalg.norm(offsets - along[..., None] * steps, axis=-1).min(-1)
@@ -34,8 +34,7 @@ def test_a_stroke_covers_the_centres_within_half_its_width(corners, width):
 @pytest.mark.parametrize("width", [1, 2, 5, 8])
 @pytest.mark.parametrize("x", [15, 15.5])
 def test_an_upright_stroke_has_exactly_its_width(width, x):
-    mask = np.zeros((20, 30), np.uint8)
-    draw_stroke(mask, np.array([[x, -5], [x, 9], [x, 25]]), width, 1)
+    mask = paint([Shape(1, stroke(np.array([[x, -5], [x, 9], [x, 25]]), width, FRAME))], FRAME)
     assert (mask.sum(axis=1) == width).all()
 
 
@@ -59,4 +58,4 @@ def test_bad_points_say_what_is_wrong(values, cause):
 def test_an_endless_zigzag_is_refused():
     zigzag = np.column_stack([np.linspace(0, 30, 50_000), np.arange(50_000) % 2 * 1000])
     with pytest.raises(ValueError, match="crosses rows"):
-        fill_polygon(np.zeros((1000, 30), np.uint8), zigzag, 1)
+        polygon(zigzag, (30, 1000))
