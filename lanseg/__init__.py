@@ -8,13 +8,33 @@ from typing import TYPE_CHECKING, Any
 from lanseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from lanseg.api import batches, build_model, open_dataset, train
+    from lanseg.api import Trainer, batches, build_model, open_dataset, train
+    from lanseg.evaluation.score import evaluate
+    from lanseg.predict.export.api import export
     from lanseg.predict.predictor import Predictor
+    from lanseg.reader.check.audit import check
     from lanseg.system.errors import LansegError
 
-__all__ = ["LansegError", "Predictor", "batches", "build_model", "open_dataset", "train"]
+__all__ = [
+    "LansegError",
+    "Predictor",
+    "Trainer",
+    "batches",
+    "build_model",
+    "check",
+    "evaluate",
+    "export",
+    "open_dataset",
+    "train",
+]
 
-_HOMES = {"LansegError": "lanseg.system.errors", "Predictor": "lanseg.predict.predictor"}
+_HOMES = {
+    "LansegError": "lanseg.system.errors",
+    "Predictor": "lanseg.predict.predictor",
+    "check": "lanseg.reader.check.audit",
+    "evaluate": "lanseg.evaluation.score",
+    "export": "lanseg.predict.export.api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanseg import model
-from lanseg.config.load import TRAIN_FLAGS, load_config, load_training_config
-from lanseg.config.schema import Config
+from lanseg.config.load import TRAIN_FLAGS, load_config
+from lanseg.config.request import Request
+from lanseg.model.custom import OBJECT_PREFIX, name_of
 from lanseg.reader import formats
 from lanseg.reader.check.framing import choose_geometry
 from lanseg.reader.check.survey import check_dataset
@@ -22,7 +24,7 @@ from lanseg.reader.loader.sampler import Sampler, repeat_factors
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
-from lanseg.trainer import run
+from lanseg.trainer import in_process, run
 
 if TYPE_CHECKING:
     from paddle import nn
@@ -34,23 +36,78 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _request(config: PathLike | None, settings: Mapping[str, Any], flags: Mapping[str, Any]) -> Request:
+    for name in flags.keys() - TRAIN_FLAGS.keys():
+        raise unknown_name("argument", name, [*TRAIN_FLAGS, "config", "out", "resume", "settings", "trust_code"])
+    try:
+        assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in settings.items()]
+    except TypeError as error:
+        raise LansegError(
+            f"A setting is plain data ({error}). Give losses and callbacks as objects to lanseg.Trainer."
+        ) from None
+    flags = {
+        key: name_of(value) if key == "model" and callable(value) else _plain(value) for key, value in flags.items()
+    }
+    return Request(_plain(config), flags, assignments)
+
+
 def train(
     *,
     config: PathLike | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     settings: Mapping[str, Any] | None = None,
+    trust_code: bool = False,
     **flags: Any,
 ) -> Path:
     """`lanseg train`, with its flags as keywords and `settings` for `--set`. Returns the run folder."""
-    for name in flags.keys() - TRAIN_FLAGS.keys():
-        raise unknown_name("argument", name, [*TRAIN_FLAGS, "config", "out", "resume", "settings"])
-    assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (settings or {}).items()]
+    return run.train(_request(config, settings or {}, flags), None if out is None else Path(out), resume, trust_code)
 
-    def request(base: Config | None) -> Config:
-        return load_training_config(_plain(config), {key: _plain(v) for key, v in flags.items()}, assignments, base)
 
-    return run.train(request, None if out is None else Path(out), resume)
+class Trainer:
+    """As `train`, but in this process and on one device, so that `loss` and `callbacks` can be plain objects.
+
+    `loss` is a function of logits and target, a name, a term of the config, or a list of those.
+    """
+
+    def __init__(
+        self,
+        *,
+        config: PathLike | None = None,
+        out: PathLike | None = None,
+        resume: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        trust_code: bool = False,
+        loss: Any = None,
+        callbacks: Sequence[object] = (),
+        verbose: bool = False,
+        **flags: Any,
+    ) -> None:
+        settings, losses = dict(settings or {}), {}
+        if loss is not None:
+            settings["loss"] = []
+            for index, given in enumerate(loss if isinstance(loss, list | tuple) else [loss]):
+                term = dict(given) if isinstance(given, Mapping) else {"name": given}
+                if callable(function := term.get("name")):
+                    term["name"] = f"{OBJECT_PREFIX}{getattr(function, '__name__', type(function).__name__)}.{index}"
+                    losses[term["name"]] = function
+                settings["loss"].append(term)
+        if names := [each for each in callbacks if isinstance(each, str)]:
+            settings["callbacks"] = names
+        self._fit = functools.partial(
+            in_process.fit,
+            _request(config, settings, flags),
+            None if out is None else Path(out),
+            resume=resume,
+            trust_code=trust_code,
+            losses=losses,
+            callbacks=[each for each in callbacks if not isinstance(each, str)],
+            verbose=verbose,
+        )
+
+    def fit(self) -> dict[str, Any]:
+        """Returns `run` (the folder), `ending`, `steps`, `seconds`, `best_score`, `best_step` and the last `iou`."""
+        return self._fit()
 
 
 def open_dataset(path: PathLike, **options: Any) -> Dataset:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lanseg.cli.options import add_settings
-
-if TYPE_CHECKING:
-    from lanseg.config.schema import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
     what = parser.add_argument_group("what to train")
-    what.add_argument("--model", metavar="NAME", help="deeplabv3p (default), lanelite, unet, ...: see docs/models.md")
+    what.add_argument(
+        "--model", metavar="NAME", help="deeplabv3p (default), lanelite, unet, ..., or your own as module:callable"
+    )
     what.add_argument("--encoder", metavar="NAME", help="resnet18 (default), resnet34, resnet50, xception_slim, ...")
     what.add_argument(
         "--no-pretrained", dest="pretrained", action="store_false", default=None, help="no ImageNet weights"
@@ -26,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--skip-bad", action="store_true", default=None, help="train without the files that are bad")
     what.add_argument("--size", metavar="WxH", help="the network's input size (default: from the data and the device)")
     what.add_argument("--crop-top", metavar="ROWS|auto", help="rows of sky to drop (default: from the labels)")
+    what.add_argument("--crop-bottom", metavar="ROWS|auto", help="rows of bonnet to drop (default: 0)")
+    what.add_argument("--trust-code", action="store_true", help="import the modules that a checkpoint names")
     what.add_argument("--overfit", type=int, metavar="N", help="see whether the network can fit N samples")
 
     length = parser.add_argument_group("for how long (default: 50 epochs on GPUs, 10 on the CPU)")
@@ -42,6 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     how.add_argument("--compile", action=argparse.BooleanOptionalAction, help="default: on CUDA only")
     how.add_argument("--seed", type=int, metavar="N", help="default: 0")
 
+    cuda = parser.add_argument_group("on CUDA (defaults follow the card; `lanseg doctor` times the choices)")
+    cuda.add_argument("--precision", metavar="auto|float32|float16|bfloat16", help="of the forward and backward passes")
+    cuda.add_argument("--layout", metavar="auto|nchw|nhwc", help="the order of the activations in memory")
+    for flag, meaning in (
+        ("cudnn-search", "let cuDNN time its algorithms"),
+        ("cinn", "generate kernels with CINN"),
+        ("sync-norm", "share batch norm's statistics among the devices"),
+    ):
+        cuda.add_argument(f"--{flag}", action=argparse.BooleanOptionalAction, help=meaning)
+
     run = parser.add_argument_group("the run")
     run.add_argument("--out", type=Path, metavar="DIR", help="the run folder (default: a new one under runs/)")
     run.add_argument("--resume", action="store_true", help="go on with the run in --out")
@@ -53,12 +63,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.config.load import TRAIN_FLAGS, load_training_config
+    from lanseg.config.load import TRAIN_FLAGS
+    from lanseg.config.request import Request
     from lanseg.trainer.run import train
 
-    def request(base: Config | None) -> Config:
-        flags = {name: getattr(arguments, name) for name in TRAIN_FLAGS}
-        return load_training_config(arguments.config, flags, arguments.set, base)
-
-    train(request, arguments.out, arguments.resume)
+    request = Request(arguments.config, {name: getattr(arguments, name) for name in TRAIN_FLAGS}, arguments.set)
+    train(request, arguments.out, arguments.resume, arguments.trust_code)
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import (
@@ -49,6 +49,7 @@ class BirdsEye(Section):
 class GeometryConfig(Section):
     size: NetworkSize | None = None
     crop_top: Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase] = "auto"
+    crop_bottom: Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase] = 0
     frame: Annotated[tuple[Count, Count], BeforeValidator(parse_size)] | None = None
     birds_eye: BirdsEye | None = None
 
@@ -69,8 +70,19 @@ class AugmentConfig(Section):
     shadow: Share = 0.3
 
 
+LOSSES = ("cross_entropy", "bce", "focal", "dice", "tversky", "lovasz", "ohem")
+
+
+def _loss_name(name: str) -> str:
+    if name in ("ohem", "hard_pixels"):
+        return "hard_pixels"  # The name that run folders hold.
+    if name not in LOSSES and ":" not in name:
+        raise ValueError(f"choose from {', '.join(LOSSES)}, or name your own as package.module:callable")
+    return name
+
+
 class LossTerm(Section):
-    name: Annotated[Literal["cross_entropy", "bce", "focal", "dice", "tversky", "lovasz", "hard_pixels"], AnyCase]
+    name: Annotated[PartName, AfterValidator(_loss_name)]
     weight: Positive = 1.0
     start: Annotated[float, Field(ge=0, lt=1)] = 0.0
     class_weights: list[Amount] | Literal["auto"] | None = None
@@ -135,6 +147,14 @@ class Config(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     stages: list[Stage] = []
+    callbacks: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+
+    @property
+    def code(self) -> set[str]:
+        """The `package.module:callable` names in it, which training imports."""
+        return {name for name in (self.model.name, *(term.name for term in self.loss)) if ":" in name} | {
+            *self.callbacks
+        }
 
     @model_validator(mode="after")
     def _always_a_loss(self) -> Config:

@@ -1,7 +1,7 @@
 """Losses that do not depend on how a batch is split among micro-batches and ranks.
 
 Each term is a sum over images, divided by a count that depends on the labels alone. So whatever compares pixels with
-each other (Dice, Tversky, Lovász, mining) does so within one image.
+each other (Dice, Tversky, Lovász, OHEM) does so within one image.
 
 Targets are coverage: the share of each pixel that each class covers. What the classes leave of a pixel is ignored.
 """
@@ -19,6 +19,7 @@ from paddle import Tensor
 from paddle.nn import functional as F
 
 from lanseg.config.schema import LossTerm
+from lanseg.model.custom import BoundLossTerm, import_callable
 from lanseg.model.ops import log_softmax, spread
 from lanseg.system.errors import LansegError
 
@@ -32,7 +33,7 @@ class _Labels:
     """What the terms need from the labels, each computed at most once. P is the number of pixels in an image."""
 
     def __init__(self, target: Tensor) -> None:
-        self.target = target.flatten(2)
+        self.shape, self.target = target.shape, target.flatten(2)
         self.images, self.classes, self.pixels = self.target.shape
 
     @cached_property
@@ -51,7 +52,7 @@ class _Labels:
         is_foreground = paddle.arange(self.classes) > 0
         return (self.area > _MIN_AREA).astype("float32") * is_foreground.astype("float32")
 
-    def hard_pixel_quota(self, keep: float) -> Tensor:
+    def ohem_quota(self, keep: float) -> Tensor:
         """N×1."""
         return self.area.sum(axis=1, keepdim=True).clip(max=self.pixels) * keep
 
@@ -75,7 +76,7 @@ def _cross_entropy(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
 
 
 def _focal(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
-    # Clipped, because a power below 1 has an infinite slope at 0.
+    # Clipped, because a power below 1 has an infinite gradient at 0.
     doubt = (1 - batch.probability).clip(min=_TINY) ** term.gamma
     return -(batch.target * doubt * batch.log_probability).sum(axis=2) * weights
 
@@ -84,11 +85,11 @@ def _bce(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
     return (batch.valid * F.softplus(batch.logits) - batch.target * batch.logits).sum(axis=2) * weights
 
 
-def _hard_pixels(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
+def _ohem(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
     pixel_losses = -(batch.target * batch.log_probability * weights.unsqueeze(1)).sum(axis=1)
     # How many to keep is known only on the device, so take the most that it can be and mask the rest.
     most = math.ceil(term.keep * batch.pixels)
-    kept = (batch.hard_pixel_quota(term.keep) - paddle.arange(most, dtype="float32")).clip(0, 1)
+    kept = (batch.ohem_quota(term.keep) - paddle.arange(most, dtype="float32")).clip(0, 1)
     return pixel_losses.topk(most, axis=1)[0] * kept
 
 
@@ -140,7 +141,7 @@ def _present_classes(labels: _Labels, term: LossTerm, weights: Tensor) -> Tensor
 
 
 def _kept_pixels(labels: _Labels, term: LossTerm, weights: Tensor) -> Tensor:
-    return labels.hard_pixel_quota(term.keep)
+    return labels.ohem_quota(term.keep)
 
 
 class _Ratio(NamedTuple):
@@ -157,8 +158,26 @@ _RATIOS = {
     "dice": _Ratio(_dice, _present_classes),
     "tversky": _Ratio(_tversky, _present_classes),
     "lovasz": _Ratio(_lovasz, _present_classes),
-    "hard_pixels": _Ratio(_hard_pixels, _kept_pixels),
+    "hard_pixels": _Ratio(_ohem, _kept_pixels),
 }
+
+
+def _custom_ratio(term: LossTerm) -> _Ratio:
+    """The mean over images of the user's `function(logits, target)`. A class is called first, with no arguments."""
+    function = term.function if isinstance(term, BoundLossTerm) else import_callable(term.name, "loss")
+    function = function() if isinstance(function, type) else function
+
+    def losses(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
+        value = function(batch.logits.reshape(batch.shape), batch.target.reshape(batch.shape))
+        shape = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        if shape not in ([], [1], [batch.images]) or (value.stop_gradient and not batch.logits.stop_gradient):
+            raise LansegError(
+                f"The loss {term.name!r} must return a tensor that has a gradient from the logits, with one value "
+                f"for each of the {batch.images} images, or their mean. It returned {shape}."
+            )
+        return value.mean() * batch.images
+
+    return _Ratio(losses, lambda labels, *_: paddle.full([1], float(labels.images)))
 
 
 def class_weights(term: LossTerm, class_pixels: np.ndarray) -> np.ndarray:
@@ -183,15 +202,20 @@ class Loss:
 
     def __init__(self, terms: Sequence[LossTerm], class_pixels: np.ndarray) -> None:
         pixels = np.asarray(class_pixels)
-        self._terms = [(term, paddle.to_tensor(class_weights(term, pixels).astype(np.float32))) for term in terms]
+        self._terms = [
+            (
+                term,
+                _RATIOS.get(term.name) or _custom_ratio(term),
+                paddle.to_tensor(class_weights(term, pixels).astype(np.float32)),
+            )
+            for term in terms
+        ]
 
     def counts(self, target: Tensor) -> Tensor:
         """Each term's denominator for these labels. Their sum over the global batch is `totals`."""
         labels = _Labels(target)
         with paddle.amp.auto_cast(enable=False):
-            return paddle.stack(
-                [_RATIOS[term.name].counts(labels, term, weights).sum() for term, weights in self._terms]
-            )
+            return paddle.stack([ratio.counts(labels, term, weights).sum() for term, ratio, weights in self._terms])
 
     def __call__(self, logits: Tensor, target: Tensor, totals: Tensor, progress: float) -> Tensor:
         """These images' share of the global batch's loss. `progress` runs from 0 to 1, and turns on late terms."""
@@ -199,7 +223,7 @@ class Loss:
             batch = _Batch(logits, target)
             divisors = totals.astype("float32").clip(min=_TINY).unbind()
             return sum(
-                _RATIOS[term.name].losses(batch, term, weights).sum() * term.weight / divisor
-                for (term, weights), divisor in zip(self._terms, divisors, strict=True)
+                ratio.losses(batch, term, weights).sum() * term.weight / divisor
+                for (term, ratio, weights), divisor in zip(self._terms, divisors, strict=True)
                 if progress >= term.start
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -28,6 +29,13 @@ class Monitor:
         self.enter(f"exchanging {what}", waiting=True, slow=slow)
         yield
         self.enter(f"using {what}")
+
+    def now(self) -> float:
+        """A clock that stands still while the user has the job suspended."""
+        return time.monotonic()
+
+    def showing_progress(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def beat(self, phase: str | None = None) -> None:
         """Show that long work goes on, or name work that only this rank does."""

@@ -9,9 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lanseg.config.load import dump_config
+from lanseg.config.request import Request
 from lanseg.config.schema import Config
-from lanseg.system.errors import LansegError
+from lanseg.config.unused import warn_unused_in_training
+from lanseg.model.catalog import is_custom
+from lanseg.reader.check.decisions import decision_lines
+from lanseg.system.errors import LansegError, quoted
 from lanseg.system.files import write_whole
 from lanseg.trainer.launch.ranks import Task, lacks_shared_memory
 from lanseg.trainer.launch.supervisor import RankFailure, Stopped, Supervisor
@@ -19,7 +22,7 @@ from lanseg.trainer.monitor import Monitor
 from lanseg.trainer.outputs.console import Display, duration
 from lanseg.trainer.plan.data import locate_data
 from lanseg.trainer.plan.devices import Devices, choose_devices, launched_rank
-from lanseg.trainer.plan.resume import Request, ResumePoint, find_resume_point
+from lanseg.trainer.plan.resume import ResumePoint, find_resume_point
 from lanseg.trainer.plan.run_plan import RunPlan, make_plan
 from lanseg.trainer.run_folder import RunFolder
 
@@ -27,38 +30,44 @@ _FITTED_IOU = 0.75
 _WORKER = "lanseg.trainer.launch.worker:work"
 
 
-def train(request: Request, out: Path | None = None, resume: bool = False) -> Path:
+def train(request: Request, out: Path | None = None, resume: bool = False, trust_code: bool = False) -> Path:
     """Run to the end, with a supervised process for each rank, and return the run folder."""
     display = Display()
     if launched_rank():
         _follow(request(None), display)
         return out or Path()
-    with display.showing_progress(), open_run(request, out, resume, display) as plan:
-        _conclude(plan, _supervise(plan, display), display)
+    with display.showing_progress(), open_run(request, out, resume, trust_code, display) as plan:
+        conclude(plan, _supervise(plan, display), display)
     return plan.run
 
 
 @contextlib.contextmanager
-def open_run(request: Request, out: Path | None, resume: bool, monitor: Monitor) -> Iterator[RunPlan]:
+def open_run(
+    request: Request, out: Path | None, resume: bool, trust_code: bool, monitor: Monitor, *, one_process: bool = False
+) -> Iterator[RunPlan]:
     """Plan a run, and hold its folder."""
     if resume and out is None:
         raise LansegError("--resume needs --out, the run folder to go on with.")
     run = RunFolder(out) if out else None
     with contextlib.ExitStack() as stack:
-        if run and resume and (run.config_file.exists() or run.last.exists()):
+        if run and resume and run.is_run():
             stack.enter_context(run.locked())
-            point = find_resume_point(run, request)
+            point = find_resume_point(run, request, trust_code)
         else:
             resume, point = False, ResumePoint(_first_config(request, run, resume))
-        plan = make_plan(point, out or Path(), _devices(point.config, monitor), monitor)
+        plan = make_plan(point, out or Path(), _devices(point.config, monitor, one_process), monitor, trust_code)
+        dataset, resumed = plan.data.dataset, out if point.card else None
+        warn_unused_in_training(
+            request, plan.card.config, on_gpu=plan.devices.on_gpu, resumed=resumed, also=dataset.unused_keys
+        )
         run = run or RunFolder.new(plan.card.config.model.name)
         if not resume:
             # Only now, so that a command with a mistake in it leaves nothing behind.
             stack.enter_context(run.locked())
             run.refuse_if_used()
             run.failure_log.unlink(missing_ok=True)
-        write_whole(run.config_file, dump_config(plan.card.config), durable=True)
-        write_whole(run.val_list, "".join(f"{sample.name}\n" for sample in plan.data.dataset.val))
+        run.write_config(plan.card.config, decision_lines(dataset))
+        write_whole(run.val_list, "".join(f"{sample.name}\n" for sample in dataset.val))
         if point.file and point.card and not (run.last.exists() and point.file.samefile(run.last)):
             run.rewind_to(point.file, point.card.step)
         monitor.say(f"{'Run:':<10}{run.path}" + (f", resumed after step {point.card.step}" if point.card else ""))
@@ -75,9 +84,15 @@ def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Conf
     return config
 
 
-def _devices(config: Config, monitor: Monitor) -> Devices:
+def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
     batches = [config.train.batch_size] if config.train.batch_size else [each.batch_size for each in config.stages]
     devices = choose_devices(config.train.devices, [size for size in batches if size], monitor.warn)
+    if one_process and config.train.devices == "auto" and devices.launched_rank is None:
+        return dataclasses.replace(devices, ranks=1, gpus=devices.gpus[:1])
+    if one_process and devices.ranks > 1:
+        raise LansegError(f"lanseg.Trainer runs in this process, on one device. For {devices}, call lanseg.train.")
+    if not one_process and (script := [name for name in config.code if name.startswith("__main__:")]):
+        raise LansegError(f"Ranks cannot import {script[0]!r} from the running script. Move it to a module.")
     if lacks_shared_memory(devices):
         monitor.warn(
             "/dev/shm is too small for NCCL, so the cards will exchange without it, which can be slower. "
@@ -98,6 +113,7 @@ def _follow(config: Config, display: Display) -> None:
 
 def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
     run, train = RunFolder(plan.run), plan.card.config.train
+    go_on = f"To go on: --resume --out {quoted(run.path)}{_trust_flag(plan.card.config.code)}"
     for restarts_left in range(train.restarts, -1, -1):
         supervisor = Supervisor(plan.devices, train.stall_seconds, display, run.failure_log)
         try:
@@ -105,23 +121,26 @@ def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
             break
         except RankFailure as failure:
             if not restarts_left or supervisor.signals:
-                raise RankFailure(f"{failure}\nTo go on: --resume --out {run.path}") from None
+                raise RankFailure(f"{failure}\n{go_on}") from None
             headline = str(failure).splitlines()[0]
             display.warn(f"{headline}\nRestart {train.restarts - restarts_left + 1} of {train.restarts} begins.")
             # From the folder, as a resume would be, since the ranks may have settled the global batch.
             plan = make_plan(
-                find_resume_point(run, lambda stored: stored or Config()), run.path, plan.devices, Monitor()
+                find_resume_point(run, lambda stored: stored or Config(), True), run.path, plan.devices, Monitor(), True
             )
-    if outcome["ending"] == "stopped":
-        message = f"Stopped and saved up to step {run.last_step() or 0}. To go on: --resume --out {run.path}"
+    if outcome["ending"] == "interrupted":
+        message = f"Stopped and saved up to step {run.last_step() or 0}. {go_on}"
         raise Stopped(message, supervisor.signals[0] if supervisor.signals else signal.SIGTERM)
     return outcome
 
 
-def _conclude(plan: RunPlan, outcome: dict[str, Any], display: Display) -> None:
+def conclude(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
+    score = "lane F1" if plan.best_by == "lane_f1" else "foreground mIoU"
     run, best = plan.run, outcome["best_score"] or 0.0
     if outcome["ending"] == "no progress":
         display.say(f"Early stopping ended the run: no better score in {plan.patience} validations (train.patience).")
+    if outcome["ending"] == "stopped":
+        display.say("A callback stopped the run.")
     if len(outcome["iou"]) > 2:
         cells = (f"{name} {'n/a' if iou is None else f'{iou:.3f}'}" for name, iou in outcome["iou"].items())
         display.say(f"IoU by class: {', '.join(cells)}")
@@ -135,8 +154,13 @@ def _conclude(plan: RunPlan, outcome: dict[str, Any], display: Display) -> None:
         )
     display.say(
         f"Done: {outcome['steps']:,} steps in {duration(outcome['seconds'])}. "
-        f"Best foreground mIoU {best:.3f}, at step {outcome['best_step']}.\n"
+        f"Best {score} {best:.3f}, at step {outcome['best_step']}.\n"
         f"Pictures: {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
-        f"Next:     lanseg infer IMAGES --weights {run} --out {run / 'predictions'}",
+        f"Next:     lanseg infer IMAGES {quoted('--weights', run, '--out', run / 'predictions')}"
+        f"{_trust_flag(is_custom(plan.card.config.model.name))}",
         "bold",
     )
+
+
+def _trust_flag(is_needed: object) -> str:
+    return " --trust-code" if is_needed else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +15,10 @@ from typing import Any
 import filelock
 
 from lanseg.checkpoint import CHECKPOINT_FILE, Checkpoint, DamagedCheckpointError, read_checkpoint, write_checkpoint
-from lanseg.system.errors import LansegError
-from lanseg.system.files import PARTIAL_PREFIX, replacing
+from lanseg.config.load import dump_config
+from lanseg.config.schema import Config
+from lanseg.system.errors import LansegError, quoted
+from lanseg.system.files import PARTIAL_PREFIX, replacing, write_whole
 
 _LOCK_FILE = ".lock"
 
@@ -33,7 +36,7 @@ class RunFolder:
     @classmethod
     def new(cls, model: str) -> RunFolder:
         """A folder under runs/ that nobody else has, even a job started in the same second."""
-        stem, attempt = f"runs/{model}-{time.strftime('%Y%m%d-%H%M%S')}", 1
+        stem, attempt = f"runs/{re.sub(r'[^A-Za-z0-9_]+', '-', model)}-{time.strftime('%Y%m%d-%H%M%S')}", 1
         while True:
             path = Path(stem if attempt == 1 else f"{stem}-{attempt}")
             try:
@@ -47,7 +50,7 @@ class RunFolder:
     def refuse_if_used(self) -> None:
         if self._never_trained():
             return
-        if self.config_file.exists():
+        if self.is_run():
             raise LansegError(
                 f"{self.path} holds an earlier run. Add --resume to go on with it, or give another --out."
             )
@@ -57,7 +60,22 @@ class RunFolder:
     def _never_trained(self) -> bool:
         """A job that ended before its first step left nothing to lose, and its corrected command may use the folder."""
         written = {entry for entry in self.path.glob("[!.]*") if entry.is_dir() or entry.stat().st_size}
-        return written - {self.failure_log} == {self.config_file, self.val_list}
+        return written - {self.failure_log} == {self.config_file, self.val_list} and self.is_run()
+
+    def is_run(self) -> bool:
+        """A config.yaml alone may be the user's. Ours holds every key, and never stands alone."""
+        if self.last.exists():
+            return True
+        has_company = self.val_list.exists() or (self.path / _LOCK_FILE).exists()
+        return has_company and self.config_file.is_file() and b"\n  max_skipped_steps:" in self.config_file.read_bytes()
+
+    def has_saved(self) -> bool:
+        """The first checkpoint is written before the first validation, so either of these shows that there was one."""
+        was_validated = self.log_file.is_file() and b'"val"' in self.log_file.read_bytes()
+        return was_validated or self.best.exists() or bool(self.earlier_checkpoints())
+
+    def write_config(self, config: Config, comments: Sequence[str]) -> None:
+        write_whole(self.config_file, "".join(f"# {line}\n" for line in comments) + dump_config(config), durable=True)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -69,15 +87,15 @@ class RunFolder:
         except filelock.Timeout:
             raise LansegError(f"Another job is writing {self.path}. Stop it, or give another --out.") from None
         try:
-            for leftover in self.path.rglob(f"{PARTIAL_PREFIX}*"):
-                leftover.unlink()
+            for leftover in sorted(self.path.rglob(f"{PARTIAL_PREFIX}*"), reverse=True):
+                shutil.rmtree(leftover) if leftover.is_dir() and not leftover.is_symlink() else leftover.unlink()
             yield
         finally:
             lock.release()
 
     def earlier_checkpoints(self) -> list[Path]:
         """Newest first."""
-        return sorted(self.path.glob(f"checkpoints/step-*/{CHECKPOINT_FILE}"), reverse=True)
+        return sorted(self.path.glob(f"checkpoints/step-{'[0-9]' * 9}/{CHECKPOINT_FILE}"), reverse=True)
 
     def save_last(self, checkpoint: Checkpoint, previous_step: int | None, keep: int) -> None:
         """Replace last/, which moves to checkpoints/. At every moment last/ is a whole checkpoint."""
@@ -89,7 +107,7 @@ class RunFolder:
                     shutil.copyfile(self.last, partial)
         write_checkpoint(self.last, checkpoint)
         for old in self.earlier_checkpoints()[keep:]:
-            shutil.rmtree(old.parent)
+            _discard(old)
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self.best, checkpoint)
@@ -118,8 +136,10 @@ class RunFolder:
         for file in self.earlier_checkpoints():
             with contextlib.suppress(LansegError):
                 step = read_checkpoint(file, with_state=True).card.step
-                return f"The one from step {step} is sound: --resume --out {self.path} --weights {file.parent}"
-        return f"No earlier checkpoint is sound. Start a new run, with --weights {self.best.parent} if that loads."
+                flags = quoted("--resume", "--out", self.path, "--weights", file.parent)
+                return f"The one from step {step} is sound: {flags}"
+        start = f", from --weights {quoted(self.best.parent)}" if self.best_score() is not None else ""
+        return f"No earlier checkpoint is sound. Start a new run in another --out{start}."
 
     def rewind_to(self, file: Path, step: int) -> None:
         """Make `file` the newest checkpoint, so that later saves and pruning follow on from it."""
@@ -127,27 +147,30 @@ class RunFolder:
             shutil.copyfile(file, partial)
         for later in self.earlier_checkpoints():
             if later.parent.name > f"step-{step:09d}":
-                shutil.rmtree(later.parent)
+                _discard(later)
+
+
+def _discard(checkpoint: Path) -> None:
+    """Its folder stays if the user has put anything there."""
+    checkpoint.unlink()
+    with contextlib.suppress(OSError):
+        checkpoint.parent.rmdir()
 
 
 class MetricsLog:
     """metrics.jsonl, a row a step. Opening it drops the rows after `step`, which a resumed run writes again."""
 
     def __init__(self, file: Path, step: int) -> None:
-        file.touch()
+        kept = []
+        for line in file.read_bytes().splitlines() if file.exists() else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # A blank line, or one that a kill cut short.
+                if (row := json.loads(line))["step"] <= step:
+                    kept.append(row)
+        lines = [f"{json.dumps(row)}\n" for row in kept]
+        write_whole(file, "".join(lines), durable=True)
         self._file = file.open("rb+")
-        self._last_start = end = 0
-        self.last_row: dict[str, Any] = {}
-        for line in self._file:
-            try:
-                row = json.loads(line)
-            except ValueError:
-                break
-            if row["step"] > step or not line.endswith(b"\n"):
-                break
-            self._last_start, end, self.last_row = end, end + len(line), row
-        self._file.seek(end)
-        self._file.truncate()
+        self._last_start = self._file.seek(0, os.SEEK_END) - (len(lines[-1]) if lines else 0)
+        self.last_row: dict[str, Any] = kept[-1] if kept else {"step": step}
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
         for row in rows:

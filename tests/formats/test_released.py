@@ -29,6 +29,9 @@ def test_a_run_resumes(roads, tmp_path):
     run = shutil.copytree(V1 / "run", tmp_path / "run")
     train("--resume", "--out", run, "--data", roads)
     assert [row["step"] for row in rows(run)] == list(range(1, 81))
+    assert last(run).state["updates"] == 80
+    # The run keeps its own recipe: poly decay, on from where the release left it.
+    assert rows(run)[40]["lr"] == pytest.approx(rows(run)[39]["lr"] * (40 / 41) ** 0.9)
     assert last(run).card.score > last(V1 / "run").card.score
 
 

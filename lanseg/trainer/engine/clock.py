@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from typing import Any
 
 import paddle
@@ -19,7 +18,7 @@ class Clock:
 
     def __init__(self, progress: Progress, group: ProcessGroup) -> None:
         self._progress, self._group = progress, group
-        self._synced_at = time.monotonic()
+        self._synced_at = group.monitor.now()
         self._zero = self._synced_at - progress.seconds
         self._unread: list[tuple[dict[str, Any], paddle.Tensor]] = []
         self.stopping = False
@@ -27,7 +26,7 @@ class Clock:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._zero
+        return self._group.monitor.now() - self._zero
 
     @property
     def is_sync_due(self) -> bool:
@@ -55,7 +54,7 @@ class Clock:
 
     def lap(self) -> float:
         """Rank 0's seconds since the last lap. A request to stop travels with them."""
-        now = time.monotonic()
+        now = self._group.monitor.now()
         times = (now - self._zero, now - self._synced_at) if self._group.is_leader else (0, 0)
         own = [self._group.monitor.stop_requested, *times]
         stopping, self._progress.seconds, elapsed = self._group.all_reduce_host(own, "the clock").tolist()

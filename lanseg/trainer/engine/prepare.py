@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 
@@ -9,8 +10,11 @@ from paddle import nn
 
 from lanseg.checkpoint import read_checkpoint
 from lanseg.config.schema import LENGTH_KEYS
+from lanseg.model import build_model
 from lanseg.model.losses import Loss
-from lanseg.model.weights import load_encoder, load_weights
+from lanseg.model.weights import load_encoder, load_for_fine_tuning
+from lanseg.reader.discovery.source import some_of
+from lanseg.trainer.engine.contract import check_network
 from lanseg.trainer.engine.feed import blank_batch, upload
 from lanseg.trainer.engine.memory import advice_on_memory
 from lanseg.trainer.engine.process_group import ProcessGroup
@@ -30,7 +34,10 @@ def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
     with advice_on_memory("in the trial step", advice):
         trial = upload(blank_batch(plan.card, largest.size, largest.batch.per_device), plan.card, group)
         loss = Loss(plan.loss, plan.data.survey.class_pixels)
-        step = TrainStep(_starting_network(plan, group), loss, plan.program, plan.optimizer, group, trial)
+        network = _starting_network(plan, group)
+        if plan.runs_user_code:
+            check_network(network, plan.card.config.model.name, trial.inputs()[:2], len(plan.card.classes))
+        step = TrainStep(network, loss, plan.program, plan.optimizer, group, trial)
         progress = _restore(plan, step, group)
         started = time.monotonic()
         step.trial(trial)
@@ -43,8 +50,12 @@ def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
 def _starting_network(plan: RunPlan, group: ProcessGroup) -> nn.Layer:
     network = new_network(plan.card, plan.seed)
     if group.is_leader and plan.start == "weights":
-        if load_weights(network, read_checkpoint(plan.start_file).weights, new_head=True):
-            group.say(f"{plan.start_file} has another number of classes, so the last layer starts afresh.")
+        source, model = read_checkpoint(plan.start_file), plan.card.config.model
+        build = functools.partial(build_model, model.name, encoder=model.encoder, norm=model.norm)
+        if new := load_for_fine_tuning(
+            network, source.weights, source.card.classes.names, plan.card.classes.names, build
+        ):
+            group.say(f"The last layer starts afresh for {some_of(new, 8)}, which the starting weights do not have.")
     elif group.is_leader and plan.start == "encoder":
         load_encoder(network, plan.start_file)
     return network
@@ -71,7 +82,8 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     start = (
         f"weights from {train.weights}" if train.weights else "ImageNet encoder" if model.pretrained else "random start"
     )
-    view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top} rows cropped"
+    bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
+    view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
     length = next(f"{value:g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))
     sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)
     rates = ", then ".join(dict.fromkeys(stage.lr_arithmetic for stage in stages))
@@ -80,5 +92,6 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
         "Geometry": f"{geometry.frame[0]}×{geometry.frame[1]}, {view}, to {sizes}",
         "Devices": f"{plan.devices}, {step.program}",
         "Batch": ", then ".join(dict.fromkeys(str(stage.batch) for stage in stages)),
+        "Reader": f"{plan.pipeline} pipeline, {plan.workers} {'thread' if plan.workers == 1 else 'threads'} a rank",
         "LR": f"{plan.optimizer.name}, {rates}, {plan.schedule.decay} over {length}",
     }

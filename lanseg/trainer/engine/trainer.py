@@ -10,28 +10,33 @@ from typing import Any, Literal
 from lanseg.checkpoint import Checkpoint
 from lanseg.confusion import PixelScores
 from lanseg.model.weights import weights_of
-from lanseg.system.errors import TrainingError
+from lanseg.system.errors import TrainingError, quoted
 from lanseg.trainer.engine.batch_search import fit_to_memory
 from lanseg.trainer.engine.clock import Clock
+from lanseg.trainer.engine.contract import seed_step
 from lanseg.trainer.engine.feed import Feed
 from lanseg.trainer.engine.memory import advice_on_memory
+from lanseg.trainer.engine.pipeline_proof import prove_pipeline
 from lanseg.trainer.engine.prepare import describe, prepare
 from lanseg.trainer.engine.process_group import ProcessGroup
 from lanseg.trainer.engine.step import StepResult
 from lanseg.trainer.engine.validation import Validation, Validator
 from lanseg.trainer.monitor import Monitor
-from lanseg.trainer.outputs.callbacks import standard_callbacks
+from lanseg.trainer.outputs.callbacks import standard_callbacks, user_callbacks
 from lanseg.trainer.outputs.meter import Meter
 from lanseg.trainer.outputs.previews import Frame
 from lanseg.trainer.plan.run_plan import RunPlan
 from lanseg.trainer.plan.schedule import HARMLESS_SKIPS
+
+Ending = Literal["finished", "stopped", "interrupted", "no progress"]
+"""A callback stops a run, and a signal interrupts it."""
 
 _MOST_SAMPLES_NAMED = 12
 
 
 @dataclass(frozen=True)
 class Outcome:
-    ending: Literal["finished", "stopped", "no progress"]
+    ending: Ending
     steps: int
     seconds: float
     best_score: float | None
@@ -45,7 +50,7 @@ class Trainer:
 
     def __init__(self, plan: RunPlan, group: ProcessGroup | None = None, callbacks: Sequence[object] = ()) -> None:
         self._group = group = group or ProcessGroup(plan.devices, 0, Monitor())
-        self.plan = plan = fit_to_memory(plan, group)
+        self.plan = plan = prove_pipeline(fit_to_memory(plan, group), group)
         self.monitor, self.card = group.monitor, plan.card
         self.train_step, self.progress = prepare(plan, group)
         self.network = self.train_step.state.ema.network
@@ -53,24 +58,26 @@ class Trainer:
         validation_seconds = self._validator.trial(self.card)
         if not self.progress.step:
             plan.schedule.keep_back(self.progress, validation_seconds)
+        self.run, self._was_told_to_stop = plan.run, False
         self.validation: Validation | None = None
         self.facts, self.meter = describe(plan, self.train_step), Meter(self.card.classes.names)
-        self._callbacks = [*standard_callbacks(self), *callbacks] if group.is_leader else []
+        self._callbacks = (
+            [*standard_callbacks(self), *user_callbacks(plan.callbacks, callbacks)] if group.is_leader else []
+        )
 
     def fit(self) -> Outcome:
         progress, schedule = self.progress, self.plan.schedule
         self._call("on_start")
         self._clock = Clock(progress, self._group)
-        with advice_on_memory("during training", f"Go on with --resume --out {self.plan.run} --batch-per-device auto."):
+        with advice_on_memory(
+            "during training", f"Go on with --resume --out {quoted(self.plan.run)} --batch-per-device auto."
+        ):
             self._catch_up()
             while not (self.is_over or self.stopping):
                 self._train_stage(schedule.stage_index(progress))
         self._call("on_end")
-        is_done = schedule.share_done(progress) >= 1
-        was_stopped = self.stopping and (progress.validation_due or not is_done)
-        ending: Any = "stopped" if was_stopped else "finished" if is_done else "no progress"
         iou = PixelScores(self.validation.confusion, self.card.classes.names).iou if self.validation else {}
-        return Outcome(ending, progress.step, self._clock.seconds, progress.best_score, progress.best_step, iou)
+        return Outcome(self.ending, progress.step, self._clock.seconds, progress.best_score, progress.best_step, iou)
 
     def _train_stage(self, index: int) -> None:
         progress, schedule, stage = self.progress, self.plan.schedule, self.plan.stages[index]
@@ -81,6 +88,8 @@ class Trainer:
         with contextlib.closing(Feed(self.plan, stage, progress.samples, self._group)) as feed:
             while schedule.stage_index(progress) == index and not (self.is_over or self.stopping):
                 self.monitor.step = progress.step + 1
+                if self.plan.runs_user_code:
+                    seed_step(self.plan.seed, progress.step, self._group.rank)
                 lr = stage.lr * schedule.lr_factor(progress, batch)
                 # A new size may be compiled in its first step.
                 result = self.train_step(
@@ -92,9 +101,24 @@ class Trainer:
                     if progress.validation_due and not self.stopping:
                         self._validate()
 
+    def stop(self) -> None:
+        """For a callback: save, and end the run, once the ranks have next agreed on it."""
+        self.monitor.stop_requested = self._was_told_to_stop = True
+
+    @property
+    def step(self) -> int:
+        return self.progress.step
+
     @property
     def stopping(self) -> bool:
         return self._clock.stopping
+
+    @property
+    def ending(self) -> Ending:
+        is_done = self.plan.schedule.share_done(self.progress) >= 1
+        if self.stopping and (self.progress.validation_due or not is_done):
+            return "stopped" if self._was_told_to_stop else "interrupted"
+        return "finished" if is_done else "no progress"
 
     @property
     def is_over(self) -> bool:
@@ -131,13 +155,14 @@ class Trainer:
 
     def _synchronise(self, latest: StepResult, feed: Feed, batch: int) -> None:
         progress, schedule, rows = self.progress, self.plan.schedule, self._clock.synchronise()
+        seconds = progress.step_seconds * len(rows)
+        waited = feed.lap(seconds)
         if self._group.is_leader:
-            self.meter.add(rows, progress.step_seconds * len(rows), batch * len(rows), feed.waited)
+            self.meter.add(rows, seconds, batch * len(rows), waited)
             self.meter.add_image(latest.target[0], latest.logits[0])
-            rows[-1]["train_iou"] = round(self.meter.iou, 4)
+            rows[-1] |= self.meter.row_fields()
             share, left = schedule.share_done(progress), schedule.seconds_left(progress, batch)
             self.monitor.training({"step": progress.step, "share": share, "left": left, **self.meter.readings()})
-        feed.waited = 0.0
         for row in rows:
             self._call("on_step", row)
         limit = self.plan.max_skipped_steps
@@ -158,7 +183,7 @@ class Trainer:
         progress.record_validation(validation.score, schedule.share_done(progress), is_early)
         self._call("on_validation", validation.scores)
         if progress.validated_share < 1:
-            schedule.keep_back(progress, self._clock.lap())
+            schedule.keep_back(progress, self._clock.lap())  # A stop that this finds has just been saved.
 
     def _diverged(self, batch: int) -> TrainingError:
         progress, samples, sampler = self.progress, self.plan.data.dataset.train, self.plan.sampler()

@@ -1,11 +1,13 @@
-"""A rank's line to its supervisor: JSON events out on standard output, and a request to stop in on standard input."""
+"""A rank's line to its supervisor: JSON events on standard output, and word of a stop or pause on standard input."""
 
 from __future__ import annotations
 
 import json
 import os
+import select
 import signal
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +23,7 @@ class Channel(Monitor):
         self._events = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
         os.dup2(2, 1)
         self._lock = threading.Lock()
-        self._turn = 0
+        self._turn, self._paused = 0, 0.0
 
     def listen(self) -> None:
         """Call after importing Paddle, which installs signal handlers of its own."""
@@ -34,6 +36,13 @@ class Channel(Monitor):
         while os.read(0, 1):
             self.stop_requested = True
         os._exit(1)  # The supervisor is gone.
+
+    def now(self) -> float:
+        while True:
+            now = time.monotonic()  # Read first, so that a pause just before or after it is not missed.
+            if os.name != "posix" or not select.select([0], [], [], 0)[0] or not (pauses := os.read(0, 4096)):
+                return now - self._paused
+            self._paused += sum(map(float, pauses.split()))
 
     def send(self, kind: str, **fields: Any) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 from lanseg.system.errors import LansegError
@@ -29,10 +30,12 @@ def main() -> NoReturn:
         faulthandler.register(signal.SIGUSR1, all_threads=True)
     status = 0
     try:
-        supervisor, devices, packed_task = pickle.load(sys.stdin.buffer)
+        supervisor, devices, search_path, packed_task = pickle.load(sys.stdin.buffer)
         if sys.platform == "linux" and os.getppid() != supervisor:
             os._exit(1)
         import_paddle()
+        # A user's network may be wherever the caller's own imports would find it.
+        sys.path += [folder for folder in (str(Path.cwd()), *search_path) if folder and folder not in sys.path]
         faulthandler.enable()
         channel.listen()
         from lanseg.trainer.engine.process_group import ProcessGroup
@@ -48,7 +51,9 @@ def main() -> NoReturn:
     except BaseException as error:
         status = 1
         traceback.print_exc()
-        summary = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+        # Paddle puts its C++ stack first, and the cause, such as a missing library, at the start of the summary.
+        cause = " ".join(str(error).rpartition("Error Message Summary:")[2].split()).lstrip("- ")
+        summary = f"{type(error).__name__}: {cause if len(cause) < 1600 else f'{cause[:1000]} ... {cause[-500:]}'}"
         channel.send("error", expected=False, text=summary, time=time.time())
     # Paddle's exit handlers wait for peers that may be gone.
     sys.stderr.flush()

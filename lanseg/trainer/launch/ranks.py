@@ -103,6 +103,13 @@ class RankProcess:
             elif self.process.stdin:
                 os.write(self.process.stdin.fileno(), STOP_REQUEST)
 
+    def resume(self, paused_seconds: float) -> None:
+        # Before its first phase, the rank is still reading its work from that pipe, and has no clock yet.
+        with contextlib.suppress(OSError):
+            if self.turn and self.process.stdin:
+                os.write(self.process.stdin.fileno(), f"{paused_seconds}\n".encode())
+        self.process.send_signal(signal.SIGCONT)
+
     def request_stacks(self) -> None:
         if os.name == "posix":
             self.process.send_signal(signal.SIGUSR1)
@@ -123,7 +130,7 @@ class RankProcess:
 
 @contextlib.contextmanager
 def started_ranks(devices: Devices, task: Task) -> Iterator[list[RankProcess]]:
-    work = pickle.dumps((os.getpid(), devices, pickle.dumps(task)))
+    work = pickle.dumps((os.getpid(), devices, sys.path, pickle.dumps(task)))
     with contextlib.ExitStack() as stack:
         yield [
             stack.enter_context(contextlib.closing(RankProcess(rank, environment, work)))

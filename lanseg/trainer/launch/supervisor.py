@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
 import signal
 import threading
@@ -47,6 +48,7 @@ class Supervisor:
         self._patience = max(stall_seconds - 1.0, stall_seconds * 0.75)
         self._events: queue.SimpleQueue[tuple[RankProcess, dict[str, Any] | None]] = queue.SimpleQueue()
         self.signals: list[int] = []
+        self._is_asked_to_suspend = False
 
     def run(self, task: Task) -> Any:
         """Run the task on every rank of ours, and return the first one's result."""
@@ -66,7 +68,21 @@ class Supervisor:
                     if number and (number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
                         previous = signal.signal(number, lambda caught, _: self.signals.append(caught))
                         stack.callback(signal.signal, number, signal.SIG_DFL if previous is None else previous)
+                if os.name == "posix":
+                    previous = signal.signal(signal.SIGTSTP, lambda *_: setattr(self, "_is_asked_to_suspend", True))
+                    stack.callback(signal.signal, signal.SIGTSTP, signal.SIG_DFL if previous is None else previous)
             yield
+
+    def _suspend(self, ranks: Sequence[RankProcess]) -> None:
+        """Ctrl-Z reaches only this process, since each rank has a session of its own."""
+        self._is_asked_to_suspend, started = False, time.monotonic()
+        self._display.end_progress()
+        for rank in ranks:
+            rank.process.send_signal(signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
+        for rank in ranks:
+            rank.heard_at = time.monotonic()
+            rank.resume(rank.heard_at - started)
 
     def _watch(self, ranks: Sequence[RankProcess]) -> None:
         running, stopping, looked_at = list(ranks), False, time.monotonic()
@@ -84,6 +100,8 @@ class Supervisor:
                     rank.request_stop()
             if self.signals.count(signal.SIGINT) > 1:
                 raise Stopped("Stopped without saving. The last checkpoint is intact.", signal.SIGINT)
+            if self._is_asked_to_suspend:
+                self._suspend(running)
             now = time.monotonic()
             if now - looked_at > self._patience / 2:
                 # We were suspended ourselves, with the whole job or the machine. That time says nothing of the ranks.
@@ -166,8 +184,8 @@ class Supervisor:
             headline = f"An exchange failed {_where(culprit)}. Another rank has probably ended: see the other logs."
         elif culprit.error:
             headline = f"Rank {culprit.rank} failed {_where(culprit)}: {culprit.error['text']}"
-            if "cudnn" in headline.lower():
-                headline += f"\nPaddle 3 brings its own cuDNN: {hardware.install_line(hardware.nvidia_cards())}"
+            if "third-party dynamic library" in headline or "Cannot load cudnn" in headline:
+                headline += f"\n{hardware.LIBRARIES_FIX}"
         elif status < 0:
             headline = f"Rank {culprit.rank} was killed by {signal.Signals(-status).name} {_where(culprit)}."
             if -status == signal.SIGKILL:

@@ -10,15 +10,21 @@ on_end(trainer)                 after the last step, or a request to stop
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import copy
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from lanseg.checkpoint import Checkpoint
-from lanseg.config.load import dump_config
-from lanseg.system.errors import TrainingError
-from lanseg.system.files import write_whole
+from lanseg.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from lanseg.evaluation.lane_rules import fit_lane_rules
+from lanseg.model.custom import import_callable
+from lanseg.model.weights import load_weights
+from lanseg.predict.backends import PaddleBackend
+from lanseg.reader.check.decisions import decision_lines
+from lanseg.reader.dataset import LineReader
+from lanseg.system.errors import LansegError, TrainingError, explain_os_error, quoted
 from lanseg.trainer.outputs.previews import discard_previews_after, write_preview
 from lanseg.trainer.outputs.report import write_report
 from lanseg.trainer.outputs.tensorboard import TensorBoardLog
@@ -28,6 +34,7 @@ from lanseg.trainer.run_folder import MetricsLog, RunFolder
 Trainer = Any
 """The engine's, which is a layer above this one."""
 
+_PUBLIC_HOOKS = ("on_start", "on_step", "on_validation", "on_end")
 _SAFETY_SAVE_SECONDS = 600.0
 # More unsaved training than this is saved before a validation, which reads other files and may fail.
 _MOST_RISKED_IN_VALIDATION = 120.0
@@ -36,8 +43,18 @@ _MOST_RISKED_IN_VALIDATION = 120.0
 def standard_callbacks(trainer: Trainer) -> list[object]:
     """In this order, the log is never behind a checkpoint, and the report shows the newest preview."""
     run = RunFolder(trainer.plan.run)
-    log = Log(run, trainer)
-    return [log, Console(), Checkpoints(run, trainer, log), Previews(run), Report(run)]
+    with _writing(trainer, run):
+        log = Log(run, trainer)
+    return [log, Console(), Checkpoints(run, trainer, log), LaneRules(run), Previews(run), Report(run)]
+
+
+def user_callbacks(names: Iterable[str], objects: Iterable[object]) -> list[object]:
+    """A name is of a class or function that makes the callback, from no arguments."""
+    callbacks = [*(import_callable(name, "callback")() for name in names), *objects]
+    for callback in callbacks:
+        if isinstance(callback, type) or not any(hasattr(callback, hook) for hook in _PUBLIC_HOOKS):
+            raise LansegError(f"The callback {callback!r} must be an object with any of {', '.join(_PUBLIC_HOOKS)}.")
+    return callbacks
 
 
 @contextlib.contextmanager
@@ -48,8 +65,8 @@ def _writing(trainer: Trainer, run: RunFolder, phase: str | None = None) -> Iter
     except OSError as error:
         intact = "No checkpoint" if (step := run.last_step()) is None else f"The checkpoint of step {step}"
         raise TrainingError(
-            f"Cannot write in {run.path}: {error.strerror or error}. {intact} is on disk. "
-            f"Make room, then go on with --resume --out {run.path}"
+            f"Cannot write {explain_os_error(error, run.path)}\n{intact} is on disk. "
+            f"To go on: --resume --out {quoted(run.path)}"
         ) from None
 
 
@@ -62,7 +79,7 @@ class Log:
     def on_start(self, trainer: Trainer) -> None:
         with _writing(trainer, self._run):
             # Again, since the memory search may have settled the batch.
-            write_whole(self._run.config_file, dump_config(trainer.card.config), durable=True)
+            self._run.write_config(trainer.card.config, decision_lines(trainer.plan.data.dataset))
 
     def on_step(self, trainer: Trainer, row: Mapping[str, Any]) -> None:
         with _writing(trainer, self._run):
@@ -90,9 +107,10 @@ class Console:
         progress = trainer.progress
         pixels = ", ".join(f"{name} {count:,}" for name, count in list(scores["predicted_pixels"].items())[1:] if count)
         best = " (best)" if progress.best_step == progress.step else ""
+        lanes = f"lane F1 {scores['lane_f1']:.3f}, " if scores.get("lane_f1") is not None else ""
         trainer.monitor.say(
-            f"step {progress.step}: foreground mIoU {scores['foreground_miou']:.3f}{best}, mIoU {scores['miou']:.3f}; "
-            f"predicted pixels: {pixels or 'background only'}"
+            f"step {progress.step}: {lanes}foreground mIoU {scores['foreground_miou']:.3f}{best}, "
+            f"mIoU {scores['miou']:.3f}; predicted pixels: {pixels or 'background only'}"
         )
         if progress.validated_share > 0.3 and not pixels:
             trainer.monitor.warn(
@@ -110,7 +128,9 @@ class Checkpoints:
 
     def on_sync(self, trainer: Trainer) -> None:
         limit = _MOST_RISKED_IN_VALIDATION if trainer.progress.validation_due else _SAFETY_SAVE_SECONDS
-        if trainer.stopping or trainer.progress.seconds - self._saved_seconds > limit:
+        # With last/ always older than best/, a best/ that stands alone shows that last/ was removed.
+        is_first = trainer.progress.validation_due and self._saved_step is None
+        if trainer.stopping or is_first or trainer.progress.seconds - self._saved_seconds > limit:
             self._save(trainer, None)
 
     def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
@@ -134,6 +154,27 @@ class Checkpoints:
             trainer.monitor.beat()
             self._run.save_last(checkpoint, self._saved_step, trainer.plan.keep_checkpoints)
         self._saved_step = checkpoint.card.step
+
+
+class LaneRules:
+    """Where the labels are lines, learn from the best weights how to trace them, and store that with the model."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+
+    def on_end(self, trainer: Trainer) -> None:
+        run, dataset = self._run, trainer.plan.data.dataset
+        if trainer.ending == "interrupted" or not (run.best.exists() and isinstance(dataset.read_label, LineReader)):
+            return
+        with _writing(trainer, run, "learning where lanes end"):
+            best, network = read_checkpoint(run.best), copy.deepcopy(trainer.network)
+            load_weights(network, best.weights)
+            if rules := fit_lane_rules(best.card, PaddleBackend(network, best.card), dataset):
+                for file in (run.best, run.last):
+                    stored = read_checkpoint(file, with_state=True)
+                    write_checkpoint(
+                        file, dataclasses.replace(stored, card=stored.card.model_copy(update={"lanes": rules}))
+                    )
 
 
 class _Pictures:

@@ -64,10 +64,13 @@ class Display(Monitor):
         try:
             yield
         finally:
-            if self._live:
-                with contextlib.suppress(OSError):
-                    self._live.stop()
-            self._live = None
+            self.end_progress()
+
+    def end_progress(self) -> None:
+        if self._live:
+            with contextlib.suppress(OSError):
+                self._live.stop()
+        self._live = None
 
     def _show(self, share: float, text: str) -> None:
         now, text = time.monotonic(), f"{min(share, 1):4.0%} {text}"

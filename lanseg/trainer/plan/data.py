@@ -11,11 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.data import DataConfig
+from lanseg.geometry import size_of
+from lanseg.reader.check.decisions import decision_lines, self_contained
 from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.dataset import Dataset, Survey
 from lanseg.reader.formats import open_dataset
+from lanseg.reader.images import read_image
 from lanseg.reader.scenes import generated_folder
+from lanseg.reader.view import find_bonnet, find_horizon
 from lanseg.system.errors import LansegError
+
+_FRAMES_FOR_BONNET = 12
 
 
 @dataclass(frozen=True)
@@ -28,29 +34,31 @@ class Data:
         text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
         return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
 
+    def bonnet_rows(self) -> int:
+        """Of the commonest frame size, from a few frames spread over the training split."""
+        spread = self.dataset.train[:: len(self.dataset.train) // _FRAMES_FOR_BONNET + 1]
+        frames = [read_image(sample.image, bit_depth=self.dataset.bit_depth) for sample in spread]
+        frames = [frame for frame in frames if size_of(frame) == self.survey.frame]
+        return find_bonnet(frames, find_horizon(frames)) if frames else 0
+
     def __str__(self) -> str:
         dataset, names = self.dataset, self.dataset.classes.names
         shown = ", ".join(names if len(names) <= 12 else [*names[:10], "..."])
         return (
             f"{'Data:':<10}{dataset.root} ({dataset.format}): {len(dataset.train):,} training and {len(dataset.val):,} "
             f"validation images\n{'Classes:':<10}{len(names)}: {shown}"
+            + "".join(f"\n  {line}" for line in decision_lines(dataset))
         )
 
 
 def locate_data(config: DataConfig) -> DataConfig:
-    """Make the paths absolute. With no path, take data/ if it holds anything; None then means generated scenes."""
+    """Make the path absolute. With no path, take data/ if it holds anything; None then means generated scenes."""
     path = config.path
     if path is not None and not path.strip():
         raise LansegError("--data is empty. Give the data set's folder, or leave the flag out.")
     if path is None and any(entry.name != "README.md" and entry.name[0] != "." for entry in Path("data").glob("*")):
         path = "data"
-    return locate_colors(config).replace(path=path and str(Path(path).expanduser().resolve()))
-
-
-def locate_colors(config: DataConfig) -> DataConfig:
-    if isinstance(config.colors, str) and Path(config.colors).is_file():
-        return config.replace(colors=str(Path(config.colors).absolute()))
-    return config
+    return self_contained(config).replace(path=path and str(Path(path).expanduser().resolve()))
 
 
 def load_data(config: DataConfig, overfit: int | None, progress: Callable[[int, int], None]) -> Data:

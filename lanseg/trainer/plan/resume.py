@@ -12,8 +12,10 @@ from typing import Any
 from lanseg.checkpoint import ModelCard, find_checkpoint
 from lanseg.config.load import load_config
 from lanseg.config.schema import LENGTH_KEYS, Config
-from lanseg.system.errors import LansegError
-from lanseg.trainer.plan.data import locate_colors
+from lanseg.model.custom import refuse_untrusted
+from lanseg.reader.check.decisions import self_contained
+from lanseg.system.errors import LansegError, quoted
+from lanseg.trainer.plan.data import Data
 from lanseg.trainer.plan.schedule import Progress
 from lanseg.trainer.run_folder import RunFolder
 
@@ -30,9 +32,7 @@ _FREE_TO_CHANGE = {
 # These say how the run began, which no longer matters.
 _SPENT = {"train.weights", "model.pretrained"}
 # None or auto leaves these to us, and we chose when the run began.
-_CHOSEN = re.compile(
-    r"model\.encoder|geometry\.(size|frame|crop_top)|optimizer\.(name|lr|reference_batch|weight_decay)|.*\.batch_size"
-)
+_CHOSEN = re.compile(r"model\.encoder|data\.bit_depth|geometry\.(size|frame|crop_.*)|optimizer\..*|.*\.batch_size")
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,29 @@ class ResumePoint:
     card: ModelCard | None = None
     progress: Progress | None = None
 
+    def refuse_other_data(self, data: Data, run: Path) -> None:
+        advice = (
+            f"so it cannot be resumed exactly. Restore them, or start a new run from it with --weights {quoted(run)}."
+        )
+        if self.progress and self.progress.data_fingerprint != data.fingerprint():
+            raise LansegError(f"{data.dataset.root} no longer holds the samples that {run} was trained on, {advice}")
 
-def find_resume_point(run: RunFolder, request: Request) -> ResumePoint:
+
+def find_resume_point(run: RunFolder, request: Request, trust_code: bool) -> ResumePoint:
+    point = _find(run, request)
+    # A user who names the module again has asked for it.
+    refuse_untrusted(point.config.code - request(None).code, run.path, trust_code)
+    return point
+
+
+def _find(run: RunFolder, request: Request) -> ResumePoint:
     chosen = request(None).train.weights
     if chosen and Path(chosen).resolve().is_relative_to(run.path.resolve()):
         file = find_checkpoint(Path(chosen))
     elif run.last.exists():
         file = run.last
-    elif run.earlier_checkpoints():
-        raise LansegError(f"{run.last} is missing.\n{run.offer_earlier()}")
+    elif run.has_saved():
+        raise LansegError(f"{run.last} is missing, so the run cannot go on from it.\n{run.offer_earlier()}")
     else:
         return ResumePoint(_merge(load_config(run.config_file), request, run))
     checkpoint = run.read_resume_point(file)
@@ -65,15 +79,15 @@ def find_resume_point(run: RunFolder, request: Request) -> ResumePoint:
 
 def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
     asked = request(stored)
-    asked = asked.replace(data=locate_colors(asked.data))
+    asked, stored = (each.replace(data=self_contained(each.data)) for each in (asked, stored))
     before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
     for key in {**after, **before}:
         value = after.get(key)
         is_left_to_us = value in (None, "auto") and _CHOSEN.fullmatch(key)
-        if key not in _FREE_TO_CHANGE | _SPENT and value != before.get(key) and not is_left_to_us:
+        if key not in {*_FREE_TO_CHANGE, *_SPENT, "callbacks"} and value != before.get(key) and not is_left_to_us:
             raise LansegError(
                 f"{run.path} was trained with {key} = {before.get(key)}, and a resume cannot change it to {value}. "
-                f"Leave that setting out, or start a new run from it with --weights {run.path}."
+                f"Leave that setting out, or start a new run from it with --weights {quoted(run.path)}."
             )
     return _with_free_keys(stored, asked)
 
@@ -83,7 +97,9 @@ def _with_free_keys(stored: Config, asked: Config) -> Config:
     for key in _FREE_TO_CHANGE:
         section, name = key.split(".")
         free[section][name] = getattr(getattr(asked, section), name)
-    return stored.replace(data=stored.data.replace(**free["data"]), train=stored.train.replace(**free["train"]))
+    return stored.replace(
+        data=stored.data.replace(**free["data"]), train=stored.train.replace(**free["train"]), callbacks=asked.callbacks
+    )
 
 
 def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -12,6 +12,7 @@ from typing import Literal
 from lanseg.checkpoint import ModelCard
 from lanseg.config.fields import Size
 from lanseg.config.schema import LENGTH_KEYS, AugmentConfig, Config, LossTerm
+from lanseg.reader.check.decisions import self_contained
 from lanseg.reader.check.framing import choose_geometry
 from lanseg.reader.loader.augment import NO_AUGMENTATION
 from lanseg.reader.loader.sampler import Sampler, repeat_factors
@@ -61,6 +62,8 @@ class RunPlan:
     preview_every: int
     keep_checkpoints: int
     tensorboard: bool
+    callbacks: tuple[str, ...]
+    runs_user_code: bool
 
     def sampler(self) -> Sampler:
         return _sampler(self.data, self.repeat_threshold, self.seed)
@@ -74,7 +77,7 @@ class RunPlan:
         return dataclasses.replace(self, card=card, stages=stages, search_memory=False)
 
 
-def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor) -> RunPlan:
+def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor, trust_code: bool = False) -> RunPlan:
     config = point.config
     if config.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
         raise LansegError("train.tensorboard needs tensorboardX: pip install tensorboardX")
@@ -85,18 +88,14 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor)
             "No --data was given and data/ is empty, so this trains on GENERATED road scenes. "
             "data/README.md says how to bring real ones."
         )
-    start = Start(config.model, point.file) if point.card else choose_start(config)
+    start = Start(config.model, point.file) if point.card else choose_start(config, trust_code)
     data = load_data(config.data, config.train.overfit, monitor.checking)
     monitor.say(str(data))
     for note in data.dataset.notes:
         monitor.say(f"{'Note:':<10}{note}", "yellow")
-    if point.progress and point.progress.data_fingerprint != data.fingerprint():
-        raise LansegError(
-            f"{data.dataset.root} no longer holds the samples that {run} was trained on, so it cannot be resumed "
-            f"exactly. Restore them, or start a new run from it with --weights {run}."
-        )
+    point.refuse_other_data(data, run)
     if point.card:
-        card = point.card.model_copy(update={"config": config, "score": None})
+        card = point.card.model_copy(update={"config": config, "score": None, "lanes": None})
     else:
         card = _new_card(config, data, devices, start)
     config, train = card.config, card.config.train
@@ -127,6 +126,8 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor)
         preview_every=train.preview_every or 0,
         keep_checkpoints=train.keep_checkpoints,
         tensorboard=train.tensorboard,
+        callbacks=tuple(config.callbacks),
+        runs_user_code=bool(config.code - {*config.callbacks}),
     )
 
 
@@ -139,6 +140,10 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
                 f"The {term.name} loss has {len(term.class_weights)} class_weights, and the data has "
                 f"{len(classes)} classes: {', '.join(classes.names)}."
             )
+    if view.crop_bottom == "auto":
+        view = view.replace(
+            crop_bottom=round(data.bonnet_rows() * (view.frame or data.survey.frame)[1] / data.survey.frame[1])
+        )
     size = view.size or (asked.stages[-1].size if asked.stages else None)
     geometry = choose_geometry(view.replace(size=size), data.survey, devices.on_gpu)
     if not any(getattr(train, key) for key in LENGTH_KEYS):
@@ -146,6 +151,7 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
         train = train.replace(steps=_OVERFIT_STEPS) if train.overfit else train.replace(epochs=epochs)
     config = asked.replace(
         model=start.model,
+        data=self_contained(asked.data, data.dataset),
         geometry=view.replace(size=geometry.size, frame=geometry.frame, crop_top=geometry.crop_top),
         augment=NO_AUGMENTATION if train.overfit else asked.augment,
         optimizer=settle_optimizer(asked.optimizer, start.model),

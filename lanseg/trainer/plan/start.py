@@ -8,6 +8,7 @@ from pathlib import Path
 from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoint, read_checkpoint
 from lanseg.config.schema import Config, GeometryConfig, ModelConfig
 from lanseg.model import catalog
+from lanseg.model.custom import require_trust
 from lanseg.reader.check.framing import suggest_crop
 from lanseg.reader.dataset import Survey
 from lanseg.system.errors import LansegError
@@ -23,7 +24,7 @@ class Start:
     def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
         """Weights work best on the view that they learnt, unless the user asks for another or the camera differs."""
         card = self.card
-        if card is None or config.geometry.model_fields_set or config.stages:
+        if card is None or card.geometry.auto_crop or config.geometry.model_fields_set or config.stages:
             return config.geometry
         loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
         is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
@@ -38,13 +39,15 @@ class Start:
         return Normalisation(mean=survey.mean, std=(red, green, blue))
 
 
-def choose_start(config: Config) -> Start:
+def choose_start(config: Config, trust_code: bool) -> Start:
     """This is quick, so a misspelt name is reported before the data is checked."""
     model, given = config.model, config.model.model_fields_set
     if config.train.weights:
         file = find_checkpoint(Path(config.train.weights)).resolve()
         card = read_checkpoint(file).card
         source = card.config.model
+        # A user who names the module has asked for it.
+        require_trust(card, file, trust_code or source.name in config.code)
         model = model.replace(**{key: getattr(source, key) for key in ("name", "encoder", "norm") if key not in given})
         if model.name != source.name or model.encoder not in (None, source.encoder):
             raise LansegError(

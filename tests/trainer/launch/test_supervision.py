@@ -1,8 +1,11 @@
 """A job advances, or it ends and says why."""
 
 import resource
+import signal
+import time
 
 import numpy as np
+import psutil
 import pytest
 
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
@@ -19,6 +22,7 @@ from tests.trainer.runs import (
     start,
     train,
     wait_for_step,
+    wait_until,
     write_roads,
 )
 
@@ -157,3 +161,45 @@ def test_a_real_allocation_failure_gets_advice(roads, tmp_path):
 
     huge = ["--model", "unet", "--size", "4096x2048", "--batch-per-device", 2, "--devices", "cpu", "--steps", 1]
     assert "Memory ran out" in train(*huge, "--data", roads, "--out", tmp_path, preexec_fn=limit, status=1)
+
+
+def test_a_restart_with_less_memory_keeps_the_global_batch(roads, tmp_path):
+    marker = tmp_path / "raised"
+    device = f"""
+        from lanseg.model.blocks import Network
+        real_forward, room = Network.forward, 3 if os.path.exists({str(marker)!r}) else 8
+        def forward(self, images):
+            if images.shape[0] > room:
+                raise MemoryError
+            return real_forward(self, images)
+        Network.forward = forward
+    """
+    once = at_step(2, f"os.path.exists({str(marker)!r}) or (open({str(marker)!r}, 'w'), 1 / 0)")
+    options = ["--batch-per-device", "auto", "--steps", 3, "--set", "train.restarts=1", "--out", tmp_path / "run"]
+    output = train(*TINY, "--devices", "cpu", "--data", roads, *options, env=fault(tmp_path / "f", 0, device + once))
+    assert "6 per device × 1 device × 1 accumulated = 6" in output
+    assert "2 per device × 1 device × 3 accumulated = 6" in output
+
+
+def test_ctrl_z_pauses_the_ranks_and_the_clock(roads, tmp_path):
+    job = start(*TWO, "--data", roads, "--minutes", 60, "--out", tmp_path)
+    wait_for_step(job, tmp_path, 1)
+    job.send_signal(signal.SIGTSTP)
+    processes = [psutil.Process(job.pid), *ranks_of(job)]
+    wait_until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes), job)
+    before = (tmp_path / "metrics.jsonl").read_bytes().count(b"\n")
+    time.sleep(4)
+    job.send_signal(signal.SIGCONT)
+    resumed_at, clock_then = time.monotonic(), rows(tmp_path)[before - 1]["seconds"]
+    wait_for_step(job, tmp_path, before + 1)
+    job.terminate()
+    finish(job, 143)
+    assert rows(tmp_path)[-1]["seconds"] - clock_then < time.monotonic() - resumed_at + 2
+
+
+def test_an_error_keeps_the_name_of_a_missing_library(roads, tmp_path):
+    text = "stack " * 500 + "Error Message Summary: third-party dynamic library (libnccl.so) " + "advice " * 500
+    failing = fault(tmp_path / "fault", 0, f"def build(*_): raise RuntimeError({text!r})\nTrainStep.__init__ = build")
+    output = train(*TINY, "--devices", "cpu", "--data", roads, "--out", tmp_path / "run", env=failing, status=1)
+    (headline,) = (line for line in output.splitlines() if "Rank 0 failed" in line)
+    assert "libnccl.so" in headline

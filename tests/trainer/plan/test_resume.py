@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
-from lanseg.system.errors import LansegError
-from lanseg.trainer.run_folder import RunFolder
 from tests.trainer.runs import (
     TINY,
     assert_identical,
@@ -232,16 +230,3 @@ def test_the_first_command_can_be_repeated(roads, tmp_path):
     for steps in (1, 2):
         train(*command, "--steps", steps, "--resume", "--out", "run", cwd=tmp_path)
     assert [row["samples"] for row in rows(tmp_path / "run")] == [2, 4]
-
-
-def test_only_a_folder_that_never_trained_is_free_again(tmp_path):
-    run = RunFolder(tmp_path)
-    run.config_file.write_text("train: {steps: 1}")
-    with pytest.raises(LansegError):
-        run.refuse_if_used()  # It may be the user's own file.
-    run.val_list.write_text("a.png")
-    run.log_file.touch()
-    run.refuse_if_used()
-    run.log_file.write_text('{"step": 1}')
-    with pytest.raises(LansegError, match="earlier run"):
-        run.refuse_if_used()
