@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from lanseg.system.errors import LansegError
 
 MAX_TEXT_BYTES = 1 << 30
 
+_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _OPENING_BYTES = 1 << 16
 # In each of the encodings, a character ends wherever an even number of bytes ends in one of these.
 _WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
@@ -18,7 +20,7 @@ _WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
 
 def decode(raw: bytes) -> str | None:
     """None if the bytes are not text."""
-    matches = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "gb18030", "cp1252"], threshold=1)
+    matches = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf)
     # The library ranks a few words of Russian or Greek among English ones below the GBK that they also spell.
     match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
     return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")

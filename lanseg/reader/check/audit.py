@@ -50,7 +50,9 @@ def check(
     Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
     """
     assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (settings or {}).items()]
-    return audit(Request(config and os.fspath(config), {"data": os.fspath(path)}, assignments), progress)
+    return audit(
+        Request(None if config is None else os.fspath(config), {"data": os.fspath(path)}, assignments), progress
+    )
 
 
 def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:

@@ -49,12 +49,12 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
         if (names := [name for name, own in decided["kinds"].items() if own == kind])
     ]
     pairs = ", ".join(f"{left} <-> {right}" for left, right in decided["flip_pairs"])
-    passed = [f"{each['count']:,} {each['reason']} ({_examples(each)})" for each in decided["passed_over"]]
+    passed = [f"{each['reason']}: {each['count']:,} ({_examples(each)})" for each in decided["passed_over"]]
     lines = [
         *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
         f"Class kinds (data.kinds): {'; '.join(kinds)}",
         f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
-        f"Files passed over: {'; '.join(passed) or 'none'}",
+        f"Passed over: {'; '.join(passed) or 'none'}",
     ]
     return ["".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line) for line in lines]
 

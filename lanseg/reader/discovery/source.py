@@ -123,9 +123,9 @@ class Source:
                 found[name.rpartition("/")[2].lower()].append(name)
         return found
 
-    def use(self, *files: Path) -> str:
+    def use(self, *files: Path | str) -> str:
         """Count these files as read, and name them for a message."""
-        self._used.update(names := [self.name(file) for file in files])
+        self._used.update(names := [str(file).removeprefix(self._prefix).replace(os.sep, "/") for file in files])
         return some_of(names)
 
     def leave_out(self, reason: str, names: Sequence[str]) -> list[str]:
@@ -178,7 +178,9 @@ class Source:
             format_name,
             classes,
             read_label,
-            **splits,
+            splits["train"],
+            splits["val"],
+            splits["test"],
             notes=tuple(notes),
             decisions=decisions,
             passed_over=self._passed_over,

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,10 @@ def of_samples(source: Source, samples: Sequence[tuple[str | None, Sample]], not
     advice = "CULane's masks number lanes 1 to 4. To read every value as a class, add --set data.format=list."
     masks = MaskLabels.from_values({0: 0, IGNORE: IGNORE, **lookup}, advice=advice)
     labels = CULaneLabels(masks, source.config.line_width or slots.DEFAULT_WIDTH, tuple(numbers[1:]))
-    decisions = slots.decisions(labels.width, labels.slots) | (masks.describe(classes) if masked else {})
+    source.use(*(_lines_file(sample.image) for sample in masked))  # They give the lanes for scoring.
+    decisions: dict[str, Any] = slots.decisions(labels.width, labels.slots) | (
+        masks.describe(classes) if masked else {}
+    )
     if len(masked) == len(samples):
         del decisions["shapes"]
     return drawn_dataset(source, "culane", classes, labels, samples, notes, format=why, **decisions)

@@ -91,7 +91,8 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Dataset:
     files = list(filter(_is_cvat, source.label_files(".xml")))
     source = Source(source.root, source.config) if source.file else source
-    samples, labels, notes, splits = [], [], [], FolderSplits(source)
+    notes: list[str] = []
+    samples, labels, splits = [], [], FolderSplits(source)
     for file in files:
         annotations, folder = read_annotations(file), folder_of(source.name(file))
         labels += annotations.labels

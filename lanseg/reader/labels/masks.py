@@ -111,7 +111,7 @@ class MaskLabels:
         }
         return {
             **meanings,
-            "background": f"{classes.names[0]}, where a mask holds {held(0) or 'nothing that is known'}",
+            "background": classes.names[0] + (f", where a mask holds {held(0)}" if held(0) else ""),
             "ignored": f"where a mask holds {held(IGNORE)}" if held(IGNORE) else "nothing",
         }
 
