@@ -63,13 +63,14 @@ def _starting_network(plan: RunPlan, group: ProcessGroup) -> nn.Layer:
 
 def _restore(plan: RunPlan, step: TrainStep, group: ProcessGroup) -> Progress:
     """Rank 0 reads the checkpoint, if there is one, and every rank takes its state from rank 0."""
-    progress = Progress(data_fingerprint=plan.data.fingerprint())
+    progress = Progress()
     if group.is_leader and plan.start == "resume":
         group.monitor.beat("reading the checkpoint")
         run = RunFolder(plan.run)
         checkpoint = run.read_resume_point(run.last)
         step.state.load(checkpoint.state or {}, checkpoint.weights)
         progress = Progress.model_validate(checkpoint.progress)
+    progress.data_fingerprint = plan.data.fingerprint()
     for tensor in step.state.tensors():
         group.broadcast(tensor, "the starting state")
     return group.all_gather(progress, "the starting step")[0]

@@ -30,9 +30,11 @@ class Data:
     survey: Survey
 
     def fingerprint(self) -> str:
+        """Of the names, and after a colon of the labels. Format version 1 has only the first part."""
         names = [sample.name for split in (self.dataset.train, self.dataset.val) for sample in split]
         text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
-        return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+        samples = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+        return f"{samples}:{self.survey.label_digest}"
 
     def bonnet_rows(self) -> int:
         """Of the commonest frame size, from a few frames spread over the training split."""

@@ -47,8 +47,13 @@ class ResumePoint:
         advice = (
             f"so it cannot be resumed exactly. Restore them, or start a new run from it with --weights {quoted(run)}."
         )
-        if self.progress and self.progress.data_fingerprint != data.fingerprint():
+        if self.progress is None:
+            return
+        stored, found = self.progress.data_fingerprint, data.fingerprint()
+        if stored.partition(":")[0] != found.partition(":")[0]:
             raise LansegError(f"{data.dataset.root} no longer holds the samples that {run} was trained on, {advice}")
+        if not found.startswith(stored):
+            raise LansegError(f"The labels in {data.dataset.root} have changed since {run} was trained, {advice}")
 
 
 def find_resume_point(run: RunFolder, request: Request, trust_code: bool) -> ResumePoint:
