@@ -94,8 +94,11 @@ def find_recipe(name: str) -> Path:
 
 def read_file(file: Path) -> list[tuple[str, Any]]:
     """Dotted keys, such as `train.steps`, and their values as they were written."""
+    text = read_text(file, MAX_CONFIG_BYTES).expandtabs(4)
+    # Text from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text, flags=re.MULTILINE)
     try:
-        tree = parse_yaml(read_text(file, MAX_CONFIG_BYTES).expandtabs(4), file) or {}
+        tree = parse_yaml(text, file) or {}
     except TooManyKeys as error:
         raise LansegError(f"{error}{_first_mistakes(_unknown_among(error.keys))}") from None
     if not isinstance(tree, dict):

@@ -9,7 +9,7 @@ import yaml
 
 from lanseg.system.errors import LansegError
 
-MAX_KEYS = 4000
+MAX_KEYS = 2000
 MAX_ALIASED_VALUES = 10_000
 
 

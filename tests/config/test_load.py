@@ -26,6 +26,7 @@ def load(tmp_path, content, *assignments):
         CLEAN.encode("utf-16"),
         CLEAN.replace("  ", "\t"),
         CLEAN.upper(),
+        CLEAN.replace(" ", "\xa0"),
         "---\n# é\n".encode("cp1252") + CLEAN.encode(),
     ],
 )
