@@ -64,7 +64,11 @@ def _recipe_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[s
     if optimizer.schedule != "cyclic":
         yield "optimizer.cycles", f"it belongs to the cyclic schedule, and optimizer.schedule is {optimizer.schedule}"
     if optimizer.schedule == "constant":
-        yield "optimizer.floor", "the constant schedule never falls"
+        yield from ((f"optimizer.{key}", "the constant schedule never falls") for key in ("floor", "hold"))
+    if optimizer.name != "muon":
+        yield "optimizer.muon_rows", f"it belongs to muon, and the optimizer is {optimizer.name}"
+    if optimizer.name == "sgd":
+        yield "optimizer.beta2", "sgd keeps no average of squared gradients"
     if config.train.overfit:
         asked = [key for key, value in values.items() if key.startswith("augment.") and _is_on(value)]
         yield from ((key, "--overfit turns augmentation off") for key in asked)

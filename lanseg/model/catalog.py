@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import errno
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from lanseg.config.schema import ModelConfig
 from lanseg.system.errors import LansegError, explain_os_error, unknown_name
@@ -21,6 +23,8 @@ class Entry:
     """The first is the default."""
     pretrained_lr: float | None = None
     """The hub's ResNets have large weights before their norms, so the same rate turns them less than random ones."""
+    pretrained_recipe: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of the `optimizer` section that were tuned together, for a start from ImageNet weights."""
 
 
 NETWORKS = {
@@ -28,6 +32,17 @@ NETWORKS = {
         "deeplab:DeepLabV3Plus",
         encoders=("resnet18", "resnet34", "resnet50", "xception_slim", "xception65"),
         pretrained_lr=5e-3,
+        pretrained_recipe={
+            "name": "muon",
+            "lr": 0.028,
+            "momentum": 0.85,
+            "beta2": 0.98,
+            "encoder_lr_scale": 2.0,
+            "head_lr_scale": 0.25,
+            "muon_rows": 128,
+            "warmup": 0.05,
+            "hold": 0.3,
+        },
     ),
     "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon"),
     "unet": Entry("unet:UNet"),
@@ -94,8 +109,13 @@ def default_lr(config: ModelConfig) -> float:
     return entry.pretrained_lr if entry.pretrained_lr and config.pretrained and has_pretrained(config) else entry.lr
 
 
-def default_optimizer(config: ModelConfig) -> str:
-    return find_entry(config.name).optimizer
+def default_recipe(config: ModelConfig) -> Mapping[str, Any]:
+    """The `optimizer` keys for a run that names no optimizer. The rate, if there is one, is for a global batch of 8."""
+    entry = find_entry(config.name)
+    return {
+        "name": entry.optimizer,
+        **(entry.pretrained_recipe if config.pretrained and has_pretrained(config) else {}),
+    }
 
 
 def pretrained_file(config: ModelConfig) -> Path | None:

@@ -9,7 +9,7 @@ import pytest
 
 from lanseg.config.schema import ModelConfig
 from lanseg.model import build_model
-from lanseg.model.catalog import HUB_REVISIONS, default_lr, default_optimizer, has_pretrained, pretrained_file, resolve
+from lanseg.model.catalog import HUB_REVISIONS, default_lr, default_recipe, has_pretrained, pretrained_file, resolve
 from lanseg.system.errors import LansegError
 
 REVISION = HUB_REVISIONS["resnet18"]
@@ -91,7 +91,7 @@ def test_weights_that_were_cached_from_the_main_branch_need_no_network(hub, tmp_
 def test_a_users_own_network_has_no_encoder_and_the_plain_recipe():
     config = ModelConfig(name="my.nets:small")
     assert (resolve(config).encoder, pretrained_file(config)) == (None, None)
-    assert (default_optimizer(config), default_lr(config)) == ("adamw", 1e-3)
+    assert (default_recipe(config), default_lr(config)) == ({"name": "adamw"}, 1e-3)
 
 
 @pytest.mark.parametrize(("silent", "extra"), [(False, {}), (False, {"HF_HUB_OFFLINE": "1"}), (True, {})])

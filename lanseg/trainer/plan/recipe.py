@@ -19,6 +19,10 @@ _MUON_GAIN = 4
 class OptimizerPlan:
     name: str
     momentum: float
+    beta2: float
+    encoder_lr_scale: float
+    head_lr_scale: float
+    muon_rows: int | None
     weight_decay: float
     clip_norm: float
     ema: float
@@ -30,12 +34,15 @@ class OptimizerPlan:
 
 def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
     """Fill in what was left open. A run stores the result, so a resume keeps its own recipe."""
-    name = config.name or catalog.default_optimizer(model)
+    # Tuned values belong to the optimizer that they were tuned with, so naming one sets them all aside.
+    recipe = {"name": config.name} if config.name else catalog.default_recipe(model)
+    name = recipe["name"]
     lr = _SGD_LR if name == "sgd" else catalog.default_lr(model) * (_MUON_GAIN if name == "muon" else 1)
     weight_decay = 1e-4 if name == "sgd" else 0.05
-    return config.replace(
+    left_open = {key: value for key, value in recipe.items() if key not in config.model_fields_set}
+    return config.replace(**left_open).replace(
         name=name,
-        lr=config.lr or lr,
+        lr=config.lr or recipe.get("lr", lr),
         reference_batch=config.reference_batch or (None if config.lr else _REFERENCE_BATCH),
         weight_decay=weight_decay if config.weight_decay is None else config.weight_decay,
     )

@@ -54,6 +54,7 @@ class Schedule:
     """0 spaces the validations by the run's length."""
     decay: str
     warmup: float
+    hold: float
     floor: float
     cycles: int
 
@@ -68,6 +69,7 @@ class Schedule:
             train.save_every or 0,
             optimizer.schedule,
             optimizer.warmup,
+            optimizer.hold,
             optimizer.floor,
             optimizer.cycles,
         )
@@ -86,7 +88,8 @@ class Schedule:
         seconds = progress.seconds + progress.step_seconds
         after = self._share(progress.step + 1, progress.samples + batch, seconds, progress.closing_seconds)
         warm = min(self._within_stage(progress, after) / self.warmup, 1.0) if self.warmup else 1.0
-        return warm * (self.floor + (1 - self.floor) * self._height(self.stage_share(progress)))
+        decayed = max(self.stage_share(progress) - self.hold, 0.0) / (1 - self.hold)
+        return warm * (self.floor + (1 - self.floor) * self._height(decayed))
 
     def is_validation_due(self, progress: Progress, batch: int) -> bool:
         share, before = self.share_done(progress), progress.validated_share

@@ -10,16 +10,19 @@ from lanseg.trainer.plan.recipe import OptimizerPlan
 
 paddle = import_paddle()
 from lanseg.model.weights import weights_of  # noqa: E402
+from lanseg.trainer.engine import flat as buffers  # noqa: E402
 from lanseg.trainer.engine.state import TrainState  # noqa: E402
 from tests.trainer.runs import flat  # noqa: E402
 
 pytestmark = pytest.mark.core
+KERNEL = "encoder.0.weight"
 
 
 def network():
     paddle.seed(1)
     nn = paddle.nn
-    return nn.Sequential(nn.Conv2D(3, 4, 3, bias_attr=False), nn.BatchNorm2D(4), nn.ReLU(), nn.Conv2D(4, 2, 1))
+    encoder = nn.Sequential(nn.Conv2D(3, 4, 3, bias_attr=False), nn.BatchNorm2D(4), nn.ReLU())
+    return nn.Sequential(("encoder", encoder), ("classifier", nn.Conv2D(4, 2, 1)))
 
 
 def loss_of(net, step):
@@ -62,15 +65,63 @@ def test_it_matches_paddles_own(name, scale_loss):
     assert flat(weights_of(ours.net)) == pytest.approx(flat(weights_of(theirs)), abs=1e-4)
 
 
-def test_muon_moves_a_kernel_along_its_gradients_singular_vectors():
-    muon, adamw, plain = Trained(name="muon", weight_decay=0), Trained(name="adamw", weight_decay=0), network()
-    for trained in (muon, adamw):
-        trained.step(0)
+def first_move(**settings):
+    trained = Trained(weight_decay=0, **settings)
+    trained.step(0)
+    return {name: value - weights_of(trained.net)[name] for name, value in weights_of(network()).items()}
+
+
+@pytest.mark.parametrize(("muon_rows", "blocks"), [(None, 1), (2, 2), (3, 1), (128, 1)])
+def test_muon_moves_each_block_of_a_kernel_along_its_gradients_singular_vectors(muon_rows, blocks):
+    muon, adamw, plain = first_move(name="muon", muon_rows=muon_rows), first_move(), network()
     loss_of(plain, 0).backward()
-    left, _, right = np.linalg.svd(plain[0].weight.grad.numpy().reshape(4, -1), full_matrices=False)
-    moved = (weights_of(plain)["0.weight"] - weights_of(muon.net)["0.weight"]).reshape(4, -1) / (0.03 * 0.2 * 27**0.5)
-    assert left.T @ moved @ right.T == pytest.approx(np.eye(4), abs=0.35)
-    assert np.array_equal(weights_of(muon.net)["1.weight"], weights_of(adamw.net)["1.weight"])
+    gradients = plain.encoder[0].weight.grad.numpy().reshape(blocks, -1, 27)
+    for gradient, moved in zip(gradients, muon[KERNEL].reshape(gradients.shape), strict=True):
+        left, values, right = np.linalg.svd(gradient, full_matrices=False)
+        values /= np.linalg.norm(values)
+        for _ in range(4):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        assert values == pytest.approx(1, abs=0.35)
+        assert moved / (0.03 * 0.2 * 27**0.5) == pytest.approx(left * values @ right, abs=1e-3)
+    assert [name for name in muon if not np.array_equal(muon[name], adamw[name])] == [KERNEL]
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+def test_the_encoders_kernels_and_the_head_have_rates_of_their_own(name):
+    plain, scaled = first_move(name=name), first_move(name=name, encoder_lr_scale=2, head_lr_scale=0.25)
+    for key, factor in {KERNEL: 2, "encoder.1.weight": 1, "classifier.weight": 0.25, "classifier.bias": 0.25}.items():
+        assert np.abs(plain[key]).max() > 1e-4
+        assert scaled[key] == pytest.approx(factor * plain[key], abs=1e-6)
+
+
+def test_beta2_is_the_decay_of_the_squared_gradients():
+    trained = Trained(beta2=0.75, momentum=0)
+    trained.step(0)
+    state = trained.state.state_dict()
+    assert state[f"square/{KERNEL}"] == pytest.approx(0.25 * state[f"momentum/{KERNEL}"] ** 2, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+def test_views_aligned_as_on_cuda_train_and_load_like_packed_ones(name, monkeypatch):
+    packed = Trained(name=name)
+    packed.step(0)
+    monkeypatch.setattr(buffers, "_alignment", lambda _: 64)
+    aligned = Trained(name=name)
+    aligned.state.load(packed.state.state_dict(), weights_of(packed.ema))
+    for layout in (aligned.state.flat.weights, aligned.state.flat.statistics):
+        assert [start for start, _ in layout.spans.values() if start % 64] == []
+    for step in range(1, 4):
+        assert packed.step(step) == aligned.step(step) == 1
+    assert flat(aligned.state.state_dict()) == pytest.approx(flat(packed.state.state_dict()), abs=1e-5)
+    assert flat(weights_of(aligned.ema)) == pytest.approx(flat(weights_of(packed.ema)), abs=1e-5)
+
+
+@pytest.mark.gpu
+def test_every_view_is_aligned_on_cuda():
+    with paddle.base.dygraph.guard(paddle.CUDAPlace(0)):
+        trained = Trained()
+        assert trained.step(0) == 1
+        assert [each.name for each in trained.net.parameters() if each.data_ptr() % 256] == []
 
 
 def test_the_average_follows_weights_and_statistics():
