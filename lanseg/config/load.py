@@ -26,10 +26,10 @@ TRAIN_FLAGS = {
     "skip_bad": "data.skip_bad",
     "lr": "optimizer.lr",
     **{name: f"model.{name}" for name in ("encoder", "pretrained", "norm")},
-    **{name: f"geometry.{name}" for name in ("size", "crop_top")},
+    **{name: f"geometry.{name}" for name in ("size", "crop_top", "crop_bottom")},
     **{name: f"train.{name}" for name in ("steps", "epochs", "minutes", "batch_size", "batch_per_device", "devices")},
     **{name: f"train.{name}" for name in ("compile", "seed", "weights", "overfit", "save_every", "preview_every")},
-    "stall_seconds": "train.stall_seconds",
+    **{name: f"train.{name}" for name in ("precision", "layout", "cudnn_search", "cinn", "sync_norm", "stall_seconds")},
 }
 """The config key of each flag of `lanseg train`, and of each keyword of `lanseg.train`."""
 

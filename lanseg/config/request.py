@@ -23,7 +23,7 @@ Origin = Literal["recipe", "record", "file", "flag", "set"]
 """A recipe ships with lanseg. A record is a copy of a run's config.yaml, and a file is any other."""
 
 # A record holds lanseg's own choice for these.
-_FILLED_IN = ("model.pretrained", "geometry.crop_top", "train.weights")
+_FILLED_IN = ("model.pretrained", "geometry.crop_top", "geometry.crop_bottom", "train.weights")
 
 
 @dataclass(frozen=True)

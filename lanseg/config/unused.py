@@ -51,8 +51,9 @@ def warn_unused_in_reading(request: Request, verb: str, *, also: Reasons | None 
 
 
 def _geometry_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if config.geometry.birds_eye and str(values.get("geometry.crop_top")).lower() != "auto":
-        yield "geometry.crop_top", "geometry.birds_eye replaces the crop"
+    for key in ("geometry.crop_top", "geometry.crop_bottom"):
+        if config.geometry.birds_eye and str(values.get(key)).lower() != "auto":
+            yield key, "geometry.birds_eye replaces the crop"
 
 
 def _recipe_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -60,6 +61,8 @@ def _recipe_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[s
         for key, owner in _LOSS_OF_KEY.items():
             if term.name != owner:
                 yield f"loss.{index}.{key}", f"it belongs to the {owner} loss, and this term is {term.name}"
+        if ":" in term.name:
+            yield f"loss.{index}.class_weights", "a loss of your own takes only weight and start"
     optimizer = config.optimizer
     if optimizer.schedule != "cyclic":
         yield "optimizer.cycles", f"it belongs to the cyclic schedule, and optimizer.schedule is {optimizer.schedule}"
