@@ -60,7 +60,8 @@ def _recipe_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[s
     for index, term in enumerate(config.loss):
         for key, owner in _LOSS_OF_KEY.items():
             if term.name != owner:
-                yield f"loss.{index}.{key}", f"it belongs to the {owner} loss, and this term is {term.name}"
+                reason = f"it belongs to the {owner} loss, and this term is {term.name}"
+                yield f"loss.{index}.{key}", reason.replace("hard_pixels", "ohem")
         if ":" in term.name:
             yield f"loss.{index}.class_weights", "a loss of your own takes only weight and start"
     optimizer = config.optimizer

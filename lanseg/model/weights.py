@@ -12,7 +12,6 @@ from paddle import Tensor, nn
 
 from lanseg.system.errors import LansegError
 
-_HEAD = "classifier."
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
 _MAX_NAMED = 3
 
@@ -27,20 +26,15 @@ def _on_host(tensor: Tensor) -> np.ndarray:
     return tensor.detach().clone().numpy()
 
 
-def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray], *, new_head: bool = False) -> list[str]:
-    """Load every tensor or none. With `new_head`, a classifier for another class count is left out, and named."""
+def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray]) -> None:
+    """Load every tensor or none."""
     tensors = dict(network.state_dict())
-    head = [name for name in tensors if name.startswith(_HEAD) and name in weights]
-    skipped = head if new_head and any(weights[name].shape[:1] != (tensors[name].shape[0],) for name in head) else []
-    tensors = {name: tensor for name, tensor in tensors.items() if name not in skipped}
-    weights = {name: value for name, value in weights.items() if name not in skipped}
     if misfit := _describe_misfit(tensors, weights):
         raise LansegError(
             f"The weights do not fit this network: {misfit}. "
             "Use the --model, --encoder and --norm that they were trained with."
         )
     _assign(tensors, weights)
-    return skipped
 
 
 def load_for_fine_tuning(

@@ -1,8 +1,7 @@
-"""Reading text that people wrote, and writing files that are whole or absent."""
+"""Writing files that are whole or absent."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import errno
 import os
@@ -12,9 +11,6 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from lanseg.system.errors import LansegError
-
-MAX_TEXT_BYTES = 1 << 30
 PARTIAL_PREFIX = ".partial-"
 
 
@@ -23,21 +19,6 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("LANSEG_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lanseg"
-
-
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """A text file in any encoding that editors save, with its line ends as newlines."""
-    try:
-        if (size := path.stat().st_size) > max_bytes:
-            raise LansegError(f"{path} is {size:,} bytes, over the limit of {max_bytes:,} for this kind of file.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise LansegError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextlib.contextmanager

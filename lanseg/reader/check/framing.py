@@ -75,4 +75,11 @@ def choose_geometry(config: GeometryConfig, survey: Survey, on_gpu: bool) -> Geo
         raise LansegError(
             f"--crop-top {crop} leaves nothing of frames {frame[1]} rows high. Give fewer rows, or --crop-top auto."
         )
-    return Geometry(size=config.size or suggest_size((frame[0], frame[1] - crop), on_gpu), frame=frame, crop_top=crop)
+    # Finding the bonnet takes the frames themselves, so a run settles `auto` before it comes here.
+    bonnet = 0 if config.crop_bottom == "auto" else config.crop_bottom
+    if (rows := frame[1] - crop - bonnet) <= 0:
+        raise LansegError(
+            f"--crop-bottom {bonnet} leaves nothing of the {frame[1] - crop} rows below the top crop. Give fewer rows."
+        )
+    size = config.size or suggest_size((frame[0], rows), on_gpu)
+    return Geometry(size=size, frame=frame, crop_top=crop, crop_bottom=bonnet)

@@ -3,9 +3,11 @@ import pytest
 from PIL import Image
 
 from lanseg.config.data import DataConfig
-from lanseg.reader.check.framing import suggest_crop
+from lanseg.config.schema import GeometryConfig
+from lanseg.reader.check.framing import choose_geometry, suggest_crop
 from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.formats import open_dataset
+from lanseg.system.errors import LansegError
 
 
 def checked(root, high_marks):
@@ -33,3 +35,12 @@ def test_specks_leave_the_crop_alone_and_are_named(tmp_path):
 @pytest.mark.parametrize("marks", [[(3, 1, 20)], [(3, 2, 2), (11, 2, 2)]], ids=["many pixels", "a class of its own"])
 def test_markings_that_belong_high_up_are_kept(tmp_path, marks):
     assert checked(tmp_path, marks) == (16, [])
+
+
+def test_the_size_has_the_shape_of_the_rows_between_the_crops(roads):
+    survey = check_dataset(open_dataset(DataConfig(path=str(roads))), skip_bad=False)[1]
+    view = GeometryConfig(frame=(1280, 720), crop_top=300, crop_bottom=100)
+    geometry = choose_geometry(view, survey, on_gpu=False)
+    assert (geometry.size, geometry.crop_top, geometry.crop_bottom) == ((512, 128), 300, 100)
+    with pytest.raises(LansegError, match="--crop-bottom 420 leaves nothing"):
+        choose_geometry(view.replace(crop_bottom=420), survey, on_gpu=False)
