@@ -2,13 +2,15 @@
 
     python benchmarks/inference.py --weights runs/first [--images FOLDER] [--video FILE] [--parts speed video ...]
 
-Without --images or --video it uses generated scenes. Run it on idle cores.
+Without --images or --video it uses generated scenes. Run it on idle cores. With --baseline, a checkout of an earlier
+version, `outputs` also times that version, and both run the export that it writes.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import json
 import os
 import statistics
 import subprocess
@@ -37,8 +39,18 @@ from lanseg.reader.scenes import render_scene
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.pool import usable_cores
 
-PARTS = ("speed", "agreement", "video", "growth")
+PARTS = ("speed", "agreement", "video", "outputs", "int8", "growth")
 GENERATED_SIZE, SMALL_SIZE = (960, 540), (160, 90)
+ROOT = Path(__file__).resolve().parents[1]
+TIMED_TWICE = """
+import sys, time
+times = [time.perf_counter()]
+from lanseg.cli import main
+for _ in range(2):
+    assert main(sys.argv[1:]) == 0
+    times.append(time.perf_counter())
+print([times[1] - times[0], times[2] - times[1]])
+"""
 
 
 def side_by_side(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -81,6 +93,41 @@ def video(models: Mapping[str, Ensemble], file: Path, scratch: Path) -> None:
     frames = mark(models["ONNX"])
     seconds = side_by_side({name: partial(mark, model) for name, model in models.items()}, 1)
     print_rates(f"Video, {frames} frames, decode to encode", frames, seconds)
+
+
+def outputs(onnx: Path, file: Path, baseline: Path | None, device: str, scratch: Path) -> None:
+    """The command on a video, with every output and with lanes only. Each version and choice has its own process."""
+    choices = {"all outputs": (ROOT, []), "lanes only": (ROOT, ["--outputs", "lanes"])}
+    if baseline:
+        choices = {"baseline, all outputs": (baseline, []), **choices}
+    seconds: dict[str, list[list[float]]] = {name: [] for name in choices}
+    for _, (name, (tree, flags)) in itertools.product(range(3), choices.items()):
+        words = ["infer", file.resolve(), "--weights", onnx, "--out", scratch / name, "--device", device, *flags]
+        seconds[name].append(json.loads(run_in(tree, "-c", TIMED_TWICE, *words).splitlines()[-1]))
+    frames = len(next((scratch / "lanes only").rglob("*.jsonl")).read_text().splitlines())
+    rates = {name: frames / np.median(each, axis=0) for name, each in seconds.items()}
+    first = next(iter(rates.values()))
+    for name, (cold, warm) in rates.items():
+        print(
+            f"{name:<24}{warm:6.1f} frames/s ({warm / first[1]:.2f}×); "
+            f"with start-up, on these {frames} frames, {cold:6.1f} ({cold / first[0]:.2f}×)"
+        )
+
+
+def run_in(tree: Path, *words: object) -> str:
+    environment = {**os.environ, "PYTHONPATH": str(tree.resolve())}
+    done = subprocess.run([sys.executable, *map(str, words)], cwd=tree, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return done.stdout
+
+
+def int8(weights: Path, data: Path | None, scratch: Path) -> None:
+    report = export(weights, out=scratch / "int8.onnx", data=data, int8=True)["int8"]
+    print(f"{report['quantised_layers']} of {report['layers']} convolutions in int8, scored on {report['scored_on']}")
+    for name in ("float", "int8"):
+        row = report[name]
+        print(f"{name:<8}lane IoU {row['lane_iou']:.4f}, {row['bytes'] / 1e6:.2f} MB, {row['ms']:.2f} ms a frame")
 
 
 def growth(onnx: Path, images: list[Input], count: int, device: str, scratch: Path) -> None:
@@ -138,6 +185,7 @@ def main() -> None:
     parser.add_argument("--weights", type=Path, required=True, metavar="RUN")
     parser.add_argument("--images", type=Path, metavar="FOLDER")
     parser.add_argument("--video", type=Path, metavar="FILE")
+    parser.add_argument("--baseline", type=Path, metavar="FOLDER")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--count", type=int, default=10_000, help="images in the larger run of `growth`, 20 or more")
     parser.add_argument("--device", default="auto")
@@ -149,7 +197,8 @@ def main() -> None:
         scratch = Path(name)
         folder = arguments.images or generate_images(scratch / "scenes")
         images = [each for each in find_inputs([str(folder)]) if not each.is_video]
-        onnx = Path(export(arguments.weights, out=scratch / "model.onnx", data=folder)["path"])
+        onnx, words = scratch / "model.onnx", ["--weights", arguments.weights.resolve(), "--data", folder.resolve()]
+        run_in(arguments.baseline or ROOT, "-m", "lanseg", "export", *words, "--out", onnx)
         paths = {"checkpoint": arguments.weights, "ONNX": onnx}
         models = {name: Predictor(path, device=arguments.device).ensemble for name, path in paths.items()}
         card = models["ONNX"].backends[0].card
@@ -163,6 +212,11 @@ def main() -> None:
             agreement(models, images)
         if "video" in arguments.parts:
             video(models, arguments.video or generate_video(scratch / "scenes.mp4"), scratch)
+        if "outputs" in arguments.parts:
+            clip = arguments.video or generate_video(scratch / "scenes.mp4")
+            outputs(onnx, clip, arguments.baseline, arguments.device, scratch)
+        if "int8" in arguments.parts:
+            int8(arguments.weights, arguments.images, scratch)
         if "growth" in arguments.parts:
             growth(onnx, images, arguments.count, arguments.device, scratch)
 

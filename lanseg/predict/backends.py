@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ import numpy as np
 
 from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
 from lanseg.model.custom import require_trust
+from lanseg.model.starter import STARTER
 from lanseg.system.errors import LansegError
 from lanseg.system.hardware import require_kernels
 from lanseg.system.pool import usable_cores
@@ -36,7 +36,6 @@ STARTER_NOTE = (
     "Using the starter model, which marks lane paint on any camera. A model trained on yours does better: "
     "see docs/starter.md."
 )
-_PACKAGE = Path(__file__).resolve().parents[1]
 
 # Read now, because importing Paddle sets it.
 _CHOSEN_THREADS = os.environ.get("OMP_NUM_THREADS", "")
@@ -50,10 +49,6 @@ class Backend(Protocol):
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 N×H×W×3 on the network's grid, to float32 probabilities N×C×H×W."""
-
-
-def starter_path() -> Path:
-    return pkgutil.resolve_name("lanseg.model.starter:STARTER")
 
 
 def load_backends(paths: Sequence[Path], device: str = "auto", trust_code: bool = False) -> list[Backend]:
@@ -86,9 +81,9 @@ def read_paddle_card(folder: Path) -> ModelCard:
 
 
 def read_trusted(path: Path, trust_code: bool) -> Checkpoint:
-    checkpoint = read_checkpoint(find_checkpoint(path))
+    checkpoint = read_checkpoint(file := find_checkpoint(path))
     require_trust(checkpoint.card, path, trust_code)
-    if path.resolve().is_relative_to(_PACKAGE):  # The starter, which is for any camera. Its exports stay so.
+    if file.resolve() == STARTER.resolve():  # It is for any camera, and so are its exports.
         geometry = checkpoint.card.geometry.model_copy(update={"auto_crop": True})
         return replace(checkpoint, card=checkpoint.card.model_copy(update={"geometry": geometry}))
     return checkpoint

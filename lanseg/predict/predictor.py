@@ -14,7 +14,8 @@ from PIL import Image, ImageOps
 
 from lanseg.classes import Classes
 from lanseg.lanes import Ruler, Tracker
-from lanseg.predict.backends import STARTER_NOTE, Backend, load_backends, starter_path
+from lanseg.model.starter import STARTER
+from lanseg.predict.backends import STARTER_NOTE, Backend, load_backends
 from lanseg.predict.crops import parse_rows
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
@@ -50,7 +51,7 @@ class Predictor:
         ruler = Ruler.of(camera, lane_width)
         self.notes: list[str] = []
         if weights is None:
-            self.paths, self.notes = [starter_path()], [STARTER_NOTE]
+            self.paths, self.notes = [STARTER], [STARTER_NOTE]
         else:
             given = [weights] if isinstance(weights, str | os.PathLike) else weights
             self.paths = [Path(each).expanduser() for each in given]

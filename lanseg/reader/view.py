@@ -15,7 +15,7 @@ _LEANS = np.sin(np.radians([6, 78]))
 _HORIZON_RANGE = 0.0, 0.8
 _MIN_SUPPORT = 25
 
-_BONNET_COLUMNS = 30
+_BONNET_COLUMNS, _EDGE_ROWS = 30, 3
 _MIN_EDGE, _MIN_CONTRAST = 1.5, 3.5
 """A bonnet's edge, in grey levels a row, and as a multiple of the edges around it."""
 _MIN_MOTION = 1.5
@@ -49,14 +49,18 @@ def find_bonnet(frames: Sequence[np.ndarray], horizon: int | None = None) -> int
     is_moving = len(frames) >= 4 and np.median(changes) >= _MIN_MOTION
     edges = np.stack([np.abs(cv2.Sobel(cv2.GaussianBlur(grey, (0, 0), 1), -1, 0, 1))[top:] / 8 for grey in greys])
     lasting = cv2.resize(np.quantile(edges, 0.3, axis=0), (_BONNET_COLUMNS, height - top), interpolation=cv2.INTER_AREA)
-    needed = max(_MIN_EDGE, _MIN_CONTRAST * float(np.median(lasting))) * (1 if is_moving else 1.5)
+    needed = max(_MIN_EDGE, _MIN_CONTRAST * float(np.quantile(lasting, 0.3))) * (1 if is_moving else 2)
     if not is_moving:
         lasting = lasting[-round(_STILL_BONNET * height) :]
-    rows = _best_path(3 * np.minimum(lasting / needed, 1.5))
-    if np.quantile(lasting[rows, np.arange(_BONNET_COLUMNS)], 0.2) < needed:
-        return 0
-    # A bonnet is curved, and beside its highest point there is still road.
-    return round((len(lasting) - np.quantile(rows, 0.75)) * frames[0].shape[0] / height)
+    edge = end = len(lasting)
+    # Wipers and a dashboard have edges of their own, so the search goes on above each that is found.
+    while end > 0:
+        rows = _best_path(3 * np.minimum(lasting[:end] / needed, 1.5))
+        if np.quantile(lasting[rows, np.arange(_BONNET_COLUMNS)], 0.2) < needed:
+            break
+        # A bonnet is curved, and beside its highest point there is still road.
+        edge, end = round(np.quantile(rows, 0.75)), rows.min() - _EDGE_ROWS
+    return round((len(lasting) - edge) * frames[0].shape[0] / height)
 
 
 def _small_grey(frame: np.ndarray) -> np.ndarray:

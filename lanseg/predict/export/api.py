@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from lanseg.model.starter import STARTER
 from lanseg.predict import backends
 from lanseg.predict.export import convert
 from lanseg.predict.export.agreement import compare
@@ -40,7 +41,7 @@ def export(
         raise unknown_name("format", kind, FORMATS)
     if int8 and kind != "onnx":
         raise LansegError("--int8 uses ONNX Runtime's quantiser, so it needs --format onnx.")
-    source = backends.starter_path() if weights is None else Path(weights).expanduser()
+    source = STARTER if weights is None else Path(weights).expanduser()
     if backends.is_export(source):
         raise LansegError(f"{source} is an export already. Give --weights the run folder or checkpoint it came from.")
     checkpoint = backends.read_trusted(source, trust_code)

@@ -106,6 +106,8 @@ class LiveSource(Clip):
         if self._scheme.startswith("rtsp"):
             # Over UDP, a busy receiver loses parts of frames.
             options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
+            # PyAV's own time-out does not cover the closing of a session.
+            options["timeout"] = str(round(_SILENCE_SECONDS * 1e6))
         container = self._av.open(
             self._address,
             format=None if self._scheme else "v4l2",
@@ -122,8 +124,8 @@ class LiveSource(Clip):
         while container is not None:
             with container:
                 cause = self._demux(container)
-            if not self.stopped:
-                self._note(f"Lost {self.name} ({cause}). Reconnecting until Ctrl-C.")
+                if not self.stopped:
+                    self._note(f"Lost {self.name} ({cause}). Reconnecting until Ctrl-C.")
             container = self._reconnect()
 
     def _demux(self, container: Any) -> str:
@@ -147,7 +149,7 @@ class LiveSource(Clip):
                     self._waiting.append((decoder, packet, time.monotonic()))
                     self._arrived.notify()
         except self._av.ExitError:
-            return f"nothing came for {_SILENCE_SECONDS:.0f} s"
+            return "it fell silent"
         except self._av.FFmpegError as error:
             return error.strerror
         return "it ended"

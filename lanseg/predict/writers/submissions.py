@@ -45,9 +45,9 @@ def open_submission(kind: str, inputs: Sequence[Input], ensemble: Ensemble) -> S
 
 
 def surest_lanes(prediction: Prediction, most: int) -> list[np.ndarray]:
-    """A benchmark labels only so many lanes in a frame, so any more can only count as false."""
-    kept = sorted(range(len(prediction.lanes)), key=lambda index: -prediction.lanes[index].confidence)[:most]
-    return [prediction.lanes[index].points for index in sorted(kept)]
+    """A benchmark labels only so many lanes in a frame, so any more can only count as false. The car's own stay."""
+    kept = sorted(prediction.lanes, key=lambda lane: (lane.ego is None, -lane.confidence))[:most]
+    return [lane.points for lane in prediction.lanes if lane in kept]
 
 
 def tusimple_lanes(prediction: Prediction, rows: Sequence[float]) -> list[list[int]]:
