@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import itertools
+from collections.abc import Iterator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,8 +12,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.doctor import installation, proof
-    from lanseg.system import hardware
+    from lanseg.doctor.findings import Finding
+    from lanseg.system import builds, hardware
     from lanseg.trainer.outputs.console import Display
+
+    def examine() -> Iterator[Finding]:
+        yield from installation.check()
+        if not hardware.paddle_builds():
+            return
+        build = builds.installed_gpu_build()
+        if build and arguments.devices == "auto" and build.misfit(hardware.nvidia_cards(), hardware.driver_cuda()):
+            return  # The build's finding has said what to do.
+        yield from proof.prove(arguments.devices)
 
     say = Display().say
     say("Paste this block into a bug report.\n```")
@@ -21,8 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         say("\n".join(installation.describe()))
         say("")
         findings = []
-        proofs = proof.prove(arguments.devices) if hardware.paddle_builds() else ()
-        for finding in itertools.chain(installation.check(), proofs):
+        for finding in examine():
             findings.append(finding)
             say(str(finding), "bold red" if finding.status == "FAILED" else "")
     finally:

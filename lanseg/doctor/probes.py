@@ -15,6 +15,7 @@ from paddle.nn import functional as F
 from lanseg.checkpoint import IMAGENET, ModelCard
 from lanseg.classes import Classes
 from lanseg.config.load import load_config
+from lanseg.doctor.choices import Settings, Timing
 from lanseg.doctor.findings import TOLERANCE, Finding, compare
 from lanseg.geometry import Geometry
 from lanseg.model.losses import Loss
@@ -22,10 +23,11 @@ from lanseg.model.weights import load_weights, weights_of
 from lanseg.reader.check.framing import suggest_size
 from lanseg.reader.loader.batches import Batch
 from lanseg.trainer.engine.feed import MicroBatch, blank_batch, upload
+from lanseg.trainer.engine.precision import is_paddle_2
 from lanseg.trainer.engine.process_group import ProcessGroup
-from lanseg.trainer.engine.program import compile_network
 from lanseg.trainer.engine.step import TrainStep, new_network
-from lanseg.trainer.plan.program import choose_program, device_capacity
+from lanseg.trainer.engine.variants import forward, make_variant
+from lanseg.trainer.plan.program import ProgramPlan, choose_program, device_capacity
 from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
 
 _SMALL = (96, 64)
@@ -34,8 +36,8 @@ _LOSS_SCALE = 1024.0
 _TIMED_STEPS = {"cpu": 8, "gpu": 30}
 
 
-def _card(model: str, norm: str, **settings: Any) -> ModelCard:
-    flags = {"model.name": model, "model.norm": norm, **{key.replace("__", "."): v for key, v in settings.items()}}
+def _card(model: str, norm: str, settings: Settings) -> ModelCard:
+    flags = {"model.name": model, "model.norm": norm, **settings}
     return ModelCard(
         config=load_config(flags=flags),
         classes=Classes.from_names(["background", "lane"]),
@@ -49,11 +51,9 @@ def _kind(group: ProcessGroup) -> str:
 
 
 def examine(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
-    """Speed on these ranks. With a `global_batch`, also the update that it gives, for each norm that should agree."""
-    # Only CUDA can synchronise batch statistics.
-    norms = ("group", "batch") if group.devices.on_gpu else ("group",)
-    updates = {norm: _update(group, norm, global_batch) for norm in norms if global_batch}
-    return {"updates": updates, "images_per_second": _speed(group)}
+    """Speed on these ranks. With a `global_batch`, also the update that it gives with each norm."""
+    updates = {norm: _update(group, norm, global_batch) for norm in ("group", "batch") if global_batch}
+    return {"updates": updates, "timing": time_program(group, {})}
 
 
 def examine_devices(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
@@ -67,7 +67,11 @@ def examine_devices(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
         copies = np.stack(group.all_gather(total, "the sums"))
         expected = np.broadcast_to(ramp * sum(range(group.size + 1)), copies.shape)
         findings.append(compare(f"all-reduce over {group.devices}", copies, expected, 1e-7))
-    return {"findings": findings, **examine(group, global_batch)}
+    return {
+        "findings": findings,
+        "has_cinn": paddle.is_compiled_with_cinn() and not is_paddle_2(),
+        **examine(group, global_batch),
+    }
 
 
 def _against_numpy(group: ProcessGroup) -> Finding:
@@ -79,11 +83,11 @@ def _against_numpy(group: ProcessGroup) -> Finding:
 
 
 def _passes(group: ProcessGroup) -> Iterator[Finding]:
-    card, device = _card("deeplabv3p", "group"), paddle.get_device()
+    card, device = _card("deeplabv3p", "group", {}), paddle.get_device()
     batch = blank_batch(card, _SMALL, 2)
     paddle.set_device("cpu")
     weights = weights_of(new_network(card))
-    expected = _both_passes(card, weights, batch, compiled=False, mixed=False)
+    expected = _both_passes(card, weights, batch, ProgramPlan())
     paddle.set_device(device)
     for mixed, compiled in itertools.product((False, True), repeat=2):
         name = f"{'mixed' if mixed else 'full'} precision, {'compiled' if compiled else 'eager'}"
@@ -91,8 +95,11 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
         if not group.devices.on_gpu and (mixed or not compiled):
             yield Finding(name, "skipped", "CUDA only" if mixed else "this is the reference")
             continue
+        if mixed and paddle.device.cuda.get_device_capability()[0] < 7:
+            yield Finding(name, "skipped", "Paddle turns it off for a card this old")
+            continue
         try:
-            found = _both_passes(card, weights, batch, compiled, mixed)
+            found = _both_passes(card, weights, batch, ProgramPlan(compiled, "float16" if mixed else "float32"))
         except Exception as error:
             yield Finding(name, "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}")
             continue
@@ -102,15 +109,14 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
 
 
 def _both_passes(
-    card: ModelCard, weights: dict[str, np.ndarray], batch: Batch, compiled: bool, mixed: bool
+    card: ModelCard, weights: dict[str, np.ndarray], batch: Batch, plan: ProgramPlan
 ) -> tuple[np.ndarray, np.ndarray]:
     network, loss = new_network(card), Loss(card.config.loss, _CLASS_PIXELS)
     load_weights(network, weights)
-    program = compile_network(network) if compiled else network
+    network = make_variant(network, plan)
     uploaded = MicroBatch(paddle.to_tensor(batch.images), paddle.to_tensor(batch.labels), IMAGENET)
     inputs, target = uploaded.inputs(), uploaded.target()
-    with paddle.amp.auto_cast(enable=mixed, level="O1"):
-        logits = program(inputs)
+    logits = forward(network, plan, inputs)
     (loss(logits, target, loss.counts(target), 1.0) * _LOSS_SCALE).backward()
     values = logits.numpy().astype(np.float32)
     gradients = [tensor.grad.numpy().ravel() for tensor in _below_classifier(network)]
@@ -138,9 +144,10 @@ def _train_step(card: ModelCard, group: ProcessGroup, trial: Batch) -> TrainStep
 
 def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
     """How one step of SGD moves the weights."""
-    card = _card(
-        "lanelite", norm, train__amp=False, optimizer__name="sgd", optimizer__clip_norm=0, optimizer__weight_decay=0
-    )
+    exact = {"train.amp": False, "optimizer.name": "sgd", "optimizer.clip_norm": 0, "optimizer.weight_decay": 0}
+    # Only Paddle 2.6 is known to compile a synchronised norm.
+    shared = {"train.sync_norm": True, "train.compile": group.devices.on_gpu and is_paddle_2()}
+    card = _card("lanelite", norm, exact | shared if norm == "batch" else exact)
     whole = blank_batch(card, _SMALL, global_batch)
     # Unlike brightness gives each rank unlike statistics, so that batch norm which is not synchronised shows.
     images = (whole.images * np.linspace(0.2, 1, global_batch).reshape(-1, 1, 1, 1)).astype(np.uint8)
@@ -153,15 +160,18 @@ def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
     ).tolist()
 
 
-def _speed(group: ProcessGroup) -> float:
-    """The default step with no reader behind it: deeplabv3p on a GPU, lanelite on the CPU."""
+def time_program(group: ProcessGroup, settings: Settings) -> Timing:
+    """The step with no reader behind it: deeplabv3p on a GPU, lanelite on the CPU."""
     on_gpu = group.devices.on_gpu
-    card, size = _card("deeplabv3p" if on_gpu else "lanelite", "batch"), suggest_size((3384, 1020), on_gpu)
+    card = _card("deeplabv3p" if on_gpu else "lanelite", "batch", settings)
+    size = suggest_size((3384, 1020), on_gpu)
     batch = blank_batch(card, size, device_capacity(size, card.config, group.devices) if on_gpu else 2)
     step = _train_step(card, group, batch)
+    uploaded = upload(batch, card, group)
     for _ in range(2):
-        step([upload(batch, card, group)], 1e-4, 0.0, slow=True).loss.numpy()
+        step([uploaded], 1e-4, 0.0, slow=True).loss.numpy()
     started, steps = time.monotonic(), _TIMED_STEPS[_kind(group)]
-    losses = [step([upload(batch, card, group)], 1e-4, 0.0).loss for _ in range(steps)]
+    losses = [step([uploaded], 1e-4, 0.0).loss for _ in range(steps)]
     losses[-1].numpy()
-    return steps * len(batch.images) * group.size / (time.monotonic() - started)
+    speed = steps * len(batch.images) * group.size / (time.monotonic() - started)
+    return Timing(str(step.program), speed, not step.program.lost_a_choice)

@@ -15,7 +15,8 @@ from lanseg.model.losses import Loss
 from lanseg.trainer.engine.feed import MicroBatch
 from lanseg.trainer.engine.flat import overwrite
 from lanseg.trainer.engine.process_group import ProcessGroup
-from lanseg.trainer.engine.program import Forward, Program
+from lanseg.trainer.engine.program import Program
+from lanseg.trainer.engine.reference import Forward
 from lanseg.trainer.engine.state import TrainState
 from lanseg.trainer.plan.program import ProgramPlan
 from lanseg.trainer.plan.recipe import OptimizerPlan
@@ -56,7 +57,7 @@ class TrainStep:
     ) -> None:
         """`network` becomes the EMA, and a copy of it is trained."""
         self._loss, self._group = loss, group
-        self.program = Program(network, program, group, lambda forward: dry_run(forward, loss, trial))
+        self.program = Program(network, program, group, tuple(trial.inputs().shape))
         self.state = TrainState(self.program.network, network, optimizer, self.program.scales_loss)
 
     def __call__(

@@ -79,22 +79,23 @@ def test_compiled_ranks_match_eager_ones_with_batch_norm(roads, tmp_path):
     assert all(value.any() for value in means)
 
 
-def test_all_ranks_go_on_eagerly_when_one_cannot_compile(roads, one_rank, tmp_path):
+def test_all_ranks_drop_the_one_choice_that_fails_on_one_of_them(roads, one_rank, tmp_path):
     broken = fault(tmp_path / "fault", 1, "paddle.jit.to_static = None")
-    output = train(*SAME, "--data", roads, "--devices", "cpu:2", "--compile", "--out", tmp_path / "run", env=broken)
-    assert "Compiling failed on rank 1, so all ranks go on eagerly" in output
+    choices = ["--compile", "--set", "train.layout=nhwc"]
+    output = train(*SAME, *choices, "--data", roads, "--devices", "cpu:2", "--out", tmp_path / "run", env=broken)
+    assert "2 CPU ranks, eager, NHWC" in output
+    assert "Compiling is left out on all ranks, because it failed on rank 1: TypeError" in " ".join(output.split())
     assert_same_training(tmp_path / "run", one_rank)
 
 
 @pytest.mark.core
 def test_our_synchronised_batch_norm_makes_two_ranks_one(roads, tmp_path):
-    as_on_cuda = "from lanseg.trainer.engine import sync_norm; sync_norm.available_kind = lambda _: 'portable'"
     common = [*SAME, "--norm", "batch", "--data", roads, "--batch-per-device", 24]
     train(*common, "--devices", "cpu", "--out", tmp_path / "one")
-    output = train(
-        *common, "--devices", "cpu:2", "--out", tmp_path / "two", env=fault(tmp_path / "f", None, as_on_cuda)
-    )
-    assert "synchronised batch norm" in output
+    choices = ["--set", "train.sync_norm=true", "--set", "train.layout=nhwc", "--compile"]
+    output = " ".join(train(*common, *choices, "--devices", "cpu:2", "--out", tmp_path / "two").split())
+    assert "Compiling is left out: here batch norm" in output
+    assert "2 CPU ranks, eager, NHWC, synchronised batch norm" in output
     assert_same_training(tmp_path / "two", tmp_path / "one")
 
 
@@ -151,6 +152,6 @@ def test_two_machines_with_no_shared_disk(one_rank, tmp_path):
 @pytest.mark.gpu
 def test_every_visible_card_trains_with_no_flag(roads, tmp_path):
     output = train(*TINY, "--data", roads, "--steps", 150, "--out", tmp_path)
-    assert "mixed precision" in output
-    assert "Compiling failed" not in output
+    assert "compiled" in output
+    assert "left out" not in output
     assert last(tmp_path).card.score > 0.3
