@@ -92,7 +92,8 @@ class TrainStep:
 
     def trial(self, batch: MicroBatch) -> None:
         """A whole step that leaves no trace."""
-        saved = [tensor.cpu() if self._group.devices.on_gpu else tensor.clone() for tensor in self.state.tensors()]
+        gpu = self._group.gpu
+        saved = [tensor.clone() if gpu is None else tensor.cpu() for tensor in self.state.tensors()]
         self([batch], 0.0, 1.0, slow=True).loss.numpy()
         for tensor, value in zip(self.state.tensors(), saved, strict=True):
-            overwrite(tensor, paddle.to_tensor(value, place=tensor.place))
+            overwrite(tensor, value if gpu is None else value.cuda(gpu))
