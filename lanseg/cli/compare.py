@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from lanseg.cli.eval import add_data_arguments, print_table
+from lanseg.cli.infer import add_trust_argument
 from lanseg.cli.options import add_settings
 from lanseg.system.errors import quoted
 
@@ -16,12 +17,17 @@ _FRAMES_PRINTED = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "models", nargs="+", type=Path, metavar="RUN|CKPT|EXPORT", help="two or more; the first is the baseline"
+        "models",
+        nargs="+",
+        type=Path,
+        metavar="RUN|CKPT|EXPORT",
+        help="two or more, or `starter`; the first is the baseline",
     )
     add_data_arguments(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="gets compare.html, with the curves and the frames")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if there is one")
+    add_trust_argument(parser)
     add_settings(parser)
 
 
@@ -43,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         out=out,
         note=lambda text: print(f"note: {text}", file=sys.stderr),
         device=arguments.device,
+        trust_code=arguments.trust_code,
     )
     if arguments.json:
         print(json.dumps(result))

@@ -12,11 +12,11 @@ from lanseg.cli.infer import BENCHMARKS, add_model_arguments
 from lanseg.cli.options import add_settings
 from lanseg.system.errors import quoted
 
-MODEL_FLAGS = ("tta", "device")
+_MODEL_FLAGS = ("tta", "device", "trust_code", "crop_top", "crop_bottom")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, required=False)
+    add_model_arguments(parser)
     add_data_arguments(parser)
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="gets images.csv and eval.html: the worst frames, and why"
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.system.allocator import keep_freed_memory
 
     keep_freed_memory()
-    flags = ("weights", "data", "split", "format", "truth", "pred", "out", "config", *MODEL_FLAGS)
+    flags = ("weights", "data", "split", "format", "truth", "pred", "out", "config", *_MODEL_FLAGS)
     given = {flag: getattr(arguments, flag) for flag in flags}
     scores = evaluate(**given, list_file=arguments.list, settings=arguments.set, verbose=True)
     del scores["notes"]

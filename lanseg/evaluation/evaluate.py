@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Renumbering, Scope
-from lanseg.evaluation.metrics.pixels import PixelEvaluator
+from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Renumbering
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
 from lanseg.reader.dataset import Dataset, Sample
@@ -27,7 +27,7 @@ def score_frames(
     """Each frame in order, with a `new` evaluator that holds it alone, for the caller to merge."""
 
     def read(sample: Sample) -> np.ndarray:
-        return read_image(sample.image, bit_depth=dataset.bit_depth)
+        return read_image(sample.image, bit_depth=predictor.ensemble.bit_depth or dataset.bit_depth)
 
     def score(sample: Sample, prediction: Prediction) -> tuple[LabelledFrame, AnyEvaluator]:
         frame, part = LabelledFrame(dataset, sample, prediction, renumbering), new()
@@ -35,16 +35,9 @@ def score_frames(
         return frame, part
 
     # One frame a batch, because cuDNN picks its algorithm, and so its rounding, by the batch's shape.
-    return predictor.ensemble.run(samples, read, score, batch_size=1)
+    return predictor.ensemble.run(samples, read, score, batch_size=1, group=_folder)
 
 
-def evaluate(
-    predictor: Predictor, dataset: Dataset, samples: Iterable[Sample], on_frame: Callable[..., None] | None = None
-) -> np.ndarray:
-    """The confusion matrix. `on_frame` takes each sample, its image, truth, predicted mask and confusion matrix."""
-    total = PixelEvaluator(scope := Scope(dataset.classes))
-    for frame, part in score_frames(predictor, dataset, samples, lambda: PixelEvaluator(scope)):
-        total.merge(part)
-        if on_frame:
-            on_frame(frame.sample, frame.prediction.image, frame.truth, frame.mask, part.confusion)
-    return total.confusion
+def _folder(sample: Sample) -> str:
+    """An automatic crop is found for each, as `infer` finds it."""
+    return os.path.dirname(sample.image)  # noqa: PTH120 (a Path for each of 100,000 samples is slow)

@@ -57,6 +57,10 @@ def select(
     The data must have the `same` classes as the model, or has them if it can (`any`), or keeps its `own`.
     """
     recipe, assignments = request.recipe, request.assignments
+    if card.geometry.auto_crop:  # The starter has no data of its own, and is for any classes.
+        if path is None:
+            raise LansegError(f"{weights} has no data of its own. Say what to score with --data PATH.")
+        card, classes = card.model_copy(update={"config": Config()}), "any" if classes == "same" else classes
     if list_file and path:
         unused = {"data": "--list names the images"}
         dataset = Dataset(path, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())

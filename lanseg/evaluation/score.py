@@ -54,8 +54,8 @@ def evaluate(
         raise unknown_name("format", format, BENCHMARKS)
     if weights and (truth or pred):
         raise LansegError("Score a model with --weights and --data, or files with --truth and --pred, but not both.")
-    if not (weights or (format and truth and pred)):
-        raise LansegError("Give --weights to score a model, or --format, --truth and --pred to score files.")
+    if not (format and truth and pred if truth or pred else weights or data):
+        raise LansegError("Give --weights or --data to score a model, or --format, --truth and --pred to score files.")
     if list_file and (format != "culane" or split):
         raise LansegError("--list chooses the images for --format culane, in place of --split.")
     if out is not None and format:
@@ -67,10 +67,9 @@ def evaluate(
             files = Path(truth).expanduser(), Path(pred).expanduser(), as_path(list_file)
             result = BENCHMARKS[format].score_files(*files).result()
         else:
-            predictor = Predictor(weights, **options)
+            predictor = _load(weights, options, note)
             request = Request(as_path(config), assignments=as_assignments(settings))
-            card = predictor.ensemble.backends[0].card
-            first = Path(weights if isinstance(weights, str | os.PathLike) else weights[0])
+            card, first = predictor.ensemble.backends[0].card, predictor.paths[0]
             classes: Literal["own", "same"] = "own" if format else "same"
             selection = select(card, first, as_path(data), split, request, as_path(list_file), classes=classes)
             note(*selection.notes, f"Scoring {selection.subject}.")
@@ -80,7 +79,7 @@ def evaluate(
                 common = common_classes(selection.dataset.classes, [card.classes])
                 note(*common.notes)
                 if folder:
-                    result = _review(predictor, selection, common, folder, str(first))
+                    result = _review(predictor, selection, common, folder, str(first) if weights else "The starter")
                 else:
                     result = _score(predictor, selection, GENERAL, Scope(common.classes), common.renumberings[0])
     note(*result.notes)
@@ -97,12 +96,26 @@ def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> Sequence[str]
     return [settings] if isinstance(settings, str) else settings
 
 
+def _load(
+    weights: PathLike | Sequence[PathLike] | None, options: Mapping[str, Any], note: Callable[..., None]
+) -> Predictor:
+    predictor = Predictor(weights, **options)
+    note(*predictor.notes)
+    predictor.ensemble.cropper.note = note
+    is_uncropped = all(backend.card.geometry.birds_eye for backend in predictor.ensemble.backends)
+    for side in ("top", "bottom"):
+        if is_uncropped and options.get(f"crop_{side}") is not None:
+            warn_no_effect(f"--crop-{side}", "the model has a bird's-eye view, which is not cropped")
+    return predictor
+
+
 def _check_model_flags(**flags: Any) -> None:
     """Those that the first release refused stay refused."""
     for name, value in flags.items():
         if value and name in ("data", "split", "tta", "config", "set"):
             raise LansegError(f"--{name} applies to a model's score. Leave it out when scoring --pred.")
-        if name != "set" and str(value) not in ("None", "False", "auto"):
+        is_default = value is None or value is False or (name, value) == ("device", "auto")
+        if not (is_default or name == "set"):
             warn_no_effect(f"--{name.replace('_', '-')}", "files are scored with no model")
 
 

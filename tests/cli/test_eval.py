@@ -204,6 +204,7 @@ def test_the_runs_validation_images_stay_the_same_when_files_come_and_go(tmp_pat
     (run / "config.yaml").touch()
     (run / "val.txt").write_text("images/drive/1.png\nimages/drive/2.png\n")
     assert [scored(run)[0], scored(run / "best")[0], scored(run, "--split", "train")[0]] == [2, 2, 4]
+    assert scored(shutil.copytree(run / "best", run / "checkpoints" / "step-000000001"))[0] == 2
 
     copy = shutil.copytree(data, tmp_path / "copy")
     assert "includes training images" in scored(run, "--data", copy)[1]

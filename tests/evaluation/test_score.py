@@ -6,6 +6,7 @@ import pytest
 
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
+from lanseg.config.schema import BirdsEye
 from lanseg.evaluation.score import evaluate
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
@@ -71,3 +72,23 @@ def test_settings_that_eval_does_not_read_are_named(tmp_path, official, capsys):
     for flags, is_warned in (([], False), (["--device", "cpu"], True)):
         assert main(["eval", "--format", "tusimple", *files, *flags]) == 0
         assert ("warning: --device has no effect" in capsys.readouterr().err) == is_warned
+
+
+def test_a_crop_flag_acts_or_is_named(tmp_path, capsys):
+    data = write_dataset(tmp_path / "data")
+    assert main(f"eval --weights {trained_run()} --data {data} --crop-top 96".split()) == 0
+    assert "crop hides" in capsys.readouterr().err
+    view = BirdsEye(source=((90, 60), (166, 60), (0, 144), (256, 144)), target=((0, 0), (1, 0), (0, 1), (1, 1)))
+    run = write_run(tmp_path / "run", card(geometry=Geometry(size=(64, 32), frame=FRAME, birds_eye=view)))
+    evaluate(run, data, crop_top=10)
+    assert "--crop-top has no effect" in capsys.readouterr().err
+
+
+def test_with_no_weights_the_starter_is_scored_on_any_classes(tmp_path):
+    data = write_dataset(tmp_path, [("train", 1), ("val", 2)])
+    plain = evaluate(data=data)
+    assert "starter" in plain["notes"][0] and plain["lane_tp"] + plain["lane_fn"] == 4
+    (data / "classes.txt").write_text("background\nsolid\ndashed\n")
+    save(data / "masks/val/0.png", 2 * road(100)[1])
+    merged = evaluate(data=data)
+    assert merged["iou"] == plain["iou"] and "scored as one class" in " ".join(merged["notes"])

@@ -48,7 +48,7 @@ def compare(
     # A run knows its own validation frames, and an export only its data.
     lead = min(
         models,
-        key=lambda model: (not is_own_data(model.card, data), not model.val_list, not model.card.config.data.path),
+        key=lambda model: (not is_own_data(model.card, data), not model.val_list, model.card.geometry.auto_crop),
     )
     selection = select(lead.card, lead.path, data, split, request or Request(), classes="any", verb="compare")
     common = common_classes(selection.dataset.classes, [model.card.classes for model in models])
@@ -60,7 +60,7 @@ def compare(
     sequences = sequences_of(selection.samples)
     tallies = [summed(sequences, np.stack([row.tally for row in review.rows]))[1] for review in reviews]
     late = [
-        f"{model.path}: {each}" for model, review in zip(models, reviews, strict=True) for each in review.result().notes
+        f"{model.name}: {each}" for model, review in zip(models, reviews, strict=True) for each in review.result().notes
     ]
     late += _too_few(len(tallies[0]), len(sequences))
     for each in late:
@@ -72,7 +72,7 @@ def compare(
         "sequences": len(tallies[0]),
         "models": [
             {
-                "name": str(model.path),
+                "name": model.name,
                 "scores": review.result().scores,
                 "milliseconds": round(taken, 2),
                 "bytes": model.weight_bytes(),
@@ -82,7 +82,7 @@ def compare(
             for model, review, taken in zip(models, reviews, times, strict=True)
         ],
         "differences": [
-            {"model": str(model.path), "baseline": str(paths[0]), "score": name, **difference(score, tallies[0], own)}
+            {"model": model.name, "baseline": models[0].name, "score": name, **difference(score, tallies[0], own)}
             for model, own in zip(models[1:], tallies[1:], strict=True)
             for name, score in _SCORES.items()
         ],
@@ -116,7 +116,7 @@ def _unfair(models: Sequence[Model], selection: Selection) -> Iterator[str]:
             held_out = set(validation_names(model.val_list)) | set(map(listed_name, selection.dataset.test))
             if seen := sum(listed_name(sample) not in held_out for sample in selection.samples):
                 yield (
-                    f"{seen:,} of the {len(selection.samples):,} images are in the data of {model.path} and not in its "
+                    f"{seen:,} of the {len(selection.samples):,} images are in the data of {model.name} and not in its "
                     "validation split. If it was trained on them, its score is too high."
                 )
 

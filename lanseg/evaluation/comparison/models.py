@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from lanseg.checkpoint import CHECKPOINT_FILE, find_checkpoint, read_checkpoint
 from lanseg.config.load import leaves
 from lanseg.evaluation.history import read_history
 from lanseg.evaluation.scored_split import validation_list
@@ -22,7 +22,9 @@ _TIMED_ROUNDS, _TIMED_SECONDS = 25, 2.0
 
 class Model:
     def __init__(self, path: Path, **options: Any) -> None:
-        self.path, self.predictor = path, Predictor(path, **options)
+        self.name = str(path)
+        self.predictor = Predictor(None if _means_the_starter(path) else path, **options)
+        self.path = path = self.predictor.paths[0]
         self.backend: Backend = self.predictor.ensemble.backends[0]
         self.card = self.backend.card
         self.kind = "checkpoint" if self.backend.any_size else "paddle" if is_paddle_export(path) else "onnx"
@@ -53,6 +55,11 @@ class Model:
             "loss_by_samples": by_samples.loss,
         }
         return {name: np.column_stack(each.points()).tolist() for name, each in series.items()}
+
+
+def _means_the_starter(path: Path) -> bool:
+    """A model of the user's that has this name comes first."""
+    return str(path) == "starter" and not (is_paddle_export(path) or any(path.rglob(CHECKPOINT_FILE)))
 
 
 def differing_settings(models: Sequence[Model]) -> dict[str, list[Any]]:

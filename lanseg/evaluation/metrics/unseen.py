@@ -32,7 +32,7 @@ class UnseenEvaluator:
     def result(self) -> Result:
         share = self._unseen / max(self._labelled, 1)
         note = (
-            f"The model's crop hides {share:.0%} of the labelled pixels, which all count as missed. If this camera "
-            "is not the one that it was trained for, give --crop-top and --crop-bottom (rows, or auto), or fine-tune."
+            f"The model's crop hides {share:.0%} of the labelled pixels, which all count as missed. For another "
+            "camera than its own, `eval` and `infer` take --crop-top and --crop-bottom (rows, or auto)."
         )
         return Result({}, [note] if share >= _WORTH_A_NOTE else [])

@@ -11,7 +11,7 @@ import numpy as np
 from lanseg.checkpoint import ModelCard
 from lanseg.classes import IGNORE
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.evaluation.history import History
+from lanseg.evaluation.history import History, Series
 from lanseg.evaluation.pages.panels import Frame
 from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes, diagnose
 from lanseg.geometry import round_trip, size_of
@@ -23,7 +23,9 @@ _FALLEN = 0.03
 _OVERFIT_GAP = 0.08
 _POOR = 0.4
 _LOW_CEILING = 0.9
+# Shares.
 _MUCH_HIDDEN = 0.05
+_LOSS_FALLING = 0.05
 
 
 class Advice(NamedTuple):
@@ -50,7 +52,7 @@ def advise(
         *_more_labels(run, history, scores),
     ]
     reason = (
-        "The curves show no gain to expect from more steps, and the size loses little. Look for wrong labels and for "
+        "The curves have levelled off, and the size loses little. Look for wrong labels and for "
         "the kinds of scene that fail, and label more of those."
     )
     return found or [Advice("Look at the worst frames.", reason, review)]
@@ -80,6 +82,12 @@ def _more_steps(run: Path, history: History, scores: PixelScores) -> Iterator[Ad
         )
     elif max(training := _training_iou(history) or 0, now) < _POOR:
         reason = f"The model does not yet fit its training frames: their IoU is {training:.2f}."
+    elif training < now + _STILL_RISING and (fall := _late_fall(history.loss)) > _LOSS_FALLING:
+        # A decaying rate flattens the end of every validation curve, however short the run.
+        reason = (
+            f"The loss fell by {fall:.0%} in the second half, and the model does no better on training frames (IoU "
+            f"{training:.2f}) than on new ones ({now:.2f}), so it has more to learn from them."
+        )
     elif not len(earlier):
         reason = "The run is too short to show whether the score has levelled off."
     else:
@@ -126,6 +134,15 @@ def _more_labels(run: Path, history: History, scores: PixelScores) -> Iterator[A
         return
     command = quoted("lanseg", "suggest", "VIDEOS", "--weights", run, "--count", 20, "--out", "to-label")
     yield Advice("Label more frames.", reason, command)
+
+
+def _late_fall(loss: Series) -> float:
+    """From the middle fifth of the run to the last, as a share."""
+    values = loss.points()[1]
+    if len(values) < 5:
+        return 0.0
+    middle, last = (float(fifth.mean()) for fifth in np.array_split(values, 5)[2::2])
+    return 1 - last / middle if middle > 0 else 0.0
 
 
 def _training_iou(history: History) -> float | None:

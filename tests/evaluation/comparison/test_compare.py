@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,3 +123,11 @@ def test_a_model_of_one_class_is_scored_against_data_of_several(runs):
     plain = compare(runs)["models"][1]["scores"]
     request = Request(assignments=["data.classes=[background, solid, dashed]"])
     assert compare(runs, data, request=request)["models"][1]["scores"] == plain
+
+
+def test_the_starter_is_named_by_a_word_and_scored_on_the_runs_frames(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("starter").mkdir()
+    result = compare([Path("starter"), runs[0]])
+    assert (result["images"], result["models"][0]["name"]) == (8, "starter")
+    assert result["settings"]["geometry.auto_crop"] == [True, False]
