@@ -64,7 +64,7 @@ def test_the_runs_validation_images_are_found_by_names_that_are_not_utf8(tmp_pat
 
 
 def test_settings_that_eval_does_not_read_are_named(tmp_path, official, capsys):
-    evaluate(trained_run(), write_dataset(tmp_path), settings={"geometry.size": "64x32", "data.val_share": 0.2})
+    evaluate(trained_run(), write_dataset(tmp_path), settings={"geometry.size": "64x32", "data.exclude": ["1.png"]})
     (warning,) = capsys.readouterr().err.splitlines()
     assert warning.startswith("warning: geometry.size has no effect")
 
