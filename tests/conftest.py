@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lanseg.system.hardware import visible_gpu_count
+from lanseg.system import hardware
 from lanseg.system.runtime import fast_math_environment
-from lanseg.trainer.plan.devices import child_environment
 from tests.trainer.runs import write_roads
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})
@@ -38,5 +37,5 @@ def roads(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not visible_gpu_count(child_environment()):
+    if item.get_closest_marker("gpu") and not hardware.cuda_cards():
         pytest.skip("needs a CUDA device")

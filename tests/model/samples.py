@@ -1,12 +1,10 @@
 """Small seeded inputs, the same in every process."""
 
-from typing import get_args
-
 import numpy as np
 
-from lanseg.config.schema import LossTerm
+from lanseg.config.schema import LOSSES
 
-LOSS_NAMES = get_args(LossTerm.model_fields["name"].annotation)
+LOSS_NAMES = LOSSES
 CLASSES = 4
 CLASS_PIXELS = np.array([9000, 700, 300, 0])
 

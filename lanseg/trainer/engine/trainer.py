@@ -54,7 +54,7 @@ class Trainer:
         self.monitor, self.card = group.monitor, plan.card
         self.train_step, self.progress = prepare(plan, group)
         self.network = self.train_step.state.ema.network
-        self._validator = Validator(self.network, plan, group)
+        self._validator = Validator(self.network, plan, group, self.train_step.program.autocast)
         validation_seconds = self._validator.trial(self.card)
         if not self.progress.step:
             plan.schedule.keep_back(self.progress, validation_seconds)
@@ -190,7 +190,7 @@ class Trainer:
         positions = range(max(progress.samples - progress.skipped_in_a_row * batch, 0), progress.samples)
         names = list(dict.fromkeys(samples[sampler[position]].name for position in positions))
         more = f" and {len(names) - _MOST_SAMPLES_NAMED} more" if len(names) > _MOST_SAMPLES_NAMED else ""
-        precision = ", or resume with --set train.amp=false" if self.plan.devices.on_gpu else ""
+        precision = ", or resume with --precision float32" if self.plan.devices.on_gpu else ""
         return TrainingError(
             f"The loss or its gradient was not finite for {progress.skipped_in_a_row} steps in a row, from step "
             f"{progress.step - progress.skipped_in_a_row + 1}. All ranks skipped them, and earlier checkpoints are "

@@ -91,7 +91,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     start = Start(config.model, point.file) if point.card else choose_start(config, trust_code)
     data = load_data(config.data, config.train.overfit, monitor.checking)
     monitor.say(str(data))
-    for note in data.dataset.notes:
+    for note in (note for note in data.dataset.notes if note not in str(data)):
         monitor.say(f"{'Note:':<10}{note}", "yellow")
     point.refuse_other_data(data, run)
     if point.card:
