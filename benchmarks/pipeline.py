@@ -26,7 +26,7 @@ from lanseg.classes import Classes
 from lanseg.config.schema import AugmentConfig
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.geometry import Geometry, size_of, source_mask
-from lanseg.predict.backends import load_checkpoint
+from lanseg.predict.backends import load_backend
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.images import read_image
 from lanseg.reader.loader.batches import Stream
@@ -144,7 +144,7 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
     }
     print_table(("Pipeline", f"Lane IoU after {steps} steps"), [(name, f"{iou:.3f}") for name, iou in scores.items()])
 
-    backend, dataset = load_checkpoint(folder / "device", "cpu"), lanseg.open_dataset(data)
+    backend, dataset = load_backend(folder / "device", "cpu"), lanseg.open_dataset(data)
     from lanseg.trainer.engine.pinned import PinnedRing
     from lanseg.trainer.engine.scorers import DeviceScorer, HostScorer
 
@@ -159,7 +159,7 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
 def jpeg(data: Path, folder: Path, steps: int, devices: str) -> None:
     """A model that was trained at a size that takes the trip is scored on frames with and without it."""
     trained(data, folder / "jpeg", steps, "--devices", devices, "--size", "640x160")
-    backend, dataset = load_checkpoint(folder / "jpeg", "cpu"), lanseg.open_dataset(data)
+    backend, dataset = load_backend(folder / "jpeg", "cpu"), lanseg.open_dataset(data)
     geometry, confusion, noise = backend.card.geometry, {"as they are": 0, "through JPEG": 0}, []
     for sample in dataset.val:
         frame = read_image(sample.image)
