@@ -22,6 +22,7 @@ from unittest import mock
 import cv2
 import numpy as np
 from harness import images_per_second, log_rows, on_cores, print_table, run_peer, scratch, train
+from large_frames import LARGE, large_frames
 
 import lanseg
 from lanseg.config.schema import AugmentConfig, Config, GeometryConfig
@@ -31,7 +32,6 @@ from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.dataset import Dataset
 from lanseg.reader.images import read_image
 from lanseg.reader.loader.batches import Stream
-from lanseg.reader.scenes import render_scene
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.trainer.plan.devices import Devices, choose_devices
 from lanseg.trainer.plan.program import default_global_batch
@@ -41,25 +41,11 @@ Peer = Callable[..., dict[str, Any]]
 PARTS = ("reader", "loop", "accuracy")
 PEER_NETWORKS = ("Fast-SCNN", "BiSeNetV2", "PP-LiteSeg", "DeepLabV3+")
 PEER_RATES = (2e-3, 6e-3, 2e-2)
-LARGE = Geometry(size=(1536, 512), frame=(3384, 1710), crop_top=690)
 READER_FRAMES, READER_ROUNDS = 24, 3
 
 
 def reader(dataset: Dataset, folder: Path) -> None:
-    """Real frames, enlarged and given grain, with the nine-class labels of generated scenes."""
-    random = np.random.default_rng(0)
-    for kind in ("images", "masks"):
-        (folder / "train" / kind).mkdir(parents=True)
-    for index in range(READER_FRAMES):
-        image = cv2.imread(dataset.train[index * len(dataset.train) // READER_FRAMES].image)
-        image = cv2.resize(image, LARGE.frame, interpolation=cv2.INTER_CUBIC) + random.normal(0, 4, (1710, 3384, 1))
-        cv2.imwrite(
-            f"{folder}/train/images/{index}.jpg", image.clip(0, 255).astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, 90]
-        )
-        cv2.imwrite(
-            f"{folder}/train/masks/{index}.png", render_scene(index, LARGE.frame)[1], [cv2.IMWRITE_PNG_COMPRESSION, 6]
-        )
-    frames = lanseg.open_dataset(folder / "train", classes="baidu9")
+    frames = large_frames(dataset, folder, READER_FRAMES)
     samples = [*frames.train, *frames.val]
     stream = Stream(frames, lambda position: samples[position % len(samples)], LARGE, AugmentConfig(), seed=0)
     (folder / "list.txt").write_text("".join(f"{sample.image}\t{sample.label}\n" for sample in samples))

@@ -21,6 +21,7 @@ from lanseg.reader.loader.patches import GridSample, Patch
 NO_AUGMENTATION = AugmentConfig.model_validate(dict.fromkeys(AugmentConfig.model_fields, 0))
 PADDING_GREY = 110
 BLUR_TAPS = 5
+_LEVELS = np.linspace(0, 1, 256)
 
 
 class Changes(NamedTuple):
@@ -51,7 +52,7 @@ def draw_changes(config: AugmentConfig, size: Size, random: np.random.Generator)
         # A turn about the grey axis shifts hue with no trip through HSV.
         hue = cv2.Rodrigues(np.full(3, math.radians(config.hue * turn) / math.sqrt(3)))[0]
     if config.brightness or config.contrast or config.gamma:
-        levels = np.linspace(0, 1, 256) ** math.exp(config.gamma * gamma)
+        levels = _LEVELS ** math.exp(config.gamma * gamma)
         levels = ((levels - 0.5) * (1 + config.contrast * contrast) + 0.5) * (1 + config.brightness * brightness)
         tones = np.clip(np.rint(levels * 255), 0, 255).astype(np.uint8)
     return Changes(mirrored, matrix, light, blur, hue, tones)

@@ -74,9 +74,11 @@ def _advice(reading: Reading, filling: bool) -> str:
         changes.append("data.cache=true")
     if reading.on_gpu and reading.pipeline == "host":
         changes.append("data.pipeline=device")
-    if reading.workers < reading.best_workers:
+    # Whole files take so long to decode that extra threads help. From the cache they queue for the GIL.
+    too_many = reading.workers > reading.best_workers and reading.on_gpu and reading.cache and not filling
+    if too_many or reading.workers < reading.best_workers:
         changes.append(f"data.workers={reading.best_workers}")
-    first = "The first pass decodes every file and fills the cache, so later ones are quicker. " if filling else ""
+    first = "This first pass fills the cache, so later ones should be quicker. " if filling else ""
     if changes:
         return f"{first}To wait less, stop and resume with {' '.join(f'--set {change}' for change in changes)}."
     disk = "keep the data on a local SSD" if filling else "set LANSEG_CACHE to a folder on a local SSD"

@@ -63,10 +63,9 @@ class Feed:
 
     def __init__(self, plan: RunPlan, stage: StagePlan, first: int, group: ProcessGroup) -> None:
         self._card, self._group, self._batch = plan.card, group, stage.batch
-        self.waited = 0.0
         self._ring, self._timer = PinnedRing(group.gpu), WaitTimer(group.gpu)
         dataset, sampler, batch, devices = plan.data.dataset, plan.sampler(), stage.batch, plan.devices
-        best_workers = default_workers(devices, plan.pipeline)
+        best_workers = default_workers(devices)
         self._notice = WaitNotice(
             Reading(devices.on_gpu, plan.pipeline, plan.cache, plan.workers, best_workers, devices.cores_per_rank)
         )

@@ -7,8 +7,8 @@ from typing import Literal
 from lanseg.config.data import DataConfig
 from lanseg.trainer.plan.devices import Devices
 
-# Past these, threads queue for the GIL and slow the one that trains. docs/pipeline.md has the figures.
-_MOST_WORKERS = {"host": 8, "device": 12}
+# A cached sample holds the GIL for about a sixth of its time, so more threads only queue for it and slow the trainer.
+_MOST_WORKERS = 8
 
 
 def choose_pipeline(config: DataConfig, devices: Devices) -> Literal["host", "device"]:
@@ -18,11 +18,11 @@ def choose_pipeline(config: DataConfig, devices: Devices) -> Literal["host", "de
 
 
 def choose_workers(config: DataConfig, devices: Devices) -> int:
-    return default_workers(devices, choose_pipeline(config, devices)) if config.workers is None else config.workers
+    return default_workers(devices) if config.workers is None else config.workers
 
 
-def default_workers(devices: Devices, pipeline: str) -> int:
+def default_workers(devices: Devices) -> int:
     if devices.on_gpu:
-        return min(devices.cores_per_rank, _MOST_WORKERS[pipeline])
+        return min(devices.cores_per_rank, _MOST_WORKERS)
     # On the CPU, a reader with no core to spare only makes its rank late for the others.
     return min(devices.cores_per_rank - 1, 2)

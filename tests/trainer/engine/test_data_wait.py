@@ -46,6 +46,7 @@ def test_the_first_pass_is_judged_apart():
     [
         ({"pipeline": "host"}, "with --set data.pipeline=device."),
         ({"cache": False, "workers": 1}, "with --set data.cache=true --set data.workers=4."),
+        ({"workers": 16}, "with --set data.workers=4."),
         ({}, "each card more CPU cores than its 4"),
         ({"pipeline": "host", "on_gpu": False}, "each rank more CPU cores"),
     ],
