@@ -21,6 +21,7 @@ _ONLY_ON_CUDA = ("train.amp", "train.precision", "train.cudnn_search", "train.ci
 _ONLY_IN_TRAINING = ("data.normalisation", "data.repeat_threshold", "data.cache", "data.workers", "data.pipeline")
 # What each verb reads. The rest of the config is for training.
 _SECTIONS_READ = {"check": ("data", "geometry", "stages")}
+_NOT_READ = {"check": ("data.skip_bad",)}
 _MAX_NAMED = 8
 
 
@@ -42,7 +43,8 @@ def warn_unused_in_reading(request: Request, verb: str, *, also: Reasons | None 
     """For the verbs that do not train. A recipe is written for training, so its other keys draw no warning."""
     stated, config = request.stated(), request()
     read = _SECTIONS_READ.get(verb, ("data",))
-    for_training = [*_ONLY_IN_TRAINING, *(section for section in Config.model_fields if section not in read)]
+    other_sections = [section for section in Config.model_fields if section not in read]
+    for_training = [*_ONLY_IN_TRAINING, *_NOT_READ.get(verb, ("data.flip_pairs",)), *other_sections]
     rules = dict.fromkeys(for_training, f"it is a setting of training, which `lanseg {verb}` does not read")
     stated = [each for each in stated if each.origin not in ("recipe", "record") or not _reason(each.key, rules)]
     values = {setting.key: setting.value for setting in stated}
@@ -73,11 +75,17 @@ def _recipe_rules(config: Config, values: Mapping[str, Any]) -> Iterator[tuple[s
         yield "optimizer.muon_rows", f"it belongs to muon, and the optimizer is {optimizer.name}"
     if optimizer.name == "sgd":
         yield "optimizer.beta2", "sgd keeps no average of squared gradients"
+    if ":" in config.model.name:
+        yield "model.norm", "a network of your own chooses its norms"
+    elif config.model.encoder is None and config.model.name != "deeplabv3p_ours":
+        yield "optimizer.encoder_lr_scale", f"{config.model.name} has no separate encoder"
     if config.train.overfit:
         asked = [key for key, value in values.items() if key.startswith("augment.") and _is_on(value)]
         yield from ((key, "--overfit turns augmentation off") for key in asked)
     if len(config.stages) == 1:
         yield "stages.0.share", "the only stage is the whole run"
+        if "geometry.size" in values:
+            yield "stages.0.size", "geometry.size replaces it"
     if config.train.batch_size:
         for index in range(len(config.stages)):
             yield f"stages.{index}.batch_size", "train.batch_size replaces it"

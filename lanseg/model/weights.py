@@ -89,7 +89,8 @@ def _follow_classes(
     if trained.ndim != fresh.ndim:
         return trained
     known = {index: origin for index, origin in enumerate(origins) if origin is not None}
-    into, out_of = [], []
+    into: list[list[int]] = []
+    out_of: list[list[int]] = []
     for size, trained_size, probe_size in zip(fresh.shape, trained.shape, probe_shape, strict=True):
         rows = probe_size - size
         # Whatever does not grow with the classes comes first, as in features that are joined with logits.
