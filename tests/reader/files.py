@@ -1,11 +1,13 @@
 """Small data sets on disk."""
 
 import json
+import shlex
 
 import numpy as np
 from PIL import Image
 
 from lanseg.config.data import DataConfig
+from lanseg.config.load import load_config
 from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.formats import open_dataset
 
@@ -64,3 +66,10 @@ def labels(dataset, size=SIZE):
 
 def names(samples):
     return sorted(sample.name for sample in samples)
+
+
+def pasted(path, refusal, key):
+    """The data, opened with the first line of settings in the error that has this key."""
+    line = next(line for line in str(refusal.value).split("\n") if line.startswith("  --set") and key in line)
+    words = shlex.split(line, comments=True)
+    return open_dataset(load_config(flags={"data.path": str(path)}, assignments=words[1::2]).data)

@@ -124,6 +124,8 @@ def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
         keys = set(map(_key, headings))
         if keys & set(_NAME_KEYS) and (keys & {*_VALUE_KEYS, *_COLOR_KEYS, "r", "red"}) and _delimiter(line) != " ":
             return [_under(headings, _cells(text, _delimiter(line)), origin) for origin, text in rows[index + 1 :]]
+    if not rows:
+        return []
     parsed = [_split(origin, line) for origin, line in rows]
     is_colored = [bool(row.color) or len(row.before) >= 3 or len(row.after) >= 3 for row in parsed]
     if of_colors or any(is_colored):
@@ -134,8 +136,9 @@ def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
         return [Entry(at, _text(m[2].rstrip(",;")), int(m[1])) for (at, _), m in zip(rows, numbered, strict=True) if m]
     if len(rows) == 1:
         return [Entry(rows[0][0], name) for name in _cells(rows[0][1], _delimiter(rows[0][1], "\t;,", ",")) if name]
-    if all(len(row.after) == 1 and not row.before and not row.is_spaced for row in parsed):
-        return [Entry(row.origin, row.name, row.after[0]) for row in parsed]
+    valued = [re.fullmatch(r"(.+?)\s*[\t:,;=]\s*(\d{1,9})", line) for _, line in rows]
+    if all(valued):
+        return [Entry(at, _text(m[1]), int(m[2])) for (at, _), m in zip(rows, valued, strict=True) if m]
     return [Entry(origin, _text(line.strip(",;"))) for origin, line in rows]
 
 
@@ -198,7 +201,7 @@ def _id_ends(names: Sequence[str], runs: Sequence[list[int]]) -> list[int]:
         if len(set(zip(ids, names, strict=True))) == len(set(ids)) == len(set(names))
     ]
     small = [end for end in ends if max(columns[end]) < max(_MAX_ID, len(runs) + 1)]
-    may_be_opacity = len(set(columns[-1])) == 1
+    may_be_opacity = set(columns[-1]) in ({1}, {255})
     return small or ([] if may_be_opacity else ends)
 
 

@@ -71,3 +71,27 @@ def test_compressed_runs_that_shrink(tmp_path):
 def test_mistakes(tmp_path, content, cause):
     with pytest.raises(LansegError, match=cause):
         checked(write_coco(tmp_path, content))
+
+
+@pytest.mark.parametrize("part", [[30, 5, 60, 5], [], [30, 5]])
+def test_an_empty_part_is_passed_over(tmp_path, part):
+    dataset = opened(write_coco(tmp_path, document([[12, 20, 16, 20, 16, 40, 12, 40], part])))
+    assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, 2))
+
+
+def test_a_later_and_larger_mask_does_not_erase_a_line(tmp_path):
+    dataset = opened(write_coco(tmp_path, document({"size": [40, 64], "counts": [0, 2560]})))
+    assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, background=2))
+
+
+def test_a_file_for_each_of_many_images(tmp_path):
+    picture = save(tmp_path / "images/0.jpg", photo()).read_bytes()
+    for index in range(250):
+        save(tmp_path / f"images/{index}.jpg", picture)
+        content = document(
+            images=[{"id": 7, "file_name": f"{index}.jpg"}], **({} if index % 50 else {"annotations": []})
+        )
+        save(tmp_path / f"annotations/{'a/b/c/' if index % 2 else 'of '}{index}.json", content)
+    dataset = opened(tmp_path)
+    assert len({sample.name for sample in (*dataset.train, *dataset.val)}) == 250
+    assert dataset.classes.names == ("background", "solid", "dashed")

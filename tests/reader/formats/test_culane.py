@@ -52,3 +52,14 @@ def test_an_unknown_value_is_reported(tmp_path):
 def test_the_recipe_reads_it(tmp_path):
     dataset = opened(write_culane(tmp_path), **load_config("culane").data.model_dump(exclude={"path"}))
     assert [len(dataset.train), len(dataset.val), len(dataset.test)] == [2, 2, 2]
+
+
+def test_a_fifth_lane_is_refused_with_the_setting_that_reads_it(tmp_path):
+    with pytest.raises(LansegError, match=r"value 5 .*data\.format=list"):
+        checked(write_culane(tmp_path, (1, 2, 3, 4, 5)))
+    assert len(checked(tmp_path, format="list")[0].classes) == 6
+
+
+def test_lanes_come_from_the_lines_even_beside_masks(tmp_path):
+    dataset = opened(write_culane(tmp_path))
+    assert dataset.lanes(dataset.train[0])[0].tolist() == [[20.5, 45.5], [20.5, 20.5]]

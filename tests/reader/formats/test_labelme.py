@@ -71,3 +71,18 @@ def test_one_bad_file_is_one_bad_sample(root, content, cause):
     save(root / "images/1.json", content)
     with pytest.raises(LansegError, match=rf"(?s)1 of 3 .*{cause}"):
         checked(root, classes=["background", "dashed", "solid"])
+
+
+def test_turned_rectangles_and_points(root):
+    diamond = {"label": "a", "shape_type": "oriented_rectangle", "points": [[20, 10], [30, 20], [20, 30], [10, 20]]}
+    dots = {"label": "b", "shape_type": "points", "points": [[50, 5], [50, 35]]}
+    save(root / "json/shapes of 0.json", document(0, shapes=[diamond, dots]))
+    mask = labels(opened(root))[0]
+    assert (mask[20, 20], mask[11, 11], mask[5, 50], mask[20, 50], mask[35, 50]) == (1, 0, 2, 0, 2)
+
+
+def test_lanes_are_given_as_lines_only_where_none_is_an_area(root):
+    dataset = opened(root)
+    assert dataset.lanes(dataset.train[0]) is None
+    lanes = opened(root, kinds={"dashed": "other"}).lanes(dataset.train[0])
+    assert [lane.tolist() for lane in lanes] == [shape["points"] for shape in SHAPES[1:3]]

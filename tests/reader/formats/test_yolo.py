@@ -101,3 +101,37 @@ def test_real_polygons_match_their_reference_masks(shared_data):
     for sample in dataset.val:
         truth = read_raw_mask(shared_data / f"dashcam-masks/val/{Path(sample.name).stem}.png")
         assert np.array_equal(dataset.read_label(sample, (1280, 720)), truth)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"), [("classes.txt", "ignore\nsolid\ndashed"), ("data.yaml", "names: [ignore, solid, dashed]")]
+)
+def test_ids_keep_their_place_beside_ignore(root, file, text):
+    dataset = opened(save(root / file, text).parent)
+    assert dataset.classes.names == ("background", "solid", "dashed")
+    assert np.array_equal(dataset.read_label(dataset.val[0], SIZE), stripes(255, 1))
+
+
+def test_a_polygon_that_goes_there_and_back_is_a_line_but_a_bow_tie_is_not(root):
+    save(root / "valid/labels/5.txt", "0 .1 .1 .2 .5 .1 .9 .2 .5\n1 .5 0 1 1 1 0 .5 1")
+    dataset = opened(root, line_width=2)
+    mask = dataset.read_label(dataset.val[0], SIZE)
+    assert (mask[20, 12], mask[20, 7], mask[20, 34], mask[2, 48]) == (1, 0, 2, 0)
+
+
+def test_keypoints_are_known_without_a_description(tmp_path):
+    write_pairs(tmp_path, ["0 .5 .5 .2 .8 .4 .9 .45 .5 .6 .1"] * 2, mask="labels/{}.txt")
+    with pytest.raises(LansegError, match="keypoints"):
+        opened(tmp_path)
+
+
+def test_a_renamed_label_is_not_taken_for_a_frame_with_no_lanes(root):
+    (root / "train/labels/1.txt").rename(root / "train/labels/8fa3c-1.txt")
+    with pytest.raises(LansegError, match=r"8fa3c-1\.txt has no image, and train/images/1\.jpg has no label"):
+        opened(root)
+
+
+def test_folders_that_were_unpacked_into_themselves(tmp_path):
+    write_pairs(tmp_path, [TWO_STRIPES] * 2, "images/images/train/{}.jpg", "labels/labels/train/{}.txt")
+    save(tmp_path / "data.yaml", "train: images/train\nnames: [a, b]")
+    assert checked(tmp_path)[1].class_presence.all()

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.reader.labels.shapes import MAX_POINTS, Shape, as_points, paint, polygon, stroke
+from lanseg.reader.labels.shapes import MAX_POINTS, Shape, as_points, paint, patch, polygon, stroke
 
 FRAME = (30, 20)
 POINTS = st.tuples(st.floats(-10, 40, width=32), st.floats(-10, 30, width=32))
@@ -59,3 +59,11 @@ def test_an_endless_zigzag_is_refused():
     zigzag = np.column_stack([np.linspace(0, 30, 50_000), np.arange(50_000) % 2 * 1000])
     with pytest.raises(ValueError, match="crosses rows"):
         polygon(zigzag, (30, 1000))
+
+
+@given(st.integers(-12, 35), st.integers(-12, 25), st.integers(0, 99))
+def test_a_patch_is_cut_at_the_frames_edges(left, top, seed):
+    is_set = np.random.default_rng(seed).random((7, 9)) < 0.6
+    padded = np.zeros((60, 70), np.uint8)
+    padded[top + 20 : top + 27, left + 20 : left + 29] = is_set
+    assert np.array_equal(paint([Shape(1, patch(is_set, left, top, FRAME))], FRAME), padded[20:40, 20:50])
