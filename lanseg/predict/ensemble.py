@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.geometry import Geometry, size_of
 from lanseg.lanes import Ruler
-from lanseg.predict.backends import Backend
+from lanseg.predict.backends import Backend, OnnxBackend
 from lanseg.predict.crops import Cropper, Mount, Rows
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
@@ -23,6 +24,7 @@ _MAX_WORKERS = 6
 _MAX_BATCH = 16
 # A CPU gains from a batch only while it stays in the cache.
 _BATCH_PIXELS = {"cpu": 1 << 17, "gpu": 1 << 22}
+_SMALL_GRID = 1 << 18
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -106,7 +108,7 @@ class Ensemble:
     ) -> Iterator[Result]:
         """Yield `use(item, prediction)` in order, leaving out the items that `read` gives None for.
 
-        `read` and `use` run in worker threads and the networks in the caller's, with a few frames in memory at once.
+        `read` and `use` run in worker threads and Paddle in the caller's, with a few frames in memory at once.
         Unless `mount` is given, an `auto` crop is found once for each `group` and size in a list of items.
         With `failed`, an item's error goes there, and the rest go on.
         """
@@ -138,7 +140,24 @@ class Ensemble:
                 report(scored[0], error)
                 return []
 
-        return (result for results in ordered_map(finish, score(), self.workers, self.workers) for result in results)
+        def whole(item: Item) -> list[Result]:
+            if (prepared := prepare(item)) is None:
+                return []
+            return finish((item, self._merge(prepared[1], self._scores([prepared[1].inputs])[0])))
+
+        if self._runs_in_workers:
+            results = ordered_map(whole, items, self.workers)
+        else:
+            results = ordered_map(finish, score(), self.workers, self.workers)
+        return (result for each in results for result in each)
+
+    @property
+    def _runs_in_workers(self) -> bool:
+        """A small network cannot fill the cores with one frame, and ONNX Runtime takes several callers at once."""
+        return all(
+            isinstance(backend, OnnxBackend) and not backend.on_gpu and math.prod(geometry.size) <= _SMALL_GRID
+            for backend, geometry in self._views
+        )
 
     def _prepare(self, image: np.ndarray, mount: Mount) -> _Prepared:
         frame = size_of(image)

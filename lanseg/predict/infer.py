@@ -95,12 +95,12 @@ class Job:
             line = lanes_entry(source, prediction) if self.on_line else None
             return source, line, submission.entry(source, prediction) if submission else None
 
-        depths = _bit_depths(images, self.ensemble.bit_depth)
+        depths = bit_depths(images, self.ensemble.bit_depth)
         results = self.ensemble.run(
             images,
-            lambda source: read_image(source.path, bit_depth=depths[_folder(source)]),
+            lambda source: read_image(source.path, bit_depth=depths[folder_of(source)]),
             write,
-            group=_folder,
+            group=folder_of,
             failed=self._fail,
         )
         with progress("Images") as report:
@@ -117,15 +117,15 @@ class Job:
         sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
 
 
-def _folder(source: Input) -> str:
+def folder_of(source: Input) -> str:
     return os.path.dirname(source.path) or os.curdir  # noqa: PTH120 (a Path costs too much in a long list)
 
 
-def _bit_depths(images: Sequence[Input], models: int | None) -> dict[str, int | None]:
+def bit_depths(images: Sequence[Input], models: int | None) -> dict[str, int | None]:
     """The model's depth. One that was trained on 8 bits has none, so a folder of deeper images gets its own."""
     folders = defaultdict(list)
     for source in images:
-        folders[_folder(source)].append(source.path)
+        folders[folder_of(source)].append(source.path)
     depths = {}
     for folder, files in folders.items():
         deep = (file for file in files if file.lower().endswith((".png", ".tif", ".tiff", ".pgm", ".ppm")))

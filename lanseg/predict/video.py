@@ -31,10 +31,6 @@ def mark_video(
     mount = next(iter(mounts.values()), Mount())
     tracker = Tracker(smooth, ensemble.ruler)
 
-    def trace(frame: Frame, prediction: Prediction) -> tuple[Frame, Prediction]:
-        _ = prediction.road  # Here it is traced in a worker thread.
-        return frame, prediction
-
     def track(frame: Frame, prediction: Prediction) -> tuple[Frame, Prediction]:
         prediction.road = tracker.update(prediction.road, frame.image, float(frame.time))
         return frame, prediction
@@ -43,8 +39,9 @@ def mark_video(
         return *tracked, to_planes(tracked[1].overlay()) if overlay else None
 
     with VideoFile(source) as video, _outputs(video, overlay, lanes) as write:
-        traced = ensemble.run(video, lambda frame: frame.image, trace, mount=lambda *_: mount)
-        tracked = (track(*each) for each in traced)
+        scored = ensemble.run(video, lambda frame: frame.image, lambda *each: each, mount=lambda *_: mount)
+        # Tracing is mostly Python, so in several threads it would only queue for the interpreter.
+        tracked = (track(*each) for each in scored)
         for frame, prediction, planes in ordered_map(render, tracked, ensemble.workers if overlay else 0):
             yield write(frame, prediction, planes), video.length
 

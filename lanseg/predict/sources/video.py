@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,6 +100,7 @@ class VideoFile(Clip):
         # AVI stores no times, and those that FFmpeg makes up are in the order of decoding.
         self._has_stamps = self._format != "avi"
         self.length: int | None = stream.frames or None
+        self.expected_length: int = self.length or round((self._container.duration or 0) / av.time_base * self.rate)
 
     def __enter__(self) -> VideoFile:
         return self
@@ -108,19 +109,23 @@ class VideoFile(Clip):
         self._container.close()
 
     def __iter__(self) -> Generator[Frame, None, None]:
+        return self.frames()
+
+    def frames(self, keep: Callable[[int], bool] = lambda _: True) -> Generator[Frame, None, None]:
+        """Those whose number `keep` is true of. The others are spared the conversion to RGB."""
         time, number = -1 / self.rate, -1
         for number, picture in enumerate(self._decode()):
             if number == 0:
                 start = picture.pts
             is_stamped = self._has_stamps and None not in (start, picture.pts)
             time = self._time_after(time, (picture.pts - start) * self._stream.time_base if is_stamped else None)
-            yield Frame(number, time, self.upright(picture))
+            if keep(number):
+                yield Frame(number, time, self.upright(picture))
         if number < 0:
             raise LansegError(f"{self.name} holds no frame. Check that it plays, or copy it again.")
 
     def sample(self, count: int) -> Iterator[np.ndarray]:
-        duration = self._container.duration or 0
-        length = self.length or round(duration / self._av.time_base * self.rate)
+        duration, length = self._container.duration or 0, self.expected_length
         if not duration or length < _SEEK_FROM_FRAMES:
             step = max(min(length or _SEEK_FROM_FRAMES // 2, _SEEK_FROM_FRAMES) // count, 1)
             yield from map(self.upright, itertools.islice(self._decode(), 0, step * count, step))
