@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -17,14 +18,20 @@ from lanseg.lanes.road import Lane, Road, place_car
 from lanseg.lanes.runs import Runs
 from lanseg.lanes.strokes import Stroke, find_strokes
 
-Pixels = tuple[np.ndarray, np.ndarray]
-
 _MAX_LINES = 24
 # Lengths are in units: thousandths of the frame's longer side, and at least half a pixel.
 _MIN_LENGTH = 50
 _MIN_PIECE = 15
 _MAX_SLOPE = 12
 """Columns a row. Paint that is flatter lies across the road."""
+
+
+class PaintedLine(NamedTuple):
+    points: np.ndarray
+    centres: np.ndarray
+    """Of the paint on some of its rows, from the bottom up."""
+    pixels: tuple[np.ndarray, np.ndarray]
+    """Rows and columns."""
 
 
 def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None = None) -> Road:
@@ -36,10 +43,10 @@ def find_lanes(mask: np.ndarray, classes: Classes, confidence: np.ndarray | None
     lanes = []
     for indices, is_slot in _class_groups(classes):
         paint = _paint_of(mask, indices)
-        for points, pixels in trace_paint(paint, unit_of(size_of(mask)), most=1 if is_slot else None):
+        for points, centres, pixels in trace_paint(paint, unit_of(size_of(mask)), most=1 if is_slot else None):
             index = indices[int(np.bincount(mask[pixels], minlength=len(classes))[indices].argmax())]
             sureness = 1.0 if confidence is None else float(confidence[pixels][paint[pixels]].mean(dtype=float))
-            lanes.append(Lane(points, index, classes.names[index], sureness, fit_cubic(points)))
+            lanes.append(Lane(points, index, classes.names[index], sureness, fit_cubic(points), centres=centres))
     return place_car(lanes, size_of(mask))
 
 
@@ -47,14 +54,15 @@ def unit_of(frame: Size) -> float:
     return max(max(frame) / 1000, 0.5)
 
 
-def trace_paint(paint: np.ndarray, unit: float, most: int | None = None) -> Iterator[tuple[np.ndarray, Pixels]]:
-    """Each line's points, and its rows and columns. A slot, whose paint is all lane, gives the `most` largest."""
+def trace_paint(paint: np.ndarray, unit: float, most: int | None = None) -> Iterator[PaintedLine]:
+    """The lines in a boolean mask. A slot, whose paint is all lane, gives the `most` largest."""
     if not len(runs := Runs.of(paint)):
         return
     runs = runs.closed(2 * unit)
     strokes = _slot_lines(runs, paint.shape[1], unit)[:most] if most else _lines(runs, paint.shape[1], unit)
     for stroke in strokes:
-        yield trace(stroke, paint, unit), runs[stroke.members].pixels()
+        centres = np.column_stack([stroke.x, stroke.y])[:: -(len(stroke.y) // 64 + 1)]
+        yield PaintedLine(trace(stroke, paint, unit), centres, runs[stroke.members].pixels())
 
 
 def _class_groups(classes: Classes) -> Iterator[tuple[list[int], bool]]:

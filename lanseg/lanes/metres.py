@@ -13,7 +13,7 @@ import numpy as np
 from lanseg.lanes.camera import Camera
 from lanseg.lanes.camera_file import read_camera
 from lanseg.lanes.perspective import fit_perspective
-from lanseg.lanes.road import Road
+from lanseg.lanes.road import Lane, Road
 from lanseg.system.errors import LansegError
 
 _LANE_WIDTHS = (0.1, 10.0)
@@ -72,7 +72,7 @@ class Ruler:
         """The lines' slopes in the picture are in the ratio of their distances from the camera, whatever its lens."""
         if len(road.lanes) < 2 or self.lane_width is None:
             return road
-        lines = [lane.points / road.frame[0] for lane in road.lanes]
+        lines = [_evidence(lane) / road.frame[0] for lane in road.lanes]
         top = min(line[-1, 1] for line in lines)
         weights = [1 if lane.ego else _OUTER_WEIGHT for lane in road.lanes]
         # The far tips are too near the horizon for their errors to be small.
@@ -85,15 +85,15 @@ class Ruler:
     def _by_camera(self, road: Road, camera: Camera) -> Road:
         camera.scale_from(road.frame)
         weights = np.array([1 if lane.ego else _OUTER_WEIGHT for lane in road.lanes])
-        rays = [camera.level(lane.points, road.frame) for lane in road.lanes]
+        rays = [camera.level(_evidence(lane), road.frame) for lane in road.lanes]
         tilt = _tilt(rays, weights)
-        ground = [_on_road(each, tilt) for each in rays]
+        ground = [_on_road(camera.level(lane.points, road.frame), tilt) for lane in road.lanes]
         lanes = [
             replace(lane, points_m=points * camera.height if len(points) > 1 else None)
             for lane, points in zip(road.lanes, ground, strict=True)
         ]
         road = replace(road, lanes=lanes)
-        near = [points[points[:, 1] < _FITTED] for points in ground]
+        near = [points[points[:, 1] < _FITTED] for points in (_on_road(each, tilt) for each in rays)]
         usable = [
             index for index, points in enumerate(near) if len(points) > 3 and np.ptp(points[:, 1]) > _SHORTEST_LINE
         ]
@@ -113,6 +113,13 @@ class Ruler:
         if self.lane_width is not None and abs(nearest) < self.lane_width:
             return replace(road, offset_m=math.copysign(self.lane_width / 2, nearest) - nearest)
         return road
+
+
+def _evidence(lane: Lane) -> np.ndarray:
+    if lane.centres is None:
+        return lane.points
+    kept = lane.centres[(lane.centres[:, 1] <= lane.points[0, 1]) & (lane.centres[:, 1] >= lane.points[-1, 1])]
+    return kept if len(kept) > 8 else lane.points
 
 
 def _sides(positions: np.ndarray) -> tuple[float | None, float | None]:

@@ -34,6 +34,8 @@ class Lane:
     """False if it is carried over from earlier frames."""
     points_m: np.ndarray | None = None
     """M×2 metres to the right of the camera and ahead of it, from near to far."""
+    centres: np.ndarray | None = field(default=None, repr=False)
+    """Of the paint that it was traced from, to measure by: between dashes, `points` cut the corner of a bend."""
 
     def as_json(self, in_metres: bool = False) -> dict[str, Any]:
         fields = {

@@ -45,8 +45,8 @@ def whole_lanes(canvas: Canvas, classes: Classes, kinds: Sequence[str] = ("slot"
     is_lane, half = plane > _SEED, plane / 2
     for group, most in [*(([slot], _SEEDS_A_SLOT) for slot in slots), *([(lines, None)] if lines else [])]:
         own = plane if group == indices else canvas.plane(group)
-        for points, _ in trace_paint(is_lane & (own > half), canvas.unit, most):
-            seeds.append(points)
+        for line in trace_paint(is_lane & (own > half), canvas.unit, most):
+            seeds.append(line.points)
             owns.append(own)
     found, free = [], list(indices)
     for ridge in find_ridges(seeds, owns, plane, canvas.unit):
@@ -63,14 +63,14 @@ def _painted_lanes(canvas: Canvas, classes: Classes) -> list[Lane]:
     if not (indices := _present(canvas, classes, ("line",))):
         return []
     plane, lanes = canvas.plane(indices), []
-    for points, pixels in trace_paint(plane > _PAINT, canvas.unit):
+    for points, centres, pixels in trace_paint(plane > _PAINT, canvas.unit):
         index, values = indices[0], plane[pixels]
         if len(indices) > 1:
             shares = canvas.mean_scores(np.column_stack(pixels[::-1])[:: len(values) // 200 + 1] + 0.5, indices)
             index = max(shares, key=shares.__getitem__)
         confidence = min(float(values[values > _PAINT].mean(dtype=float)), 1.0)
         points = canvas.to_frame(points).clip(0, canvas.frame)
-        lanes.append(Lane(points, index, classes.names[index], confidence, fit_cubic(points)))
+        lanes.append(Lane(points, index, classes.names[index], confidence, fit_cubic(points), centres=canvas.to_frame(centres)))
     lengths = [math.dist(lane.points[0], lane.points[-1]) for lane in lanes]
     surest = max((lane.confidence for lane in lanes), default=0)
     return [

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.lanes.curves import columns_at, fit_cubic, fit_line
+from lanseg.lanes.curves import columns_at, evenly, fit_cubic, fit_line, without_hooks
 from lanseg.lanes.cuts import CutDetector
 from lanseg.lanes.metres import Ruler
 from lanseg.lanes.road import Lane, Road, place_car
@@ -62,9 +62,9 @@ class Tracker:
         time = self._time + _DEFAULT_STEP if time is None else float(time)
         if road.frame != self._frame or time < self._time:
             self.reset()
-        if picture is not None and self._cuts.is_cut(picture):
-            self._tracks = []
         step, self._time, self._frame = max(time - self._time, 1e-3), time, road.frame
+        if picture is not None and self._cuts.is_cut(picture, step):
+            self._tracks = []
         self._tracks = [track for track in self._tracks if time - track.last_seen <= _MEMORY]
         for track in self._tracks:
             track.points[:, 0] += track.speeds * min(step, _MOMENTUM)
@@ -146,9 +146,16 @@ class Tracker:
         lanes = []
         for track in shown:
             if (points := _inside(track.points, self._frame)) is not None:
-                seen = track.last_seen == self._time
-                lanes.append(replace(track.lane, points=points, curve=fit_cubic(points), track=track.number, seen=seen))
+                lanes.append(replace(_moved(track.lane, points), track=track.number, seen=track.last_seen == self._time))
         return lanes
+
+
+def _moved(lane: Lane, points: np.ndarray) -> Lane:
+    centres = lane.centres
+    if centres is not None:
+        x, y = centres.T
+        centres = np.column_stack([x + columns_at(points, y) - columns_at(lane.points, y), y])
+    return replace(lane, points=points, curve=fit_cubic(points), centres=centres)
 
 
 def _apart(first: np.ndarray, second: np.ndarray, horizon: float) -> float:
@@ -159,9 +166,7 @@ def _apart(first: np.ndarray, second: np.ndarray, horizon: float) -> float:
 
 
 def _inside(points: np.ndarray, frame: Size) -> np.ndarray | None:
-    """As many points, on the part of the lane that is in the frame."""
-    inside = np.flatnonzero((points[:, 0] >= 0) & (points[:, 0] <= frame[0]))
-    if len(inside) < 2:
-        return None
-    places = np.linspace(inside[0], inside[-1], len(points))
-    return np.column_stack([np.interp(places, np.arange(len(points)), axis) for axis in points.T]).clip(0, frame)
+    """The part of the lane that is in the frame."""
+    dense = evenly(points, 400)
+    inside = np.flatnonzero((dense[:, 0] >= 0) & (dense[:, 0] <= frame[0]))
+    return without_hooks(evenly(dense[inside[0] : inside[-1] + 1].clip(0, frame))) if len(inside) > 20 else None
