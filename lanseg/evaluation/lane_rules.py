@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -28,7 +27,7 @@ def fit_lane_rules(card: ModelCard, predict: Callable[[np.ndarray], np.ndarray],
     for sample in dataset.val[:: math.ceil(len(dataset.val) / MAX_FRAMES) or 1]:
         if (lines := dataset.lanes(sample)) is None:
             continue
-        image = read_image(Path(sample.image))
+        image = read_image(sample.image, bit_depth=dataset.bit_depth)
         frame = size_of(image)
         views = [(card.geometry, predict(card.geometry.to_network(image)[None])[0])]
         examples.append(Example(whole_lanes(Canvas(views, frame), card.classes), visible(lines, frame), frame))

@@ -94,8 +94,9 @@ def _lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     strokes = sorted(strokes, key=lambda stroke: stroke.length)[-_MAX_LINES:]
     if len(merged := join_doubles(strokes, unit)) < len(strokes):
         strokes = join_dashes(merged, unit)
+    strokes = join_through_gaps([stroke for stroke in strokes if _is_long(stroke, _MIN_LENGTH / 2 * unit)], unit)
     lines = [line for line in strokes if _is_long(line, _MIN_LENGTH * unit) and line.length < _MAX_SLOPE * line.height]
-    if not (lines := join_through_gaps(lines, unit)):
+    if not lines:
         return []
     # What never comes near is the far end of another line, cut off by a bend or a car.
     top, bottom = min(line.y[0] for line in lines), max(line.y[-1] for line in lines)

@@ -70,7 +70,9 @@ def _painted_lanes(canvas: Canvas, classes: Classes) -> list[Lane]:
             index = max(shares, key=shares.__getitem__)
         confidence = min(float(values[values > _PAINT].mean(dtype=float)), 1.0)
         points = canvas.to_frame(points).clip(0, canvas.frame)
-        lanes.append(Lane(points, index, classes.names[index], confidence, fit_cubic(points), centres=canvas.to_frame(centres)))
+        lanes.append(
+            Lane(points, index, classes.names[index], confidence, fit_cubic(points), centres=canvas.to_frame(centres))
+        )
     lengths = [math.dist(lane.points[0], lane.points[-1]) for lane in lanes]
     surest = max((lane.confidence for lane in lanes), default=0)
     return [

@@ -146,7 +146,9 @@ class Tracker:
         lanes = []
         for track in shown:
             if (points := _inside(track.points, self._frame)) is not None:
-                lanes.append(replace(_moved(track.lane, points), track=track.number, seen=track.last_seen == self._time))
+                lanes.append(
+                    replace(_moved(track.lane, points), track=track.number, seen=track.last_seen == self._time)
+                )
         return lanes
 
 

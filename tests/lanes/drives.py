@@ -7,8 +7,10 @@ import cv2
 import numpy as np
 
 from lanseg.geometry import Geometry
-from lanseg.lanes import trace_scores
+from lanseg.lanes import Lane, trace_scores
 from lanseg.lanes.camera import Camera
+from lanseg.lanes.curves import evenly
+from lanseg.lanes.road import place_car
 from tests.lanes.roads import BINARY
 
 
@@ -66,6 +68,14 @@ class Shot:
                     outline = np.rint((np.vstack([left, right[::-1]]) - 0.5) * 16).astype(np.int32)
                     cv2.fillPoly(mask, [outline], value(number), shift=4)
         return mask
+
+    def true_lines(self):
+        lines = [self.project(place * self.lane_width, np.geomspace(1, self.reach, 200)) for place in self.lines]
+        lines = [line[((line >= 0) & (line <= self.size)).all(axis=1)] for line in lines]
+        return [evenly(line) for line in lines if len(line) > 1]
+
+    def exact_road(self):
+        return place_car([Lane(line, 1, "lane", 1.0, ()) for line in self.true_lines()], self.size)
 
     def road(self):
         return trace_scores(views_of(self.mask()), self.size, BINARY)

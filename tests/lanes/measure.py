@@ -8,8 +8,9 @@ from PIL import Image
 from lanseg.annotations.apollo import SCHEMES
 from lanseg.annotations.culane import FRAME_SIZE, draw_lane, read_lanes
 from lanseg.evaluation.metrics import culane
-from lanseg.lanes import find_lanes
+from lanseg.lanes import Ruler, Tracker, find_lanes
 from lanseg.reader.scenes import render_scene
+from tests.lanes.drives import Shot, random_shot
 from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
 
 CULANE_TRUTH = Path(__file__).parents[1] / "evaluation" / "official" / "culane" / "truth"
@@ -60,3 +61,45 @@ def scene_agreement(seeds):
         2 <= len(find_lanes(mask, scheme.classes).lanes) == len(find_lanes(np.isin(mask, shared), BINARY).lanes)
         for mask in masks
     ]
+
+
+def sharpest_turn(points):
+    """In degrees, between two neighbouring segments."""
+    across, down = np.diff(points, axis=0).T
+    return np.degrees(np.abs(np.diff(np.arctan2(across, -down)))).max()
+
+
+def metre_errors(seeds):
+    """For each random bend, the errors in: offset, offset by the lane's width alone, heading, and curvature's share."""
+    rows = []
+    for shot in map(random_shot, seeds):
+        road = shot.road()
+        measured, by_width = Ruler(shot.camera()).measure(road), Ruler(None, shot.lane_width).measure(road)
+        found = [measured.offset_m, by_width.offset_m, measured.heading_deg, measured.curvature_per_m]
+        errors = np.array(found, float) - [shot.offset, shot.offset, shot.heading, shot.curvature]
+        rows.append(np.abs(errors / [1, 1, 1, shot.curvature]))
+    return np.array(rows)
+
+
+def tracked_offsets(roads, smooth):
+    tracker = Tracker(smooth)
+    return np.array([tracker.update(road).offset for road in roads], float)
+
+
+def jitter(offsets):
+    """The deviation of the second difference, scaled to be that of white noise. A steady drift adds nothing."""
+    return np.nanstd(np.diff(offsets, 2)) / 6**0.5
+
+
+def lag(offsets, truth):
+    """In frames: the delay that best explains what the offsets differ from the truth by."""
+    speed = np.gradient(truth)
+    return -np.nansum((offsets - truth) * speed) / (speed @ speed)
+
+
+def weave(frames=100, noise=0.03):
+    """Roads at 25 a second of a car that weaves by a metre every 4 s, with lines that shake, and the true offsets."""
+    random = np.random.default_rng(0)
+    offsets = 0.5 * np.sin(np.arange(frames) * np.pi / 50)
+    roads = [Shot(offset=each, lines=np.array([-0.5, 0.5]) + random.normal(0, noise / 3.7, 2)) for each in offsets]
+    return [shot.exact_road() for shot in roads], offsets / 3.7

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from PIL import Image
 
 from lanseg.classes import IGNORE
 from lanseg.lanes import find_lanes
@@ -142,6 +144,7 @@ def test_any_mask_gives_finite_lanes_inside_the_frame_from_the_bottom_up(cells, 
     for lane in road.lanes:
         assert (lane.points >= 0).all() and (lane.points <= mask.shape[::-1]).all()
         assert (np.diff(lane.points[:, 1]) <= 0).all()
+        assert measure.sharpest_turn(lane.points) < 25
 
 
 @pytest.mark.parametrize("density", [0.01, 0.2, 0.5, 0.9])
@@ -168,3 +171,23 @@ def test_whiskers_along_a_thick_line_do_not_break_it_up():
         mask[row, 430:445] = mask[row : row + 3, 442:445] = 1
     [lane] = find_lanes(mask, BINARY).lanes
     assert np.abs(lane.points[:, 0] - 415).max() < 3 and np.ptp(lane.points[:, 1]) > 235
+
+
+@pytest.mark.parametrize("number", range(1, 9))
+def test_no_lane_of_a_predicted_mask_doubles_back(number):
+    mask = np.array(Image.open(Path(__file__).with_name("hooks") / f"doubles_back_{number}.png"))
+    lanes = find_lanes(mask, BINARY).lanes
+    assert all(measure.sharpest_turn(lane.points) < 15 and (np.diff(lane.points[:, 1]) < 0).all() for lane in lanes)
+    # Cutting lanes short would also remove the corners.
+    assert sum(np.hypot(*np.ptp(lane.points, axis=0)) > 380 for lane in lanes) >= 4
+
+
+def test_a_line_is_joined_through_a_car_that_leaves_ragged_tips():
+    mask = np.zeros((540, 960), np.uint8)
+    cv2.polylines(
+        mask, [np.array([(150, 539), (300, 410), (302, 392)]), np.array([(425, 302), (462, 270)])], False, 1, 5
+    )
+    cv2.line(mask, (810, 539), (498, 270), 1, 5)
+    mask[:270] = 0
+    left, _ = find_lanes(mask, BINARY).lanes
+    assert left.points[0, 1] > 530 and left.points[-1, 1] < 280
