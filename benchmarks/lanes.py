@@ -1,4 +1,4 @@
-"""How well, and how quickly, lanes are found in masks: python benchmarks/lanes.py [FOLDER]"""
+"""How well, and how quickly, lanes are found, followed and measured where they are known: python benchmarks/lanes.py [FOLDER]"""
 
 from __future__ import annotations
 
@@ -36,6 +36,23 @@ def print_accuracy(data: Path) -> None:
     print(f"generated scenes: as many lanes in the binary mask as in the typed one in {sum(same)} of {len(same)}")
 
 
+def print_metres() -> None:
+    errors = measure.metre_errors(SEEDS)
+    names = ("offset, m", "offset by the lane's width alone, m", "heading, degrees", "curvature, share")
+    for name, column, target in zip(names, errors.T, (0.1, 0.1, 0.5, 0.2), strict=True):
+        median, worst = np.nanmedian(column), np.nanmax(column)
+        within = f"{np.count_nonzero(column < target)} of {len(column)} within {target}, {np.isnan(column).sum()} null"
+        print(f"error in {name}: median {median:.3f}, worst {worst:.3f}; {within}")
+
+
+def print_smoothing() -> None:
+    roads, truth = measure.weave(400)
+    for smooth in (False, True):
+        offsets = measure.tracked_offsets(roads, smooth)
+        jitter, lag = measure.jitter(offsets), measure.lag(offsets, truth)
+        print(f"a weaving car, smooth={smooth}: jitter {jitter:.4f} of a lane, lag {lag:.2f} frames")
+
+
 def print_speed() -> None:
     for size in ((960, 540), (3384, 1710)):
         roads = [binary(random_road(seed, size).mask) for seed in SEEDS[:20]]
@@ -66,4 +83,6 @@ if __name__ == "__main__":
     )
     cv2.setNumThreads(1)
     print_accuracy(parser.parse_args().folder)
+    print_metres()
+    print_smoothing()
     print_speed()

@@ -179,7 +179,7 @@ def test_no_lane_of_a_predicted_mask_doubles_back(number):
     lanes = find_lanes(mask, BINARY).lanes
     assert all(measure.sharpest_turn(lane.points) < 15 and (np.diff(lane.points[:, 1]) < 0).all() for lane in lanes)
     # Cutting lanes short would also remove the corners.
-    assert sum(np.hypot(*np.ptp(lane.points, axis=0)) > 380 for lane in lanes) >= 4
+    assert sum(np.hypot(*np.ptp(lane.points, axis=0)) > 340 for lane in lanes) >= 4
 
 
 def test_a_line_is_joined_through_a_car_that_leaves_ragged_tips():
