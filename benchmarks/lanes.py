@@ -1,4 +1,4 @@
-"""How well, and how quickly, lanes are found, followed and measured where they are known: python benchmarks/lanes.py [FOLDER]"""
+"""How well, and how quickly, known lanes are found, followed and measured: python benchmarks/lanes.py [FOLDER]"""
 
 from __future__ import annotations
 

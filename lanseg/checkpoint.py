@@ -55,11 +55,11 @@ class LaneRules(BaseModel):
 
     min_confidence: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """By class name."""
-    near_end: float | None = Field(None, ge=0, le=1)
+    near_end: float | None = Field(default=None, ge=0, le=1)
     """The row to which lanes go on, as a share of the frame's height. None ends them where they fade."""
-    far_pull: float = Field(0.5, ge=0, le=1)
+    far_pull: float = Field(default=0.5, ge=0, le=1)
     """How far each lane's far end moves from where it fades to where the frame's lanes do."""
-    far_shift: float = Field(0.0, ge=-0.5, le=0.5)
+    far_shift: float = Field(default=0.0, ge=-0.5, le=0.5)
     """Added to the far end's row, as a share of the frame's height."""
 
 
@@ -74,7 +74,7 @@ class ModelCard(BaseModel):
     geometry: Geometry
     normalisation: Normalisation
     lanes: LaneRules | None = None
-    step: int = Field(0, ge=0)
+    step: int = Field(default=0, ge=0)
     score: float | None = None
     """Foreground mIoU on the validation split, if these weights were validated."""
 

@@ -44,7 +44,7 @@ _KEYS = {_plain(alias): key for key, aliases in _ALIASES.items() for alias in (k
 
 
 def read_camera(path: Path) -> Camera:
-    text = read_text(path, MAX_BYTES).strip()
+    text = read_text(path, MAX_BYTES).replace("\xa0", " ").strip()
     try:
         return _camera(_known(_entries(text)), str(path))
     except (ValueError, RecursionError, yaml.YAMLError, ElementTree.ParseError) as error:

@@ -66,7 +66,7 @@ def _tiles(detail: np.ndarray) -> np.ndarray:
 
 def _is_detailed(tiles: np.ndarray) -> bool:
     """In a plain picture, the few tiles with a pattern are those of the lines, which move."""
-    return 3 * np.count_nonzero(tiles.any(axis=1)) >= 2 * len(tiles)
+    return 3 * int(tiles.any(axis=1).sum()) >= 2 * len(tiles)
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> float:

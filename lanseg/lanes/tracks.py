@@ -88,7 +88,7 @@ class Tracker:
 
     def _horizon(self, road: Road) -> float:
         """Roughly: a little above the lanes."""
-        tops = [each.points[-1, 1] for each in (*road.lanes, *self._tracks)]
+        tops = [lane.points[-1, 1] for lane in road.lanes] + [track.points[-1, 1] for track in self._tracks]
         return min(tops, default=0.0) - 0.02 * max(road.frame)
 
     def _match(self, lanes: list[Lane], horizon: float) -> dict[Lane, _Track]:
