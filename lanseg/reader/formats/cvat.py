@@ -20,7 +20,7 @@ from lanseg.reader.discovery.listfile import Locator
 from lanseg.reader.discovery.source import Source, folder_of, is_picture, probes, some_of, split_of, stem_of
 from lanseg.reader.images import MAX_PIXELS
 from lanseg.reader.labels import class_names, shapes
-from lanseg.reader.labels.drawn import drawn_dataset
+from lanseg.reader.labels.drawn import drawn_dataset, line_width
 from lanseg.reader.memo import file_version
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of
@@ -108,7 +108,7 @@ def read(source: Source) -> Dataset:
     if bare := [sample.name for _, sample in samples if not sample.shapes[1]]:
         notes.append(f"Images with no shapes count as having no lanes: {some_of(bare)}.")
     classes, merged, decided = class_names.classes_of_labels(source.config, labels, files[0])
-    reader = CvatLabels(classes.names, source.config.line_width or shapes.DEFAULT_WIDTH, merged)
+    reader = CvatLabels(classes.names, line_width(source), merged)
     has_lines = any(shape.kind in ("polyline", "points") for _, sample in samples for shape in sample.shapes[1])
     widths = f", and lines are {reader.width} px wide" if has_lines else ""
     return drawn_dataset(

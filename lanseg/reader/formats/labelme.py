@@ -21,7 +21,7 @@ from lanseg.reader.discovery.listfile import Locator
 from lanseg.reader.discovery.source import Source, folder_of, read_json
 from lanseg.reader.labels import class_names, shapes
 from lanseg.reader.labels.class_files import NAME_FILES, class_files
-from lanseg.reader.labels.drawn import drawn_dataset
+from lanseg.reader.labels.drawn import drawn_dataset, line_width
 from lanseg.reader.memo import digest, file_version, read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
@@ -163,7 +163,7 @@ def of_samples(
         labels = [entry.name for entry in sorted(file.entries, key=lambda entry: entry.value or 0)]
         names, origin = f"from {source.use(file.path)}", file.path
     classes, merged, decided = class_names.classes_of_labels(source.config, labels, origin)
-    reader = LabelMeLabels(classes.names, source.config.line_width or shapes.DEFAULT_WIDTH, merged)
+    reader = LabelMeLabels(classes.names, line_width(source), merged)
     has_lines = any(summary[3] for summary in summaries if summary)
     return drawn_dataset(
         source,

@@ -144,7 +144,7 @@ def _texts(source: Source) -> list[str]:
 
 def _masks(source: Source, images: list[str], masks_dir: str) -> dict[str, str]:
     """ultralytics puts `masks_dir` in the place of `images`."""
-    masks = [name for name in source.images if f"/{masks_dir}/" in f"/{name}"]
+    masks = [name for name in source.images if f"/{masks_dir}/".lower() in f"/{name}".lower()]
     by_path = {mask.rpartition(".")[0]: mask for mask in masks}
     places = {
         image: f"/{masks_dir}/".join(f"/{image}".rsplit("/images/", 1))[1:].rpartition(".")[0] for image in images

@@ -8,6 +8,24 @@ from lanseg.classes import Classes
 from lanseg.reader.dataset import Dataset, LabelReader, Sample
 from lanseg.reader.discovery.source import Source
 from lanseg.reader.labels.class_names import is_ignore, origin_of_names
+from lanseg.reader.labels.shapes import DEFAULT_WIDTH
+from lanseg.system.errors import LansegError
+from lanseg.system.text import read_text
+
+
+def line_width(source: Source) -> int:
+    """`data.line_width`, or else what the data states: LabelMe and CVAT keep no width of their own."""
+    if source.config.line_width or not (files := source.nearest("line_width.txt")):
+        return source.config.line_width or DEFAULT_WIDTH
+    widths = {read_text(file, 1 << 10).strip() for file in files}
+    if len(widths) > 1:
+        raise LansegError(
+            f"{source.use(*files)} in {source.root} give different widths. Choose one in data.line_width."
+        )
+    if not (text := widths.pop()).isdecimal() or not 1 <= int(text) <= 1000:
+        raise LansegError(f"{files[0]} must hold one whole number from 1 to 1000: the lines' width in pixels.")
+    source.use(*files)
+    return int(text)
 
 
 def drawn_dataset(

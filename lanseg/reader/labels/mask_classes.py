@@ -28,6 +28,8 @@ from lanseg.system.errors import LansegError
 _NAME_THEM = "Name them in data.classes."
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _MOSTLY = 0.8
+_IN_ORDER_OF_IDS = ("label_colors.txt", "labelmap.txt")
+"""CVAT writes these. The order of any other colour table says nothing about grey masks."""
 
 
 class _Reading(NamedTuple):
@@ -84,7 +86,7 @@ def _interpret(source: Source, census: Census, stated: ClassFile | None) -> _Rea
     else:
         files = class_files(source, order, optional=(*COLOR_FILES, *OTHER_FILES))
     for file in [stated] if stated else files:
-        if found := _by_file(source, file, census, declared):
+        if found := _by_file(source, file, census, declared, bool(stated)):
             source.use(*source.nearest(file.path.name.lower()))
             return found
         if not declared and not census.colors:
@@ -119,43 +121,50 @@ def _refuse_unclear_background(census: Census, is_named: bool) -> None:
         )
 
 
-def _by_file(source: Source, file: ClassFile, census: Census, declared: Classes | None) -> _Reading | None:
-    """None if the file does not describe these masks."""
-    origin, is_name_file = source.name(file.path), file.path.name.lower() in NAME_FILES
-    table = colors.table_of(file.entries) if all(entry.color for entry in file.entries) else {}
+def _by_file(
+    source: Source, file: ClassFile, census: Census, declared: Classes | None, is_stated: bool
+) -> _Reading | None:
+    """None if the file does not describe these masks. `is_stated` is for a file that says which masks it describes."""
+    origin, kind = source.name(file.path), file.path.name.lower()
+    table = colors.table_of(file.entries)
+    has_ids = all(entry.value is not None for entry in file.entries)
     if table and census.colors:
         return _by_table(table, {}, origin, census, declared)
+    if table and not has_ids and census.palette - {_BLACK} <= table.keys():
+        return _as_declared(_by_table(table, {}, origin, census, None), declared)
+    if table and not has_ids and kind not in _IN_ORDER_OF_IDS:
+        return None
     if file.is_binding:
         values = {entry.value or 0: entry.name for entry in file.entries}
         return _as_declared(_by_table({}, values, origin, census, None), declared)
     names = names_by_id(file)
-    has_ids = all(entry.value is not None for entry in file.entries)
-    if table and not has_ids:
-        if census.palette - {_BLACK} <= table.keys():
-            return _as_declared(_by_table(table, {}, origin, census, None), declared)
-        if max(census.values, default=0) != len(names) - 1 or census.white_is_lane():
-            return None
     if not has_ids and is_ignore(names[0]):  # LabelMe gives its __ignore__ the id -1.
         names = dict(enumerate(list(names.values())[1:]))
-    if not is_name_file:
+    if kind not in NAME_FILES:
         names = {value: "background" if is_background(name) else name for value, name in names.items()}
-    if 0 not in names and not any(map(is_background, names.values())):
-        names = {0: "background", **names}
+    background = {value for value, name in names.items() if is_background(name)}
+    if 0 not in names and not background:
+        names, background = {0: "background", **names}, {0}
     listed = [name for name in names.values() if not is_ignore(name)]
     marks = {*census.values, *([IGNORE] if census.white_is_lane() else [])}
     ids = [value for value, name in names.items() if not is_ignore(name) or value in marks]
-    is_in_order = ids == list(range(len(set(listed)))) and not any(map(is_background, listed[1:]))
-    if not is_in_order:
-        background = {value for value, name in names.items() if is_background(name)}
-        fits = marks <= names.keys() and (0 in names or not census.holders[0])
-        if not has_ids and census.commonest not in background:  # Its lines need not count from 0.
+    if background and (background != {0} or ids != list(range(len(set(listed))))):
+        if not has_ids and census.commonest not in background and not declared:  # Its lines need not count from 0.
             raise LansegError(
                 f"{file.path} does not start with the background, and its order does not fit the masks. "
                 f"Say what each value is, with your own names:\n  {census.setting_to_paste()}"
             )
-        if fits or (marks & names.keys() and not is_name_file):
+        is_trusted = has_ids or census.commonest in background
+        fits = marks <= names.keys() and (0 in names or not census.holders[0])
+        if is_trusted and (fits or (marks & names.keys() and kind in TOOL_FILES)):
             return _as_declared(_by_table({}, names, origin, census, None), declared)
-        if not is_name_file:
+        if kind not in NAME_FILES:
+            return None
+    if kind not in (*NAME_FILES, *TOOL_FILES) and not is_stated:
+        # It may have been written for other labels, such as YOLO's polygons, so its count must be the masks'.
+        last = 1 if marks == {IGNORE} else max(marks, default=0)
+        foreground = len(listed) - bool(background or table)
+        if last > foreground or ((table or not background) and last != foreground):
             return None
     return _by_names(listed, file, origin, census, declared)
 

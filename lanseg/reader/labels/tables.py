@@ -84,9 +84,14 @@ def _limit(count: int, origin: object) -> None:
 
 
 def _checked(entries: Iterable[Entry], of_colors: bool) -> list[Entry]:
-    for entry in (entries := list(entries)):
+    entries = list(entries)
+    of_colors = of_colors or any(entry.color for entry in entries)
+    of_values = not of_colors and any(entry.value is not None for entry in entries)
+    for entry in entries:
+        if of_values and (entry.value is None or not entry.name):
+            raise LansegError(f"{entry.origin} needs a whole number and a class name.")
         if not entry.name or (of_colors and entry.color is None):
-            raise LansegError(f"{entry.origin} {_FORM if of_colors or entry.color else 'needs a class name'}.")
+            raise LansegError(f"{entry.origin} {_FORM if of_colors else 'needs a class name'}.")
         if entry.color and not all(0 <= channel <= 255 for channel in entry.color):
             shown = ",".join(map(str, entry.color))
             raise LansegError(f"{entry.origin}: {shown} is not a colour. Each number is from 0 to 255.")

@@ -109,3 +109,11 @@ def test_mistakes(tmp_path, text, cause):
     save(one_image(tmp_path, ""), text)
     with pytest.raises(LansegError, match=cause):
         checked(tmp_path)
+
+
+def test_the_data_may_state_its_line_width(tmp_path):
+    save(one_image(tmp_path, LINE.format(0)).with_name("line_width.txt"), "4\r\n")
+    assert [labels(opened(tmp_path, line_width=width))[0][30].sum() for width in (None, 2)] == [4, 2]
+    save(tmp_path / "line_width.txt", "wide")
+    with pytest.raises(LansegError, match="one whole number"):
+        opened(tmp_path)

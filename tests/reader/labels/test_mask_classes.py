@@ -103,3 +103,14 @@ def test_values_merge_and_ignore_and_leave_nothing_to_chance(tmp_path):
     assert np.array_equal(labels(opened(tmp_path, values=values, classes="road, lane"))[0], stripes(1, 1, 1, 255, 255))
     with pytest.raises(LansegError, match=r"value 6 .*data\.values"):
         checked(tmp_path, values={5: "solid", 7: "dashed", 8: "ignore"})
+
+
+@pytest.mark.parametrize("mask", [stripes(1), stripes(255)])
+def test_names_that_were_written_for_polygons_never_make_a_marking_the_background(tmp_path, mask):
+    save(write_pairs(tmp_path, [mask] * 2) / "data.yaml", "nc: 2\nnames: [solid, dashed]")
+    assert opened(tmp_path).classes.names == ("background", "lane")
+
+
+def test_data_classes_stands_in_for_a_file_that_is_no_list_of_classes(tmp_path):
+    save(write_pairs(tmp_path, [stripes(1, 2)] * 2) / "labels.txt", "a.jpg 1\nb.jpg 0\nb.jpg 0")
+    assert np.array_equal(labels(opened(tmp_path, classes="road, a, b"))[0], stripes(1, 2))

@@ -54,6 +54,7 @@ def test_colour_rows(tmp_path, file, text, name):
         ("a.txt", "solid 255 0\n0 0 0 background", r"a\.txt:1.*needs a colour"),
         ("a.csv", "name,color\nsolid,red", r"a\.csv:2 needs a colour"),
         ("a.json", '[{"name": "solid"}]', "entry 1 needs a colour"),
+        ("a.csv", "name,r,g,b\nbackground,0,0,0\nsolid,n/a,0,0", r"a\.csv:3 needs a colour"),
         ("a.json", '{"solid": [255, 0', "not valid JSON"),
         ("a.txt", "0 0 0 a\n" * 5001, "limit of 5,000"),
     ],
@@ -90,3 +91,8 @@ def test_any_table_survives_each_kind_of_file(tmp_path_factory, table, suffix):
     rows = "".join("{},{},{},{}\n".format(name, *color) for color, name in table.items())
     text = {"json": json.dumps(records), "yaml": yaml.dump(records), "csv": f"name,r,g,b\n{rows}", "txt": rows}[suffix]
     assert load_table(str(save(tmp_path_factory.getbasetemp() / f"table.{suffix}", text))) == table
+
+
+def test_a_row_that_lacks_its_value_is_named(tmp_path):
+    with pytest.raises(LansegError, match=r"a\.csv:2 needs a whole number"):
+        read_table(save(tmp_path / "a.csv", "id,name\n,background\n1,solid"))
