@@ -150,7 +150,9 @@ def tuned_peer_runs(peer: Peer, devices: Devices, seconds: float, seeds: range) 
 def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: argparse.Namespace) -> None:
     def ours(minutes: float, seed: int) -> dict[str, float]:
         run = folder / f"lanelite-{minutes}-{seed}"
-        wall = train(run, "--model", "lanelite", "--data", data, "--minutes", minutes, "--seed", seed)
+        wall = train(
+            run, "--model", "lanelite", "--no-pretrained", "--data", data, "--minutes", minutes, "--seed", seed
+        )
         last = log_rows(run)[-1]  # Not the best of the validations, which would be chosen on the split that it reports.
         print(
             f"  lanelite, {minutes:g} minutes: {last['step']} steps, IoU {last['val']['foreground_miou']:.3f}",

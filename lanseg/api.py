@@ -33,6 +33,8 @@ PathLike = str | os.PathLike[str]
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -16,11 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     what.add_argument("--encoder", metavar="NAME", help="resnet18 (default), resnet34, resnet50, xception_slim, ...")
     what.add_argument(
-        "--no-pretrained", dest="pretrained", action="store_false", default=None, help="no ImageNet weights"
+        "--no-pretrained", dest="pretrained", action="store_false", default=None, help="start from random weights"
     )
     what.add_argument("--weights", metavar="CKPT", help="fine-tune this checkpoint, also onto other classes")
     what.add_argument("--norm", metavar="batch|group|frozen", help="the kind of normalisation layer (default: batch)")
     what.add_argument("--data", metavar="PATH", help="the data set (default: data/, or else generated scenes)")
+    what.add_argument(
+        "--unlabelled", action="append", metavar="PATH", help="images or videos to learn from too; repeatable"
+    )
     what.add_argument("--skip-bad", action="store_true", default=None, help="train without the files that are bad")
     what.add_argument("--size", metavar="WxH", help="the network's input size (default: from the data and the device)")
     what.add_argument("--crop-top", metavar="ROWS|auto", help="rows of sky to drop (default: from the labels)")

@@ -18,12 +18,13 @@ from lanseg.system.text import read_text
 
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_MISTAKES = 8
-_PATH_KEYS = ("data.path", "data.colors", "model.pretrained", "train.weights")
+_PATH_KEYS = ("data.path", "data.colors", "model.pretrained", "train.weights", "train.unlabelled")
 
 TRAIN_FLAGS = {
     "model": "model.name",
     "data": "data.path",
     "skip_bad": "data.skip_bad",
+    "unlabelled": "train.unlabelled",
     "lr": "optimizer.lr",
     **{name: f"model.{name}" for name in ("encoder", "pretrained", "norm")},
     **{name: f"geometry.{name}" for name in ("size", "crop_top", "crop_bottom")},
@@ -108,6 +109,8 @@ def read_file(file: Path) -> list[tuple[str, Any]]:
 
 def _beside(file: Path, value: Any) -> Any:
     """A file's paths are relative to the file, where that finds something."""
+    if isinstance(value, list):
+        return [_beside(file, each) for each in value]
     is_found = isinstance(value, str) and value and os.path.exists(file.parent / value)  # noqa: PTH110
     return str(file.parent / value) if is_found else value
 

@@ -18,6 +18,7 @@ from lanseg.config.fields import (
     Positive,
     Section,
     Share,
+    Texts,
     parse_size,
 )
 from lanseg.config.optimizer import OptimizerConfig
@@ -118,6 +119,7 @@ class TrainConfig(Section):
     best_by: Annotated[Literal["miou", "lane_f1"], AnyCase] = "miou"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     weights: str | None = None
+    unlabelled: Texts = []
     overfit: Count | None = None
     save_every: Count | None = None
     preview_every: Count | None = None
@@ -147,7 +149,7 @@ class Config(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     train: TrainConfig = TrainConfig()
     stages: list[Stage] = []
-    callbacks: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    callbacks: Texts = []
 
     @property
     def code(self) -> set[str]:

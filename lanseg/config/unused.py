@@ -113,7 +113,8 @@ def _start_rules(config: Config, values: Mapping[str, Any], resumed: Path | None
     elif config.train.weights:
         yield "model.pretrained", "--weights gives every weight of the network"
     elif _is_on(values.get("model.pretrained")) and not config.model.pretrained:
-        yield "model.pretrained", f"no ImageNet weights are published for {config.model.encoder or config.model.name}"
+        absent = f"no ImageNet weights are published for {config.model.encoder or config.model.name}"
+        yield "model.pretrained", "the starter has no group norm" if config.model.name == "lanelite" else absent
 
 
 def _replaced(stated: Sequence[Stated]) -> Iterator[tuple[Stated, str]]:

@@ -22,7 +22,8 @@ class Entry:
     encoders: tuple[str, ...] = ()
     """The first is the default."""
     pretrained_lr: float | None = None
-    """The hub's ResNets have large weights before their norms, so the same rate turns them less than random ones."""
+    """The hub's ResNets have large weights before their norms, so the same rate turns them less than random ones.
+    The starter has little left to learn."""
     pretrained_recipe: Mapping[str, Any] = field(default_factory=dict)
     """Keys of the `optimizer` section that were tuned together, for a start from ImageNet weights."""
 
@@ -44,7 +45,7 @@ NETWORKS = {
             "hold": 0.3,
         },
     ),
-    "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon"),
+    "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon", pretrained_lr=3.75e-3),
     "unet": Entry("unet:UNet"),
     "deeplab_v3p": Entry("deeplab:DeepLabV3Plus", encoders=("xception65",)),
     "deeplabv3p_ours": Entry("deeplab:StepwiseDeepLab"),
@@ -99,8 +100,13 @@ def resolve(config: ModelConfig) -> ModelConfig:
 
 
 def has_pretrained(config: ModelConfig) -> bool:
-    """Whether ImageNet weights are published for this network's encoder."""
-    return resolve(config).encoder in HUB_REPOSITORIES
+    """Whether ImageNet weights are published for this network's encoder, or the starter fits it."""
+    return resolve(config).encoder in HUB_REPOSITORIES or fits_starter(config)
+
+
+def fits_starter(config: ModelConfig) -> bool:
+    """The starter has batch norm's statistics, which group norm cannot take."""
+    return config.name == "lanelite" and config.norm != "group"
 
 
 def default_lr(config: ModelConfig) -> float:

@@ -109,11 +109,13 @@ def test_defaults():
     assert resolve(ModelConfig(name="unet")).encoder is None
     assert has_pretrained(ModelConfig(name="pannet"))
     assert (
-        default_lr(ModelConfig(name="lanelite")) > default_lr(ModelConfig()) > default_lr(ModelConfig(pretrained=False))
+        default_lr(ModelConfig(name="lanelite", pretrained=False))
+        > default_lr(ModelConfig())
+        > default_lr(ModelConfig(pretrained=False))
     )
 
 
-@pytest.mark.parametrize("config", [ModelConfig(name="lanelite"), ModelConfig(encoder="xception_slim")])
+@pytest.mark.parametrize("config", [ModelConfig(name="unet"), ModelConfig(encoder="xception_slim")])
 def test_a_network_with_no_published_weights_starts_from_random_ones(config):
     assert not has_pretrained(config)
     assert pretrained_file(config) is None

@@ -16,7 +16,7 @@ from lanseg.checkpoint import find_checkpoint, read_checkpoint
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAIN = [sys.executable, str(ROOT / "tools" / "train.py")]
-TINY = ["--model", "lanelite", "--size", "64x32", "--crop-top", "0"]
+TINY = ["--model", "lanelite", "--no-pretrained", "--size", "64x32", "--crop-top", "0"]
 PATIENCE = 240
 
 

@@ -80,9 +80,8 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     """What is in effect, for the start-up lines and the report."""
     geometry, stages, model, train = plan.card.geometry, plan.stages, plan.card.config.model, plan.card.config.train
     count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
-    start = (
-        f"weights from {train.weights}" if train.weights else "ImageNet encoder" if model.pretrained else "random start"
-    )
+    published = "ImageNet encoder" if model.encoder else "weights from the starter"
+    start = f"weights from {train.weights}" if train.weights else published if model.pretrained else "random start"
     bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
     view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
     length = next(f"{value:g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))

@@ -15,6 +15,7 @@ from lanseg.trainer.engine.batch_search import fit_to_memory
 from lanseg.trainer.engine.clock import Clock
 from lanseg.trainer.engine.contract import seed_step
 from lanseg.trainer.engine.feed import Feed
+from lanseg.trainer.engine.mean_teacher import MeanTeacher
 from lanseg.trainer.engine.memory import advice_on_memory
 from lanseg.trainer.engine.pipeline_proof import prove_pipeline
 from lanseg.trainer.engine.prepare import describe, prepare
@@ -85,16 +86,20 @@ class Trainer:
         self.card = self.card.model_copy(update={"geometry": self.card.geometry.resized(stage.size)})
         if len(self.plan.stages) > 1:
             self._group.say(f"Stage {index + 1} of {len(self.plan.stages)}, at {stage.size[0]}×{stage.size[1]}")
-        with contextlib.closing(Feed(self.plan, stage, progress.samples, self._group)) as feed:
+        teacher = MeanTeacher(self.network, self.train_step.program.autocast, self.plan, stage, self._group)
+        with (
+            contextlib.closing(Feed(self.plan, stage, progress.samples, self._group)) as feed,
+            contextlib.closing(teacher),
+        ):
             while schedule.stage_index(progress) == index and not (self.is_over or self.stopping):
                 self.monitor.step = progress.step + 1
                 if self.plan.runs_user_code:
                     seed_step(self.plan.seed, progress.step, self._group.rank)
                 lr = stage.lr * schedule.lr_factor(progress, batch)
+                batches = feed.take()
+                batches = [*teacher.batches(batches, progress.samples, schedule.share_done(progress)), *batches]
                 # A new size may be compiled in its first step.
-                result = self.train_step(
-                    feed.take(), lr, schedule.stage_share(progress), slow=progress.step == first_step
-                )
+                result = self.train_step(batches, lr, schedule.stage_share(progress), slow=progress.step == first_step)
                 self._clock.tick(batch, lr, result.loss)
                 if self._clock.is_sync_due or self.is_preview_due or schedule.is_validation_due(progress, batch):
                     self._synchronise(result, feed, batch)

@@ -21,9 +21,7 @@ def work(group: ProcessGroup, given: RunPlan | str | None) -> dict[str, Any]:
         group.monitor.enter("opening the data", slow=True)
         if not group.is_leader:
             config = shared.card.config
-            data = load_data(
-                config.data.replace(path=given or config.data.path), config.train.overfit, group.monitor.checking
-            )
+            data = load_data(config.data.replace(path=given or config.data.path), config.train, group.monitor.checking)
             if data.fingerprint() != fingerprint:
                 raise LansegError(f"{data.dataset.root} does not hold the same samples as rank 0's copy of the data.")
             plan = dataclasses.replace(shared, data=data, devices=group.devices)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.data import DataConfig
+from lanseg.config.schema import TrainConfig
 from lanseg.geometry import size_of
 from lanseg.reader.check.decisions import decision_lines, self_contained
 from lanseg.reader.check.survey import check_dataset
@@ -20,6 +21,7 @@ from lanseg.reader.images import read_image
 from lanseg.reader.scenes import generated_folder
 from lanseg.reader.view import find_bonnet, find_horizon
 from lanseg.system.errors import LansegError
+from lanseg.trainer.plan.unlabelled import open_unlabelled
 
 _FRAMES_FOR_BONNET = 12
 
@@ -28,13 +30,15 @@ _FRAMES_FOR_BONNET = 12
 class Data:
     dataset: Dataset
     survey: Survey
+    unlabelled: Data | None = None
 
     def fingerprint(self) -> str:
-        """Of the names, and after a colon of the labels. Format version 1 has only the first part."""
+        """Of the names, the labels and the unlabelled frames, with colons between. Format version 1 has the first."""
         names = [sample.name for split in (self.dataset.train, self.dataset.val) for sample in split]
         text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
         samples = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
-        return f"{samples}:{self.survey.label_digest}"
+        unlabelled = self.unlabelled.fingerprint().partition(":")[0] if self.unlabelled else ""
+        return f"{samples}:{self.survey.label_digest}:{unlabelled}"
 
     def bonnet_rows(self) -> int:
         """Of the commonest frame size, from a few frames spread over the training split."""
@@ -63,16 +67,24 @@ def locate_data(config: DataConfig) -> DataConfig:
     return self_contained(config).replace(path=path and str(Path(path).expanduser().resolve()))
 
 
-def load_data(config: DataConfig, overfit: int | None, progress: Callable[[int, int], None]) -> Data:
+def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, int], None]) -> Data:
+    if train.unlabelled and config.path is None:
+        raise LansegError(
+            "--unlabelled needs some labels too, given with --data: learning from a model's own answers alone makes a "
+            "model worse. About twenty are enough, and `lanseg suggest` picks the frames."
+        )
     source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
     dataset = dataclasses.replace(open_dataset(source), test=())
     dataset, survey = check_dataset(dataset, skip_bad=source.skip_bad, progress=progress)
-    if overfit:
+    if train.overfit:
         chosen = np.flatnonzero(survey.class_presence[:, 1:].any(axis=1))
-        chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, overfit).astype(int))]
+        chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, train.overfit).astype(int))]
         few = [dataset.train[index] for index in chosen]
         dataset = dataclasses.replace(dataset, train=few, val=few)
         survey = dataclasses.replace(survey, class_presence=survey.class_presence[chosen])
     if not dataset.val:
         raise LansegError(f"{dataset.root} has no usable validation image. Add some, or try a few with --overfit N.")
-    return Data(dataset, survey)
+    if not train.unlabelled:
+        return Data(dataset, survey)
+    unlabelled = Data(*open_unlabelled(train.unlabelled, dataset, source.skip_bad, progress))
+    return Data(dataclasses.replace(dataset, notes=(*dataset.notes, *unlabelled.dataset.notes)), survey, unlabelled)

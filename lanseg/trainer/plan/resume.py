@@ -26,7 +26,7 @@ _FREE_TO_CHANGE = {
     *(f"data.{key}" for key in ("path", "cache", "workers", "pipeline")),
     *(f"train.{key}" for key in (*LENGTH_KEYS, "devices", "batch_per_device", "compile", "amp", "tensorboard")),
     *(f"train.{key}" for key in ("precision", "layout", "cudnn_search", "cinn", "sync_norm")),
-    *(f"train.{key}" for key in ("save_every", "preview_every", "keep_checkpoints", "patience")),
+    *(f"train.{key}" for key in ("save_every", "unlabelled", "preview_every", "keep_checkpoints", "patience")),
     *(f"train.{key}" for key in ("stall_seconds", "restarts", "max_skipped_steps")),
 }
 # These say how the run began, which no longer matters.
@@ -49,11 +49,14 @@ class ResumePoint:
         )
         if self.progress is None:
             return
-        stored, found = self.progress.data_fingerprint, data.fingerprint()
-        if stored.partition(":")[0] != found.partition(":")[0]:
+        samples, labels, unlabelled = f"{self.progress.data_fingerprint}::".split(":")[:3]
+        found = data.fingerprint().split(":")
+        if samples != found[0]:
             raise LansegError(f"{data.dataset.root} no longer holds the samples that {run} was trained on, {advice}")
-        if not found.startswith(stored):
+        if labels not in ("", found[1]):
             raise LansegError(f"The labels in {data.dataset.root} have changed since {run} was trained, {advice}")
+        if unlabelled != found[2]:
+            raise LansegError(f"The unlabelled frames are not those that {run} was trained with, {advice}")
 
 
 def find_resume_point(run: RunFolder, request: Request, trust_code: bool) -> ResumePoint:

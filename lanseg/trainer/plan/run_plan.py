@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,8 @@ from lanseg.trainer.plan.resume import ResumePoint
 from lanseg.trainer.plan.schedule import Schedule
 from lanseg.trainer.plan.start import Start, choose_start
 
-_DEFAULT_EPOCHS = {"gpu": 50, "cpu": 10}
+_DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
+"""Epochs, and the fewest samples: a few passes over twenty frames would end before the network has learnt."""
 _OVERFIT_STEPS = 300
 
 
@@ -83,13 +85,18 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         raise LansegError("train.tensorboard needs tensorboardX: pip install tensorboardX")
     if config.data.path is not None or point.card is None:
         config = config.replace(data=locate_data(config.data))
-    if config.data.path is None:
+    config = config.replace(
+        train=config.train.replace(
+            unlabelled=[str(Path(each).expanduser().resolve()) for each in config.train.unlabelled]
+        )
+    )
+    if config.data.path is None and not config.train.unlabelled:
         monitor.warn(
             "No --data was given and data/ is empty, so this trains on GENERATED road scenes. "
             "data/README.md says how to bring real ones."
         )
     start = Start(config.model, point.file) if point.card else choose_start(config, trust_code)
-    data = load_data(config.data, config.train.overfit, monitor.checking)
+    data = load_data(config.data, config.train, monitor.checking)
     monitor.say(str(data))
     for note in (note for note in data.dataset.notes if note not in str(data)):
         monitor.say(f"{'Note:':<10}{note}", "yellow")
@@ -147,7 +154,8 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
     size = view.size or (asked.stages[-1].size if asked.stages else None)
     geometry = choose_geometry(view.replace(size=size), data.survey, devices.on_gpu)
     if not any(getattr(train, key) for key in LENGTH_KEYS):
-        epochs = _DEFAULT_EPOCHS["gpu" if devices.on_gpu else "cpu"]
+        epochs, fewest_samples = _DEFAULT_LENGTH["gpu" if devices.on_gpu else "cpu"]
+        epochs = max(epochs, math.ceil(fewest_samples / len(data.dataset.train))) if asked.data.path else epochs
         train = train.replace(steps=_OVERFIT_STEPS) if train.overfit else train.replace(epochs=epochs)
     config = asked.replace(
         model=start.model,
@@ -155,7 +163,7 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
         geometry=view.replace(size=geometry.size, frame=geometry.frame, crop_top=geometry.crop_top),
         augment=NO_AUGMENTATION if train.overfit else asked.augment,
         optimizer=settle_optimizer(asked.optimizer, start.model),
-        train=train.replace(weights=str(start.file)) if start.card else train,
+        train=train.replace(weights=str(start.file)) if train.weights else train,
     )
     if isinstance(train.batch_per_device, int):
         config = config.replace(

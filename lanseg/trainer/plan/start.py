@@ -9,6 +9,7 @@ from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoin
 from lanseg.config.schema import Config, GeometryConfig, ModelConfig
 from lanseg.model import catalog
 from lanseg.model.custom import require_trust
+from lanseg.model.starter import STARTER
 from lanseg.reader.check.framing import suggest_crop
 from lanseg.reader.dataset import Survey
 from lanseg.system.errors import LansegError
@@ -24,7 +25,13 @@ class Start:
     def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
         """Weights work best on the view that they learnt, unless the user asks for another or the camera differs."""
         card = self.card
-        if card is None or card.geometry.auto_crop or config.geometry.model_fields_set or config.stages:
+        if (
+            card is None
+            or self.file == STARTER
+            or card.geometry.auto_crop
+            or config.geometry.model_fields_set
+            or config.stages
+        ):
             return config.geometry
         loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
         is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
@@ -56,6 +63,8 @@ def choose_start(config: Config, trust_code: bool) -> Start:
             )
         return Start(catalog.resolve(model.replace(pretrained=False)), file, card)
     model = catalog.resolve(model)
+    if model.pretrained is True and catalog.fits_starter(model):
+        return Start(model, STARTER, read_checkpoint(STARTER).card)
     if config.data.path is None and "pretrained" not in given:
         return Start(model.replace(pretrained=False))  # The first run must work with no network.
     encoder = catalog.pretrained_file(model)

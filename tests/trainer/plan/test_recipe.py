@@ -29,7 +29,7 @@ def test_the_tuned_recipe_fills_in_only_what_was_left_open():
         ("optimizer.name=muon", "muon", 2e-2),
         ("model.pretrained=false", "adamw", 1e-3),
         ("model.encoder=xception65", "adamw", 1e-3),
-        ("model.name=lanelite", "muon", 3e-2),
+        ("model.name=lanelite", "muon", 1.5e-2),
     ],
 )
 def test_what_it_was_not_tuned_for_keeps_the_plain_recipe(setting, name, lr):
