@@ -10,18 +10,17 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from lanseg.trainer.engine.flat import FlatBuffer, overwrite
+from lanseg.trainer.engine.flat import FlatBuffer
+from lanseg.trainer.engine.muon import HEAD, Matrices
+from lanseg.trainer.engine.process_group import ProcessGroup
 from lanseg.trainer.plan.recipe import OptimizerPlan
 
 _EPSILON = 1e-8
-_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-_NEWTON_SCHULZ_ROUNDS = 4
-_ADAMW_UPDATE_SIZE = 0.2
-_ENCODER, _HEAD = "encoder.", "classifier."
+_ENCODER = "encoder."
 
 
 class Optimizer:
-    def __init__(self, weights: FlatBuffer, plan: OptimizerPlan) -> None:
+    def __init__(self, weights: FlatBuffer, plan: OptimizerPlan, group: ProcessGroup | None = None) -> None:
         self._plan, self._weights = plan, weights.data
         self.updates = paddle.zeros([1])
         self.exp_avg = weights.zeros_like()
@@ -33,7 +32,7 @@ class Optimizer:
         )
         self._kernels = weights.data._slice(0, kernel_count)
         self._zeros_after_kernels = self._zeros._slice(kernel_count, self._zeros.shape[0])
-        self._matrices = _Matrices(weights, plan.muon_rows) if plan.name == "muon" else None
+        self._matrices = Matrices(weights, plan.muon_rows, group) if plan.name == "muon" else None
         self._lr_scales = _lr_scales(weights, plan)
 
     def step(self, gradient: Tensor, lr: float, loss: Tensor, loss_scale: Tensor) -> Tensor:
@@ -81,54 +80,8 @@ def _lr_scales(weights: FlatBuffer, plan: OptimizerPlan) -> Tensor | None:
     """A factor for each weight, or None if all are 1."""
     scales = np.ones(weights.data.shape, np.float32)
     for name, shape in weights.shapes.items():
-        if name.startswith(_HEAD):
+        if name.startswith(HEAD):
             scales[slice(*weights.spans[name])] = plan.head_lr_scale
         elif name.startswith(_ENCODER) and len(shape) > 1:
             scales[slice(*weights.spans[name])] = plan.encoder_lr_scale
     return paddle.to_tensor(scales, place=weights.data.place) if (scales != 1).any() else None
-
-
-class _Matrices:
-    """The kernels that mix channels, which Muon takes. It leaves the rest, and the last layer, to AdamW."""
-
-    def __init__(self, weights: FlatBuffer, block_rows: int | None) -> None:
-        self._buffer, self._views = paddle.zeros_like(weights.data), []
-        mask = np.zeros(weights.data.shape, bool)
-        for name, shape in weights.shapes.items():
-            if len(shape) > 1 and min(shape[:2]) > 1 and not name.startswith(_HEAD):
-                in_blocks = block_rows and shape[0] > block_rows and shape[0] % block_rows == 0
-                matrices = [shape[0] // block_rows, block_rows, -1] if block_rows and in_blocks else [shape[0], -1]
-                self._views.append((self._buffer._slice(*weights.spans[name]), matrices))
-                mask[slice(*weights.spans[name])] = True
-        self.mask = paddle.to_tensor(mask, place=weights.data.place)
-
-    def orthogonalize(self, values: Tensor) -> Tensor:
-        """The next call overwrites the result."""
-        overwrite(self._buffer, values)
-        for view, shape in self._views:
-            method = orthogonalize if len(shape) == 2 else orthogonalize_blocks
-            overwrite(view, method(view.reshape(shape)).flatten())
-        return self._buffer
-
-
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Muon's update (arXiv 2502.16982): all singular values brought near one another, at the size of AdamW's."""
-    is_tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.t() if is_tall else matrix
-    x = x / (x.square().sum().sqrt() + 1e-12)
-    linear, cubic, quintic = _NEWTON_SCHULZ
-    for _ in range(_NEWTON_SCHULZ_ROUNDS):
-        gram = paddle.matmul(x, x, transpose_y=True)
-        x = paddle.addmm(x, paddle.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return (x.t() if is_tall else x) * (_ADAMW_UPDATE_SIZE * max(matrix.shape) ** 0.5)
-
-
-def orthogonalize_blocks(blocks: Tensor) -> Tensor:
-    """`orthogonalize` for each of a stack of matrices. A wide matrix cut into n blocks of rows costs 1/n as much."""
-    x = blocks / (blocks.square().sum(axis=[1, 2], keepdim=True).sqrt() + 1e-12)
-    linear, cubic, quintic = _NEWTON_SCHULZ
-    identity = paddle.eye(blocks.shape[1]) * linear
-    for _ in range(_NEWTON_SCHULZ_ROUNDS):
-        gram = paddle.matmul(x, x, transpose_y=True)
-        x = paddle.matmul(paddle.matmul(gram, gram) * quintic + gram * cubic + identity, x)
-    return x * (_ADAMW_UPDATE_SIZE * max(blocks.shape[1:]) ** 0.5)

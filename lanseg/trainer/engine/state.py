@@ -12,13 +12,21 @@ from lanseg.trainer.engine.ema import Ema
 from lanseg.trainer.engine.flat import FlatNetwork, overwrite
 from lanseg.trainer.engine.loss_scaler import LossScaler
 from lanseg.trainer.engine.optimizer import Optimizer
+from lanseg.trainer.engine.process_group import ProcessGroup
 from lanseg.trainer.plan.recipe import OptimizerPlan
 
 
 class TrainState:
-    def __init__(self, network: nn.Layer, ema_network: nn.Layer, plan: OptimizerPlan, scale_loss: bool) -> None:
+    def __init__(
+        self,
+        network: nn.Layer,
+        ema_network: nn.Layer,
+        plan: OptimizerPlan,
+        scale_loss: bool,
+        group: ProcessGroup | None = None,
+    ) -> None:
         self.flat = FlatNetwork(network)
-        self.optimizer = Optimizer(self.flat.weights, plan)
+        self.optimizer = Optimizer(self.flat.weights, plan, group)
         self.ema = Ema(ema_network, plan.ema)
         self.scaler = LossScaler(scale_loss)
         self._buffers = {
