@@ -48,7 +48,7 @@ def _print_report(report: dict[str, Any]) -> None:
     from rich.console import Console
 
     from lanseg.draw import printable
-    from lanseg.reader.check.decisions import lines_of
+    from lanseg.reader.check.decisions import lines_of, other_notes
 
     console = Console(markup=False, emoji=False, highlight=False)
 
@@ -59,7 +59,7 @@ def _print_report(report: dict[str, Any]) -> None:
     frame = ", mostly {}x{}".format(*report["frame"]) if report["frame"] else ""
     say(f"{report['root']}: {report['format']} format, {counts}{frame}")
     lines = lines_of(report["decisions"])
-    for line in [*lines, *(note for note in report["notes"] if not any(note in line for line in lines))]:
+    for line in [*lines, *other_notes(lines, report["notes"])]:
         say(line)
     rows = [
         [printable(each["name"]), f"{each['share']:.3%}", f"{each['train_images']:,}", f"{each['val_images']:,}"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,11 @@ def decision_lines(dataset: Dataset) -> list[str]:
     return lines_of(decisions(dataset))
 
 
+def other_notes(lines: Sequence[str], notes: Sequence[str]) -> list[str]:
+    """The notes that the lines do not hold already."""
+    return [note for note in notes if not any(_printable(note) in line for line in lines)]
+
+
 def lines_of(decided: dict[str, Any]) -> list[str]:
     """Each is one printable line, and so can also be a comment in a YAML file."""
     kinds = [
@@ -56,7 +62,7 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
         f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
         f"Passed over: {'; '.join(passed) or 'none'}",
     ]
-    return ["".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line) for line in lines]
+    return list(map(_printable, lines))
 
 
 def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataConfig:
@@ -65,6 +71,10 @@ def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataCo
     if isinstance(config.colors, str) and Path(config.colors).expanduser().is_file():
         update["colors"] = {"{},{},{}".format(*color): name for color, name in colors.load_table(config.colors).items()}
     return config.model_copy(update=update)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _examples(entry: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
@@ -71,6 +72,8 @@ def _interpret(source: Source, census: Census, stated: ClassFile | None) -> _Rea
     declared = class_names.declared_classes(config)
     if config.colors is not None or config.values:
         table = {} if config.colors is None else colors.load_table(config.colors)
+        if isinstance(config.colors, str):
+            source.use(Path(config.colors).expanduser().absolute())
         values = dict(sorted((config.values or {}).items()))
         return _by_table(table, values, "data.values" if values else "data.colors", census, declared)
     if preset := colors.matching_preset(census.colors):
