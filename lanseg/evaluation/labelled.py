@@ -25,7 +25,7 @@ from lanseg.evaluation.scored_split import Choice, choose_samples, validation_li
 from lanseg.reader.check.survey import SPLITS, examine_dataset
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.formats import open_dataset
-from lanseg.reader.labels.class_names import numbers_by_name
+from lanseg.reader.labels.class_names import are_made_up, numbers_by_name
 from lanseg.reader.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.reader.scenes import generated_folder
 from lanseg.system.errors import LansegError, quoted
@@ -147,6 +147,8 @@ def _readings(card: ModelCard, path: Path | None) -> Iterator[DataConfig]:
     own = card.config.data
     if is_own_data(card, path):
         yield own
+        if own.classes is None and are_made_up(card.classes.names):
+            yield own.replace(classes=list(card.classes.names))
         return
     scheme = next((name for name, each in SCHEMES.items() if each.classes.names == card.classes.names), None)
     # Which files to leave out is a choice about one data set.

@@ -102,3 +102,17 @@ def test_the_run_holds_its_colour_table_and_says_how_the_data_was_read(roads, tm
     lanseg.Trainer(resume=True, out=run, data=moved, steps=2).fit()
     assert last(run).card.classes.names == ("background", "solid")
     assert lanseg.evaluate(run / "last", moved)["iou"] == rows(run)[-1]["val"]["iou"]
+
+
+def test_a_run_with_numbered_classes_goes_on_once_a_table_names_them(roads, tmp_path):
+    """The first release passed over several tools' tables, and numbered the classes."""
+    data = shutil.copytree(roads, tmp_path / "data", ignore=shutil.ignore_patterns("classes.txt"))
+    run = lanseg.Trainer(data=data, steps=1, out=tmp_path / "run", **SMALL).fit()["run"]
+    shutil.copy(roads / "classes.txt", data)
+    assert lanseg.evaluate(run)["iou"] == rows(run)[-1]["val"]["iou"]
+    for steps in (2, 3):
+        assert lanseg.Trainer(resume=True, out=run, steps=steps).fit()["iou"].keys() == {
+            "background",
+            "class_1",
+            "class_2",
+        }

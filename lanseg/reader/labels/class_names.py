@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -151,3 +152,8 @@ def origin_of_names(config: DataConfig, otherwise: str) -> str:
 def _folded(label: str) -> str:
     """Labels typed on different days and machines differ in case, and in how accents are encoded."""
     return unicodedata.normalize("NFKC", label).casefold()
+
+
+def are_made_up(names: Sequence[str]) -> bool:
+    """Whether lanseg named these classes itself. A table that it has since learnt to read may name them otherwise."""
+    return all(re.fullmatch(r"lane|class_\d+", name) for name in names[1:])

@@ -13,8 +13,9 @@ from typing import Literal
 from lanseg.checkpoint import ModelCard
 from lanseg.config.fields import Size
 from lanseg.config.schema import LENGTH_KEYS, AugmentConfig, Config, LossTerm
-from lanseg.reader.check.decisions import self_contained
+from lanseg.reader.check.decisions import other_notes, self_contained
 from lanseg.reader.check.framing import choose_geometry
+from lanseg.reader.labels.class_names import are_made_up
 from lanseg.reader.loader.augment import NO_AUGMENTATION
 from lanseg.reader.loader.sampler import Sampler, repeat_factors
 from lanseg.system.errors import LansegError
@@ -97,8 +98,11 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         )
     start = Start(config.model, point.file) if point.card else choose_start(config, trust_code)
     data = load_data(config.data, config.train, monitor.checking)
+    if point.card and (names := point.card.classes.names) != data.dataset.classes.names and are_made_up(names):
+        config = config.replace(data=config.data.replace(classes=list(names)))
+        data = load_data(config.data, config.train, monitor.checking)
     monitor.say(str(data))
-    for note in (note for note in data.dataset.notes if note not in str(data)):
+    for note in other_notes(str(data).splitlines(), data.dataset.notes):
         monitor.say(f"{'Note:':<10}{note}", "yellow")
     point.refuse_other_data(data, run)
     if point.card:
