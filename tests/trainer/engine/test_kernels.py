@@ -8,7 +8,8 @@ import pytest
 
 import lanseg
 from lanseg.checkpoint import IMAGENET
-from lanseg.config.schema import AugmentConfig, LossTerm, ModelConfig
+from lanseg.config.schema import LOSSES, AugmentConfig, LossTerm, ModelConfig
+from lanseg.doctor import probes
 from lanseg.geometry import Geometry
 from lanseg.model import build_model, scoring
 from lanseg.model.augment import augment
@@ -18,8 +19,12 @@ from lanseg.model.losses import Loss
 from lanseg.reader.loader.batches import Stream
 from lanseg.reader.loader.compact import CompactBatch, encode_runs
 from lanseg.system import hardware
+from lanseg.trainer.engine.feed import blank_batch, upload
 from lanseg.trainer.engine.precision import autocast
+from lanseg.trainer.engine.process_group import ProcessGroup
 from lanseg.trainer.engine.variants import make_variant
+from lanseg.trainer.monitor import Monitor
+from lanseg.trainer.plan.devices import Devices
 from lanseg.trainer.plan.program import ProgramPlan, saved_bytes_per_pixel
 from tests.model import samples
 from tests.model.test_scoring import GEOMETRIES
@@ -80,7 +85,7 @@ def test_the_other_norms_the_other_layout_and_a_size_that_needs_padding(name, no
     assert_runs_in_half_precision(block)
 
 
-@pytest.mark.parametrize("name", samples.LOSS_NAMES)
+@pytest.mark.parametrize("name", LOSSES)
 def test_every_loss(name):
     loss = Loss([LossTerm(name=name, class_weights="auto")], samples.CLASS_PIXELS)
 
@@ -103,7 +108,7 @@ def test_the_device_pipeline_in_training(roads):
         images, labels = augment(
             CompactBatch(images, starts, steps, sampling, light, blurred, blur_weights, hue, tones), 3
         )
-        return normalise(images, IMAGENET), labels.astype("float32") / 255
+        return paddle.jit.not_to_static(normalise)(images, IMAGENET), labels.astype("float32") / 255
 
     dataset, geometry = lanseg.open_dataset(roads), Geometry(size=(72, 40), frame=(100, 50))
     stream = Stream(dataset, dataset.train.__getitem__, geometry, AugmentConfig(blur=1), seed=0)
@@ -152,3 +157,24 @@ def test_train_refuses_a_card_without_kernels_before_it_reads_data(tmp_path, mon
     assert done.returncode == 2
     assert "no kernels for the H100" in done.stderr
     assert "/cu126/" in done.stderr
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon", "sgd"])
+def test_the_rest_of_a_step(optimizer):
+    """The update is eager, so its operations are counted as they run. Paddle tells float32 from the other types."""
+    card, group = (
+        probes._card("lanelite", "batch", {"optimizer.name": optimizer}),
+        ProcessGroup(Devices(1), 0, Monitor()),
+    )
+    batch = blank_batch(card, (32, 32), 2)
+    step = probes._train_step(card, group, batch)
+    paddle.amp.debugging.enable_operator_stats_collection()
+    try:
+        step([upload(batch, card, group)], 1e-3, 0.0)
+        counts = paddle.base.core.get_low_precision_op_list()
+    finally:
+        paddle.amp.debugging.disable_operator_stats_collection()
+    assert {"conv2d_grad", "batch_norm"} <= counts.keys()
+    in_float32 = {(name, "float32") for name, calls in counts.items() if calls[2]}
+    assert in_float32 <= static.gpu_kernels()
+    assert counts.keys() <= {name for name, _ in static.gpu_kernels()}
