@@ -28,7 +28,7 @@ def alternatives(devices: Devices, has_cinn: bool) -> dict[str, Settings]:
     if not devices.on_gpu:
         return {"--compile": {"train.compile": True}, "--layout nhwc": {"train.layout": "nhwc"}}
     capability = min(card.capability for card in devices.cards)
-    offers = [
+    offers: list[tuple[str, Settings, bool]] = [
         ("--layout nchw", {"train.layout": "nchw"}, capability >= 7),
         ("--precision bfloat16", {"train.precision": "bfloat16"}, capability >= 8),
         ("--no-cudnn-search", {"train.cudnn_search": False}, True),
@@ -40,7 +40,9 @@ def alternatives(devices: Devices, has_cinn: bool) -> dict[str, Settings]:
 
 def find_best(offers: dict[str, Settings], default: Timing, time: Callable[[Settings], Timing]) -> Iterator[Finding]:
     """Each offer is tried on top of those that were kept before it."""
-    best, flags, kept = default, [], {}
+    best = default
+    flags: list[str] = []
+    kept: Settings = {}
     for flag, settings in offers.items():
         name = " ".join(["speed with", *flags, flag])
         try:

@@ -33,7 +33,9 @@ from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
 _SMALL = (96, 64)
 _CLASS_PIXELS = np.ones(2)
 _LOSS_SCALE = 1024.0
-_TIMED_STEPS = {"cpu": 8, "gpu": 30}
+_TIMED_STEPS = {"cpu": 3, "gpu": 15}
+# Whatever else the machine does can only slow a round, so the quickest one counts.
+_TIMED_ROUNDS = 3
 
 
 def _card(model: str, norm: str, settings: Settings) -> ModelCard:
@@ -170,8 +172,11 @@ def time_program(group: ProcessGroup, settings: Settings) -> Timing:
     uploaded = upload(batch, card, group)
     for _ in range(2):
         step([uploaded], 1e-4, 0.0, slow=True).loss.numpy()
-    started, steps = time.monotonic(), _TIMED_STEPS[_kind(group)]
-    losses = [step([uploaded], 1e-4, 0.0).loss for _ in range(steps)]
-    losses[-1].numpy()
-    speed = steps * len(batch.images) * group.size / (time.monotonic() - started)
+    steps, seconds = _TIMED_STEPS[_kind(group)], []
+    for _ in range(_TIMED_ROUNDS):
+        started = time.monotonic()
+        losses = [step([uploaded], 1e-4, 0.0).loss for _ in range(steps)]
+        losses[-1].numpy()
+        seconds.append(time.monotonic() - started)
+    speed = steps * len(batch.images) * group.size / min(seconds)
     return Timing(str(step.program), speed, not step.program.lost_a_choice)

@@ -137,10 +137,6 @@ def cuda_cards() -> list[Card]:
     return [Card(*fields) for fields in _ask_paddle("cards", os.environ.get("CUDA_VISIBLE_DEVICES"))[0]]
 
 
-def visible_gpu_count(environment: dict[str, str] | None = None) -> int:
-    return len(cuda_cards())
-
-
 def cuda_library_versions() -> dict[str, int | None]:
     """cuDNN, cuBLAS and NCCL as a GPU build loads them, which needs no card. None for one that it cannot load."""
     return dict(_ask_paddle("libraries", os.environ.get("CUDA_VISIBLE_DEVICES")))

@@ -48,7 +48,7 @@ class Devices:
         return max(usable_cores() // here, 1)
 
     def __str__(self) -> str:
-        plural = "s" * (self.ranks > 1)
+        plural = "s" if self.ranks > 1 else ""
         if self.on_gpu:
             return f"{self.ranks} GPU{plural}"
         return f"{self.ranks} CPU rank{plural}"

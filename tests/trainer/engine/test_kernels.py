@@ -34,7 +34,7 @@ from tests.trainer.engine.static_programs import paddle
 
 pytestmark = [
     pytest.mark.kernels,
-    pytest.mark.filterwarnings("ignore:amp_guard can only be enabled"),
+    pytest.mark.filterwarnings("ignore::UserWarning:paddle"),
     pytest.mark.skipif(
         not (paddle.is_compiled_with_cuda() and paddle.__version__.startswith("2.6")),
         reason="needs the GPU build of Paddle 2.6.2: make test-kernels",
@@ -42,6 +42,14 @@ pytestmark = [
 ]
 CONVOLUTIONS = {"conv2d", "depthwise_conv2d", "conv2d_transpose"}
 NORMS = {"batch_norm", "sync_batch_norm", "group_norm"}
+
+
+@pytest.fixture(autouse=True)
+def strict_zip(monkeypatch):
+    """The losses and the pipeline run eagerly in training, so they may use what Paddle 2.6 cannot trace."""
+    from paddle.jit.dy2static import convert_call_func
+
+    monkeypatch.setattr(convert_call_func, "convert_zip", zip)
 
 
 def network_block(name, encoder=None, norm="batch", *, several_cards=True, channels_last=True, size=(1536, 512)):
@@ -108,7 +116,7 @@ def test_the_device_pipeline_in_training(roads):
         images, labels = augment(
             CompactBatch(images, starts, steps, sampling, light, blurred, blur_weights, hue, tones), 3
         )
-        return paddle.jit.not_to_static(normalise)(images, IMAGENET), labels.astype("float32") / 255
+        return normalise(images, IMAGENET), labels.astype("float32") / 255
 
     dataset, geometry = lanseg.open_dataset(roads), Geometry(size=(72, 40), frame=(100, 50))
     stream = Stream(dataset, dataset.train.__getitem__, geometry, AugmentConfig(blur=1), seed=0)
@@ -171,10 +179,11 @@ def test_the_rest_of_a_step(optimizer):
     paddle.amp.debugging.enable_operator_stats_collection()
     try:
         step([upload(batch, card, group)], 1e-3, 0.0)
-        counts = paddle.base.core.get_low_precision_op_list()
+        calls = static.core.get_low_precision_op_list()
     finally:
         paddle.amp.debugging.disable_operator_stats_collection()
+    counts = {static.core._get_phi_kernel_name(name.replace("transfer_dtype", "cast")): calls[name] for name in calls}
     assert {"conv2d_grad", "batch_norm"} <= counts.keys()
-    in_float32 = {(name, "float32") for name, calls in counts.items() if calls[2]}
+    in_float32 = {(name, "float32") for name, by_type in counts.items() if by_type[2]}
     assert in_float32 <= static.gpu_kernels()
     assert counts.keys() <= {name for name, _ in static.gpu_kernels()}
