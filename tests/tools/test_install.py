@@ -5,6 +5,7 @@ import importlib.util
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,22 @@ def test_when_no_build_can_be_had_the_installed_one_stays(machine, site):
     ]
     assert "/cu126/ can be reached" in output
     assert records.exists()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="Paddle 2.6.2 has no wheel for this Python")
+def test_the_next_fitting_build_replaces_the_cpu_one(machine, site, tmp_path):
+    old = record_paddle(site, "paddlepaddle", "3.3.1")
+    new = record_paddle(tmp_path / "wheel", "paddlepaddle-gpu", "2.6.2", "11.8")
+    (new / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    with zipfile.ZipFile(tmp_path / "paddlepaddle_gpu-2.6.2-py3-none-any.whl", "w") as wheel:
+        for file in new.iterdir():
+            wheel.write(file, file.relative_to(new.parent))
+    machine("GTX 1080")
+    output = install(site, status=2)  # With no index, lanseg's own dependencies cannot follow.
+    assert "Paddle 3 for CUDA 11.8 could not be installed" in output
+    assert "[gpu]" in output
+    assert "Paddle is installed, but" in output
+    assert ((site / new.name).exists(), old.exists()) == (True, False)
 
 
 def test_a_dry_run_makes_no_environment(machine, site, tmp_path):

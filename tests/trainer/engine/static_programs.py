@@ -45,7 +45,7 @@ def kernel_type(block, op):
 @functools.cache
 def gpu_kernels():
     """(kernel, type) for each kernel that is compiled for CUDA or cuDNN."""
-    keys = core._get_registered_phi_kernels()
+    keys = core._get_registered_phi_kernels("all")
     return {(name, key[:-1].split(", ")[-1]) for name in keys for key in keys[name] if key.startswith("(GPU")}
 
 

@@ -182,8 +182,9 @@ def test_the_rest_of_a_step(optimizer):
         calls = static.core.get_low_precision_op_list()
     finally:
         paddle.amp.debugging.disable_operator_stats_collection()
-    counts = {static.core._get_phi_kernel_name(name.replace("transfer_dtype", "cast")): calls[name] for name in calls}
-    assert {"conv2d_grad", "batch_norm"} <= counts.keys()
+    aliases = {"transfer_dtype": "cast", "assign_out_": "assign"}
+    counts = {static.core._get_phi_kernel_name(aliases.get(name, name)): calls[name] for name in calls}
+    assert {"conv2d", "batch_norm", "sqrt"} <= counts.keys()
     in_float32 = {(name, "float32") for name, by_type in counts.items() if by_type[2]}
     assert in_float32 <= static.gpu_kernels()
     assert counts.keys() <= {name for name, _ in static.gpu_kernels()}

@@ -10,10 +10,11 @@ from lanseg.system.runtime import import_paddle
 
 paddle = import_paddle()
 
+from lanseg.config.load import load_config  # noqa: E402
 from lanseg.model import build_model  # noqa: E402
 from lanseg.model.layout import MapLayer  # noqa: E402
 from lanseg.model.weights import weights_of  # noqa: E402
-from lanseg.trainer.engine import sync_norm  # noqa: E402
+from lanseg.trainer.engine import batch_search, sync_norm  # noqa: E402
 from lanseg.trainer.engine.process_group import ProcessGroup  # noqa: E402
 from lanseg.trainer.engine.program import Program  # noqa: E402
 from lanseg.trainer.engine.reference import Reference  # noqa: E402
@@ -21,6 +22,8 @@ from lanseg.trainer.engine.variants import make_variant  # noqa: E402
 from lanseg.trainer.monitor import Monitor  # noqa: E402
 from lanseg.trainer.plan.devices import Devices, choose_devices  # noqa: E402
 from lanseg.trainer.plan.program import ProgramPlan  # noqa: E402
+from lanseg.trainer.plan.resume import ResumePoint  # noqa: E402
+from lanseg.trainer.plan.run_plan import make_plan  # noqa: E402
 
 pytestmark = pytest.mark.core
 nn = paddle.nn
@@ -147,3 +150,19 @@ def test_each_choice_holds_on_a_card(name, precision, channels_last):
     finally:
         paddle.set_device(before)
     assert not program.lost_a_choice, notices
+
+
+def test_the_memory_search_measures_the_program_that_will_train(roads, tmp_path, monkeypatch):
+    tried, real = [], batch_search.make_variant
+
+    def make(source, plan, *, exchanges):
+        tried.append((plan.compile, plan.channels_last, exchanges))
+        return real(source, plan, exchanges=exchanges)
+
+    monkeypatch.setattr(batch_search, "make_variant", make)
+    flags = {"model.name": "lanelite", "geometry.size": "64x32", "data.path": str(roads), "train.batch_size": 1}
+    flags |= {"train.batch_per_device": "auto", "train.compile": True, "train.layout": "nhwc"}
+    plan = make_plan(ResumePoint(load_config(flags=flags)), tmp_path, Devices(1), Monitor())
+    fitted = batch_search.fit_to_memory(plan, ProcessGroup(Devices(1), 0, Monitor()))
+    assert set(tried) == {(True, True, False)}
+    assert fitted.stages[0].batch.per_device == 1
