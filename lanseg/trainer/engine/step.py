@@ -58,7 +58,7 @@ class TrainStep:
         """`network` becomes the EMA, and a copy of it is trained."""
         self._loss, self._group = loss, group
         self.program = Program(network, program, group, tuple(trial.inputs().shape))
-        self.state = TrainState(self.program.network, network, optimizer, self.program.scales_loss)
+        self.state = TrainState(self.program.network, network, optimizer, self.program.scales_loss, group)
 
     def __call__(
         self, batches: Sequence[MicroBatch], lr: float, stage_share: float, *, slow: bool = False

@@ -77,10 +77,8 @@ def test_choices_that_agree_stay_and_the_proof_leaves_no_trace():
 
 
 def test_a_choice_that_disagrees_is_dropped_and_the_other_stays(monkeypatch):
-    real = MapLayer.pixel_shuffle
-
     def wrong_in_nhwc(self, x, factor):
-        return real(self, x.flip(3) if self._data_format == "NHWC" else x, factor)
+        return nn.functional.pixel_shuffle(x.flip(3) if self._data_format == "NHWC" else x, factor, self._data_format)
 
     monkeypatch.setattr(MapLayer, "pixel_shuffle", wrong_in_nhwc)
     program, (notice,) = settled(lanelite(), compile=True, channels_last=True)
