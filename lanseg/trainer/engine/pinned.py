@@ -50,7 +50,7 @@ class PinnedRing:
         memory = (ctypes.c_byte * (count * kind[0].itemsize)).from_address(buffer.data_ptr())
         # A reader's thread may still be writing when the ring is dropped, so the array keeps its memory alive.
         memory.owner = buffer  # type: ignore[attr-defined]
-        return np.frombuffer(memory, dtype).reshape(shape)
+        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
     def upload(self, array: np.ndarray) -> Tensor:
         if not array.size:

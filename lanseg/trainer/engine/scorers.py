@@ -15,7 +15,7 @@ from paddle.nn import functional as F
 
 from lanseg.checkpoint import ModelCard
 from lanseg.evaluation.evaluate import score_frames
-from lanseg.evaluation.evaluator import Joint, LabelledFrame, Scope
+from lanseg.evaluation.evaluator import Evaluator, Joint, LabelledFrame, Scope
 from lanseg.evaluation.metrics.lanes import LaneEvaluator
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
 from lanseg.model import scoring
@@ -51,7 +51,7 @@ class HostScorer:
         self, card: ModelCard, dataset: Dataset, samples: Iterable[Sample], lanes: bool
     ) -> Generator[Scored, None, None]:
         predictor = Predictor.from_backends([PaddleBackend(self.forward, card)])
-        kinds = [PixelEvaluator, LaneEvaluator] if lanes else [PixelEvaluator]
+        kinds: list[Callable[[Scope], Evaluator]] = [PixelEvaluator, LaneEvaluator] if lanes else [PixelEvaluator]
         new = functools.partial(Joint, kinds, Scope(dataset.classes))
         for frame, part in score_frames(predictor, dataset, samples, new):
             confusion = part.member(PixelEvaluator).confusion
