@@ -1,6 +1,6 @@
 """The device pipeline against the host's: what each costs the host, and what each learns.
 
-    python benchmarks/pipeline.py --data PATH [--parts costs accuracy jpeg] [--steps 500]
+    python benchmarks/pipeline.py --data PATH [--parts costs accuracy jpeg] [--steps 400]
 
 `costs` is timed, so run it on an idle core. The other two train `lanelite` by steps, for some minutes.
 """
@@ -179,7 +179,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--devices", default="cpu")
     options = parser.parse_args()
     cv2.setNumThreads(0)
