@@ -101,11 +101,11 @@ def outputs(onnx: Path, file: Path, baseline: Path | None, device: str, scratch:
     if baseline:
         choices = {"baseline, all outputs": (baseline, []), **choices}
     seconds: dict[str, list[list[float]]] = {name: [] for name in choices}
-    for _, (name, (tree, flags)) in itertools.product(range(3), choices.items()):
+    for _, (name, (tree, flags)) in itertools.product(range(2), choices.items()):
         words = ["infer", file.resolve(), "--weights", onnx, "--out", scratch / name, "--device", device, *flags]
         seconds[name].append(json.loads(run_in(tree, "-c", TIMED_TWICE, *words).splitlines()[-1]))
     frames = len(next((scratch / "lanes only").rglob("*.jsonl")).read_text().splitlines())
-    rates = {name: frames / np.median(each, axis=0) for name, each in seconds.items()}
+    rates = {name: frames / np.mean(each, axis=0) for name, each in seconds.items()}
     first = next(iter(rates.values()))
     for name, (cold, warm) in rates.items():
         print(

@@ -53,11 +53,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights",
         action="append",
-        required=required,
         type=Path,
         metavar="RUN|CKPT|EXPORT",
         help="the model (default: the starter); repeat the flag to average several",
@@ -78,26 +77,25 @@ def add_trust_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def load_predictor(arguments: argparse.Namespace, **options: Any) -> Predictor:
+    import cv2
+
     from lanseg.predict.crops import parse_rows
     from lanseg.predict.predictor import Predictor
     from lanseg.system.allocator import keep_freed_memory
 
     keep_freed_memory()
-    top, bottom = parse_rows(arguments.crop_top, "--crop-top"), parse_rows(arguments.crop_bottom, "--crop-bottom")
+    cv2.setNumThreads(1)  # Frames already go to several threads, and OpenCV's own would compete with them.
+    crop = {"--crop-top": arguments.crop_top, "--crop-bottom": arguments.crop_bottom}
+    top, bottom = (parse_rows(rows, flag) for flag, rows in crop.items())
     options |= {"tta": arguments.tta, "device": arguments.device, "trust_code": arguments.trust_code}
     predictor = Predictor(arguments.weights, crop_top=top, crop_bottom=bottom, **options)
-    while predictor.notes:
-        note(predictor.notes.pop(0))
+    for text in predictor.notes:
+        note(text)
     predictor.ensemble.cropper.note = note
-    warn_of_idle_crop(arguments, predictor)
+    for flag, rows in crop.items():
+        if rows is not None and all(backend.card.geometry.birds_eye for backend in predictor.ensemble.backends):
+            warn_no_effect(flag, "the model has a bird's-eye view, which is not cropped")
     return predictor
-
-
-def warn_of_idle_crop(arguments: argparse.Namespace, predictor: Predictor) -> None:
-    if all(backend.card.geometry.birds_eye for backend in predictor.ensemble.backends):
-        for flag, rows in (("--crop-top", arguments.crop_top), ("--crop-bottom", arguments.crop_bottom)):
-            if rows is not None:
-                warn_no_effect(flag, "the model has a bird's-eye view, which is not cropped")
 
 
 def note(text: str) -> None:

@@ -153,12 +153,12 @@ def test_a_full_disk_is_named_as_the_cause(tmp_path, capsys):
     assert f"{tmp_path / 'out'}: File too large" in said and "Paddle" not in said and not list(tmp_path.iterdir())
 
 
-def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, capfd):
+def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, capfd, caplog):
     needs_onnx()
     data, run = write_dataset(tmp_path / "data", [("train", 6), ("val", 6)]), trained_run()
     capfd.readouterr()
     result = export(run, out=tmp_path / "small.onnx", data=data, int8=True)
-    assert capfd.readouterr() == ("", "")
+    assert capfd.readouterr() == ("", "") and "quantiz" not in caplog.text
     report, roads = result["int8"], [road(100 + index) for index in range(6)]
     for name, model in (("float", run), ("int8", result["path"])):
         masks = np.stack(Predictor(model).masks([image for image, _ in roads]))
@@ -182,3 +182,12 @@ def test_int8_needs_real_frames(tmp_path, capsys):
     needs_onnx()
     assert run_export(trained_run(), "onnx", tmp_path / "a.onnx", "--int8") == 2
     assert "Give --data" in capsys.readouterr().err
+
+
+def test_the_manuals_program_gives_the_same_mask_without_lanseg(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(onnx_export(), "lanes.onnx")
+    expected = Predictor("lanes.onnx")(save(tmp_path / "road.jpg", road(1, (512, 288))[0])).mask
+    exec(manual.split("```python")[1].partition("```")[0], names := {})
+    assert iou(names["mask"], expected) > 0.98

@@ -9,6 +9,7 @@ from PIL import Image
 
 from lanseg.classes import Classes
 from lanseg.cli import main
+from lanseg.predict.predictor import Predictor
 from lanseg.system.results import RECORD_FILE
 from tests.predict.models import card, file_size_limit, iou, onnx_export, road, save, trained_run, write_run
 from tests.predict.videos import read_video, write_video
@@ -206,3 +207,19 @@ def test_a_full_disk_names_the_result_and_leaves_no_part_of_it(tmp_path, capsys,
         assert infer(source, "--outputs", "overlays", out=tmp_path / "out") == 2
     said = capsys.readouterr().err
     assert str(tmp_path / "out/overlays/a.") in said and "ulimit -f" in said and not files(tmp_path / "out")
+
+
+@pytest.mark.core
+def test_with_no_weights_it_is_the_starter_whose_export_also_finds_its_crop(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    image, truth = road(1, (640, 360))
+    save(tmp_path / "a.png", image)
+    assert main(["infer", "a.png"]) == 0
+    said = capsys.readouterr().err
+    assert "starter" in said and "Found the horizon" in said
+    mask = np.asarray(Image.open("results/masks/a.png"))
+    assert iou(mask, truth) > 0.4
+    assert main(["export", "--format", "paddle", "--out", "deployed"]) == 0
+    assert "starter" in capsys.readouterr().err
+    for predictor in (Predictor(), Predictor("deployed")):
+        assert iou(predictor(image).mask, mask) > 0.995 and predictor.notes[-1].startswith("Found the horizon")

@@ -172,13 +172,15 @@ def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndar
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The quantiser gives its advice to the root logger, which also sets one up in a program that has none."""
-    root, handler = logging.getLogger(), logging.NullHandler()
+    """The quantiser advises the root logger of what `_fold` has done, and gives it a handler if it has none."""
+    root, handler, drop = logging.getLogger(), logging.NullHandler(), logging.Filter("nothing")
     root.addHandler(handler)
+    root.addFilter(drop)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             yield
     finally:
+        root.removeFilter(drop)
         root.removeHandler(handler)
 
 

@@ -95,6 +95,7 @@ class VideoFile(Clip):
             self._container.close()
             raise self._unreadable("it has no video track")
         self._stream = stream = self._container.streams.video[0]
+        stream.thread_type = "AUTO"  # FFmpeg then decodes ahead while Python works.
         self._format = self._container.format.name.partition(",")[0]
         self.describe(stream, is_bare=self._format in ("h264", "hevc"))
         # AVI stores no times, and those that FFmpeg makes up are in the order of decoding.
