@@ -1,9 +1,9 @@
 """Are the frames that `lanseg suggest` picks better to label than random or evenly spaced ones?
 
-    python benchmarks/suggest.py CAMVID [--count 20] [--steps 300] [--seeds 3]
+    python benchmarks/suggest.py CAMVID [--count 20] [--steps 160] [--seeds 3]
 
-Each seed draws four fifths of the training frames, from which each rule picks. `lanelite` is fine-tuned from the starter
-on the picks' true labels, and scored once, at the end, on the validation frames. All frames are halved first.
+Each seed draws four fifths of the training frames, from which each rule picks. `lanelite` is fine-tuned from the
+starter on the picks' true labels, and scored once, at the end, on the validation frames. All frames are halved first.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import print_table, scratch
+from harness import log_rows, print_table, scratch
 
 import lanseg
 from lanseg.draw import save_image, save_mask
@@ -58,14 +58,14 @@ def fine_tune(root: Path, name: str, images: Sequence[Path], steps: int, seed: i
     (data / "val").symlink_to(root / "val")
     length = {"steps": steps, "save_every": steps, "preview_every": steps}
     trainer = lanseg.Trainer(data=data, out=root / f"{name}-run", weights=STARTER, seed=seed, **length, **RECIPE)
-    return trainer.fit()["best_score"]
+    return log_rows(Path(trainer.fit()["run"]))[-1]["val"]["foreground_miou"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("camvid", type=Path)
     parser.add_argument("--count", default=20, type=int)
-    parser.add_argument("--steps", default=300, type=int)
+    parser.add_argument("--steps", default=160, type=int)
     parser.add_argument("--seeds", default=3, type=int)
     args = parser.parse_args()
     scores: dict[str, list[float]] = {}

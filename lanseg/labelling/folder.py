@@ -1,0 +1,123 @@
+"""The folder that `lanseg suggest` fills, round after round. It only ever adds files, since a person edits them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import tempfile
+import unicodedata
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lanseg import draw
+from lanseg.annotations.drafts import Draft, Shape, cvat_xml, labelme_json
+from lanseg.config.data import DataConfig
+from lanseg.geometry import size_of
+from lanseg.reader.dataset import Dataset
+from lanseg.reader.discovery.source import is_picture, stem_of
+from lanseg.reader.discovery.walk import walk
+from lanseg.reader.formats import open_dataset
+from lanseg.system.errors import LansegError
+from lanseg.system.files import PARTIAL_PREFIX
+
+WIDTH_FILE = "line_width.txt"
+_LINE_SHARE = 0.01
+"""Of the frame's width. CULane draws 16 px on 1640, and LabelMe 10 px."""
+_JPEG_QUALITY = 95
+_MAX_STEM_BYTES = 200
+_ROUND_FILES = {"sheet": "contact_sheet{}.html", "annotations": "annotations{}.xml", "upload": "for_cvat{}.zip"}
+
+
+class LabelFolder:
+    def __init__(self, root: Path, format_name: str) -> None:
+        if root.exists() and not root.is_dir():
+            raise LansegError(f"--out {root} is a file. Choose a folder.")
+        self.root, self.format = root, format_name
+        files = walk(f"{root}{os.sep}")[0] if root.exists() else []
+        self.dataset = self._open() if any(map(is_picture, files)) else None
+        """What earlier rounds left."""
+        self._stems = {_key(stem_of(name)) for name in files if is_picture(name) or name.lower().endswith(".json")}
+        self._pictures = "images" if format_name == "cvat" else ""
+        endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+        rounds = ({kind: root / name.format(end) for kind, name in _ROUND_FILES.items()} for end in endings)
+        self.files = next(each for each in rounds if not any(map(os.path.lexists, each.values())))
+        """This round's own."""
+        self.drafts: list[Draft] = []
+
+    def holds(self, file: str) -> bool:
+        return (
+            self.dataset is not None and is_picture(file) and Path(file).resolve().is_relative_to(self.root.resolve())
+        )
+
+    @contextlib.contextmanager
+    def adding(self) -> Iterator[None]:
+        """The round is written aside, and moved in when it is whole."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=self.root) as scratch:
+            self._aside = Path(scratch)
+            (self._aside / self._pictures).mkdir(exist_ok=True)
+            yield
+            files = [file for file in sorted(self._aside.rglob("*")) if file.is_file()]
+            moves = {file: self.root / file.relative_to(self._aside) for file in files}
+            for taken in filter(os.path.lexists, moves.values()):
+                raise LansegError(f"{taken} appeared while the frames were picked, so none was added. Run it again.")
+            (self.root / self._pictures).mkdir(exist_ok=True)
+            for file, target in moves.items():
+                file.rename(target)
+
+    def add(self, name: str, image: np.ndarray, shapes: list[Shape]) -> Draft:
+        stem = self._new_stem(name)
+        self.drafts.append(draft := Draft(f"{stem}.jpg", size_of(image), shapes))
+        (self._aside / self._pictures / draft.image).write_bytes(draw.encode_jpeg(image, _JPEG_QUALITY))
+        if self.format == "labelme":
+            (self._aside / f"{stem}.json").write_text(labelme_json(draft), "utf-8")
+        return draft
+
+    def finish(self, labels: Sequence[str], sheet: str) -> None:
+        aside = {kind: self._aside / file.name for kind, file in self.files.items()}
+        aside["sheet"].write_text(sheet, "utf-8")
+        # Labels that are there already keep the width that they have been read with.
+        if self.dataset is None and not os.path.lexists(self.root / WIDTH_FILE):
+            width = max(round(_LINE_SHARE * np.median([draft.size[0] for draft in self.drafts])), 2)
+            (self._aside / WIDTH_FILE).write_text(f"{width}\n", "utf-8")
+        if self.format == "cvat":
+            aside["annotations"].write_text(cvat_xml(self.drafts, labels), "utf-8")
+            with zipfile.ZipFile(aside["upload"], "w") as archive:
+                archive.write(aside["annotations"], "annotations.xml")
+                for draft in self.drafts:
+                    archive.write(self._aside / "images" / draft.image, f"images/{draft.image}")
+
+    def _open(self) -> Dataset:
+        try:
+            dataset = open_dataset(DataConfig(path=str(self.root)), hold_out=False)
+        except LansegError as error:
+            cause = str(error).partition("\n")[0]
+            raise LansegError(
+                f"--out {self.root} holds pictures, and frames can only be added to a data set that reads. "
+                f"Choose a new folder, or mend this one: {cause}"
+            ) from None
+        if dataset.format != self.format:
+            way = f"--format {dataset.format}" if dataset.format in ("labelme", "cvat") else "it as --data"
+            raise LansegError(
+                f"--out {self.root} holds {dataset.format} data, and a data set has one format. "
+                f"Give {way}, or choose a new folder for --out."
+            )
+        return dataset
+
+    def _new_stem(self, name: str) -> str:
+        """With no folder, which could name a split or hold a whole round out for validation, and valid on Windows."""
+        plain = re.sub(r'[/\\:*?"<>|\ufffd-\uffff]', "_", draw.printable(name))
+        plain = plain.encode()[-_MAX_STEM_BYTES:].decode(errors="ignore").strip().lstrip(". ") or "frame"
+        stems = itertools.chain([plain], (f"{plain}_{number}" for number in itertools.count(2)))
+        stem = next(each for each in stems if _key(each) not in self._stems)
+        self._stems.add(_key(stem))
+        return stem
+
+
+def _key(stem: str) -> str:
+    return unicodedata.normalize("NFC", stem).casefold()

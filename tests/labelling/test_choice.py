@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lanseg.labelling.choice import Candidate, Pool, choose, uncertainty_of
+from lanseg.labelling.frames import frame_step
+from lanseg.predict.prediction import Prediction
+from tests.predict.models import LANE
+
+
+def frames(levels, uncertainties=None):
+    pairs = zip(levels, uncertainties or [0.3] * len(levels), strict=True)
+    return [Candidate(index, np.full(12, level, np.uint8), doubt) for index, (level, doubt) in enumerate(pairs)]
+
+
+def levels(chosen):
+    return [int(each.thumbnail[0]) for each in chosen]
+
+
+def test_a_long_stop_gets_one_pick_and_each_other_scene_its_own():
+    chosen = choose(frames([20, 21, 22] * 15 + [120, 121, 122] * 3 + [220, 221, 222] * 3), 3)
+    assert sorted(level // 100 for level in levels(chosen)) == [0, 1, 2]
+
+
+def test_of_similar_frames_the_least_sure_is_picked():
+    assert levels(choose(frames([20, 22, 24, 200, 202, 204], [0.1, 0.1, 0.6, 0.5, 0.1, 0.1]), 2)) == [24, 200]
+
+
+def test_one_flash_of_glare_does_not_beat_a_whole_scene():
+    assert 255 not in levels(choose(frames([*range(10, 30), *range(70, 90), 255]), 2))
+
+
+def test_the_likes_of_labelled_frames_come_last():
+    candidates = frames([20, 22, 24, 26, 200], [0.6, 0.6, 0.6, 0.6, 0.2])
+    assert levels(choose(candidates, 1)) != [200]
+    assert levels(choose(candidates, 1, [np.full(12, 23, np.uint8)])) == [200]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 12), st.floats(0, 1)), max_size=30),
+    st.sets(st.integers(0, 12)),
+    st.integers(1, 15),
+)
+def test_picks_are_new_distinct_and_as_many_as_there_can_be(pairs, labelled, count):
+    candidates = frames([level for level, _ in pairs], [doubt for _, doubt in pairs])
+    chosen = levels(choose(candidates, count, [np.full(12, level, np.uint8) for level in labelled]))
+    new = {level for level, _ in pairs} - labelled
+    assert set(chosen) <= new and len(set(chosen)) == len(chosen) == min(count, len(new))
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=200))
+def test_the_pool_keeps_the_least_sure_of_equal_stretches(doubts):
+    pool = Pool(8)
+    for candidate in frames([0] * len(doubts), doubts):
+        pool.add(candidate)
+        assert len(pool.candidates) <= 8
+    stretch = next(2**power for power in range(9) if 8 * 2**power >= len(doubts))
+    expected = [max(doubts[start : start + stretch]) for start in range(0, len(doubts), stretch)]
+    assert [each.uncertainty for each in pool.candidates] == expected and pool.seen == len(doubts)
+
+
+def test_uncertainty_follows_the_paint_and_not_the_crop():
+    def uncertainty(sureness, width=20, hidden=0):
+        mask, confidence = np.zeros((100, 100), np.uint8), np.ones((100, 100), np.float32)
+        mask[:, :width], confidence[:, :width] = 1, sureness
+        mask[:hidden] = confidence[:hidden] = 0
+        return uncertainty_of(Prediction(np.zeros((100, 100, 3), np.uint8), mask, confidence, LANE))
+
+    assert uncertainty(1) == uncertainty(0.6, width=0) == uncertainty(0.6, hidden=100) == 0
+    assert uncertainty(0.6) == pytest.approx(0.4, abs=0.03)
+    assert uncertainty(0.6, hidden=50) == pytest.approx(uncertainty(0.6))
+
+
+@pytest.mark.parametrize(("length", "step"), [(108_000, 30), (1000, 5), (50, 1), (0, 6)])
+def test_a_long_video_is_looked_at_once_a_second_and_a_short_one_more_often(length, step):
+    assert frame_step(length, 29.97, 20) == step

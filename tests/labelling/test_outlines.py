@@ -1,0 +1,31 @@
+import cv2
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lanseg.classes import Classes
+from lanseg.labelling.outlines import MAX_AREA_POINTS, shapes_of, simplify
+from lanseg.predict.prediction import Prediction
+from lanseg.reader.labels import shapes
+from tests.predict.models import iou, road
+
+
+def test_areas_are_polygons_under_the_lanes_and_specks_are_dropped():
+    image, lines = road(1, (640, 360))
+    mask = np.zeros_like(lines)
+    cv2.ellipse(mask, (320, 300), (60, 30), 0, 0, 360, 2, cv2.FILLED)
+    mask[20:24, 20:24], mask[lines > 0] = 2, 1
+    classes = Classes.from_names(["background", "lane", "arrow"])
+    area, *lanes = shapes_of(Prediction(image, mask, np.ones(mask.shape, np.float32), classes))
+    assert (area.kind, area.label) == ("polygon", "arrow") and len(area.points) <= MAX_AREA_POINTS
+    drawn = shapes.paint([shapes.Shape(1, shapes.polygon(np.array(area.points), (640, 360)))], (640, 360))
+    assert iou(drawn, mask == 2) > 0.9
+    assert [(lane.kind, lane.label, len(lane.points) <= 3) for lane in lanes] == [("polyline", "lane", True)] * 2
+
+
+@given(st.lists(st.integers(0, 500), min_size=2, max_size=60), st.integers(2, 8))
+def test_a_line_keeps_its_ends_and_few_of_its_own_points(xs, most):
+    points = np.column_stack([xs, np.arange(len(xs)) * 9])
+    kept = simplify(points, 1, most, closed=False)
+    assert len(kept) <= most and all(point in points.tolist() for point in kept)
+    assert [kept[0], kept[-1]] == points[[0, -1]].tolist()
