@@ -22,6 +22,7 @@ _MAX_LINES = 24
 # Lengths are in units: thousandths of the frame's longer side, and at least half a pixel.
 _MIN_LENGTH = 50
 _MIN_PIECE = 15
+_ROW_OF_DASHES = 3
 _MAX_SLOPE = 12
 """Columns a row. Paint that is flatter lies across the road."""
 
@@ -90,7 +91,9 @@ def _lines(runs: Runs, frame_width: int, unit: float) -> list[Stroke]:
     strokes = join_dashes(_without(shapes.zebra_runs(runs), strokes, runs), unit)
     strokes = [stroke for stroke in strokes if stroke.longest_piece >= max(_MIN_PIECE * unit, 1.5 * stroke.thickness)]
     # A ragged dash can look like an arrow, so whole lines are judged.
-    strokes = _without(shapes.symbol_runs(runs, unit), strokes, runs)
+    is_symbol = shapes.symbol_runs(runs, unit)
+    plain = _without(is_symbol, strokes, runs)
+    strokes = [line for line in strokes if line in plain or _dashes(line, is_symbol, runs) >= _ROW_OF_DASHES]
     strokes = sorted(strokes, key=lambda stroke: stroke.length)[-_MAX_LINES:]
     if len(merged := join_doubles(strokes, unit)) < len(strokes):
         strokes = join_dashes(merged, unit)
@@ -107,6 +110,13 @@ def _without(is_marked: np.ndarray, strokes: list[Stroke], runs: Runs) -> list[S
     """The strokes that have most of their area in runs that are not marked."""
     votes = np.where(is_marked, -runs.width, runs.width)
     return [stroke for stroke in strokes if votes[stroke.members].sum() > 0]
+
+
+def _dashes(stroke: Stroke, is_symbol: np.ndarray, runs: Runs) -> int:
+    """How many pieces of more than a row it has, besides symbols."""
+    rows = np.unique(runs.row[stroke.members[~is_symbol[stroke.members]]])
+    pieces = np.cumsum(np.diff(rows, prepend=rows[:1]) > 1)
+    return int((np.bincount(pieces) > 1).sum())
 
 
 def _is_long(stroke: Stroke, length: float) -> bool:

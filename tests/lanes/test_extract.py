@@ -191,3 +191,9 @@ def test_a_line_is_joined_through_a_car_that_leaves_ragged_tips():
     mask[:270] = 0
     left, _ = find_lanes(mask, BINARY).lanes
     assert left.points[0, 1] > 530 and left.points[-1, 1] < 280
+
+
+def test_a_dashed_line_survives_a_near_dash_that_looks_like_an_arrow():
+    road = Painter().line(-1.7, "dashed", start=12, dash=2, period=6).line(1.7)
+    road.arrow(-1.7, 4)
+    assert [lane.ego for lane in find_lanes(binary(road.mask), BINARY).lanes] == ["left", "right"]
