@@ -71,9 +71,9 @@ def join_through_gaps(lines: list[Stroke], unit: float) -> list[Stroke]:
     horizon = min((line.y[0] for line in lines), default=0) - 30 * unit
     for line in sorted(lines, key=lambda line: -line.height):
         for index, taller in enumerate(kept):
-            is_above, half = line.y[-1] < taller.y[0], len(taller.y) // 2 + 1
+            is_above, count = line.y[-1] < taller.y[0], len(taller.y)
             if is_above or line.y[0] > taller.y[-1]:
-                facing = slice(half) if is_above else slice(-half, None)
+                facing = np.arange(count)[:: 1 if is_above else -1][count // 6 : 2 * count // 3 + 1]
                 slope, intercept = fit_line(taller.y[facing], taller.x[facing])
                 if np.abs(slope * line.y + intercept - line.x).sum() < _IN_LINE * (line.y - horizon).sum():
                     kept[index] = Stroke.joined([taller, line])

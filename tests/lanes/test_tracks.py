@@ -37,7 +37,7 @@ def test_tracks_last_through_dashes_and_a_lane_change_in_which_the_ego_sides_pas
 def test_a_line_that_is_hidden_during_a_lane_change_keeps_its_track(smooth):
     tracker = Tracker(smooth)
     for index, shot in enumerate(changing_lane(75)):
-        road = tracker.update((replace(shot, lines=(-0.5, 1.5)) if 22 < index < 55 else shot).exact_road())
+        road = tracker.update((replace(shot, lines=(-0.5, 1.5)) if 5 < index < 45 else shot).exact_road())
     assert [lane.track for lane in road.lanes] == [1, 2, 3]
 
 
