@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from lanseg.checkpoint import Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
+from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.model.starter import STARTER
 
@@ -18,7 +19,7 @@ def packed(trained: Checkpoint) -> Checkpoint:
     config["data"]["path"] = config["train"]["weights"] = None  # They name the machine's folders.
     config["geometry"] |= {"size": VIEW.size, "frame": VIEW.frame, "crop_top": VIEW.crop_top}
     card = ModelCard(
-        config=config,
+        config=Config.model_validate(config),
         classes=trained.card.classes,
         geometry=VIEW,
         normalisation=trained.card.normalisation,

@@ -35,12 +35,13 @@ class Road:
         edges = []
         for side, line in ((-1, lines[0]), (1, lines[-1])):
             margin = chance.between(0.1, {"street": 0.4, "highway": 2.5, "country": 0.8, "square": 6}[kind])
+            edge = np.full_like(STATIONS, line + side * margin)
             if kind in ("street", "square") and chance.of(0.4):  # A side road, a lay-by or a narrowing.
                 start, length = chance.log_between(4, 25), chance.between(3, 10)
                 flare = np.clip((STATIONS - start) / length, 0, 1) ** 2
                 flare *= start + length + chance.between(5, 40) > STATIONS
-                margin += flare * chance.pick(-1, 2, 2, 12)
-            edges.append(line + side * margin + 0 * STATIONS)
+                edge += side * flare * chance.pick(-1, 2, 2, 12)
+            edges.append(edge)
         return cls(kind, lines, (edges[0], edges[1]), (chance.log_between(0.8, 5), chance.log_between(0.8, 5)))
 
     @property
