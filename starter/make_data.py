@@ -1,4 +1,4 @@
-"""Writes the starter's training set: varied scenes, with the dashcam's training frames as their scenery."""
+"""Writes the starter's training set: varied scenes, and windows on the dashcam's training frames."""
 
 from __future__ import annotations
 
@@ -37,10 +37,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dashcam", type=Path, help="the dashcam set; only train/ is read")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--scenes", type=int, default=12000)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--scenes", type=int, default=5000)
+    parser.add_argument("--first-seed", type=int, default=10000)
     parser.add_argument("--size", type=parse_size, default=(384, 160))
-    parser.add_argument("--windows", type=int, default=2, help="samples cut from each real frame")
+    parser.add_argument("--windows", type=int, default=1, help="samples cut from each real frame")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     frames = sorted((arguments.dashcam / "train" / "images").glob("*.jpg"))

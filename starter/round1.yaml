@@ -1,3 +1,4 @@
+# The starter's first round, from random weights. docs/starter.md has the commands.
 model:
   name: lanelite
   pretrained: false
