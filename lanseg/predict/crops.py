@@ -21,6 +21,8 @@ SAMPLE_FRAMES = 12
 _SETTLING_FRAMES, _SETTLING_SECONDS = 6, 0.5
 _SMALL_WIDTH = 480
 _MAX_NOTES = 5
+_MAX_CHECKS = 8
+"""Folders and videos in which a model's own crop is checked. TuSimple has a folder for each image."""
 # Sky to keep, as a share of the road's height. Training's own crop leaves little, and the starter has learnt on more.
 _SKY, _STARTER_SKY = 0.1, 0.18
 _HIDDEN_ROAD = 0.2
@@ -60,7 +62,7 @@ class Cropper:
         self.note: Callable[[str], None] = lambda _: None
         self.checks_own_crop = False
         """Whether to look for the horizon even with no `auto`, to note a crop that hides the road."""
-        self._notes = 0
+        self._notes = self._looks = 0
 
     def fit(self, geometry: Geometry, frame: Size, mount: Mount) -> Geometry:
         top, bottom = self._asked(geometry)
@@ -87,6 +89,7 @@ class Cropper:
         """The mount for each size among `frames`, which are read only as far as needed. Says what it chose."""
         if not (self.is_auto or self._is_checking):
             return {}
+        self._looks += 1
         by_size = defaultdict(list)
         for number, frame in enumerate(frames):
             by_size[size_of(frame)].append(small := _shrunk(frame))
@@ -151,7 +154,7 @@ class Cropper:
     @property
     def _is_checking(self) -> bool:
         is_cropped = any(geometry.crop_top for geometry in self._geometries)
-        return self.checks_own_crop and self._top is None and is_cropped and self._notes <= _MAX_NOTES
+        return self.checks_own_crop and self._top is None and is_cropped and self._looks < _MAX_CHECKS
 
     def _asked(self, geometry: Geometry) -> tuple[Any, Any]:
         default = "auto" if geometry.auto_crop else None
