@@ -28,7 +28,7 @@ class Draft(NamedTuple):
 
 def labelme_json(draft: Draft) -> str:
     """LabelMe shows an image's flag as a box, which the person can untick."""
-    shapes = [
+    shapes: list[dict[str, object]] = [
         {
             "label": shape.label,
             "points": shape.points,
