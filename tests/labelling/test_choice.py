@@ -24,7 +24,7 @@ def test_a_long_stop_gets_one_pick_and_each_other_scene_its_own():
 
 
 def test_of_similar_frames_the_least_sure_is_picked():
-    assert levels(choose(frames([20, 22, 24, 200, 202, 204], [0.1, 0.1, 0.6, 0.5, 0.1, 0.1]), 2)) == [24, 200]
+    assert levels(choose(frames([20, 22, 24, 200, 202, 204], [0.2, 0.2, 0.35, 0.3, 0.2, 0.2]), 2)) == [24, 200]
 
 
 def test_one_flash_of_glare_does_not_beat_a_whole_scene():
