@@ -46,11 +46,11 @@ def project(tmp_path_factory):
     return folder
 
 
-def marking_everywhere(run):
-    """Three steps leave a network that sees only background. This copy of it gives every pixel one of two markings."""
+def marking_everywhere(run, number):
+    """Three steps leave a network that sees only background. This copy of it gives every pixel that class."""
     checkpoint = read_checkpoint(find_checkpoint(run))
     bias = np.full_like(checkpoint.weights["classifier.bias"], -1e4)
-    bias[1:3] = 0
+    bias[number] = 0
     file = run.with_name(f"{run.name}-marking") / "model.safetensors"
     write_checkpoint(file, dataclasses.replace(checkpoint, weights={**checkpoint.weights, "classifier.bias": bias}))
     return file
@@ -72,26 +72,27 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
     assert card.step == 3
 
     out = project / f"{recipe}-out"
-    weights = marking_everywhere(project / recipe)
+    (label,) = (project / "truth").iterdir()
+    truth, ids = np.asarray(Image.open(label)), card.classes.submission_ids
+    commonest = max(set(ids[1:]) & set(SCORED_IDS), key=lambda raw: np.count_nonzero(truth == raw))
+    weights = marking_everywhere(project / recipe, ids.index(commonest))
     lanseg(project, "infer", "data/TestSet", "--weights", weights, "--out", out, "--format", "apollo")
     (submission,) = out.glob("*.zip")
-    (label,) = (project / "truth").iterdir()
     with zipfile.ZipFile(submission) as archive:
         assert archive.namelist() == [label.name.replace("_bin", "")]
         predicted = np.asarray(Image.open(io.BytesIO(archive.read(archive.namelist()[0]))))
     assert predicted.shape == FRAME[::-1]
     (mask,) = (out / "masks").rglob("*.png")
     assert np.array_equal(predicted, np.array(card.classes.submission_ids)[np.asarray(Image.open(mask))])
-    assert predicted[-20, FRAME[0] // 2] in card.classes.submission_ids[1:3]
+    assert predicted[-20, FRAME[0] // 2] == commonest
     assert not predicted[: card.geometry.first_row(FRAME)].any()
 
     scores = json.loads(
         lanseg(project, "eval", "--format", "apollo", "--truth", "truth", "--pred", submission, "--json")
     )
-    truth = np.asarray(Image.open(label))
     counted = np.isin(truth, SCORED_IDS)
     pairs = [(truth[counted] == raw, predicted[counted] == raw) for raw in SCORED_IDS]
-    assert any((a & b).any() for a, b in pairs[1:])
+    assert (truth[predicted == commonest] == commonest).any()
     assert scores["miou"] == pytest.approx(np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs if (a | b).any()]))
 
 
