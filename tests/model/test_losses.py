@@ -107,7 +107,7 @@ def test_any_split_of_a_batch_adds_up_to_the_whole(name, cuts, seed):
     value, gradient = evaluate(terms, logits, target, list(map(slice, edges, edges[1:])))
     whole_value, whole_gradient = evaluate(terms, logits, target)
     assert value == pytest.approx(whole_value, rel=1e-5)
-    np.testing.assert_allclose(gradient, whole_gradient, atol=1e-7)
+    np.testing.assert_allclose(gradient, whole_gradient, rtol=1e-6, atol=1e-7)  # A few float32 steps.
 
 
 @pytest.mark.core
