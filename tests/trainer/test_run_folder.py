@@ -11,7 +11,7 @@ import lanseg
 from lanseg.cli import main
 from lanseg.system.errors import LansegError
 from lanseg.trainer.run_folder import MetricsLog, RunFolder
-from tests.trainer.runs import last, rows
+from tests.trainer.runs import assert_identical, last, rows
 
 SMALL = {"model": "lanelite", "size": (64, 32), "crop_top": 0, "devices": "cpu"}
 
@@ -116,3 +116,19 @@ def test_a_run_with_numbered_classes_goes_on_once_a_table_names_them(roads, tmp_
             "class_1",
             "class_2",
         }
+
+
+def test_a_run_resumed_in_its_first_stage_keeps_every_stages_size(roads, tmp_path):
+    stages = {"stages": [{"size": "32x16"}, {"size": "64x32"}]}
+    whole = lanseg.Trainer(
+        data=roads, steps=4, save_every=1, settings={**stages, "train.keep_checkpoints": 3}, out=tmp_path / "a", **SMALL
+    ).fit()["run"]
+    again = shutil.copytree(whole, tmp_path / "b")
+    lanseg.Trainer(resume=True, out=again, weights=again / "checkpoints" / "step-000000001").fit()
+    assert last(again).card.geometry.size == (64, 32)
+    assert_identical(again, whole)
+
+
+def test_overfitting_takes_the_crop_of_the_whole_set(roads, tmp_path):
+    run = lanseg.Trainer(data=roads, overfit=2, steps=1, out=tmp_path, **{**SMALL, "crop_top": "auto"}).fit()["run"]
+    assert last(run).card.geometry.crop_top == lanseg.check(roads)["suggested_crop_top"]

@@ -27,7 +27,7 @@ _ADVICE = "Give a smaller --size or --model."
 def fit_to_memory(plan: RunPlan, group: ProcessGroup) -> RunPlan:
     if not plan.search_memory:
         return plan
-    stages = stages_of(plan.card.config, plan.card.geometry.size)
+    stages = stages_of(plan.card.config)
     source, (width, height) = new_network(plan.card), stages[0].size
     # What the proof drops changes the memory that an image takes, so it comes first.
     with advice_on_memory(f"with one image of {width}×{height}", _ADVICE):

@@ -59,7 +59,8 @@ class PinnedRing:
             array, source = self.allocate(array.shape, array.dtype), array
             array[...] = source
         kind, buffer = self._lent.pop(array.ctypes.data)
-        used = buffer._slice(0, array.size)  # An ordinary slice is an operation, which would move it to the device.
+        # `Tensor._slice` and an ordinary slice would both move it to the device, and wait for that.
+        used = paddle.base.core.eager.Tensor(buffer.get_tensor()._slice(0, array.size), buffer.place)
         copy = used.clone() if self._gpu is None else used.cuda(self._gpu, blocking=False)
         self._sent[kind].append((buffer, mark_queue(self._gpu)))
         return copy.reshape(list(array.shape))

@@ -41,8 +41,10 @@ class StagePlan:
     lr_arithmetic: str
 
 
-def stages_of(config: Config, final: Size) -> list[Stage]:
-    """`final` is the last stage's size, and the others keep in proportion."""
+def stages_of(config: Config) -> list[Stage]:
+    """`geometry.size` is the last stage's, and the others keep in proportion. A card has that of its own stage."""
+    final = config.geometry.size
+    assert final is not None, "a planned config has a size"
     stages = config.stages or [Stage(size=final)]
 
     def scaled(size: Size) -> Size:
@@ -61,11 +63,11 @@ def with_global_batch(config: Config, batch: int) -> Config:
 
 
 def plan_stages(
-    config: Config, final: Size, ranks: int, capacity: Callable[[Size], int], *, resumed: bool = False
+    config: Config, ranks: int, capacity: Callable[[Size], int], *, resumed: bool = False
 ) -> tuple[StagePlan, ...]:
     """`capacity` gives the most images of a size that one device takes at once."""
     plans = []
-    for stage in stages_of(config, final):
+    for stage in stages_of(config):
         batch = plan_batch(stage.batch_size or ranks, ranks, capacity(stage.size), resumed=resumed)
         plans.append(StagePlan(stage.size, batch, *peak_lr(config.optimizer, batch.global_batch)))
     return tuple(plans)

@@ -30,6 +30,8 @@ _FRAMES_FOR_BONNET = 12
 class Data:
     dataset: Dataset
     survey: Survey
+    class_presence: np.ndarray
+    """The survey's, for the samples that are trained on: `--overfit` takes a few, and the crop of them all."""
     unlabelled: Data | None = None
 
     def fingerprint(self) -> str:
@@ -76,15 +78,17 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
     source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
     dataset = dataclasses.replace(open_dataset(source), test=())
     dataset, survey = check_dataset(dataset, skip_bad=source.skip_bad, progress=progress)
+    presence = survey.class_presence
     if train.overfit:
-        chosen = np.flatnonzero(survey.class_presence[:, 1:].any(axis=1))
+        chosen = np.flatnonzero(presence[:, 1:].any(axis=1))
         chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, train.overfit).astype(int))]
         few = [dataset.train[index] for index in chosen]
         dataset = dataclasses.replace(dataset, train=few, val=few)
-        survey = dataclasses.replace(survey, class_presence=survey.class_presence[chosen])
+        presence = presence[chosen]
     if not dataset.val:
         raise LansegError(f"{dataset.root} has no usable validation image. Add some, or try a few with --overfit N.")
     if not train.unlabelled:
-        return Data(dataset, survey)
-    unlabelled = Data(*open_unlabelled(train.unlabelled, dataset, source.skip_bad, progress))
-    return Data(dataclasses.replace(dataset, notes=(*dataset.notes, *unlabelled.dataset.notes)), survey, unlabelled)
+        return Data(dataset, survey, presence)
+    frames, theirs = open_unlabelled(train.unlabelled, dataset, source.skip_bad, progress)
+    unlabelled = Data(frames, theirs, theirs.class_presence)
+    return Data(dataclasses.replace(dataset, notes=(*dataset.notes, *frames.notes)), survey, presence, unlabelled)

@@ -75,7 +75,7 @@ class RunPlan:
         """The plan for devices that were found to take this many images of each size at once."""
         ranks = self.devices.ranks
         config = with_global_batch(self.card.config, min(capacity.values()) * ranks)
-        stages = plan_stages(config, self.card.geometry.size, ranks, capacity.__getitem__)
+        stages = plan_stages(config, ranks, capacity.__getitem__)
         card = self.card.model_copy(update={"config": config})
         return dataclasses.replace(self, card=card, stages=stages, search_memory=False)
 
@@ -118,9 +118,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         start="resume" if point.card else "weights" if start.card else "encoder" if start.file else "random",
         start_file=start.file or Path(),
         seed=train.seed,
-        stages=plan_stages(
-            config, card.geometry.size, devices.ranks, _capacity(config, devices), resumed=bool(point.card)
-        ),
+        stages=plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.card)),
         search_memory=train.batch_per_device == "auto",
         schedule=Schedule.of(config, _sampler(data, config.data.repeat_threshold, train.seed).pass_length),
         optimizer=OptimizerPlan.of(config.optimizer),
@@ -185,4 +183,4 @@ def _capacity(config: Config, devices: Devices) -> Callable[[Size], int]:
 
 
 def _sampler(data: Data, repeat_threshold: float, seed: int) -> Sampler:
-    return Sampler(repeat_factors(data.survey.class_presence, repeat_threshold), seed)
+    return Sampler(repeat_factors(data.class_presence, repeat_threshold), seed)

@@ -58,8 +58,8 @@ def test_stages_restart_the_schedule_and_scale_with_the_size():
     stages = "stages=[{size: 768x256}, {size: 1536x512, share: 3}]"
     curve = factors("train.steps=100", stages)
     assert curve[24] < 0.1 < 0.8 < curve[33]
-    config = load_config(assignments=[stages])
-    assert [stage.size for stage in stages_of(config, (192, 64))] == [(96, 32), (192, 64)]
+    config = load_config(assignments=[stages, "geometry.size=192x64"])
+    assert [stage.size for stage in stages_of(config)] == [(96, 32), (192, 64)]
 
 
 def test_a_timed_run_keeps_time_back_for_its_last_validation():
