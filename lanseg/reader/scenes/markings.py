@@ -52,7 +52,8 @@ class Plan:
 
     @property
     def kerbs(self) -> tuple[float, float]:
-        return self.lines[0] - 0.7 - _SIDE_WIDTH * self.island, self.lines[-1] + 0.7 + _SIDE_WIDTH * self.parking
+        left, right = (_SIDE_WIDTH if is_there else 0 for is_there in (self.island, self.parking))
+        return self.lines[0] - 0.7 - left, self.lines[-1] + 0.7 + right
 
 
 class Painter:

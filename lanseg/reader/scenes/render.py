@@ -31,7 +31,7 @@ def render_scene(seed: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
         height=rng.uniform(2.15, 2.35),
         offset=rng.uniform(-0.6, 0.6),
         yaw=rng.uniform(-0.035, 0.035),
-        curvature=rng.uniform(-0.011, 0.011) * (rng.random() < 0.7),
+        curvature=rng.uniform(-0.011, 0.011) * (1 if rng.random() < 0.7 else 0),
     )
     zenith, haze, tint, shade = _SKIES[rng.integers(len(_SKIES))]
     weather = Weather(np.array(haze), sun=rng.uniform(-1.2, 1.2), shade=shade)

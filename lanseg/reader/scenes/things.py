@@ -121,7 +121,7 @@ class Vehicle(Thing):
             self._fill(canvas, weather, roof, self.color * 1.1)
             part(-0.97, 0.97, waist, self.height, self.color * 0.9, taper=0.23)
             part(-0.84, 0.84, waist + 0.06, self.height - 0.07, glass, taper=0.17)
-        part(-1, 1, 0.3, waist, self.color * 0.88, taper=0.03 * is_car)
+        part(-1, 1, 0.3, waist, self.color * 0.88, taper=0.03 if is_car else 0)
         part(-1, 1, 0.24, 0.48, self.color * 0.3 + 15)
         part(-0.24, 0.24, 0.55, 0.7, (40, 80, 170) if is_car else (215, 180, 50))
         for left, right in ((-0.95, -0.62), (0.62, 0.95)):
