@@ -19,7 +19,7 @@ optimizer:
   schedule: constant
   warmup: 0
 train:
-  steps: 1500
+  steps: 4000
   batch_size: 4
   devices: "cpu:1"
   save_every: 500
