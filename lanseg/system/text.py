@@ -12,7 +12,7 @@ from lanseg.system.errors import LansegError
 
 MAX_TEXT_BYTES = 1 << 30
 
-_ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "gb2312", "gb18030", "cp1252"]
 _OPENING_BYTES = 1 << 16
 # In each of the encodings, a character ends wherever an even number of bytes ends in one of these.
 _WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
@@ -21,8 +21,12 @@ _WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
 def decode(raw: bytes) -> str | None:
     """None if the bytes are not text."""
     matches = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf)
-    # The library ranks a few words of Russian or Greek among English ones below the GBK that they also spell.
-    match = next((each for each in matches if "utf_8" in each.could_be_from_charset), matches.best())
+    fits = {encoding: each for each in matches for encoding in each.could_be_from_charset}
+    # The library's own ranking puts a few words of Russian or Greek below the GBK that they also spell. It also gives
+    # GBK every tie, though Fußgänger spells only characters that are too rare to be in GB2312.
+    order = ("utf_16", "gb18030", "cp1252") if "gb2312" in fits else ("utf_16", "cp1252", "gb18030")
+    others = [fits[encoding] for encoding in order if encoding in fits]
+    match = fits.get("utf_8") or min(others, key=lambda each: each.chaos, default=None)
     return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 

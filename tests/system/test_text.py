@@ -10,7 +10,8 @@ CHINESE, FRENCH = "背景\n实线\n虚线\n", "fond\nligne continue\nflèche\n"
     ("text", "encoding"),
     [
         *((CHINESE, each) for each in ("utf-8", "utf-8-sig", "utf-16", "gbk")),
-        (FRENCH, "cp1252"),
+        *((each, "cp1252") for each in (FRENCH, "Fußgänger", "bakgrund\növergångsställe\n")),
+        *((each, "gbk") for each in ("background\n线\n", "背景\n实线·白\n", "背景\n實線\n")),
         *((each, "utf-8") for each in ("", "background\nразметка\n", "Ä\nÖ\n", "\u200ba\n")),
     ],
 )
