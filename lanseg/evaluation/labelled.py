@@ -124,6 +124,8 @@ def open_for_model(
         except LansegError as error:
             errors.append(error)
         else:
+            if config.values and config.values == base.values and not is_own_data(card, path):
+                dataset = _with_values_said(dataset)
             return _without_bad_files(dataset) if config.skip_bad else dataset
     raise errors[-1]
 
@@ -131,6 +133,14 @@ def open_for_model(
 def is_own_data(card: ModelCard, path: Path | None) -> bool:
     own = card.config.data.path
     return path is None or (own is not None and path.expanduser().resolve() == Path(own).resolve())
+
+
+def _with_values_said(dataset: Dataset) -> Dataset:
+    """Masks of 0 and 255 fit the run's values even where they mean the opposite."""
+    if not (values := dataset.decisions.get("values")):
+        return dataset
+    note = f"The masks are read by the run's data.values ({values}). --set data.values=null reads them afresh."
+    return dataclasses.replace(dataset, notes=(*dataset.notes, note))
 
 
 def _without_bad_files(dataset: Dataset) -> Dataset:

@@ -230,3 +230,10 @@ def test_classes_in_another_order_are_numbered_as_the_models(tmp_path):
         dataset = open_for_model(card(classes, data=settings), data)
         assert dataset.classes.names == classes.names
         assert np.array_equal(dataset.read_label(dataset.val[0], (256, 144)), 2 * road(100)[1])
+
+
+def test_a_note_says_when_the_runs_values_are_put_to_other_masks(tmp_path):
+    model, data = card(data=DataConfig(values={1: "background", 0: "lane"})), write_dataset(tmp_path)
+    assert "run's data.values (1 = background; 0 = lane)" in " ".join(open_for_model(model, data).notes)
+    afresh = open_for_model(model, data, assignments=["data.values=null"])
+    assert afresh.decisions["values"] == "0 = background; 1 = lane" and not afresh.notes
