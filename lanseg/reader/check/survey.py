@@ -51,6 +51,24 @@ class Findings:
         return None
 
     def doubts(self) -> list[str]:
+        """Signs that the labels were misread, or will teach or score less than their owner expects."""
+        notes, classes = self._white_lanes(), self.dataset.classes
+        totals = self.facts.of("pixels", self.good["train"]).sum(axis=0, dtype=np.int64)
+        if not totals[1:].any():
+            return notes
+        if classes.kinds[most := totals.argmax()] in ("line", "slot") and 2 * totals[most] > totals.sum():
+            notes.append(
+                f"{classes.names[most]} covers {totals[most] / totals.sum():.0%} of the labels, as no marking does. If "
+                "it is the background, name it so in data.values or data.colors. If it is an area, set data.kinds."
+            )
+        if len(self.good["val"]) and not self.facts.of("pixels", self.good["val"])[:, 1:].any():
+            notes.append("No validation label has a lane pixel, so the score will say nothing. Give another split.")
+        if absent := [name for name, pixels in zip(classes.names, totals, strict=True) if not pixels]:
+            covered = " If it was drawn, later shapes cover it." if self.dataset.format == "labelme" else ""
+            notes.append(f"No training label has {some_of(absent, 8)}, so that cannot be learnt.{covered}")
+        return notes
+
+    def _white_lanes(self) -> list[str]:
         """Masks of 0 and 255 in a set of class numbers look like this, and may be too few to be noticed on opening."""
         positions = np.concatenate([self.good["train"], self.good["val"]])
         pixels = self.facts.of("pixels", positions)
@@ -122,10 +140,6 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
         notes.append(strays)
     if leaks := findings.leaks("val"):
         notes.append(f"Validation images are also in the training set, which flatters the score: {name_pairs(leaks)}.")
-    if kept["val"] and not findings.facts.of("pixels", findings.good["val"])[:, 1:].any():
-        notes.append("No validation label has a lane pixel, so the score will say nothing. Give another split.")
-    if absent := [name for name, pixels in zip(dataset.classes.names, survey.class_pixels, strict=True) if not pixels]:
-        notes.append(f"No training label has {some_of(absent, 8)}, so that cannot be learnt.")
     checked = dataclasses.replace(dataset, train=kept["train"], val=kept["val"], test=kept["test"], notes=tuple(notes))
     return checked, survey
 

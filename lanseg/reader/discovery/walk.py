@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lanseg.reader.discovery.own_output import is_run_or_export
 from lanseg.system.errors import LansegError
-from lanseg.system.results import RECORD_FILE, results_in
+from lanseg.system.results import RECORD_FILE, Results, results_in
 from lanseg.system.text import opening_of
 
 MAX_FILES = 5_000_000
@@ -36,6 +36,9 @@ def walk(prefix: str) -> tuple[list[str], list[str]]:
         if RECORD_FILE in is_folder or "lanes" in is_folder:
             results = (file for name in is_folder for file in results_in(Path(prefix + folder, name)))
             own.update(file.relative_to(prefix).as_posix() for file in results)
+        if RECORD_FILE in is_folder:  # The pages and tables of `eval --out` and `compare --out`.
+            pages = [Path(prefix + folder, name) for name in is_folder if name.endswith((".csv", ".html"))]
+            own.update(folder + page.name for page in filter(Results(Path(prefix + folder)).proves, pages))
         for name in is_folder:
             if name.startswith(_LITTER):
                 continue

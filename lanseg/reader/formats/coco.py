@@ -138,11 +138,20 @@ def _samples(
     if strays := sorted(by_image.keys() - ids):
         raise LansegError(f"{file} has annotations for image_id {strays[0]}, which is not among its images.")
     split, locate = split_of(file.name) or splits(folder_of(source.name(file))), Locator(source, file.parent)
-    for entry in document["images"]:
-        image = locate(written := entry["file_name"].strip())
+    listed = [entry["file_name"].strip() for entry in document["images"]]
+    # Label Studio writes the folder of its own uploads, which an export does not have.
+    bare = [written.replace("\\", "/").rpartition("/")[2] for written in listed]
+    by_name = len(set(bare)) == len(bare) and not any(file_version(locate(written)) for written in listed)
+    for entry, written, file_name in zip(document["images"], listed, bare, strict=True):
+        image = locate(written)
         if file_version(image) is None:  # train2017/0.jpg and val2017/0.jpg are both listed as 0.jpg.
-            namesakes = [name for name in source.ending_in([written]) if role_of(folder_of(name)) != "mask"]
-            image = next((source.path(name) for name in namesakes[::-1] if splits(folder_of(name)) == split), image)
+            namesakes = source.ending_in([file_name if by_name else written])
+            namesakes = [name for name in namesakes if role_of(folder_of(name)) != "mask"]
+            ours = [name for name in namesakes if splits(folder_of(name)) == split]
+            if len(namesakes) == 1 and not (split and splits(folder_of(namesakes[0]))):
+                ours = namesakes
+            if len(ours) == 1 or (ours and written == file_name):
+                image = source.path(ours[-1])
         own = (entry.get("width"), entry.get("height")), by_image[_id(entry["id"])]
         name = source.name(image)
         yield split or splits(folder_of(name)), Sample(name, image, str(file), shapes=own)

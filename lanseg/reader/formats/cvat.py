@@ -182,6 +182,11 @@ def _refuse_repeats(samples: list[Sample]) -> None:
             raise LansegError(
                 f"{sample.name} is in {other.label}, and again in {sample.label}. Give one as the data path."
             )
+        if other.shapes != sample.shapes:
+            raise LansegError(
+                f"{sample.label} has {sample.name} twice, with different shapes. If tasks name their frames alike, "
+                "export each into a folder of its own."
+            )
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from lanseg.reader.discovery.description import descriptions, listed_images, roo
 from lanseg.reader.discovery.folder_splits import FolderSplits
 from lanseg.reader.discovery.source import Source, folder_of, some_of, stem_of, words_of
 from lanseg.reader.labels import class_names, shapes
-from lanseg.reader.labels.class_files import NAME_FILES, ClassFile, class_files
+from lanseg.reader.labels.class_files import NAME_FILES, ClassFile, class_files, names_by_id
 from lanseg.reader.labels.drawn import drawn_dataset
 from lanseg.reader.labels.mask_classes import mask_dataset
 from lanseg.reader.labels.masks import UNKNOWN
@@ -35,6 +35,7 @@ MAX_LABEL_BYTES = 16 << 20
 _MARGIN = 0.5
 """How far outside 0–1 a coordinate may be before it is taken to be in pixels."""
 _MASK_KEYS = ("masks_dir", "label_mapping")
+_IGNORED = ("ignore_label", "ignore", "-1", "", "null", "~")
 
 _Samples = Sequence[tuple[str | None, Sample]]
 
@@ -111,7 +112,7 @@ def of_samples(
             f"The labels of {file or source.root} are boxes with keypoints, not outlines. Export them as YOLO "
             "segmentation, or as polylines in CVAT's XML or LabelMe's JSON."
         )
-    names, origin = _stated_names(source, file, description)
+    names, origin = _stated_names(source, file, description, labels)
     count = str(description.get("nc", "")).strip()
     if names and count.isdecimal() and int(count) != len(names):
         notes = [f"{file} has nc: {count} but {len(names)} names. The names are used.", *notes]
@@ -119,7 +120,7 @@ def of_samples(
     if not names and declared and len(declared) > 2:
         names = list(declared.names[1:])
     elif not names:
-        total = int(count) if count.isdecimal() else max(read_each(source.root, _last_id, labels), default=0) + 1
+        total = int(count) if count.isdecimal() else max(_used_ids(source, labels), default=0) + 1
         names = [f"class_{number}" for number in range(min(total, UNKNOWN))] if total > 1 else ["lane"]
     classes, numbers, decided = _classes(names, origin or source.root, declared)
     reader = YoloLabels(numbers, source.config.line_width or shapes.DEFAULT_WIDTH)
@@ -177,10 +178,17 @@ def _unpaired(source: Source, bare: list[str], used: set[str]) -> list[str]:
     return notes + source.leave_out("label files that no image uses", spare)
 
 
-def _stated_names(source: Source, file: Path | None, description: dict[str, Any]) -> tuple[list[str], Path | None]:
+def _stated_names(
+    source: Source, file: Path | None, description: dict[str, Any], labels: Sequence[str]
+) -> tuple[list[str], Path | None]:
     if names := _names(description.get("names", []), file):
         return names, file
     for found in class_files(source, NAME_FILES):
+        # Numbers before the names are the ids, unless the labels show that they only count the lines.
+        if all(entry.value is not None and entry.value < UNKNOWN for entry in found.entries):
+            by_id = names_by_id(found)
+            if by_id and _used_ids(source, labels) <= by_id.keys():
+                return [by_id.get(number, "background") for number in range(max(by_id) + 1)], found.path
         return [entry.name for entry in sorted(found.entries, key=lambda entry: entry.value or 0)], found.path
     return [], None
 
@@ -204,9 +212,7 @@ def _mask_values(file: Path, description: dict[str, Any]) -> ClassFile | None:
     names = dict(enumerate(_names(description.get("names", []), file)))
     mapping = description.get("label_mapping", {})
     try:
-        ids = {
-            int(value): int(IGNORE if to in ("ignore_label", "", "null", "~") else to) for value, to in mapping.items()
-        }
+        ids = {int(value): int(IGNORE if to in _IGNORED else to) for value, to in mapping.items()}
         values = names | {value: (names | {IGNORE: "ignore"})[to] for value, to in ids.items() if 0 <= value <= IGNORE}
     except (AttributeError, KeyError, TypeError, ValueError):
         raise LansegError(f"{file}: label_mapping must map mask values to ids of names, or to ignore_label.") from None
@@ -238,11 +244,15 @@ def _class_id(text: str) -> int:
     return int(match[1]) if (match := re.fullmatch(r"(\d{1,9})(\.0*(e\+00)?)?", text)) else -1
 
 
-def _last_id(path: str) -> int:
+def _used_ids(source: Source, labels: Sequence[str]) -> set[int]:
+    return {number for ids in read_each(source.root, _ids, labels) for number in ids if 0 <= number < UNKNOWN - 1}
+
+
+def _ids(path: str) -> list[int]:
     try:
-        return max((number for _, fields in _rows(path) if (number := _class_id(fields[0])) < UNKNOWN - 1), default=0)
+        return list({_class_id(fields[0]) for _, fields in _rows(path)})
     except LansegError:
-        return 0
+        return []
 
 
 def _outlines(path: str) -> Iterator[np.ndarray]:
@@ -256,10 +266,22 @@ def _has_line(path: str) -> bool:
 
 
 def _hold_keypoints(labels: Sequence[str]) -> bool:
-    """Whether most rows start with the centre and size of a box that just holds the rest of their points."""
-    rows = [points for path in labels[:: len(labels) // 20 + 1] for points in _outlines(path)]
-    boxed = 0
-    for centre, size, *rest in rows:
-        gaps = np.array([np.min(rest, axis=0) - centre + size / 2, centre + size / 2 - np.max(rest, axis=0)])
-        boxed += bool(len(rest) > 1 and size.all() and gaps.min() > -0.005 and (gaps.max(axis=0) < 0.005).any())
-    return boxed > len(rows) / 2
+    rows = []
+    for path in labels[:: len(labels) // 20 + 1]:
+        with contextlib.suppress(LansegError, ValueError):
+            rows += [np.array(fields[1:], float) for _, fields in _rows(path)]
+    return sum(map(_is_boxed, rows)) > len(rows) / 2
+
+
+def _is_boxed(row: np.ndarray) -> bool:
+    """Whether it is a box's centre and size, and then points that just fill the box, or that each have a visibility."""
+    centre, size, rest = row[:2], row[2:4], row[4:]
+    has_flags = len(rest) > 3 and len(rest) % 3 == 0 and np.isin(rest[2::3], (0, 1, 2)).all()
+    if has_flags:
+        points = rest.reshape(-1, 3)[rest[2::3] > 0, :2]
+    else:
+        points = rest.reshape(-1, 2) if len(rest) % 2 == 0 else rest[:0]
+    if len(points) < 2 or not size.all():
+        return False
+    gaps = np.array([points.min(axis=0) - centre + size / 2, centre + size / 2 - points.max(axis=0)])
+    return bool(gaps.min() > -0.005 and (has_flags or (gaps.max(axis=0) < 0.005).any()))

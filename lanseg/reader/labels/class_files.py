@@ -21,8 +21,9 @@ TOOL_FILES = (
     "obj_class_to_machine_color.json",  # Supervisely
 )
 OTHER_FILES = (
-    *("label_names.txt", "class_name.txt", "label.txt", "classes.csv", "labels.csv"),
-    *("classes.json", "labels.json", "id2label.json", "data.yaml", "dataset.yaml"),
+    *("label_names.txt", "class_name.txt", "label.txt", "classes.csv", "labels.csv", "class_names.csv"),
+    *("classes.json", "labels.json", "id2label.json", "data.yaml", "dataset.yaml", "classes.yaml"),
+    *("class_names.json", "label2id.json", "label_map.json", "colors.json", "class_dict_seg.csv"),
 )
 """These names are common, so a file that is no table of classes is passed over."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
-from lanseg.classes import IGNORE, Classes
+from lanseg.classes import IGNORE, Classes, guess_kind
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.source import Source
 from lanseg.reader.labels import class_names, colors
@@ -29,6 +29,7 @@ from lanseg.system.errors import LansegError
 _NAME_THEM = "Name them in data.classes."
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _MOSTLY = 0.8
+_UNLABELLED = ("unlabeled", "unlabelled", "void", "none", "unknown", "other")
 _IN_ORDER_OF_IDS = ("label_colors.txt", "labelmap.txt")
 """CVAT writes these. The order of any other colour table says nothing about grey masks."""
 
@@ -143,6 +144,8 @@ def _by_file(
     names = names_by_id(file)
     if not has_ids and is_ignore(names[0]):  # LabelMe gives its __ignore__ the id -1.
         names = dict(enumerate(list(names.values())[1:]))
+    if _is_unlabelled(census.commonest, names, kind):
+        names[census.commonest] = "background"
     if kind not in NAME_FILES:
         names = {value: "background" if is_background(name) else name for value, name in names.items()}
     background = {value for value, name in names.items() if is_background(name)}
@@ -170,6 +173,13 @@ def _by_file(
         if last > foreground or ((table or not background) and last != foreground):
             return None
     return _by_names(listed, file, origin, census, declared)
+
+
+def _is_unlabelled(value: int, names: Mapping[int, str], kind: str) -> bool:
+    """Whether this value is the background under another name. A first line such as `road` stays class 0."""
+    if names.get(value, "").strip("_").lower() not in _UNLABELLED or any(map(is_background, names.values())):
+        return False
+    return guess_kind(names.get(0, "lane")) == "line" if value else kind not in NAME_FILES
 
 
 def _by_names(

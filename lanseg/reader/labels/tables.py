@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from lanseg.classes import Color
 from lanseg.reader.discovery.source import read_json, read_yaml
+from lanseg.reader.labels.class_names import is_background
 from lanseg.system.errors import LansegError
 from lanseg.system.text import read_text
 
@@ -23,6 +24,8 @@ _SECTIONS = ("colors", "colours", "classes", "labels", "categories", "names", "i
 _PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
 _HEX = re.compile(r"#([0-9a-f]{6})", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:rgb)?[(\[\"']*(-?\d{1,9}(?:\.\d{1,20})?(?:e\+?\d{1,2})?)[)\]\"']*", re.IGNORECASE)
+_LABELMAP_ROW = re.compile(r"(.+):(\d{1,3},\d{1,3},\d{1,3}):[^:]*:[^:]*")
+"""CVAT's name:r,g,b:parts:actions, whose name may be a number or hold a colon."""
 _MAX_ID = 64
 _FORM = "needs a colour, as r,g,b or #rrggbb, and a class name"
 
@@ -131,17 +134,29 @@ def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
             return [_under(headings, _cells(text, _delimiter(line)), origin) for origin, text in rows[index + 1 :]]
     if not rows:
         return []
+    labelmap = [Entry(at, _text(m[1]), color=_color(m[2])) for at, line in rows if (m := _LABELMAP_ROW.fullmatch(line))]
+    if len(labelmap) == len(rows):
+        return labelmap
     parsed = [_split(origin, line) for origin, line in rows]
     is_colored = [bool(row.color) or len(row.before) >= 3 or len(row.after) >= 3 for row in parsed]
     if of_colors or any(is_colored):
         start = next((index for index, row in enumerate(parsed) if row.color or len(row.before + row.after) > 1), 0)
         return list(_colored(parsed[start:]))
+    return _named([(origin, re.split(r"\s#\s", line)[0].rstrip()) for origin, line in rows])
+
+
+def _named(rows: Sequence[tuple[str, str]]) -> list[Entry]:
+    """Lines of names, with or without their values."""
     numbered = [re.fullmatch(r"(-?\d{1,9})\s*[\s:,;=]\s*(.+)", line) for _, line in rows]
     if len(rows) > 1 and all(numbered[1:]):
         return [Entry(at, _text(m[2].rstrip(",;")), int(m[1])) for (at, _), m in zip(rows, numbered, strict=True) if m]
     if len(rows) == 1:
-        return [Entry(rows[0][0], name) for name in _cells(rows[0][1], _delimiter(rows[0][1], "\t;,", ",")) if name]
-    valued = [re.fullmatch(r"(.+?)\s*[\t:,;=]\s*(\d{1,9})", line) for _, line in rows]
+        line = re.sub(r"^\[([^,]*,.*)\]$", r"\1", rows[0][1])
+        return [Entry(rows[0][0], name) for name in _cells(line, _delimiter(line, "\t;,", ",")) if name]
+    # `lane 1` is a name, unless `background 0` shows that a space parts names from values.
+    is_spaced = any(is_background(line.rpartition(" ")[0]) for _, line in rows)
+    lines = ("=".join(line.rsplit(" ", 1)) if is_spaced else line for _, line in rows)
+    valued = [re.fullmatch(r"(.*[^\s:,;=])\s*[\t:,;=][\s=]*(\d{1,9})", line) for line in lines]
     if all(valued):
         return [Entry(at, _text(m[1]), int(m[2])) for (at, _), m in zip(rows, valued, strict=True) if m]
     return [Entry(origin, _text(line.strip(",;"))) for origin, line in rows]

@@ -83,7 +83,7 @@ def test_no_lane_pixel_anywhere(tmp_path):
 
 def test_a_validation_split_with_no_lanes_is_a_warning(root):
     save(root / "masks/4.png", stripes())
-    assert "No validation label has a lane pixel" in checked(root)[0].notes[-1]
+    assert "No validation label has a lane pixel" in " ".join(checked(root)[0].notes)
 
 
 def test_a_validation_image_in_the_training_set_is_named(root):
@@ -131,3 +131,9 @@ def test_progress_counts_to_the_end_and_the_result_pickles(root):
     dataset, _ = check_dataset(opened(root), skip_bad=False, progress=lambda *call: calls.append(call))
     assert calls == [(done, 5) for done in range(1, 6)]
     assert pickle.loads(pickle.dumps(dataset)) == dataset
+
+
+@pytest.mark.parametrize(("mask", "is_doubted"), [(stripes(0, background=1), True), (stripes(1), False)])
+def test_a_lane_class_that_covers_the_frame_is_doubted(tmp_path, mask, is_doubted):
+    notes = checked(write_pairs(tmp_path, [mask] * 3))[0].notes
+    assert any("lane covers 97%" in note for note in notes) == is_doubted

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from lanseg.evaluation.out_folder import OutFolder
 from lanseg.system.errors import LansegError
 from lanseg.system.results import Results
 from tests.reader.files import checked, everything, opened, photo, save, stripes, write_pairs
@@ -44,3 +45,11 @@ def test_a_list_finds_files_whose_names_were_unpacked_as_gbk(tmp_path):
     write_pairs(tmp_path, [stripes(1)], f"images/{name}{{}}.jpg", f"masks/{name}{{}}.png")
     save(tmp_path / "train.txt", "images/白色实线0.jpg masks/白色实线0.png".encode("gbk"))
     assert checked(tmp_path)[0].train[0].name == f"images/{name}0.jpg"
+
+
+def test_a_review_beside_the_data_does_not_rename_its_samples(tmp_path):
+    write_pairs(tmp_path / "unpacked", [stripes(1)] * 3)
+    before = opened(tmp_path)
+    OutFolder(tmp_path / "review", []).write("images.csv", "name,score")
+    after = opened(tmp_path)
+    assert after.train == before.train and after.passed_over == {"files that lanseg wrote": ["review/images.csv"]}

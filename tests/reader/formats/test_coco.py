@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -95,3 +97,19 @@ def test_a_file_for_each_of_many_images(tmp_path):
     dataset = opened(tmp_path)
     assert len({sample.name for sample in (*dataset.train, *dataset.val)}) == 250
     assert dataset.classes.names == ("background", "solid", "dashed")
+
+
+@pytest.mark.parametrize("folder", ["/home/me/label-studio/media/upload/1/", "JPEGImages\\"])
+def test_images_are_found_by_name_where_their_folder_is_another_machines(tmp_path, folder):
+    images = [{**image, "file_name": folder + image["file_name"]} for image in document()["images"]]
+    dataset, _ = checked(write_coco(tmp_path, document(images=images), "{}.json", "images/{}"))
+    assert names(dataset.val) == ["images/val/0.jpg", "images/val/1.jpg"]
+
+
+def test_another_splits_image_never_stands_in_for_a_missing_one(tmp_path):
+    write_coco(tmp_path, document(), "{}.json", "images/{}")
+    shutil.rmtree(tmp_path / "images/val")
+    images = [{**image, "file_name": f"images/val/{image['file_name']}"} for image in document()["images"]]
+    save(tmp_path / "val.json", document(images=images))
+    with pytest.raises(LansegError, match=r"val/0\.jpg is missing"):
+        checked(tmp_path)

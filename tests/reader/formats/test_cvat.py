@@ -117,3 +117,9 @@ def test_the_data_may_state_its_line_width(tmp_path):
     save(tmp_path / "line_width.txt", "wide")
     with pytest.raises(LansegError, match="one whole number"):
         opened(tmp_path)
+
+
+def test_two_frames_with_one_name_are_not_both_drawn_on_one_image(tmp_path):
+    save(one_image(tmp_path, ""), document(image(ROAD) + image(LINE.format(0))))
+    with pytest.raises(LansegError, match=r"images/0\.jpg twice, with different shapes"):
+        opened(tmp_path)

@@ -3,6 +3,7 @@ import base64
 import numpy as np
 import pytest
 
+from lanseg import check
 from lanseg.reader.images import read_image
 from lanseg.system.errors import LansegError
 from tests.reader.files import checked, everything, labels, opened, photo, save, stripes
@@ -86,3 +87,10 @@ def test_lanes_are_given_as_lines_only_where_none_is_an_area(root):
     assert dataset.lanes(dataset.train[0]) is None
     lanes = opened(root, kinds={"dashed": "other"}).lanes(dataset.train[0])
     assert [lane.tolist() for lane in lanes] == [shape["points"] for shape in SHAPES[1:3]]
+
+
+def test_check_names_a_class_that_later_shapes_cover(root):
+    road = {"label": "road", "points": [[0, 0], [64, 40]], "shape_type": "rectangle"}
+    for index in range(3):
+        save(root / f"json/shapes of {index}.json", document(index, shapes=[SHAPES[0], road]))
+    assert any("dashed" in note and "later shapes cover it" in note for note in check(root)["notes"])

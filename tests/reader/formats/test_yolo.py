@@ -119,8 +119,11 @@ def test_a_polygon_that_goes_there_and_back_is_a_line_but_a_bow_tie_is_not(root)
     assert (mask[20, 12], mask[20, 7], mask[20, 34], mask[2, 48]) == (1, 0, 2, 0)
 
 
-def test_keypoints_are_known_without_a_description(tmp_path):
-    write_pairs(tmp_path, ["0 .5 .5 .2 .8 .4 .9 .45 .5 .6 .1"] * 2, mask="labels/{}.txt")
+@pytest.mark.parametrize(
+    "points", [".4 .9 .45 .5 .6 .1", ".45 .8 1 .5 .5 1 .55 .2 1 0 0 0", ".45 .8 2 .5 .5 2 .55 .2 2"]
+)
+def test_keypoints_are_known_without_a_description(tmp_path, points):
+    write_pairs(tmp_path, [f"0 .5 .5 .2 .8 {points}"] * 2, mask="labels/{}.txt")
     with pytest.raises(LansegError, match="keypoints"):
         opened(tmp_path)
 
@@ -135,3 +138,22 @@ def test_folders_that_were_unpacked_into_themselves(tmp_path):
     write_pairs(tmp_path, [TWO_STRIPES] * 2, "images/images/train/{}.jpg", "labels/labels/train/{}.txt")
     save(tmp_path / "data.yaml", "train: images/train\nnames: [a, b]")
     assert checked(tmp_path)[1].class_presence.all()
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"), [("1 a\n2 b", "12"), ("1 a\n2 b", "01"), ("0 a\n2 b\n3 c", "02"), ("5: b\n3: a", "35")]
+)
+def test_numbered_names_keep_their_ids(tmp_path, text, ids):
+    rows = "".join(f"{number}{row[1:]}\n" for number, row in zip(ids, TWO_STRIPES.splitlines(), strict=True))
+    save(write_pairs(tmp_path, [rows] * 2, mask="labels/{}.txt") / "classes.txt", text)
+    dataset = opened(tmp_path)
+    assert dataset.classes.names[:3] == ("background", "a", "b")
+    assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, 2))
+
+
+@pytest.mark.parametrize("ignored", ["ignore_label", "-1", "255"])
+def test_a_value_mapped_to_no_class_is_ignored(tmp_path, ignored):
+    write_pairs(tmp_path, [stripes(9, 30)] * 2)
+    save(tmp_path / "data.yaml", f"train: images\nnames: [background, a]\nlabel_mapping: {{9: 1, 30: {ignored}}}")
+    dataset = opened(tmp_path)
+    assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, 255))

@@ -22,6 +22,11 @@ NAMES = ("background", "solid", "dashed")
             "train: images\nmasks_dir: masks\nnames: [solid, dashed, background]",
             stripes(0, 1, background=2),
         ),
+        ("classes.txt", "solid\ndashed\nother", stripes(0, 1, background=2)),
+        ("classes.txt", "['background', 'solid', 'dashed']", stripes(1, 2)),
+        ("_classes.csv", "Pixel Value, Class\n0, solid\n1, dashed\n2, unlabeled", stripes(0, 1, background=2)),
+        ("id2label.json", '{"0": "unlabeled", "1": "solid", "2": "dashed"}', stripes(1, 2)),
+        ("label2id.json", '{"dashed": 2, "solid": 1, "background": 0}', stripes(1, 2)),
         ("class_name.txt", "solid\ndashed", stripes(1, 2)),
         ("label_colors.txt", "0 0 0 background\n9 0 0 solid\n0 9 0 dashed", stripes(1, 2)),
         (
@@ -114,3 +119,8 @@ def test_names_that_were_written_for_polygons_never_make_a_marking_the_backgroun
 def test_data_classes_stands_in_for_a_file_that_is_no_list_of_classes(tmp_path):
     save(write_pairs(tmp_path, [stripes(1, 2)] * 2) / "labels.txt", "a.jpg 1\nb.jpg 0\nb.jpg 0")
     assert np.array_equal(labels(opened(tmp_path, classes="road, a, b"))[0], stripes(1, 2))
+
+
+def test_a_list_that_starts_with_the_road_keeps_its_order(tmp_path):
+    save(write_pairs(tmp_path, [stripes(0, 1, background=2)] * 2) / "classes.txt", "road\nlane\nother")
+    assert opened(tmp_path).classes.names == ("road", "lane", "other")
