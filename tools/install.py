@@ -41,6 +41,8 @@ def choose(cards: list[Card], cpu: bool, installed: set[str]) -> Choice:
         raise LansegError(f"nvidia-smi fails: {fault}. Restart, or install the NVIDIA driver again. {_OR_THE_CPU}")
     if not cards and present:
         return Choice("there is no NVIDIA card, but this build computes on the CPU too", [present], True)
+    if not cards and installed == {GPU_BUILD}:
+        raise LansegError(f"A GPU build of Paddle is installed, and no card is visible. {_OR_THE_CPU}")
     if not cards:
         hidden = "CUDA_VISIBLE_DEVICES" in os.environ
         reason = "no NVIDIA card is visible with this CUDA_VISIBLE_DEVICES" if hidden else "there is no NVIDIA card"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pickletools
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -132,6 +133,7 @@ class PaddleExportBackend:
         self.on_gpu = self._device != "cpu"
         paddle = import_paddle()
         try:
+            _refuse_code(folder / f"{PADDLE_PREFIX}.pdiparams.info")
             with on_device(self._device):
                 self._program = paddle.jit.load(str(folder / PADDLE_PREFIX))
         except Exception as error:  # Paddle raises a different kind for each thing that can be wrong with the files.
@@ -143,6 +145,13 @@ class PaddleExportBackend:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         return _run_paddle(self._program, images, self._device)
+
+
+def _refuse_code(file: Path) -> None:
+    """Paddle 2.6 unpickles this file. One that it wrote holds plain data, and imports nothing."""
+    importing = {"GLOBAL", "STACK_GLOBAL", "INST", "EXT1", "EXT2", "EXT4"}
+    if file.exists() and any(opcode.name in importing for opcode, _, _ in pickletools.genops(file.read_bytes())):
+        raise ValueError(f"{file} names Python code")
 
 
 class OnnxBackend:

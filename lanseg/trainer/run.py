@@ -113,7 +113,7 @@ def _follow(config: Config, display: Display) -> None:
 
 def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
     run, train = RunFolder(plan.run), plan.card.config.train
-    go_on = f"To go on: --resume --out {quoted(run.path)}{_trust_flag(plan.card.config.code)}"
+    go_on = f"To go on: {plan.resume_flags}"
     for restarts_left in range(train.restarts, -1, -1):
         supervisor = Supervisor(plan.devices, train.stall_seconds, display, run.failure_log)
         try:
@@ -157,10 +157,6 @@ def conclude(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
         f"Best {score} {best:.3f}, at step {outcome['best_step']}.\n"
         f"Pictures: {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
         f"Next:     lanseg infer IMAGES {quoted('--weights', run, '--out', run / 'predictions')}"
-        f"{_trust_flag(is_custom(plan.card.config.model.name))}",
+        f"{' --trust-code' if is_custom(plan.card.config.model.name) else ''}",
         "bold",
     )
-
-
-def _trust_flag(is_needed: object) -> str:
-    return " --trust-code" if is_needed else ""

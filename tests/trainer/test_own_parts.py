@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -157,3 +158,13 @@ def test_the_trainer_runs_here_in_silence_and_ends_with_the_bits_of_the_command(
 def test_a_mistake_with_the_trainer_is_named(roads, tmp_path, arguments, message):
     with pytest.raises(lanseg.LansegError, match=message):
         lanseg.Trainer(**{"model": "lanelite", "data": roads, "steps": 1, "out": tmp_path, **SMALL, **arguments}).fit()
+
+
+@pytest.mark.core
+def test_a_paddle_export_whose_side_file_names_code_is_refused(roads, tmp_path):
+    run = lanseg.Trainer(model="lanelite", data=roads, steps=1, out=tmp_path / "run", **SMALL).fit()["run"]
+    export = Path(lanseg.export(run, format="paddle", out=tmp_path / "export")["path"])
+    (export / "model.pdiparams.info").write_bytes(pickle.dumps(Path("not plain data")))
+    with pytest.raises(lanseg.LansegError, match="damaged") as refusal:
+        lanseg.Predictor(export)
+    assert "names Python code" in str(refusal.value.__cause__)

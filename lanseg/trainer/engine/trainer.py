@@ -10,7 +10,7 @@ from typing import Any, Literal
 from lanseg.checkpoint import Checkpoint
 from lanseg.confusion import PixelScores
 from lanseg.model.weights import weights_of
-from lanseg.system.errors import TrainingError, quoted
+from lanseg.system.errors import TrainingError
 from lanseg.trainer.engine.batch_search import fit_to_memory
 from lanseg.trainer.engine.clock import Clock
 from lanseg.trainer.engine.contract import seed_step
@@ -70,9 +70,7 @@ class Trainer:
         progress, schedule = self.progress, self.plan.schedule
         self._call("on_start")
         self._clock = Clock(progress, self._group)
-        with advice_on_memory(
-            "during training", f"Go on with --resume --out {quoted(self.plan.run)} --batch-per-device auto."
-        ):
+        with advice_on_memory("during training", f"Go on with {self.plan.resume_flags} --batch-per-device auto."):
             self._catch_up()
             while not (self.is_over or self.stopping):
                 self._train_stage(schedule.stage_index(progress))

@@ -24,7 +24,7 @@ from lanseg.model.weights import load_weights
 from lanseg.predict.backends import PaddleBackend
 from lanseg.reader.check.decisions import decision_lines
 from lanseg.reader.dataset import LineReader
-from lanseg.system.errors import LansegError, TrainingError, explain_os_error, quoted
+from lanseg.system.errors import LansegError, TrainingError, explain_os_error
 from lanseg.trainer.outputs.previews import discard_previews_after, write_preview
 from lanseg.trainer.outputs.report import write_report
 from lanseg.trainer.outputs.tensorboard import TensorBoardLog
@@ -66,7 +66,7 @@ def _writing(trainer: Trainer, run: RunFolder, phase: str | None = None) -> Iter
         intact = "No checkpoint" if (step := run.last_step()) is None else f"The checkpoint of step {step}"
         raise TrainingError(
             f"Cannot write {explain_os_error(error, run.path)}\n{intact} is on disk. "
-            f"To go on: --resume --out {quoted(run.path)}"
+            f"To go on: {trainer.plan.resume_flags}"
         ) from None
 
 

@@ -34,8 +34,10 @@ class OptimizerPlan:
 
 def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
     """Fill in what was left open. A run stores the result, so a resume keeps its own recipe."""
-    # Tuned values belong to the optimizer that they were tuned with, so naming one sets them all aside.
-    recipe = {"name": config.name} if config.name else catalog.default_recipe(model)
+    # Tuned values belong together, so naming an optimizer sets them all aside. So does a rate, which has always been
+    # that of the network's plain optimizer.
+    named = config.name or (catalog.find_entry(model.name).optimizer if config.lr else None)
+    recipe = {"name": named} if named else catalog.default_recipe(model)
     name = recipe["name"]
     lr = _SGD_LR if name == "sgd" else catalog.default_lr(model) * (_MUON_GAIN if name == "muon" else 1)
     weight_decay = 1e-4 if name == "sgd" else 0.05

@@ -18,7 +18,7 @@ from lanseg.reader.check.framing import choose_geometry
 from lanseg.reader.labels.class_names import are_made_up
 from lanseg.reader.loader.augment import NO_AUGMENTATION
 from lanseg.reader.loader.sampler import Sampler, repeat_factors
-from lanseg.system.errors import LansegError
+from lanseg.system.errors import LansegError, quoted
 from lanseg.trainer.monitor import Monitor
 from lanseg.trainer.plan.batch import StagePlan, plan_stages, with_global_batch
 from lanseg.trainer.plan.data import Data, load_data, locate_data
@@ -70,6 +70,10 @@ class RunPlan:
 
     def sampler(self) -> Sampler:
         return _sampler(self.data, self.repeat_threshold, self.seed)
+
+    @property
+    def resume_flags(self) -> str:
+        return f"--resume --out {quoted(self.run)}{' --trust-code' if self.card.config.code else ''}"
 
     def fitted(self, capacity: Mapping[Size, int]) -> RunPlan:
         """The plan for devices that were found to take this many images of each size at once."""

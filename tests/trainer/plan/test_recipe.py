@@ -16,10 +16,10 @@ def settled(*assignments, file=None):
 
 
 def test_the_tuned_recipe_fills_in_only_what_was_left_open():
-    default, mine = settled(), settled("optimizer.momentum=0.9", "optimizer.lr=0.01", "optimizer.muon_rows=null")
+    default, mine = settled(), settled("optimizer.momentum=0.9", "optimizer.muon_rows=null")
     assert (default.name, default.reference_batch) == ("muon", 8)
     assert all(getattr(default, key) != value for key, value in UNTUNED.items())
-    assert mine == default.replace(momentum=0.9, lr=0.01, reference_batch=None, muon_rows=None)
+    assert mine == default.replace(momentum=0.9, muon_rows=None)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,7 @@ def test_the_tuned_recipe_fills_in_only_what_was_left_open():
     [
         ("optimizer.name=adamw", "adamw", 5e-3),
         ("optimizer.name=muon", "muon", 2e-2),
+        ("optimizer.lr=0.001", "adamw", 1e-3),
         ("model.pretrained=false", "adamw", 1e-3),
         ("model.encoder=xception65", "adamw", 1e-3),
         ("model.name=lanelite", "muon", 1.5e-2),
