@@ -1,6 +1,7 @@
 """Files in each released format, which every later release must open whole. Never write them again.
 
 v1 holds a lanelite run on the `roads` frames, stopped at step 40 of 80, with its ONNX export and its networks' layouts.
+v2 holds the same run and export, with a bottom crop and one of the optimizer keys that version 1 lacks.
 """
 
 import json
@@ -15,24 +16,29 @@ from lanseg.cli import main
 from tests.trainer.runs import last, rows, train
 
 V1 = Path(__file__).with_name("v1")
+every_version = pytest.mark.parametrize("version", [V1, V1.with_name("v2")], ids=lambda folder: folder.name)
 
 
+@every_version
 @pytest.mark.parametrize("name", [pytest.param("run", marks=pytest.mark.core), "model.onnx"])
-def test_a_model_scores_what_it_did_when_it_was_written(roads, name, capsys):
+def test_a_model_scores_what_it_did_when_it_was_written(roads, version, name, capsys):
     if name.endswith("onnx"):
         pytest.importorskip("onnxruntime")
-    assert main(["eval", "--weights", str(V1 / name), "--data", str(roads), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["iou"] == pytest.approx(rows(V1 / "run")[-1]["val"]["iou"], abs=2e-3)
+    assert main(["eval", "--weights", str(version / name), "--data", str(roads), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["iou"] == pytest.approx(
+        rows(version / "run")[-1]["val"]["iou"], abs=2e-3
+    )
 
 
-def test_a_run_resumes(roads, tmp_path):
-    run = shutil.copytree(V1 / "run", tmp_path / "run")
+@every_version
+def test_a_run_resumes(roads, version, tmp_path):
+    run = shutil.copytree(version / "run", tmp_path / "run")
     train("--resume", "--out", run, "--data", roads)
     assert [row["step"] for row in rows(run)] == list(range(1, 81))
     assert last(run).state["updates"] == 80
     # The run keeps its own recipe: poly decay, on from where the release left it.
     assert rows(run)[40]["lr"] == pytest.approx(rows(run)[39]["lr"] * (40 / 41) ** 0.9)
-    assert last(run).card.score > last(V1 / "run").card.score
+    assert last(run).card.score > last(version / "run").card.score
 
 
 def layout(variant):
