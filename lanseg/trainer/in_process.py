@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ def fit(
     monitor = Display() if verbose else Monitor()
     with contextlib.ExitStack() as stack:
         stack.enter_context(monitor.showing_progress())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "When training, we now always track")  # Paddle says it of every batch norm.
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         plan = stack.enter_context(open_run(request, out, resume, trust_code, monitor, one_process=True))
         os.environ.setdefault("OMP_NUM_THREADS", str(plan.devices.cores_per_rank))

@@ -22,14 +22,18 @@ class OptimizerPlan:
     beta2: float
     encoder_lr_scale: float
     head_lr_scale: float
-    muon_rows: int | None
+    muon_rows: int
+    """0 keeps each kernel whole."""
     weight_decay: float
     clip_norm: float
     ema: float
 
     @classmethod
     def of(cls, settled: OptimizerConfig) -> OptimizerPlan:
-        return cls(**{field.name: getattr(settled, field.name) for field in fields(cls)})
+        return cls(
+            **{field.name: getattr(settled, field.name) for field in fields(cls)}
+            | {"muon_rows": settled.muon_rows or 0}
+        )
 
 
 def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
