@@ -22,7 +22,7 @@ _WORTH_SHARING = 2e8
 class Matrices:
     """The kernels that mix channels, which Muon takes. It leaves the rest, and the last layer, to AdamW."""
 
-    def __init__(self, weights: FlatBuffer, block_rows: int | None, group: ProcessGroup | None) -> None:
+    def __init__(self, weights: FlatBuffer, block_rows: int, group: ProcessGroup | None) -> None:
         shapes = {
             name: _as_matrices(shape, block_rows)
             for name, shape in weights.shapes.items()
@@ -55,7 +55,7 @@ class Matrices:
         return self._buffer
 
 
-def _as_matrices(kernel: tuple[int, ...], block_rows: int | None) -> list[int]:
+def _as_matrices(kernel: tuple[int, ...], block_rows: int) -> list[int]:
     rows, columns = kernel[0], math.prod(kernel[1:])
     if block_rows and rows > block_rows and rows % block_rows == 0:
         return [rows // block_rows, block_rows, columns]

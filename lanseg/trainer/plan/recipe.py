@@ -30,10 +30,9 @@ class OptimizerPlan:
 
     @classmethod
     def of(cls, settled: OptimizerConfig) -> OptimizerPlan:
-        return cls(
-            **{field.name: getattr(settled, field.name) for field in fields(cls)}
-            | {"muon_rows": settled.muon_rows or 0}
-        )
+        values = {field.name: getattr(settled, field.name) for field in fields(cls)}
+        values["muon_rows"] = settled.muon_rows or 0
+        return cls(**values)
 
 
 def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
