@@ -37,8 +37,8 @@ class Monitor:
     def showing_progress(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def beat(self, phase: str | None = None) -> None:
-        """Show that long work goes on, or name work that only this rank does."""
+    def beat(self, phase: str | None = None, *, slow: bool = False) -> None:
+        """Show that long work goes on, or name work that only this rank does. `slow` lasts until the next mark."""
 
     def say(self, text: str, style: str = "") -> None:
         pass

@@ -132,3 +132,9 @@ def test_a_run_resumed_in_its_first_stage_keeps_every_stages_size(roads, tmp_pat
 def test_overfitting_takes_the_crop_of_the_whole_set(roads, tmp_path):
     run = lanseg.Trainer(data=roads, overfit=2, steps=1, out=tmp_path, **{**SMALL, "crop_top": "auto"}).fit()["run"]
     assert last(run).card.geometry.crop_top == lanseg.check(roads)["suggested_crop_top"]
+
+
+@pytest.mark.parametrize("crop", ["auto", 0])
+def test_strays_are_named_only_where_the_automatic_crop_cuts_them(roads, tmp_path, capsys, crop):
+    lanseg.Trainer(data=roads, steps=1, out=tmp_path, verbose=True, **{**SMALL, "crop_top": crop}).fit()
+    assert ("leaves out stray markings" in capsys.readouterr().out) == (crop == "auto")

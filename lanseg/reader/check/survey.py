@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanseg.reader.check.facts import Facts, Progress, all_samples, gather_facts
-from lanseg.reader.check.framing import stray_note
 from lanseg.reader.dataset import Dataset, Sample, Survey
 from lanseg.reader.discovery.source import some_of
 from lanseg.reader.memo import digest
@@ -136,8 +135,6 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
     if obstacle := findings.obstacle():
         raise LansegError(obstacle)
     survey = findings.survey()
-    if strays := stray_note(survey, [sample.name for sample in kept["train"]]):
-        notes.append(strays)
     if leaks := findings.leaks("val"):
         notes.append(f"Validation images are also in the training set, which flatters the score: {name_pairs(leaks)}.")
     checked = dataclasses.replace(dataset, train=kept["train"], val=kept["val"], test=kept["test"], notes=tuple(notes))

@@ -55,8 +55,8 @@ class Channel(Monitor):
         self._turn += 1
         self.send("phase", phase=phase, turn=self._turn, step=self.step, waiting=waiting, slow=slow)
 
-    def beat(self, phase: str | None = None) -> None:
-        self.send("beat", phase=phase)
+    def beat(self, phase: str | None = None, *, slow: bool = False) -> None:
+        self.send("beat", phase=phase, slow=slow)
 
     def say(self, text: str, style: str = "") -> None:
         self.send("say", text=text)

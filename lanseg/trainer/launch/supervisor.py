@@ -124,7 +124,7 @@ class Supervisor:
                 rank.phase, rank.turn, rank.step = event["phase"], event["turn"], event["step"]
                 rank.waiting, rank.slow = event["waiting"], event["slow"]
             elif event["kind"] == "beat":
-                rank.phase = event["phase"] or rank.phase
+                rank.phase, rank.slow = event["phase"] or rank.phase, event["slow"] or rank.slow
             elif event["kind"] == "say":
                 self._display.say(event["text"])
             elif event["kind"] == "warn":

@@ -59,7 +59,8 @@ def user_callbacks(names: Iterable[str], objects: Iterable[object]) -> list[obje
 
 @contextlib.contextmanager
 def _writing(trainer: Trainer, run: RunFolder, phase: str | None = None) -> Iterator[None]:
-    trainer.monitor.beat(phase)
+    # Saving, drawing and fitting cannot report progress, and the first drawing imports libraries and scans fonts.
+    trainer.monitor.beat(phase, slow=phase is not None)
     try:
         yield
     except OSError as error:

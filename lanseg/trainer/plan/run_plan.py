@@ -14,7 +14,7 @@ from lanseg.checkpoint import ModelCard
 from lanseg.config.fields import Size
 from lanseg.config.schema import LENGTH_KEYS, AugmentConfig, Config, LossTerm
 from lanseg.reader.check.decisions import other_notes, self_contained
-from lanseg.reader.check.framing import choose_geometry
+from lanseg.reader.check.framing import choose_geometry, stray_note
 from lanseg.reader.labels.class_names import are_made_up
 from lanseg.reader.loader.augment import NO_AUGMENTATION
 from lanseg.reader.loader.sampler import Sampler, repeat_factors
@@ -106,7 +106,11 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
     monitor.say(str(data))
-    for note in other_notes(str(data).splitlines(), data.dataset.notes):
+    notes = other_notes(str(data).splitlines(), data.dataset.notes)
+    crops_by_labels = config.geometry.crop_top == "auto" and not (config.geometry.birds_eye or config.train.overfit)
+    if crops_by_labels and (strays := stray_note(data.survey, [sample.name for sample in data.dataset.train])):
+        notes.append(strays)
+    for note in notes:
         monitor.say(f"{'Note:':<10}{note}", "yellow")
     point.refuse_other_data(data, run)
     if point.card:

@@ -4,7 +4,7 @@ from PIL import Image
 
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import GeometryConfig
-from lanseg.reader.check.framing import choose_geometry, suggest_crop
+from lanseg.reader.check.framing import choose_geometry, stray_note, suggest_crop
 from lanseg.reader.check.survey import check_dataset
 from lanseg.reader.formats import open_dataset
 from lanseg.system.errors import LansegError
@@ -22,7 +22,8 @@ def checked(root, high_marks):
         Image.fromarray(mask).save(root / "train" / "masks" / f"road{index}.png")
         Image.fromarray(mask * 100 + index).save(root / "train" / "images" / f"road{index}.png")
     dataset, survey = check_dataset(open_dataset(DataConfig(path=str(root)), hold_out=False), skip_bad=False)
-    return suggest_crop(survey), [note for note in dataset.notes if "stray" in note]
+    note = stray_note(survey, [sample.name for sample in dataset.train])
+    return suggest_crop(survey), [note] if note else []
 
 
 def test_specks_leave_the_crop_alone_and_are_named(tmp_path):

@@ -87,6 +87,15 @@ def test_a_long_validation_is_not_a_stall(tmp_path):
     assert "Done" in train(*TWO, "--data", data, *options, env=fault(tmp_path / "fault", 1, slow))
 
 
+def test_a_slow_report_is_not_a_stall(roads, tmp_path):
+    slow = """
+        from lanseg.trainer.outputs import callbacks
+        callbacks.write_report = lambda *_, **__: __import__("time").sleep(7)
+    """
+    options = ["--devices", "cpu", "--steps", 1, "--stall-seconds", 6, "--out", tmp_path / "run"]
+    assert "Done" in train(*TINY, "--data", roads, *options, env=fault(tmp_path / "fault", 0, slow))
+
+
 POISON = """
     from lanseg.trainer.engine.program import Program
     real_forward = Program.__call__
