@@ -11,8 +11,9 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from lanseg.predict.sources.urls import hide_password
 from lanseg.system.errors import LansegError, explain_os_error, warn_no_effect
 from lanseg.system.signals import Terminated, terminating_quietly
 from lanseg.version import __version__
@@ -27,6 +28,12 @@ _VERBS = {
     "export": "write a model as ONNX or in Paddle's inference format",
     "doctor": "prove that this machine computes correctly",
 }
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the words that it did not understand, and one may be a stream's URL."""
+        super().error(" ".join(map(hide_password, message.split(" "))))
 
 
 class _StoreLast(argparse.Action):
@@ -71,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="lanseg", description="Lane-marking segmentation on PaddlePaddle.")
+    parser = _Parser(prog="lanseg", description="Lane-marking segmentation on PaddlePaddle.")
     parser.add_argument("--version", action="version", version=f"lanseg {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
     for verb, summary in _VERBS.items():

@@ -223,3 +223,11 @@ def test_with_no_weights_it_is_the_starter_whose_export_also_finds_its_crop(tmp_
     assert "starter" in capsys.readouterr().err
     for predictor in (Predictor(), Predictor("deployed")):
         assert iou(predictor(image).mask, mask) > 0.995 and predictor.notes[-1].startswith("Found the horizon")
+
+
+def test_a_misplaced_url_keeps_its_password_out_of_the_error(capsys):
+    with pytest.raises(SystemExit):
+        main(["infer", "a.jpg", "--out", "x", "rtsp://user:secret@127.0.0.1/road"])
+    error = capsys.readouterr().err
+    assert "127.0.0.1/road" in error
+    assert "secret" not in error
