@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanseg import model
 from lanseg.config.load import TRAIN_FLAGS, load_config
-from lanseg.config.request import Request
+from lanseg.config.request import Request, as_assignments
 from lanseg.model.custom import OBJECT_PREFIX, name_of
 from lanseg.reader import formats
 from lanseg.reader.check.framing import choose_geometry
@@ -42,7 +41,7 @@ def _request(config: PathLike | None, settings: Mapping[str, Any], flags: Mappin
     for name in flags.keys() - TRAIN_FLAGS.keys():
         raise unknown_name("argument", name, [*TRAIN_FLAGS, "config", "out", "resume", "settings", "trust_code"])
     try:
-        assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in settings.items()]
+        assignments = as_assignments(settings)
     except TypeError as error:
         raise LansegError(
             f"A setting is plain data ({error}). Give losses and callbacks as objects to lanseg.Trainer."

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
+from pathlib import PurePath
 
 import cv2
 import numpy as np
@@ -27,6 +28,17 @@ _FROM_OPENCV = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_OPENCV = np.linalg.inv(_FROM_OPENCV)
 
 
+class Crop(BaseModel):
+    """That of one of the data sets that a model was trained on."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    data: str
+    frame: Size
+    crop_top: int
+    crop_bottom: int
+
+
 class Geometry(BaseModel):
     """Crop and resize, or a bird's-eye view. Both are stated for `frame` and apply in proportion to other sizes."""
 
@@ -40,6 +52,8 @@ class Geometry(BaseModel):
     birds_eye: BirdsEye | None = None
     auto_crop: bool = False
     """The model is for any camera: inference finds the crop in the frames, unless it is told one."""
+    crops: tuple[Crop, ...] = ()
+    """One for each of several data sets. The fields above then hold the one that hides least."""
 
     @model_validator(mode="after")
     def _leaves_rows(self) -> Geometry:
@@ -49,7 +63,23 @@ class Geometry(BaseModel):
         rows = self.crop_top + self.crop_bottom
         if min(self.crop_top, self.crop_bottom) < 0 or rows >= self.frame[1]:
             raise ValueError(f"cropping {rows} rows leaves nothing of a frame {self.frame[1]} rows high")
+        for index in range(len(self.crops)):
+            self.of_set(index)
         return self
+
+    def of_set(self, index: int) -> Geometry:
+        return Geometry(size=self.size, **self.crops[index].model_dump(exclude={"data"})) if self.crops else self
+
+    def of_camera(self, frame: Size, data: str = "") -> Geometry:
+        """That of the set at the path `data`. Else, of the sets with such frames, the one that hides least."""
+        if not self.crops:
+            return self
+        paths = [crop.data for crop in self.crops]
+        if data in paths:
+            return self.of_set(paths.index(data))
+        alike = [index for index, crop in enumerate(self.crops) if crop.frame == frame] or range(len(paths))
+        moved = [index for index in alike if PurePath(paths[index]).name == PurePath(data).name]
+        return min(map(self.of_set, moved or alike), key=lambda each: each.crop_top / each.frame[1])
 
     def resized(self, size: Size) -> Geometry:
         return self.model_copy(update={"size": size})

@@ -36,14 +36,14 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.draw import printable
     from lanseg.evaluation.comparison import page, tables
     from lanseg.evaluation.comparison.compare import compare
-    from lanseg.evaluation.score import as_path
+    from lanseg.evaluation.score import as_path, as_paths
     from lanseg.system.allocator import keep_freed_memory
 
     keep_freed_memory()
     out = as_path(arguments.out)
     result = compare(
         [path.expanduser() for path in arguments.models],
-        as_path(arguments.data),
+        as_paths(arguments.data),
         split=arguments.split,
         request=Request(arguments.config, assignments=arguments.set),
         out=out,

@@ -30,7 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, metavar="PATH", help="the labelled data (default: the run's own)")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        action="append",
+        metavar="PATH",
+        help="labelled data; repeatable (default: the run's)",
+    )
     parser.add_argument(
         "--split",
         type=str.lower,
@@ -68,6 +74,10 @@ def _print_scores(scores: dict[str, Any]) -> None:
             print()
             heads = ["", "Precision", "Recall", "F1", "Found", "Extra", "Missed"]
             print_table(heads, [["Lanes", *(scores[f"lane_{key}"] for key in counted)]])
+        if by_data := scores.get("by_data"):
+            print()
+            rows = [[name, each["foreground_miou"], each["lane_f1"]] for name, each in by_data.items()]
+            print_table(["Data set", "foreground mIoU", "Lane F1"], rows)
     else:
         keys = [key for key in scores if key != "scenes"]
         rows = [[name, *each.values()] for name, each in scores.get("scenes", {}).items()]

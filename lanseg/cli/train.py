@@ -20,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     what.add_argument("--weights", metavar="CKPT", help="fine-tune this checkpoint, also onto other classes")
     what.add_argument("--norm", metavar="batch|group|frozen", help="the kind of normalisation layer (default: batch)")
-    what.add_argument("--data", metavar="PATH", help="the data set (default: data/, or else generated scenes)")
+    what.add_argument(
+        "--data",
+        action="append",
+        metavar="PATH",
+        help="a data set; repeatable (default: data/, else generated)",
+    )
     what.add_argument(
         "--unlabelled", action="append", metavar="PATH", help="images or videos to learn from too; repeatable"
     )

@@ -1,31 +1,82 @@
-"""The `data` section: where a data set is, and how to read it."""
+"""The `data` section: where the data sets are, and how to read them."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from lanseg.config.fields import AnyCase, Count, Section, Share
+from lanseg.config.fields import AnyCase, Count, Positive, Rows, Section, Share, Texts
+
+MAX_SETS = 64
 
 
-class DataConfig(Section):
-    path: str | None = None
+class _Reading(Section):
+    """The keys in which data sets that train together may differ."""
+
     format: Annotated[str | None, AnyCase] = None
     images: str | None = None
     labels: str | None = None
-    classes: str | list[str] | None = None
     colors: str | dict[str, str] | None = None
     values: dict[Annotated[int, Field(ge=0, le=255)], str] | None = None
+    class_map: dict[str, str] | None = None
+    line_width: Count | None = None
+    val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+
+class SetConfig(_Reading):
+    """One set's own values. None leaves a key as it is for all."""
+
+    exclude: Texts | None = None
+    crop_top: Rows | None = None
+    crop_bottom: Rows | None = None
+    weight: Positive = 1.0
+
+
+def _one_or_several(paths: str | list[str] | None) -> str | list[str] | None:
+    if isinstance(paths, list) and not 1 <= len(paths) <= MAX_SETS:
+        raise ValueError(f"give 1 to {MAX_SETS} data sets, not {len(paths):,}")
+    return paths[0] if isinstance(paths, list) and len(paths) == 1 else paths
+
+
+def _numbered(sets: Any) -> Any:
+    if isinstance(sets, dict) and (named := [key for key in sets if not str(key).isdecimal() or not int(key)]):
+        raise ValueError(f"a set goes by its place among the --data, from 1, and not as {named[0]!r:.80}")
+    return {} if sets is None else sets
+
+
+class _Places(Section):
+    path: Annotated[str | list[str] | None, AfterValidator(_one_or_several)] = None
+    sets: Annotated[dict[int, SetConfig], BeforeValidator(_numbered)] = {}
+
+
+class DataConfig(_Reading, _Places):
+    classes: str | list[str] | None = None
     flip_pairs: list[tuple[str, str]] | None = None
     kinds: dict[str, Annotated[Literal["line", "slot", "other"], AnyCase]] | None = None
     bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
-    line_width: Count | None = None
-    exclude: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
-    val_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    exclude: Texts = []
     skip_bad: bool = False
     normalisation: Annotated[Literal["auto", "imagenet", "data"], AnyCase] = "auto"
     repeat_threshold: Share = 0.0
     cache: bool = True
     pipeline: Annotated[Literal["auto", "host", "device"], AnyCase] = "auto"
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path] if isinstance(self.path, str) else self.path or []
+
+    def with_paths(self, paths: list[str]) -> DataConfig:
+        return self.replace(path=_one_or_several(paths or None))
+
+    def own(self, index: int) -> SetConfig:
+        """What `sets` has for the set at this index, which users count from 1."""
+        return self.sets.get(index + 1, SetConfig())
+
+    def own_reading(self, index: int) -> dict[str, Any]:
+        return self.own(index).model_dump(include={*_Reading.model_fields, "exclude"}, exclude_none=True)
+
+    def of_set(self, index: int) -> DataConfig:
+        """How to read one of the sets by itself."""
+        return self.replace(path=self.paths[index], sets={}, **self.own_reading(index))

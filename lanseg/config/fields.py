@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -35,6 +35,7 @@ Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 NetworkSize = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
 AnyCase = BeforeValidator(_lower)
+Rows = Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase]
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 PartName = Annotated[str, BeforeValidator(_lower_unless_code)]
 """One of lanseg's own in any letter case, or a user's as `package.module:callable`."""

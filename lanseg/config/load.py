@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from lanseg.config.data import SetConfig
 from lanseg.config.parse import TooManyKeys, parse_yaml
 from lanseg.config.schema import LENGTH_KEYS, Config
 from lanseg.system.errors import LansegError, unknown_name
@@ -104,13 +105,17 @@ def read_file(file: Path) -> list[tuple[str, Any]]:
         raise LansegError(f"{error}{_first_mistakes(_unknown_among(error.keys))}") from None
     if not isinstance(tree, dict):
         raise LansegError(f"{file} must hold sections of keys, such as `train:` with `steps: 1000` below it.")
-    return [(key, _beside(file, value) if key in _PATH_KEYS else value) for key, value in _flatten(tree)]
+    return [(key, _beside(file, key, value)) for key, value in _flatten(tree)]
 
 
-def _beside(file: Path, value: Any) -> Any:
+def _beside(file: Path, key: str, value: Any) -> Any:
     """A file's paths are relative to the file, where that finds something."""
+    if isinstance(value, dict) and re.fullmatch(r"data\.sets(\.\d+)?", key):
+        return {name: _beside(file, f"{key}.{name}", each) for name, each in value.items()}
+    if re.sub(r"sets\.\d+\.", "", key) not in _PATH_KEYS:
+        return value
     if isinstance(value, list):
-        return [_beside(file, each) for each in value]
+        return [_beside(file, key, each) for each in value]
     is_found = isinstance(value, str) and value and os.path.exists(file.parent / value)  # noqa: PTH110
     return str(file.parent / value) if is_found else value
 
@@ -191,6 +196,7 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:
     path = [str(part) for part in problem["loc"] if not re.search(r"[\[-]|^(str|bool|int)$", str(part))]
     if problem["type"] == "extra_forbidden":
         owner = getattr(Config(), path[0], None) if len(path) == 2 else Config() if len(path) == 1 else None
+        owner = SetConfig() if path[:2] == ["data", "sets"] else owner
         known = type(owner).model_fields if isinstance(owner, BaseModel) else None
         return ".".join(path), str(unknown_name("key", path[-1], known)) if known else "unknown key."
     message = problem["msg"].removeprefix("Value error, ")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+import yaml
 
 from lanseg.config.load import (
     TRAIN_FLAGS,
@@ -60,6 +64,19 @@ class Request:
             *(Stated(*leaf, "set") for text in self.assignments for leaf in leaves(*parse_assignment(text))),
         ]
         return [setting for setting in settings if setting.value is not None]
+
+
+def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> list[str]:
+    """Python's `settings` as the values of `--set`."""
+    if isinstance(settings, Mapping):
+        return [f"{key}={_as_yaml(value)}" for key, value in settings.items()]
+    return [settings] if isinstance(settings, str) else list(settings)
+
+
+def _as_yaml(value: Any) -> str:
+    """JSON alone writes a character outside the BMP as two, which YAML does not join again."""
+    plain = json.loads(json.dumps(value, default=os.fspath))
+    return yaml.safe_dump([plain], default_flow_style=True, sort_keys=False, width=10**9).strip()[1:-1]
 
 
 def _stated_in(file: Path) -> Iterator[Stated]:

@@ -16,6 +16,7 @@ from lanseg.config.fields import (
     PartName,
     Point,
     Positive,
+    Rows,
     Section,
     Share,
     Texts,
@@ -49,8 +50,8 @@ class BirdsEye(Section):
 
 class GeometryConfig(Section):
     size: NetworkSize | None = None
-    crop_top: Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase] = "auto"
-    crop_bottom: Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase] = 0
+    crop_top: Rows = "auto"
+    crop_bottom: Rows = 0
     frame: Annotated[tuple[Count, Count], BeforeValidator(parse_size)] | None = None
     birds_eye: BirdsEye | None = None
 

@@ -21,7 +21,7 @@ _ONLY_ON_CUDA = ("train.amp", "train.precision", "train.cudnn_search", "train.ci
 _ONLY_IN_TRAINING = ("data.normalisation", "data.repeat_threshold", "data.cache", "data.workers", "data.pipeline")
 # What each verb reads. The rest of the config is for training.
 _SECTIONS_READ = {"check": ("data", "geometry", "stages")}
-_NOT_READ = {"check": ("data.skip_bad",)}
+_NOT_READ = {"check": ("data.skip_bad", "data.sets")}
 _MAX_NAMED = 8
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -9,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Renumbering
+from lanseg.predict.crops import Mount
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
 from lanseg.reader.dataset import Dataset, Sample
@@ -34,8 +36,13 @@ def score_frames(
         part.add(frame)
         return frame, part
 
+    found, paths = predictor.ensemble.cropper.for_items(samples, read, _folder), [each.path for each in dataset.parts]
+
+    def mount(sample: Sample, image: np.ndarray) -> Mount:
+        return dataclasses.replace(found(sample, image), data=paths[sample.set])
+
     # One frame a batch, because cuDNN picks its algorithm, and so its rounding, by the batch's shape.
-    return predictor.ensemble.run(samples, read, score, batch_size=1, group=_folder)
+    return predictor.ensemble.run(samples, read, score, batch_size=1, mount=mount)
 
 
 def _folder(sample: Sample) -> str:

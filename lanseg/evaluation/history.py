@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,12 @@ class History:
     iou: dict[str, Series] = field(default_factory=dict)
     last: dict[str, Any] | None = None
     best: dict[str, Any] | None = None
-    """The last row, and the validated row with the highest foreground mIoU."""
+    """The last row, and the validated row with the highest `mean_score`."""
+
+
+def mean_score(scores: Mapping[str, Any], key: str = "foreground_miou") -> float:
+    """Of a validation. Each of several data sets counts the same, so that a small one is not drowned."""
+    return statistics.fmean(each[key] or 0.0 for each in scores.get("by_data", {"": scores}).values())
 
 
 def read_history(log: Path, along: str = "step") -> History:
@@ -65,7 +71,7 @@ def read_history(log: Path, along: str = "step") -> History:
             history.lane_f1.add(step, scores.get("lane_f1"))
             for name, value in scores["iou"].items():
                 history.iou.setdefault(name, Series()).add(step, value)
-            if history.best is None or scores["foreground_miou"] > history.best["val"]["foreground_miou"]:
+            if history.best is None or mean_score(scores) > mean_score(history.best["val"]):
                 history.best = row
     return history
 

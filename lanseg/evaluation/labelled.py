@@ -5,93 +5,39 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
 
-import numpy as np
 import yaml
 
 from lanseg.annotations.apollo import SCHEMES
-from lanseg.annotations.culane import read_lanes
 from lanseg.checkpoint import ModelCard
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
-from lanseg.config.fields import Size
 from lanseg.config.load import load_config
-from lanseg.config.request import Request
 from lanseg.config.schema import Config
-from lanseg.config.unused import warn_unused_in_reading
-from lanseg.evaluation.metrics.culane import lanes_file, listed_images
-from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
 from lanseg.reader.check.survey import SPLITS, examine_dataset
-from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.dataset import Dataset
 from lanseg.reader.formats import open_dataset
 from lanseg.reader.labels.class_names import are_made_up, numbers_by_name
-from lanseg.reader.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.reader.scenes import generated_folder
+from lanseg.reader.sets import reading_of_set, set_names
 from lanseg.system.errors import LansegError, quoted
 
 
-class Selection(NamedTuple):
-    dataset: Dataset
-    samples: Sequence[Sample]
-    folders: Sequence[Path]
-    """As `Scope` has them."""
-    notes: Sequence[str]
-    subject: str
-    """How many images, of what, and why those."""
+def card_for_set(card: ModelCard, path: Path | None) -> tuple[ModelCard, str]:
+    """The card as if the run had had only the set at `path`, and how that set's names start in `val.txt`.
 
-
-def select(
-    card: ModelCard,
-    weights: Path,
-    path: Path | None,
-    split: str | None,
-    request: Request,
-    list_file: Path | None = None,
-    *,
-    classes: Literal["same", "any", "own"] = "same",
-    verb: str = "eval",
-) -> Selection:
-    """The frames to score the model at `weights` on.
-
-    The data must have the `same` classes as the model, or has them if it can (`any`), or keeps its `own`.
+    A set that has moved is known by its name. Data that the run never had gets the keys that all its sets share.
     """
-    recipe, assignments = request.recipe, request.assignments
-    if card.geometry.auto_crop:  # The starter has no data of its own, and is for any classes.
-        if path is None:
-            raise LansegError(f"{weights} has no data of its own. Say what to score with --data PATH.")
-        card, classes = card.model_copy(update={"config": Config()}), "any" if classes == "same" else classes
-    if list_file and path:
-        unused = {"data": "--list names the images"}
-        dataset = Dataset(path, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())
-        dataset = dataclasses.replace(dataset, bit_depth=card.config.data.bit_depth, unused_keys=unused)
+    data, prefix = card.config.data, ""
+    if len(data.paths) < 2 or path is None:
+        data = data.of_set(0) if len(data.paths) == 1 else data
     else:
-        try:
-            dataset = open_for_model(card, path, recipe, assignments, same_classes=classes != "own")
-        except LansegError:
-            if classes != "any":
-                raise
-            dataset = open_for_model(card, path, recipe, assignments, same_classes=False)
-    warn_unused_in_reading(request, verb, also=dataset.unused_keys)
-    if list_file:
-        dataset = dataclasses.replace(dataset, read_label=_draw_lines)
-        samples = [Sample(name, str(dataset.root / name)) for name in listed_images(list_file)]
-        choice = Choice(samples, f"those in {list_file}")
-    else:
-        choice = choose_samples(
-            dataset,
-            split,
-            other=None if is_own_data(card, path) else path,
-            run_list=validation_list(weights),
-            val_share=load_config(recipe, None, assignments, Config(data=card.config.data)).data.val_share,
-        )
-    subject = f"{len(choice.samples):,} images of {dataset.root} ({choice.description})"
-    folders = [dataset.root, list_file.parent] if list_file else [dataset.root]
-    return Selection(dataset, choice.samples, folders, [*dataset.notes, *choice.notes], subject)
-
-
-def _draw_lines(sample: Sample, frame: Size) -> np.ndarray:
-    return draw_slots(read_lanes(lanes_file(sample.image)), frame, DEFAULT_WIDTH, (1, 1))
+        place, names = path.expanduser().resolve(), set_names(data.paths)
+        found = [index for index, own in enumerate(data.paths) if Path(own).resolve() == place]
+        found += [index for index, name in enumerate(names) if place.as_posix().endswith(f"/{name}")]
+        prefix = f"{names[found[0]]}/" if found else ""
+        data = reading_of_set(data, found[0], card.classes) if found else data.replace(path=None, sets={})
+    return card.model_copy(update={"config": card.config.replace(data=data)}), prefix
 
 
 def open_for_model(
@@ -111,8 +57,6 @@ def open_for_model(
         config = load_config(recipe, {"data.path": path and str(path)}, assignments, Config(data=base)).data
         if config.path is None:  # The run had no data of its own.
             config = config.model_copy(update={"path": str(generated_folder()), "exclude": []})
-        elif config.path == base.path and path is None and not Path(config.path).exists():
-            raise LansegError(f"The run's data is no longer at {config.path}. Say what to score with --data PATH.")
         try:
             dataset = open_dataset(config, hold_out=False)
             if same_classes:
@@ -131,8 +75,7 @@ def open_for_model(
 
 
 def is_own_data(card: ModelCard, path: Path | None) -> bool:
-    own = card.config.data.path
-    return path is None or (own is not None and path.expanduser().resolve() == Path(own).resolve())
+    return path is None or any(path.expanduser().resolve() == Path(own).resolve() for own in card.config.data.paths)
 
 
 def _with_values_said(dataset: Dataset) -> Dataset:

@@ -29,7 +29,8 @@ def fit_lane_rules(card: ModelCard, predict: Callable[[np.ndarray], np.ndarray],
             continue
         image = read_image(sample.image, bit_depth=dataset.bit_depth)
         frame = size_of(image)
-        views = [(card.geometry, predict(card.geometry.to_network(image)[None])[0])]
+        geometry = card.geometry.of_set(sample.set)
+        views = [(geometry, predict(geometry.to_network(image)[None])[0])]
         examples.append(Example(whole_lanes(Canvas(views, frame), card.classes), visible(lines, frame), frame))
         as_paint.append([] if has_slots else [lane.points for lane in trace_scores(views, frame, card.classes).lanes])
     if not any(example.truth for example in examples):

@@ -9,6 +9,8 @@ import numpy as np
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.evaluation.evaluator import Renumbering
+from lanseg.reader.dataset import Dataset
+from lanseg.reader.labels.class_map import renumbered
 from lanseg.reader.labels.class_names import numbers_by_name
 
 
@@ -34,6 +36,16 @@ def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
         f"one class (of the data's: {lanes or 'none'}), and the rest as background."
     )
     return Common(Classes.from_names(["background", "lane"]), merged, [note])
+
+
+def with_same_classes(sets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
+    """Sets that are scored together, with notes. If their classes differ, all that is a lane becomes one class."""
+    first = sets[0].classes
+    if all(len(each.classes) == len(first) == 2 or each.classes.names[1:] == first.names[1:] for each in sets):
+        return [renumbered(each, first, range(len(first))) for each in sets], []
+    binary = Classes.from_names(["background", "lane"])
+    merged = [renumbered(each, binary, _lanes_table(each.classes)[: len(each.classes)].tolist()) for each in sets]
+    return merged, ["The data sets' classes differ, so all lines are scored as one class, and the rest as background."]
 
 
 def _lanes_table(classes: Classes) -> np.ndarray:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from lanseg.config.request import Request
+from lanseg.config.request import Request, as_assignments
 from lanseg.evaluation.evaluate import score_frames
-from lanseg.evaluation.evaluator import Evaluator, Joint, Renumbering, Result, Scope
-from lanseg.evaluation.labelled import Selection, select
+from lanseg.evaluation.evaluator import Evaluator, Renumbering, Result, Scope
 from lanseg.evaluation.metrics import BENCHMARKS, GENERAL, Benchmark
+from lanseg.evaluation.metrics.by_data import ByData
 from lanseg.evaluation.metrics.unseen import UnseenEvaluator
 from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.renumbering import Common, common_classes
 from lanseg.evaluation.review.files import CSV_FILE, MAX_FRAMES, PAGE_FILE, write_review
 from lanseg.evaluation.review.rows import Lowest, Review
+from lanseg.evaluation.selection import ClassRule, Selection, select
 from lanseg.predict.predictor import PathLike, Predictor
 from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
 from lanseg.system.progress import counted, quiet
@@ -26,7 +26,7 @@ from lanseg.system.progress import counted, quiet
 
 def evaluate(
     weights: PathLike | Sequence[PathLike] | None = None,
-    data: PathLike | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
     *,
     split: str | None = None,
     format: str | None = None,
@@ -70,8 +70,8 @@ def evaluate(
             predictor = _load(weights, options, note)
             request = Request(as_path(config), assignments=as_assignments(settings))
             card, first = predictor.ensemble.backends[0].card, predictor.paths[0]
-            classes: Literal["own", "same"] = "own" if format else "same"
-            selection = select(card, first, as_path(data), split, request, as_path(list_file), classes=classes)
+            classes: ClassRule = "own" if format else "same"
+            selection = select(card, first, as_paths(data), split, request, as_path(list_file), classes=classes)
             note(*selection.notes, f"Scoring {selection.subject}.")
             if format:
                 result = _score_benchmark(predictor, selection, BENCHMARKS[format])
@@ -90,10 +90,8 @@ def as_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
-def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> Sequence[str]:
-    if isinstance(settings, Mapping):
-        return [f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in settings.items()]
-    return [settings] if isinstance(settings, str) else settings
+def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
 
 
 def _load(
@@ -132,8 +130,8 @@ def _score(
     scope: Scope,
     renumbering: Renumbering | None = None,
 ) -> Result:
-    total = Joint(kinds, scope)
-    scored = score_frames(predictor, selection.dataset, selection.samples, lambda: Joint(kinds, scope), renumbering)
+    total = ByData(kinds, scope)
+    scored = score_frames(predictor, selection.dataset, selection.samples, lambda: ByData(kinds, scope), renumbering)
     for _, part in counted(scored, len(selection.samples)):
         total.merge(part)
     return total.result()

@@ -37,17 +37,26 @@ def validation_list(weights: Path) -> Path | None:
     return run / "val.txt" if is_in_run else None
 
 
-def validation_names(run_list: Path) -> list[str]:
-    return [_REPEAT.sub("", row) for row in run_list.read_text("utf-8-sig", "replace").split("\n") if row]
+def validation_names(run_list: Path, prefix: str = "") -> list[str]:
+    """`prefix` picks one of several data sets."""
+    rows = filter(None, run_list.read_text("utf-8-sig", "replace").split("\n"))
+    start = prefix.encode("utf-8", "backslashreplace").decode()
+    return [_REPEAT.sub("", row.removeprefix(start)) for row in rows if row.startswith(start)]
 
 
 def choose_samples(
-    dataset: Dataset, split: str | None, *, other: Path | None, run_list: Path | None, val_share: float
+    dataset: Dataset,
+    split: str | None,
+    *,
+    other: Path | None,
+    run_list: Path | None,
+    prefix: str,
+    val_share: float | None,
 ) -> Choice:
     """`dataset` has only the splits that its files give. `other` is its path, unless it is the run's own data."""
     if split not in (None, *SPLITS, "all"):
         raise unknown_name("split", str(split), (*SPLITS, "all"))
-    names = validation_names(run_list) if run_list else []
+    names = validation_names(run_list, prefix) if run_list else []
     absent = sorted(set(names) - {listed_name(sample) for sample in (*dataset.train, *dataset.val)})
     # Other data may number its frames alike, so matching names are a reason to warn and not to leave frames out.
     may_be_moved = bool(other and names and not absent)

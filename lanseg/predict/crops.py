@@ -39,6 +39,8 @@ class Mount:
 
     horizon: int | None = None
     bonnet: int = 0
+    data: str = ""
+    """The data set that they are in, which a model may have been trained on."""
 
 
 def parse_rows(value: object, name: str) -> Rows:
@@ -65,6 +67,7 @@ class Cropper:
         self._notes = self._looks = 0
 
     def fit(self, geometry: Geometry, frame: Size, mount: Mount) -> Geometry:
+        geometry = geometry.of_camera(frame, mount.data)
         top, bottom = self._asked(geometry)
         if geometry.birds_eye or (top is None and bottom is None):
             return geometry
@@ -153,7 +156,7 @@ class Cropper:
 
     @property
     def _is_checking(self) -> bool:
-        is_cropped = any(geometry.crop_top for geometry in self._geometries)
+        is_cropped = any(each.crop_top or each.crops for each in self._geometries)
         return self.checks_own_crop and self._top is None and is_cropped and self._looks < _MAX_CHECKS
 
     def _asked(self, geometry: Geometry) -> tuple[Any, Any]:
@@ -162,7 +165,7 @@ class Cropper:
 
     def _hidden_share(self, frame: Size, mount: Mount) -> float:
         """Of the rows under the horizon, or 0 if it is no cause for a note."""
-        own = [geometry.first_row(frame) for geometry in self._geometries if self._asked(geometry)[0] is None]
+        own = [each.of_camera(frame).first_row(frame) for each in self._geometries if self._asked(each)[0] is None]
         if mount.horizon is None or not own:
             return 0
         share = (min(own) - mount.horizon) / max(frame[1] - mount.bonnet - mount.horizon, 1)

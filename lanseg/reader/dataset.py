@@ -30,6 +30,8 @@ class Sample:
     """Where a list names it, as `file:line`."""
     shapes: Any = None
     """The format's own part of a label file that many samples share."""
+    set: int = 0
+    """Which of several joined data sets it is from."""
 
 
 class LabelReader(Protocol):
@@ -69,6 +71,15 @@ class Dataset:
     """What `read_image` is to be given. None if no image has more than 8 bits."""
     unused_keys: Mapping[str, str] = field(default_factory=dict)
     """The keys, such as `data.colors`, that can have no effect on this data, each with the reason."""
+    path: str = ""
+    """What it was opened from, resolved. `root` may be a folder inside it, or the folder that holds it."""
+    sets: Mapping[str, Dataset] = field(default_factory=dict)
+    """By name, the data sets that it joins. Empty for a single one."""
+
+    @property
+    def parts(self) -> list[Dataset]:
+        """Indexed by `Sample.set`."""
+        return list(self.sets.values()) or [self]
 
     def lanes(self, sample: Sample) -> list[np.ndarray] | None:
         """The true lanes as N×2 points in the frame, with pixel centres at +0.5. Points may pass the frame's edge.

@@ -136,6 +136,7 @@ def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
 
 def conclude(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
     score = "lane F1" if plan.best_by == "lane_f1" else "foreground mIoU"
+    score = f"mean of the sets' {score}" if plan.data.dataset.sets else score
     run, best = plan.run, outcome["best_score"] or 0.0
     if outcome["ending"] == "no progress":
         display.say(f"Early stopping ended the run: no better score in {plan.patience} validations (train.patience).")

@@ -14,13 +14,14 @@ from lanseg.evaluation.comparison.interval import difference
 from lanseg.evaluation.comparison.models import Model, differing_settings, milliseconds
 from lanseg.evaluation.evaluate import score_frames
 from lanseg.evaluation.evaluator import Scope
-from lanseg.evaluation.labelled import Selection, is_own_data, select
+from lanseg.evaluation.labelled import card_for_set, is_own_data
 from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.pages.panels import Frame
 from lanseg.evaluation.renumbering import Common, common_classes
 from lanseg.evaluation.review.rows import Lowest, Review, foreground_miou, lane_f1
 from lanseg.evaluation.review.sequences import sequences_of, summed
 from lanseg.evaluation.scored_split import listed_name, validation_names
+from lanseg.evaluation.selection import Selection, select
 from lanseg.reader.images import read_image
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import counted
@@ -32,7 +33,7 @@ _SCORES = {"foreground_miou": foreground_miou, "lane_f1": lane_f1}
 
 def compare(
     paths: Sequence[Path],
-    data: Path | None = None,
+    data: Sequence[Path] = (),
     *,
     split: str | None = None,
     request: Request | None = None,
@@ -48,7 +49,11 @@ def compare(
     # A run knows its own validation frames, and an export only its data.
     lead = min(
         models,
-        key=lambda model: (not is_own_data(model.card, data), not model.val_list, model.card.geometry.auto_crop),
+        key=lambda model: (
+            sum(not is_own_data(model.card, each) for each in data),
+            not model.val_list,
+            model.card.geometry.auto_crop,
+        ),
     )
     selection = select(lead.card, lead.path, data, split, request or Request(), classes="any", verb="compare")
     common = common_classes(selection.dataset.classes, [model.card.classes for model in models])
@@ -111,14 +116,20 @@ def _score(models: Sequence[Model], selection: Selection, common: Common) -> tup
 
 
 def _unfair(models: Sequence[Model], selection: Selection) -> Iterator[str]:
+    starts = [f"{name}/" for name in selection.dataset.sets] or [""]
     for model in models:
-        if model.val_list and is_own_data(model.card, selection.dataset.root):
-            held_out = set(validation_names(model.val_list)) | set(map(listed_name, selection.dataset.test))
-            if seen := sum(listed_name(sample) not in held_out for sample in selection.samples):
-                yield (
-                    f"{seen:,} of the {len(selection.samples):,} images are in the data of {model.name} and not in its "
-                    "validation split. If it was trained on them, its score is too high."
-                )
+        seen = 0
+        for index, dataset in enumerate(selection.dataset.parts):
+            places = [place for place in (Path(dataset.path), dataset.root) if is_own_data(model.card, place)]
+            if model.val_list and places:
+                held_out = validation_names(model.val_list, card_for_set(model.card, places[0])[1])
+                names = {starts[index] + name for name in (*held_out, *map(listed_name, dataset.test))}
+                seen += sum(each.set == index and listed_name(each) not in names for each in selection.samples)
+        if seen:
+            yield (
+                f"{seen:,} of the {len(selection.samples):,} images are in the data of {model.name} and not in its "
+                "validation split. If it was trained on them, its score is too high."
+            )
 
 
 def _too_few(sequences: int, images: int) -> list[str]:

@@ -31,6 +31,8 @@ class Frame:
     truth: np.ndarray
     predicted: np.ndarray
     score: float | None = None
+    set: int = 0
+    """Which of several data sets it is from."""
 
     def resized(self, size: Size) -> Frame:
         # The area filter would take longer than all the rest of a preview, and no score depends on these pixels.

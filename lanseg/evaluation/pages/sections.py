@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,15 @@ def class_table(confusion: np.ndarray, classes: Classes) -> Html:
         for name, color, iou, true, predicted in zip(*columns, strict=True)
     ]
     return table(["Class", "IoU", "", "True pixels", "Predicted"], rows)
+
+
+def data_table(by_data: Mapping[str, Mapping[str, Any]]) -> Html:
+    has_lanes = any("lane_f1" in scores for scores in by_data.values())
+    rows = [
+        [name, figure(iou := scores["foreground_miou"]), bar(iou), *([figure(scores["lane_f1"])] if has_lanes else [])]
+        for name, scores in by_data.items()
+    ]
+    return table(["Data set", "Foreground mIoU", "", *(["Lane F1"] if has_lanes else [])], rows, "names")
 
 
 def confusion_table(confusion: np.ndarray, classes: Classes) -> Html:

@@ -56,6 +56,8 @@ def write_review(
         section("groups", "By folder or sequence", _group_table(rows, why, tallies, sequences), wide=True),
         section("worst", "Worst frames", *_worst_frames(worst, rows, why, review), wide=True),
     ]
+    if "by_data" in scores:
+        parts.insert(0, section("data", "By data set", sections.data_table(scores["by_data"]), wide=True))
     if notes:
         parts.insert(0, section("notes", "Notes", bullets(notes), wide=True))
     out.write(PAGE_FILE, page(title, subject, headlines, parts))

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.classes import IGNORE
-from lanseg.evaluation.evaluator import Joint, LabelledFrame, Result, Scope
+from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
 from lanseg.evaluation.metrics import GENERAL
+from lanseg.evaluation.metrics.by_data import ByData
 from lanseg.evaluation.metrics.lanes import LaneEvaluator
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
 from lanseg.evaluation.pages.panels import Frame
@@ -42,13 +43,13 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 class Review:
     def __init__(self, scope: Scope) -> None:
-        self.scope, self.totals = scope, Joint(GENERAL, scope)
+        self.scope, self.totals = scope, ByData(GENERAL, scope)
         self.rows: list[Row] = []
         self.bands = np.zeros((BANDS, 3), np.int64)
         """For each band of rows, from the top: the marked pixels that are right, true and predicted."""
 
     def add(self, frame: LabelledFrame) -> None:
-        alone = Joint(GENERAL, self.scope)
+        alone = ByData(GENERAL, self.scope)
         alone.add(frame)
         self.totals.merge(alone)
         confusion = alone.member(PixelEvaluator).confusion

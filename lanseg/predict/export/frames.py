@@ -17,9 +17,9 @@ from lanseg.predict.crops import SAMPLE_FRAMES, spread
 from lanseg.predict.sources.files import find_inputs
 from lanseg.predict.sources.video import sample_frames
 from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.formats import open_dataset
 from lanseg.reader.images import read_image
 from lanseg.reader.scenes import render_scene
+from lanseg.reader.sets import join, open_sets
 from lanseg.system.errors import LansegError
 
 _GENERATED = 64
@@ -62,7 +62,7 @@ class Frames:
 def find_frames(card: ModelCard, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
     """From `data`, else the run's own, else generated. Those are no guide to a model of one camera's pictures."""
     if data is not None:
-        for config in (card.config.data.model_copy(update={"path": str(data)}), DataConfig(path=str(data))):
+        for config in (card.config.data.model_copy(update={"path": str(data), "sets": {}}), DataConfig(path=str(data))):
             with contextlib.suppress(LansegError):
                 return _of_dataset(card, config)
         return _of_files(card, data)
@@ -81,11 +81,11 @@ def find_frames(card: ModelCard, weights: Path, data: Path | None, *, need_real:
 
 
 def _of_dataset(card: ModelCard, config: DataConfig) -> Frames:
-    dataset = open_dataset(config)
+    dataset = join(open_sets(config))
     if not (dataset.train or dataset.val):
         raise LansegError(f"{config.path} holds no image to check the export on.")
     is_same = dataset.classes.names[1:] == card.classes.names[1:] or len(dataset.classes) == len(card.classes) == 2
-    return Frames(card, config.path, dataset.train, dataset.val, dataset if is_same else None)
+    return Frames(card, ", ".join(config.paths), dataset.train, dataset.val, dataset if is_same else None)
 
 
 def _of_files(card: ModelCard, data: Path) -> Frames:

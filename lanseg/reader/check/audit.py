@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from lanseg import draw
 from lanseg.config.fields import Size
-from lanseg.config.request import Request
+from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.config.unused import warn_unused_in_reading
 from lanseg.confusion import PixelScores, confusion_matrix
@@ -49,7 +48,7 @@ def check(
 
     Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
     """
-    assignments = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (settings or {}).items()]
+    assignments = as_assignments(settings or {})
     return audit(
         Request(None if config is None else os.fspath(config), {"data": os.fspath(path)}, assignments), progress
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,22 @@ def decisions(dataset: Dataset) -> dict[str, Any]:
 
 
 def decision_lines(dataset: Dataset) -> list[str]:
-    return lines_of(decisions(dataset))
+    if not dataset.sets:
+        return lines_of(decisions(dataset))
+    lines = []
+    for number, (name, each) in enumerate(dataset.sets.items(), 1):
+        counts = f"{len(each.train):,} training and {len(each.val):,} validation images"
+        lines += [
+            _printable(f"Set {number}, {name}: {counts} in {each.root}"),
+            *(f"  {line}" for line in decision_lines(each)),
+        ]
+    return lines
 
 
-def other_notes(lines: Sequence[str], notes: Sequence[str]) -> list[str]:
-    """The notes that the lines do not hold already."""
-    return [note for note in notes if not any(_printable(note) in line for line in lines)]
+def other_notes(lines: Sequence[str], notes: Sequence[str], sets: Iterable[str] = ()) -> list[str]:
+    """The notes that the lines do not hold already. A note may start with the name of one of the `sets`."""
+    start = re.compile("|".join(f"^{re.escape(name)}: " for name in sets))
+    return [note for note in notes if not any(_printable(start.sub("", note)) in line for line in lines)]
 
 
 def lines_of(decided: dict[str, Any]) -> list[str]:
@@ -68,9 +79,14 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
 def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataConfig:
     """The settings to store with a model: a colour table in place of its file, and the bit depth that was found."""
     update: dict[str, Any] = {"bit_depth": dataset.bit_depth} if dataset else {}
-    if isinstance(config.colors, str) and Path(config.colors).expanduser().is_file():
-        update["colors"] = {"{},{},{}".format(*color): name for color, name in colors.load_table(config.colors).items()}
-    return config.model_copy(update=update)
+    sets = {number: each.replace(colors=_table(each.colors)) for number, each in config.sets.items()}
+    return config.replace(**update, colors=_table(config.colors), sets=sets)
+
+
+def _table(given: str | dict[str, str] | None) -> str | dict[str, str] | None:
+    if isinstance(given, str) and Path(given).expanduser().is_file():
+        return {"{},{},{}".format(*color): name for color, name in colors.load_table(given).items()}
+    return given
 
 
 def _printable(text: str) -> str:

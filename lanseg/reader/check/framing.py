@@ -58,9 +58,15 @@ def suggest_crop(survey: Survey) -> int:
     return max(round(min(share, 0.75) * survey.frame[1] / 8) * 8, 0)
 
 
-def suggest_size(seen: Size, on_gpu: bool) -> Size:
-    """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged."""
-    scale = min(math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / (seen[0] * seen[1])), 1.0)
+def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Size:
+    """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged.
+
+    For weights that were `learnt_at` a size, it is as wide as that if it needs no more pixels than that.
+    """
+    scale = math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / math.prod(seen))
+    if learnt_at:
+        scale = max(scale, min(learnt_at[0] / seen[0], math.sqrt(math.prod(learnt_at) / math.prod(seen))))
+    scale = min(scale, 1.0)
     width, height = (max(round(side * scale / _SIDE_MULTIPLE), 1) * _SIDE_MULTIPLE for side in seen)
     return width, height
 

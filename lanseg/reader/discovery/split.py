@@ -10,17 +10,23 @@ from collections.abc import Callable, Sequence
 from lanseg.reader.dataset import Sample
 
 _FRAME_NUMBER = re.compile(r"[\W_]*\d+(?:_(?:jpe?g|png)\.rf\.\w+)?\.\w+(?:#\d+)?$")
+_SHARE, _SHARE_OF_A_SMALL_SET, _ENOUGH_IMAGES = 0.1, 0.2, 10
 
 
-def make_split(samples: Sequence[Sample], share: float) -> tuple[list[Sample], list[Sample], str]:
+def make_split(samples: Sequence[Sample], share: float | None) -> tuple[list[Sample], list[Sample], str]:
     """Training samples, validation samples, and a note. The result depends on names alone, not on their order."""
     images = {sample.image: sample for sample in reversed(samples)}
     if len(images) == 1:
         return list(samples), list(samples), "There is only one image, so it is used for validation too."
-    held, how = _hold_out(list(images.values()), share)
+    held, how = _hold_out(list(images.values()), share or _default_share(len(images)))
     train = [sample for sample in samples if sample.image not in held]
     val = [sample for sample in samples if sample.image in held]
     return train, val, f"No validation split was given, so {len(val):,} of {len(samples):,} images are held out: {how}."
+
+
+def _default_share(count: int) -> float:
+    """A tenth of twenty frames would score two, so a small set gives up more."""
+    return max(_SHARE, min(_ENOUGH_IMAGES / count, _SHARE_OF_A_SMALL_SET))
 
 
 def _hold_out(samples: list[Sample], share: float) -> tuple[set[str], str]:

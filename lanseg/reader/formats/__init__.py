@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.discovery.pairing import role_of
@@ -30,7 +31,8 @@ from lanseg.reader.formats import (
 from lanseg.reader.formats.unrecognised import ARCHIVES, explain
 from lanseg.reader.images import own_bit_depth
 from lanseg.reader.labels.advice import what_is_there
-from lanseg.reader.labels.class_names import with_flip_pairs
+from lanseg.reader.labels.class_map import map_classes
+from lanseg.reader.labels.class_names import declared_classes, declared_scheme, with_flip_pairs
 from lanseg.reader.memo import read_each
 from lanseg.system.errors import LansegError, unknown_name
 
@@ -58,22 +60,30 @@ def open_dataset(config: DataConfig, *, hold_out: bool = True) -> Dataset:
 
     Without `hold_out`, data that gives no validation split is left with none.
     """
-    source = _open_source(config)
+    # With a map, the data's own classes are read first.
+    declared = None if config.class_map is None or declared_scheme(config) else declared_classes(config)
+    source = _open_source(config.replace(classes=None) if declared else config)
     if config.format and config.format not in FORMATS:
         raise LansegError(f"data.format: {unknown_name('format', config.format, FORMATS)}")
     dataset = _exclude(stated.read(source) if config.images or config.labels else _recognise(source), source)
-    classes = dataset.classes
-    if config.flip_pairs is not None:
-        classes = with_flip_pairs(classes, config.flip_pairs)
-    try:
-        classes = classes.with_kinds(config.kinds or {})
-    except LansegError as error:
-        raise LansegError(f"data.kinds: {error}") from None
-    dataset = _with_split(dataclasses.replace(dataset, classes=classes), config, hold_out)
+    if config.class_map is not None:
+        dataset = map_classes(dataset, config.class_map, declared, "data.class_map", is_declared=bool(declared))
+    path = os.path.realpath(os.path.expanduser(config.paths[0]))  # noqa: PTH111
+    dataset = dataclasses.replace(dataset, classes=with_stated_traits(dataset.classes, config), path=path)
+    dataset = _with_split(dataset, config, hold_out)
     if config.format and config.images:
         dataset = _with(dataset, unused={"data.format": "the suffix of data.labels decides"})
     why = dataset.decisions["format"] + (", and data.format says so" if config.format == dataset.format else "")
     return _name_repeats(_with_bit_depth(_with(dataset, format=f"{dataset.format}, since {why}"), config))
+
+
+def with_stated_traits(classes: Classes, config: DataConfig) -> Classes:
+    if config.flip_pairs is not None:
+        classes = with_flip_pairs(classes, config.flip_pairs)
+    try:
+        return classes.with_kinds(config.kinds or {})
+    except LansegError as error:
+        raise LansegError(f"data.kinds: {error}") from None
 
 
 def _recognise(source: Source) -> Dataset:
@@ -125,6 +135,8 @@ def _with_bit_depth(dataset: Dataset, config: DataConfig) -> Dataset:
 def _open_source(config: DataConfig) -> Source:
     if not config.path:
         raise LansegError("No data was named. Give --data PATH.")
+    if isinstance(config.path, list):
+        raise LansegError(f"This takes one data set at a time, and was given {len(config.path)}.")
     # Not resolved: the files that a linked list names are beside the link.
     path = Path(os.path.abspath(os.path.expanduser(config.path)))  # noqa: PTH100, PTH111
     if path.is_file():

@@ -69,8 +69,8 @@ def declared_classes(config: DataConfig) -> Classes | None:
 
 def numbers_by_name(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
     """Where each of `own` is in `wanted`, if all are there. Both start with the background, whatever its name."""
-    places = {_folded(name): number for number, name in enumerate(wanted) if number}
-    numbers = [places.get(_folded(name), 0) for name in own[1:]]
+    places = {folded(name): number for number, name in enumerate(wanted) if number}
+    numbers = [places.get(folded(name), 0) for name in own[1:]]
     return [0, *numbers] if all(numbers) else None
 
 
@@ -81,15 +81,15 @@ def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[
         return numbers, [f"The data's classes ({', '.join(own[1:])}) are matched by name."] if is_moved else []
     if len(declared) == 2 < len(own):
         return [0, *[1] * (len(own) - 1)], [f"data.classes merges {', '.join(own[1:])} into {declared.names[1]}."]
-    folded = list(map(_folded, declared.names))
+    wanted = list(map(folded, declared.names))
     for number, name in enumerate(own):
-        if number and _folded(name) in folded and folded.index(_folded(name)) != number:
+        if number and folded(name) in wanted and wanted.index(folded(name)) != number:
             raise LansegError(
                 f"data.classes ({', '.join(declared.names)}) moves {name}, but lacks some of the data's own classes "
                 f"({', '.join(own)}). Give the same names in any order, or new names in the data's order."
             )
     pairs = list(zip(own, declared.names, strict=False))
-    renamed = [f"{old} as {new}" for old, new in pairs[1:] if _folded(old) != _folded(new)]
+    renamed = [f"{old} as {new}" for old, new in pairs[1:] if folded(old) != folded(new)]
     return list(range(len(pairs))), [f"data.classes reads {', '.join(renamed)}."] if renamed else []
 
 
@@ -115,20 +115,20 @@ def classes_of_labels(
     config: DataConfig, labels: Sequence[str], origin: object
 ) -> tuple[Classes, tuple[str, ...], list[str]]:
     """For formats whose shapes carry names: the classes, the labels that are merged into class 1, and notes."""
-    names = {_folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
+    names = {folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
     if not (declared := declared_classes(config)):
         return make_classes(["background", *(names.values() or ["lane"])], origin), (), []
-    marked = [label for folded, label in names.items() if folded != _folded(declared.names[0])]
+    marked = [label for key, label in names.items() if key != folded(declared.names[0])]
     if len(declared) > 2:
         return declared, (), []
-    return declared, tuple(map(_folded, marked)), renumbering(["background", *marked], declared)[1]
+    return declared, tuple(map(folded, marked)), renumbering(["background", *marked], declared)[1]
 
 
 def class_of_label(label: str, names: Sequence[str], merged: Sequence[str]) -> int:
     """Raises ValueError, in words that follow "a shape has"."""
-    if _folded(label) in (folded := list(map(_folded, names))):
-        return folded.index(_folded(label))
-    if _folded(label) in merged:
+    if folded(label) in (known := list(map(folded, names))):
+        return known.index(folded(label))
+    if folded(label) in merged:
         return 1
     if is_background(label) or is_ignore(label):
         return IGNORE if is_ignore(label) else 0
@@ -149,7 +149,7 @@ def origin_of_names(config: DataConfig, otherwise: str) -> str:
     return "from data.classes" if config.classes else otherwise
 
 
-def _folded(label: str) -> str:
+def folded(label: str) -> str:
     """Labels typed on different days and machines differ in case, and in how accents are encoded."""
     return unicodedata.normalize("NFKC", label).casefold()
 

@@ -34,18 +34,17 @@ class SampleCache:
     def __init__(
         self, pack: Pack, dataset: Dataset, geometry: Geometry, enabled: bool, notify: Callable[[str], None]
     ) -> None:
-        self._pack, self._dataset, self._geometry, self._notify = pack, dataset, geometry, notify
-        reading = repr(dataset.read_label), len(dataset.classes), dataset.bit_depth
-        recipe = _LAYOUT, pack.__name__, geometry.model_dump_json(), reading, cv2.__version__
-        self._folder = cache_folder() / "samples" / _digest(recipe).hex()
+        self._pack, self._notify = pack, notify
+        self._sets = [(each, geometry.of_set(index)) for index, each in enumerate(dataset.parts)]
+        self._folders = [_folder(pack, *each) for each in self._sets]
         self._reads = self._writes = enabled
 
     def load(self, sample: Sample) -> memoryview:
         name = _digest((sample.image, sample.label)).hex()
-        file, stamp = self._folder / name[:2] / name, _stamp(sample)
+        file, stamp = self._folders[sample.set] / name[:2] / name, _stamp(sample)
         packed = _read_entry(file, stamp) if self._reads else None
         if packed is None:
-            packed = memoryview(self._pack(sample, self._dataset, self._geometry))
+            packed = memoryview(self._pack(sample, *self._sets[sample.set]))
             if self._writes:
                 self._store(file, _ENTRY.pack(stamp, zlib.crc32(packed)) + packed)
         return packed
@@ -65,6 +64,12 @@ class SampleCache:
                 f"Samples are not being cached in {cache_folder()} ({cause}). Training goes on with slower reading; "
                 "set LANSEG_CACHE to another folder to mend that."
             )
+
+
+def _folder(pack: Pack, dataset: Dataset, geometry: Geometry) -> Path:
+    reading = repr(dataset.read_label), len(dataset.classes), dataset.bit_depth
+    recipe = _LAYOUT, pack.__name__, geometry.model_dump_json(), reading, cv2.__version__
+    return cache_folder() / "samples" / _digest(recipe).hex()
 
 
 def _digest(value: object) -> bytes:

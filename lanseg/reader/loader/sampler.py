@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,3 +35,10 @@ def repeat_factors(class_presence: np.ndarray, threshold: float) -> np.ndarray:
     for present, factor in zip(class_presence.T, np.sqrt(threshold / frequency), strict=True):
         factors[present] = np.maximum(factors[present], factor)
     return factors
+
+
+def balanced(repeats: np.ndarray, set_of: np.ndarray, weights: Sequence[float]) -> np.ndarray:
+    """Scale each set's `repeats` so that its part of a pass follows its weight and not its size."""
+    totals = np.bincount(set_of, repeats, len(weights))
+    wanted = np.where(totals > 0, weights, 0.0)
+    return repeats * (wanted / wanted.sum() * totals.sum())[set_of] / totals[set_of]

@@ -47,7 +47,9 @@ class MeanTeacher:
         if plan.data.unlabelled is None or weight <= 0:
             return []
         if self._feed is None:
-            own = dataclasses.replace(plan, data=plan.data.unlabelled, seed=plan.seed + 2**31, repeat_threshold=0.0)
+            data = plan.data.unlabelled
+            card = plan.card.model_copy(update={"geometry": plan.card.geometry.of_camera(data.survey.frame)})
+            own = dataclasses.replace(plan, card=card, data=data, seed=plan.seed + 2**31, repeat_threshold=0.0)
             self._feed = Feed(own, self._stage, first, self._group)
         positions = self._stage.batch.positions(first, self._group.rank)
         return [self._mix(*each, weight) for each in zip(self._feed.take(), labelled, positions, strict=True)]

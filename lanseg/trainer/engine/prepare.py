@@ -10,6 +10,7 @@ from paddle import nn
 
 from lanseg.checkpoint import read_checkpoint
 from lanseg.config.schema import LENGTH_KEYS
+from lanseg.geometry import Geometry
 from lanseg.model import build_model
 from lanseg.model.losses import Loss
 from lanseg.model.weights import load_encoder, load_for_fine_tuning
@@ -82,16 +83,24 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
     published = "ImageNet encoder" if model.encoder else "weights from the starter"
     start = f"weights from {train.weights}" if train.weights else published if model.pretrained else "random start"
-    bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
-    view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
+    sets, total = list(plan.data.dataset.sets), sum(plan.data.weights)
+    view = "; ".join(f"{name} {_view(geometry.of_set(index))}" for index, name in enumerate(sets)) or _view(geometry)
+    shares = ", ".join(f"{name} {weight / total:.0%}" for name, weight in zip(sets, plan.data.weights, strict=False))
     length = next(f"{value:g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))
     sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)
     rates = ", then ".join(dict.fromkeys(stage.lr_arithmetic for stage in stages))
     return {
         "Model": f"{' on '.join(filter(None, (model.name, model.encoder)))}, {count / 1e6:.2f} M parameters, {start}",
-        "Geometry": f"{geometry.frame[0]}×{geometry.frame[1]}, {view}, to {sizes}",
+        "Geometry": f"{view}{'; all' if sets else ','} to {sizes}",
+        **({"Samples": shares} if sets else {}),
         "Devices": f"{plan.devices}, {step.program}",
         "Batch": ", then ".join(dict.fromkeys(str(stage.batch) for stage in stages)),
         "Reader": f"{plan.pipeline} pipeline, {plan.workers} {'thread' if plan.workers == 1 else 'threads'} a rank",
         "LR": f"{plan.optimizer.name}, {rates}, {plan.schedule.decay} over {length}",
     }
+
+
+def _view(geometry: Geometry) -> str:
+    bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
+    view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
+    return f"{geometry.frame[0]}×{geometry.frame[1]}, {view}"

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from paddle import Tensor, nn
 
 from lanseg.checkpoint import ModelCard
 from lanseg.confusion import PixelScores
+from lanseg.evaluation.history import mean_score
 from lanseg.evaluation.metrics.lanes import LaneEvaluator
 from lanseg.evaluation.pages.panels import Frame
 from lanseg.geometry import size_of
@@ -43,8 +44,9 @@ class Validation:
 
 
 class _Totals(NamedTuple):
-    confusion: np.ndarray
-    lanes: LaneEvaluator
+    confusions: np.ndarray
+    lanes: np.ndarray
+    """A confusion matrix, and LaneEvaluator's counts, for each data set."""
     worst: list[tuple[float, Scored]]
 
 
@@ -71,24 +73,34 @@ class Validator:
         """None if any rank was asked to stop meanwhile."""
         group = self._group
         group.monitor.enter("validating")
-        confusion, lanes, worst = self._score(card, self._dataset.val[group.rank :: group.size], self._by_lanes)
-        own = [group.monitor.stop_requested, *lanes.counts, *confusion.ravel()]
+        confusions, lanes, worst = self._score(card, self._dataset.val[group.rank :: group.size], self._by_lanes)
+        own = [group.monitor.stop_requested, *lanes.ravel(), *confusions.ravel()]
         counts = group.all_reduce_host(own, "validation counts").astype(np.int64)
-        stopped, lanes.counts, cells = np.split(counts, [1, 1 + len(lanes.counts)])
+        stopped, lane_cells, cells = np.split(counts, [1, 1 + lanes.size])
+        confusions, lanes = cells.reshape(confusions.shape), lane_cells.reshape(lanes.shape)
         if stopped[0]:
             return None
         gathered = group.all_gather([self._picture(*each) for each in worst], "the worst frames")
         frames = sorted(itertools.chain.from_iterable(gathered), key=lambda frame: (frame.score, frame.name))
-        pixels = PixelScores(cells.reshape(confusion.shape), card.classes.names)
-        scores = pixels.as_json() | (lanes.result().scores if self._by_lanes else {})
-        score = scores["lane_f1" if self._by_lanes else "foreground_miou"] or 0.0
-        return Validation(pixels.confusion, frames[:_WORST_FRAMES], scores, score)
+        scores = self._scores(card, confusions.sum(axis=0), lanes.sum(axis=0))
+        if self._dataset.sets:
+            sets = zip(self._dataset.sets, confusions, lanes, strict=True)
+            scores["by_data"] = {name: self._scores(card, *counted) for name, *counted in sets if counted[0].any()}
+        score = mean_score(scores, "lane_f1" if self._by_lanes else "foreground_miou")
+        return Validation(confusions.sum(axis=0), frames[:_WORST_FRAMES], scores, score)
+
+    def _scores(self, card: ModelCard, confusion: np.ndarray, lane_counts: np.ndarray) -> dict[str, Any]:
+        lanes = LaneEvaluator()
+        lanes.counts = lane_counts
+        return PixelScores(confusion, card.classes.names).as_json() | (lanes.result().scores if self._by_lanes else {})
 
     def preview_frames(self, card: ModelCard) -> list[Frame]:
-        """The same few frames every time, spread over the split."""
-        samples = self._dataset.val
-        picks = sorted({index * len(samples) // _PREVIEW_FRAMES for index in range(_PREVIEW_FRAMES)})
-        return [self._picture(*each) for index in picks for each in self._score(card, [samples[index]]).worst]
+        """The same few frames every time, spread over each data set's split."""
+        sets = [list(each) for _, each in itertools.groupby(self._dataset.val, lambda sample: sample.set)]
+        count = max(_PREVIEW_FRAMES // len(sets), 1)
+        picked = [each[at] for each in sets for at in sorted({part * len(each) // count for part in range(count)})]
+        del picked[2 * _PREVIEW_FRAMES :]
+        return [self._picture(*each) for sample in picked for each in self._score(card, [sample]).worst]
 
     def trial(self, card: ModelCard) -> float:
         """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
@@ -104,13 +116,14 @@ class Validator:
 
     def _score(self, card: ModelCard, samples: Sequence[Sample], lanes: bool = False) -> _Totals:
         monitor, names = self._group.monitor, card.classes.names
-        totals = _Totals(np.zeros((len(names), len(names)), np.int64), LaneEvaluator(), [])
+        sets = len(self._dataset.parts)
+        totals = _Totals(np.zeros((sets, len(names), len(names)), np.int64), np.zeros((sets, 3), np.int64), [])
         wanted = itertools.takewhile(lambda _: not monitor.stop_requested, samples)
-        for scored in self._scorer(card, self._dataset, wanted, lanes):
+        for scored in self._each(card, wanted, lanes):
             monitor.beat()
-            totals.confusion[:] += scored.confusion
+            totals.confusions[scored.sample.set] += scored.confusion
             if scored.lanes:
-                totals.lanes.merge(scored.lanes)
+                totals.lanes[scored.sample.set] += scored.lanes.counts
             # An empty road that is predicted empty is right, though it has no IoU.
             is_empty = scored.confusion.sum() == scored.confusion[0, 0]
             totals.worst.append((1.0 if is_empty else PixelScores(scored.confusion, names).foreground_miou, scored))
@@ -118,10 +131,15 @@ class Validator:
             del totals.worst[_WORST_FRAMES:]
         return totals
 
+    def _each(self, card: ModelCard, samples: Iterable[Sample], lanes: bool) -> Iterator[Scored]:
+        for index, of_set in itertools.groupby(samples, lambda sample: sample.set):
+            own = card.model_copy(update={"geometry": card.geometry.of_set(index)})
+            yield from self._scorer(own, self._dataset, of_set, lanes)
+
     def _picture(self, score: float, scored: Scored) -> Frame:
         """Only the few frames that are drawn are read at full size. They are made small enough to send to rank 0."""
         image = read_image(scored.sample.image, bit_depth=self._dataset.bit_depth)
         truth = self._dataset.read_label(scored.sample, size_of(image))
         mask = scored.mask if isinstance(scored.mask, np.ndarray) else scored.mask.astype("uint8").numpy()
-        frame = Frame(scored.sample.name, image, truth, mask, score)
+        frame = Frame(scored.sample.name, image, truth, mask, score, scored.sample.set)
         return frame.fitted(_KEPT_SIDE) if max(truth.shape) > _KEPT_SIDE else frame

@@ -12,7 +12,7 @@ from lanseg.trainer.plan.data import load_data
 from lanseg.trainer.plan.run_plan import RunPlan
 
 
-def work(group: ProcessGroup, given: RunPlan | str | None) -> dict[str, Any]:
+def work(group: ProcessGroup, given: RunPlan | str | list[str] | None) -> dict[str, Any]:
     """Under a launcher, the ranks after the first are given only their machine's `--data`, if that."""
     plan: Any = given
     if group.devices.launched_rank is not None:

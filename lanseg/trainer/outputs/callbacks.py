@@ -113,6 +113,9 @@ class Console:
             f"step {progress.step}: {lanes}foreground mIoU {scores['foreground_miou']:.3f}{best}, "
             f"mIoU {scores['miou']:.3f}; predicted pixels: {pixels or 'background only'}"
         )
+        if by_data := scores.get("by_data"):
+            cells = (f"{name} {each['foreground_miou']:.3f}" for name, each in by_data.items())
+            trainer.monitor.say(f"  foreground mIoU by data set: {', '.join(cells)}")
         if progress.validated_share > 0.3 and not pixels:
             trainer.monitor.warn(
                 "The model predicts only background. Train for longer, raise --size so that markings cover more "
@@ -165,7 +168,8 @@ class LaneRules:
 
     def on_end(self, trainer: Trainer) -> None:
         run, dataset = self._run, trainer.plan.data.dataset
-        if trainer.ending == "interrupted" or not (run.best.exists() and isinstance(dataset.read_label, LineReader)):
+        has_lines = all(isinstance(each.read_label, LineReader) for each in dataset.parts)
+        if trainer.ending == "interrupted" or not (run.best.exists() and has_lines):
             return
         with _writing(trainer, run, "learning where lanes end"):
             best, network = read_checkpoint(run.best), copy.deepcopy(trainer.network)

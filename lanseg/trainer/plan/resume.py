@@ -51,10 +51,11 @@ class ResumePoint:
             return
         samples, labels, unlabelled = f"{self.progress.data_fingerprint}::".split(":")[:3]
         found = data.fingerprint().split(":")
+        where = " with ".join(str(each.root) for each in data.dataset.parts)
         if samples != found[0]:
-            raise LansegError(f"{data.dataset.root} no longer holds the samples that {run} was trained on, {advice}")
+            raise LansegError(f"{where} no longer holds the samples that {run} was trained on, {advice}")
         if labels not in ("", found[1]):
-            raise LansegError(f"The labels in {data.dataset.root} have changed since {run} was trained, {advice}")
+            raise LansegError(f"The labels in {where} have changed since {run} was trained, {advice}")
         if unlabelled != found[2]:
             raise LansegError(f"The unlabelled frames are not those that {run} was trained with, {advice}")
 

@@ -14,10 +14,9 @@ from lanseg.checkpoint import ModelCard
 from lanseg.config.fields import Size
 from lanseg.config.schema import LENGTH_KEYS, AugmentConfig, Config, LossTerm
 from lanseg.reader.check.decisions import other_notes, self_contained
-from lanseg.reader.check.framing import choose_geometry, stray_note
 from lanseg.reader.labels.class_names import are_made_up
 from lanseg.reader.loader.augment import NO_AUGMENTATION
-from lanseg.reader.loader.sampler import Sampler, repeat_factors
+from lanseg.reader.loader.sampler import Sampler
 from lanseg.system.errors import LansegError, quoted
 from lanseg.trainer.monitor import Monitor
 from lanseg.trainer.plan.batch import StagePlan, plan_stages, with_global_batch
@@ -29,6 +28,7 @@ from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
 from lanseg.trainer.plan.resume import ResumePoint
 from lanseg.trainer.plan.schedule import Schedule
 from lanseg.trainer.plan.start import Start, choose_start
+from lanseg.trainer.plan.views import choose_view, moved_to, stray_notes
 
 _DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
 """Epochs, and the fewest samples: a few passes over twenty frames would end before the network has learnt."""
@@ -69,7 +69,7 @@ class RunPlan:
     runs_user_code: bool
 
     def sampler(self) -> Sampler:
-        return _sampler(self.data, self.repeat_threshold, self.seed)
+        return self.data.sampler(self.repeat_threshold, self.seed)
 
     @property
     def resume_flags(self) -> str:
@@ -106,15 +106,15 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
     monitor.say(str(data))
-    notes = other_notes(str(data).splitlines(), data.dataset.notes)
-    crops_by_labels = config.geometry.crop_top == "auto" and not (config.geometry.birds_eye or config.train.overfit)
-    if crops_by_labels and (strays := stray_note(data.survey, [sample.name for sample in data.dataset.train])):
-        notes.append(strays)
+    notes = other_notes(str(data).splitlines(), data.dataset.notes, data.dataset.sets)
+    if not config.train.overfit:
+        notes += stray_notes(config.geometry, config.data, data)
     for note in notes:
         monitor.say(f"{'Note:':<10}{note}", "yellow")
     point.refuse_other_data(data, run)
     if point.card:
-        card = point.card.model_copy(update={"config": config, "score": None, "lanes": None})
+        geometry = moved_to(point.card.geometry, data)
+        card = point.card.model_copy(update={"config": config, "geometry": geometry, "score": None, "lanes": None})
     else:
         card = _new_card(config, data, devices, start)
     config, train = card.config, card.config.train
@@ -128,7 +128,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         seed=train.seed,
         stages=plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.card)),
         search_memory=train.batch_per_device == "auto",
-        schedule=Schedule.of(config, _sampler(data, config.data.repeat_threshold, train.seed).pass_length),
+        schedule=Schedule.of(config, data.sampler(config.data.repeat_threshold, train.seed).pass_length),
         optimizer=OptimizerPlan.of(config.optimizer),
         program=choose_program(config, devices),
         loss=tuple(config.loss),
@@ -157,12 +157,8 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
                 f"The {term.name} loss has {len(term.class_weights)} class_weights, and the data has "
                 f"{len(classes)} classes: {', '.join(classes.names)}."
             )
-    if view.crop_bottom == "auto":
-        view = view.replace(
-            crop_bottom=round(data.bonnet_rows() * (view.frame or data.survey.frame)[1] / data.survey.frame[1])
-        )
     size = view.size or (asked.stages[-1].size if asked.stages else None)
-    geometry = choose_geometry(view.replace(size=size), data.survey, devices.on_gpu)
+    geometry, view = choose_view(view, asked.data, data, size, devices.on_gpu, start.starter_size)
     if not any(getattr(train, key) for key in LENGTH_KEYS):
         epochs, fewest_samples = _DEFAULT_LENGTH["gpu" if devices.on_gpu else "cpu"]
         epochs = max(epochs, math.ceil(fewest_samples / len(data.dataset.train))) if asked.data.path else epochs
@@ -170,7 +166,7 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
     config = asked.replace(
         model=start.model,
         data=self_contained(asked.data, data.dataset),
-        geometry=view.replace(size=geometry.size, frame=geometry.frame, crop_top=geometry.crop_top),
+        geometry=view,
         augment=NO_AUGMENTATION if train.overfit else asked.augment,
         optimizer=settle_optimizer(asked.optimizer, start.model),
         train=train.replace(weights=str(start.file)) if train.weights else train,
@@ -188,7 +184,3 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
 def _capacity(config: Config, devices: Devices) -> Callable[[Size], int]:
     given = config.train.batch_per_device
     return lambda size: given if isinstance(given, int) else device_capacity(size, config, devices)
-
-
-def _sampler(data: Data, repeat_threshold: float, seed: int) -> Sampler:
-    return Sampler(repeat_factors(data.class_presence, repeat_threshold), seed)

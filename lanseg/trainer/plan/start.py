@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoint, read_checkpoint
+from lanseg.config.fields import Size
 from lanseg.config.schema import Config, GeometryConfig, ModelConfig
 from lanseg.model import catalog
 from lanseg.model.custom import require_trust
@@ -22,6 +23,12 @@ class Start:
     card: ModelCard | None = None
     """Set if `file` is a checkpoint, and not an encoder's weights."""
 
+    @property
+    def starter_size(self) -> Size | None:
+        """The starter finds thin paint far better at its own scale than at the CPU's usual size."""
+        is_starter = self.card and (self.file == STARTER or self.card.geometry.auto_crop)
+        return self.card.geometry.size if self.card and is_starter else None
+
     def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
         """Weights work best on the view that they learnt, unless the user asks for another or the camera differs."""
         card = self.card
@@ -33,6 +40,8 @@ class Start:
             or config.stages
         ):
             return config.geometry
+        if card.geometry.crops or len(config.data.paths) > 1:
+            return card.config.geometry if config.data.path == card.config.data.path else config.geometry
         loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
         is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
         return card.config.geometry if is_alike else config.geometry

@@ -59,3 +59,8 @@ def test_a_few_images(count, share):
 def test_repeats_of_an_image_stay_together():
     train, val, _ = split([f"{frame}.jpg" for frame in range(10)] * 3)
     assert (len(train), names(val)) == (27, ["9.jpg"] * 3)
+
+
+@pytest.mark.parametrize(("count", "share", "held"), [(20, None, 4), (70, None, 10), (300, None, 30), (20, 0.1, 2)])
+def test_a_small_set_holds_out_more_unless_its_share_is_stated(count, share, held):
+    assert len(make_split([Sample(f"{n}.jpg", f"{n}.jpg") for n in range(count)], share)[1]) == held

@@ -18,7 +18,7 @@ from lanseg.checkpoint import ModelCard
 from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
-from lanseg.evaluation.history import History, read_history
+from lanseg.evaluation.history import History, mean_score, read_history
 from lanseg.evaluation.pages import markup, sections
 from lanseg.evaluation.pages.markup import Html, definitions, image, note, section, tag, text
 from lanseg.evaluation.pages.panels import Frame
@@ -54,6 +54,9 @@ def write_report(
         first = [
             section("next", "What to try next", _advice(advise(run, card, history, scores, worst, why)), wide=True)
         ]
+    if history.best and (by_data := history.best["val"].get("by_data")):
+        heading = f"By data set, at the best step ({history.best['step']:,})"
+        first.append(section("data", heading, sections.data_table(by_data), wide=True))
     parts = [
         *first,
         section("timeline", "One frame over time", _slider(previews.timeline(run), classes), wide=True),
@@ -82,7 +85,8 @@ def _headlines(history: History, scores: PixelScores | None) -> dict[str, str]:
     if len(lane_f1 := history.lane_f1.points()[1]):
         figures["lane F1"] = f"{lane_f1[-1]:.3f}"
     if best := history.best:
-        figures[f"best foreground mIoU, at step {best['step']:,}"] = f"{best['val']['foreground_miou']:.3f}"
+        what = "mean of the sets" if "by_data" in best["val"] else "foreground mIoU"
+        figures[f"best {what}, at step {best['step']:,}"] = f"{mean_score(best['val']):.3f}"
     if last := history.last:
         minutes, seconds = divmod(round(last["seconds"]), 60)
         figures[f"steps, {last['samples']:,} samples"] = f"{last['step']:,}"

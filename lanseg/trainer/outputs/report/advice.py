@@ -97,9 +97,10 @@ def _more_steps(run: Path, history: History, scores: PixelScores) -> Iterator[Ad
 
 def _larger_size(card: ModelCard, worst: Sequence[Frame]) -> Iterator[Advice]:
     """A perfect network would give the labels as they are after a trip to its grid and back."""
-    geometry, count = card.geometry, len(card.classes)
+    count = len(card.classes)
     confusion, hidden, marked = np.zeros((count, count), np.int64), 0, 0
     for frame in worst:
+        geometry = card.geometry.of_set(frame.set)
         seen = slice(geometry.first_row(size_of(frame.truth)), geometry.end_row(size_of(frame.truth)))
         confusion += confusion_matrix(frame.truth[seen], round_trip(geometry, frame.truth, count)[seen], count)
         by_row = np.count_nonzero((frame.truth > 0) & (frame.truth != IGNORE), axis=1)
@@ -110,8 +111,8 @@ def _larger_size(card: ModelCard, worst: Sequence[Frame]) -> Iterator[Advice]:
             "Start a run with a smaller --crop-top or --crop-bottom."
         )
         yield Advice("Crop less.", reason)
-    ceiling, (width, height) = PixelScores(confusion, card.classes.names).foreground_miou, geometry.size
-    if confusion[1:].any() and ceiling < _LOW_CEILING and not geometry.birds_eye:
+    ceiling, (width, height) = PixelScores(confusion, card.classes.names).foreground_miou, card.geometry.size
+    if confusion[1:].any() and ceiling < _LOW_CEILING and not card.geometry.birds_eye:
         reason = (
             f"At {width}×{height} the lines are too thin: even a perfect network would reach an IoU of only "
             f"{ceiling:.2f} on the worst frames. Start a run with:"
