@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
-from pathlib import PurePath
 
 import cv2
 import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from lanseg.classes import IGNORE
+from lanseg.config.data import find_set
 from lanseg.config.fields import MAX_NETWORK_SIDE, Size
 from lanseg.config.schema import BirdsEye
 
@@ -75,11 +75,15 @@ class Geometry(BaseModel):
         if not self.crops:
             return self
         paths = [crop.data for crop in self.crops]
-        if data in paths:
-            return self.of_set(paths.index(data))
-        alike = [index for index, crop in enumerate(self.crops) if crop.frame == frame] or range(len(paths))
-        moved = [index for index in alike if PurePath(paths[index]).name == PurePath(data).name]
-        return min(map(self.of_set, moved or alike), key=lambda each: each.crop_top / each.frame[1])
+        alike = [index for index, crop in enumerate(self.crops) if crop.frame == frame]
+        index = find_set(data, paths) if data else None
+        if index is not None and (index in alike or data in paths):
+            return self.of_set(index)
+        return min(map(self.of_set, alike or range(len(paths))), key=lambda each: each.hidden_share)
+
+    @property
+    def hidden_share(self) -> float:
+        return (self.crop_top + self.crop_bottom) / self.frame[1]
 
     def resized(self, size: Size) -> Geometry:
         return self.model_copy(update={"size": size})

@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from lanseg.config.fields import AnyCase, Count, Positive, Rows, Section, Share, Texts
+from lanseg.config.fields import AnyCase, Count, Rows, Section, Share, Texts
 
 MAX_SETS = 64
+_DESCRIPTIONS = (".yaml", ".yml", ".txt", ".csv", ".tsv", ".lst", ".json", ".xml")
+
+
+def home_of(path: str | Path) -> Path:
+    """A data set's folder, whether that or a file in it was given. It goes by the name, as the set may be gone."""
+    real = Path(os.path.realpath(Path(path).expanduser()))
+    return real.parent if real.suffix.lower() in _DESCRIPTIONS else real
+
+
+def find_set(path: str | Path, among: Sequence[str]) -> int | None:
+    """Which of the sets `path` is: the same path, else the same folder, else the only one of that name, moved."""
+    home, homes = home_of(path), [home_of(each) for each in among]
+    same = [index for index, each in enumerate(among) if os.path.realpath(each) == os.path.realpath(path)]
+    same += [index for index, each in enumerate(homes) if each == home]
+    for depth in (1, 2, 3):
+        alike = [index for index, each in enumerate(homes) if each.parts[-depth:] == home.parts[-depth:]]
+        same += alike if len(alike) == 1 else []
+    return same[0] if same else None
 
 
 class _Reading(Section):
@@ -30,7 +51,7 @@ class SetConfig(_Reading):
     exclude: Texts | None = None
     crop_top: Rows | None = None
     crop_bottom: Rows | None = None
-    weight: Positive = 1.0
+    weight: Annotated[float, Field(ge=0.001, le=1000)] = 1.0
 
 
 def _one_or_several(paths: str | list[str] | None) -> str | list[str] | None:

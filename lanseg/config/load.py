@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,15 +12,17 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from lanseg.config.data import SetConfig
+from lanseg.config.data import SetConfig, find_set
 from lanseg.config.parse import TooManyKeys, parse_yaml
 from lanseg.config.schema import LENGTH_KEYS, Config
-from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
 from lanseg.system.text import read_text
 
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_MISTAKES = 8
 _PATH_KEYS = ("data.path", "data.colors", "model.pretrained", "train.weights", "train.unlabelled")
+# One command loads its settings several times.
+_warn_once = functools.cache(warn_no_effect)
 
 TRAIN_FLAGS = {
     "model": "model.name",
@@ -54,7 +57,9 @@ def load_config(
     if recipe is not None:
         file = find_recipe(str(recipe))
         source = f"{file}, or the flags"
-        _apply(tree, dict(read_file(file)))
+        _apply(tree, layer := dict(read_file(file)))
+        if layer.get("data.path") and layer.get("data.sets") and (paths := (flags or {}).get("data.path")):
+            tree["data"]["sets"] = _following(layer["data.sets"], layer["data.path"], paths, file)
     _apply(tree, {key: value for key, value in (flags or {}).items() if value is not None})
     _apply(tree, dict(parse_assignment(text) for text in assignments))
     try:
@@ -62,6 +67,18 @@ def load_config(
     except ValidationError as error:
         mistakes = _first_mistakes(error.errors(include_url=False))
         raise LansegError(f"Mistakes in {source} (docs/configuration.md lists every key):{mistakes}") from None
+
+
+def _following(sets: Any, before: Any, after: Any, file: Path) -> Any:
+    """A file's `data.sets` go by place. When --data replaces its paths, each set keeps its own keys."""
+    if not isinstance(sets, dict):
+        return sets
+    old, new = ([str(each) for each in paths] if isinstance(paths, list) else [str(paths)] for paths in (before, after))
+    places = [find_set(path, old) for path in new]
+    if None in places and {*sets} - {str(place + 1) for place in places if place is not None}:
+        _warn_once(f"part of data.sets in {file}", f"it is not for {new[places.index(None)]}")
+    keys = {str(number): str(place + 1) for number, place in enumerate(places, 1) if place is not None}
+    return {number: sets[key] for number, key in keys.items() if key in sets}
 
 
 def load_training_config(
@@ -123,7 +140,7 @@ def _beside(file: Path, key: str, value: Any) -> Any:
 def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A whole section, or the list of losses or stages, as its separate keys."""
     is_list_of_sections = key in ("loss", "stages") and isinstance(value, list)
-    is_section = isinstance(value, dict) and re.fullmatch(r"\w+|(loss|stages)\.\d+", key)
+    is_section = isinstance(value, dict) and re.fullmatch(r"\w+|(loss|stages)\.\d+|data\.sets(\.\d+)?", key)
     if is_list_of_sections or is_section:
         for name, inner in enumerate(value) if is_list_of_sections else value.items():
             yield from leaves(f"{key}.{name}", inner)

@@ -21,7 +21,7 @@ _ONLY_ON_CUDA = ("train.amp", "train.precision", "train.cudnn_search", "train.ci
 _ONLY_IN_TRAINING = ("data.normalisation", "data.repeat_threshold", "data.cache", "data.workers", "data.pipeline")
 # What each verb reads. The rest of the config is for training.
 _SECTIONS_READ = {"check": ("data", "geometry", "stages")}
-_NOT_READ = {"check": ("data.skip_bad", "data.sets")}
+_NOT_READ = {"check": ("data.skip_bad",)}
 _MAX_NAMED = 8
 
 
@@ -45,6 +45,7 @@ def warn_unused_in_reading(request: Request, verb: str, *, also: Reasons | None 
     read = _SECTIONS_READ.get(verb, ("data",))
     other_sections = [section for section in Config.model_fields if section not in read]
     for_training = [*_ONLY_IN_TRAINING, *_NOT_READ.get(verb, ("data.flip_pairs",)), *other_sections]
+    for_training += [f"data.sets.{n}.{key}" for n in config.data.sets for key in ("crop_top", "crop_bottom", "weight")]
     rules = dict.fromkeys(for_training, f"it is a setting of training, which `lanseg {verb}` does not read")
     stated = [each for each in stated if each.origin not in ("recipe", "record") or not _reason(each.key, rules)]
     values = {setting.key: setting.value for setting in stated}

@@ -19,8 +19,14 @@ from lanseg.reader.dataset import Dataset
 from lanseg.reader.formats import open_dataset
 from lanseg.reader.labels.class_names import are_made_up, numbers_by_name
 from lanseg.reader.scenes import generated_folder
-from lanseg.reader.sets import reading_of_set, set_names
+from lanseg.reader.sets import reading_of_path
 from lanseg.system.errors import LansegError, quoted
+
+
+class OtherClasses(LansegError):
+    def __init__(self, message: str, dataset: Dataset) -> None:
+        super().__init__(message)
+        self.dataset = dataset
 
 
 def card_for_set(card: ModelCard, path: Path | None) -> tuple[ModelCard, str]:
@@ -32,11 +38,8 @@ def card_for_set(card: ModelCard, path: Path | None) -> tuple[ModelCard, str]:
     if len(data.paths) < 2 or path is None:
         data = data.of_set(0) if len(data.paths) == 1 else data
     else:
-        place, names = path.expanduser().resolve(), set_names(data.paths)
-        found = [index for index, own in enumerate(data.paths) if Path(own).resolve() == place]
-        found += [index for index, name in enumerate(names) if place.as_posix().endswith(f"/{name}")]
-        prefix = f"{names[found[0]]}/" if found else ""
-        data = reading_of_set(data, found[0], card.classes) if found else data.replace(path=None, sets={})
+        data, name = reading_of_path(data, path, card.classes)
+        prefix = name and f"{name}/"
     return card.model_copy(update={"config": card.config.replace(data=data)}), prefix
 
 
@@ -126,8 +129,9 @@ def _require_same_classes(model: Classes, dataset: Dataset) -> None:
         return
     names = yaml.safe_dump(list(model.names), default_flow_style=True, allow_unicode=True, width=10**6)
     assignment = f"data.classes={names.strip()}"
-    raise LansegError(
+    raise OtherClasses(
         f"The model's classes ({', '.join(model.names)}) are not those of {dataset.root} "
         f"({', '.join(dataset.classes.names)}). If its labels number the same classes, name them: "
-        f"--set {quoted(assignment)}."
+        f"--set {quoted(assignment)}.",
+        dataset,
     )

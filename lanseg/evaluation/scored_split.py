@@ -50,14 +50,19 @@ def choose_samples(
     *,
     other: Path | None,
     run_list: Path | None,
-    prefix: str,
+    prefixes: Sequence[str],
     val_share: float | None,
 ) -> Choice:
-    """`dataset` has only the splits that its files give. `other` is its path, unless it is the run's own data."""
+    """`dataset` has only the splits that its files give. `other` is its path, unless it is the run's own data.
+
+    `prefixes` are those in `run_list` of the run's sets that this one may be.
+    """
     if split not in (None, *SPLITS, "all"):
         raise unknown_name("split", str(split), (*SPLITS, "all"))
-    names = validation_names(run_list, prefix) if run_list else []
-    absent = sorted(set(names) - {listed_name(sample) for sample in (*dataset.train, *dataset.val)})
+    present = {listed_name(sample) for sample in (*dataset.train, *dataset.val)}
+    lists = [validation_names(run_list, prefix) for prefix in prefixes] if run_list else [[]]
+    names = min(lists, key=lambda each: len(set(each) - present))
+    absent = sorted(set(names) - present)
     # Other data may number its frames alike, so matching names are a reason to warn and not to leave frames out.
     may_be_moved = bool(other and names and not absent)
     if other and not split:

@@ -17,11 +17,12 @@ from lanseg.config.load import load_config
 from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.config.unused import warn_unused_in_reading
-from lanseg.evaluation.labelled import card_for_set, is_own_data, open_for_model
+from lanseg.evaluation.labelled import OtherClasses, card_for_set, is_own_data, open_for_model
 from lanseg.evaluation.metrics.culane import lanes_file, listed_images
 from lanseg.evaluation.renumbering import with_same_classes
 from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
 from lanseg.reader.dataset import Dataset, Sample
+from lanseg.reader.labels.class_map import map_to_write
 from lanseg.reader.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.reader.sets import join, refuse_stray_sets, renamed, set_names
 from lanseg.system.errors import LansegError
@@ -70,7 +71,13 @@ def select(
         given = Path(path) if path and (paths or len(wanted) > 1) else None
         if path and not asked.paths and not Path(path).exists():
             raise LansegError(f"The run's data is no longer at {path}. Say what to score with --data PATH.")
-        parts.append(_of_one_set(card, weights, given, split, narrowed, list_file, classes))
+        try:
+            parts.append(_of_one_set(card, weights, given, split, narrowed, list_file, classes))
+        except OtherClasses as error:
+            if len(wanted) == 1:
+                raise
+            key = f"data.sets.{index + 1}.class_map"
+            raise LansegError(map_to_write(error.dataset, {}, card.classes, key)) from None
     selection = parts[0] if len(parts) == 1 else _joined(parts, names)
     warn_unused_in_reading(request, verb, also=selection.dataset.unused_keys)
     return selection
@@ -86,6 +93,7 @@ def _of_one_set(
     classes: ClassRule,
 ) -> Selection:
     recipe, assignments = request.recipe, request.assignments
+    own_paths = card.config.data.paths
     card, prefix = card_for_set(card, path)
     if list_file and path:
         unused = {"data": "--list names the images"}
@@ -110,7 +118,7 @@ def _of_one_set(
             split,
             other=None if is_own_data(card, path) else path,
             run_list=validation_list(weights),
-            prefix=prefix,
+            prefixes=[prefix] if prefix or len(own_paths) < 2 else [f"{name}/" for name in set_names(own_paths)],
             val_share=load_config(recipe, None, assignments, Config(data=card.config.data)).data.val_share,
         )
     subject = f"{len(choice.samples):,} images of {dataset.root} ({choice.description})"

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.classes import Classes
-from lanseg.config.data import DataConfig
+from lanseg.config.data import DataConfig, find_set, home_of
 from lanseg.config.fields import Size
 from lanseg.reader.dataset import Dataset, LabelReader, LineReader, Lines, Sample, Survey
 from lanseg.reader.formats import open_dataset, with_stated_traits
@@ -34,11 +34,12 @@ class _BySet:
 
 
 def set_names(paths: Sequence[str]) -> list[str]:
-    """Each path's last part, with as many folders before it as tell it from the others."""
+    """Each set's folder, with as many folders before it as tell it from the others."""
     real = [os.path.realpath(Path(path).expanduser()) for path in paths]
     if twice := [path for path, place in zip(paths, real, strict=True) if real.count(place) > 1]:
         raise LansegError(f"--data has {twice[0]} twice. Give it once: data.sets.N.weight gives a set more of the run.")
-    parts = [Path(place).parts for place in real]
+    homes = [home_of(path) for path in paths]
+    parts = [(home if homes.count(home) == 1 else Path(place)).parts for home, place in zip(homes, real, strict=True)]
 
     def name(own: tuple[str, ...]) -> str:
         tails = (own[-count:] for count in range(1, len(own) + 1))
@@ -100,6 +101,15 @@ def reading_of_set(config: DataConfig, index: int, classes: Classes) -> DataConf
     return own.replace(classes=list(classes.names), class_map=own.class_map or {})
 
 
+def reading_of_path(config: DataConfig, path: Path, classes: Classes) -> tuple[DataConfig, str]:
+    """How a run with several sets reads the one at `path`, and that set's name. Other data gets no name."""
+    if (index := find_set(path, config.paths)) is not None:
+        return reading_of_set(config, index, classes), set_names(config.paths)[index]
+    # A list of every set's classes would rename those of other data by their order.
+    kept = config.classes if len(classes) == 2 or declared_scheme(config) else None
+    return config.replace(path=None, sets={}, classes=kept), ""
+
+
 def join(sets: Sequence[Dataset]) -> Dataset:
     """The sets must have the same classes. Samples' names, and notes, start with the name of their set."""
     if len(sets) == 1:
@@ -128,9 +138,16 @@ def join(sets: Sequence[Dataset]) -> Dataset:
         test,
         notes=tuple(f"{name}: {note}" for name, each in named.items() for note in each.notes),
         bit_depth=max(depths, default=None),
-        unused_keys={key: why for key, why in sets[0].unused_keys.items() if all(key in s.unused_keys for s in sets)},
+        unused_keys=_unused_keys(sets),
         sets=named,
     )
+
+
+def _unused_keys(sets: Sequence[Dataset]) -> dict[str, str]:
+    keys = {key: why for key, why in sets[0].unused_keys.items() if all(key in each.unused_keys for each in sets)}
+    for number, each in enumerate(sets, 1):
+        keys |= {key.replace("data.", f"data.sets.{number}.", 1): why for key, why in each.unused_keys.items()}
+    return keys
 
 
 def renamed(sample: Sample, set_name: str, index: int) -> Sample:

@@ -113,3 +113,13 @@ def test_any_names_pass_from_python_to_a_config(names):
         load_config(assignments=as_assignments({"data.exclude": [*names, "🛣\udce9", "null"]})).data.exclude[:-2]
         == names
     )
+
+
+def test_a_files_keys_follow_their_set_when_data_replaces_its_paths(folder, tmp_path):
+    (file := tmp_path / "mine.yaml").write_text(
+        f"data:\n  path: [{folder / 'one'}, {folder / 'paint'}]\n  sets: {{1: {{weight: 2}}, 2: {{weight: 3}}}}"
+    )
+    data = load_config(file, {"data.path": [str(folder / "paint" / "data.yaml"), str(tmp_path / "one")]}).data
+    assert [data.own(index).weight for index in (0, 1)] == [3, 2]
+    assert load_config(file, {"data.path": str(folder / "sides")}).data.sets == {}
+    assert set_names(["a/data.yaml", "b/train.txt", "b/more.txt"]) == ["a", "train.txt", "more.txt"]

@@ -119,3 +119,27 @@ def test_the_starter_scores_sets_of_different_classes(sets, tmp_path):
     scored = lanseg.evaluate(data=[sets[0], binary])
     assert scored["by_data"]["binary"]["iou"]["lane"] == lanseg.evaluate(data=binary)["foreground_miou"]
     assert scored["by_data"]["high"]["iou"] == lanseg.evaluate(data=sets[0])["iou"]
+
+
+def test_fine_tuning_keeps_each_sets_crop_and_inference_the_widest(sets, tmp_path):
+    twin = shutil.copytree(sets[0], tmp_path / "twin")
+    first = fit([twin, *sets], tmp_path / "a", {"data.sets.1.crop_bottom": 20, "geometry.frame": "100x50"}, steps=1)
+    geometry = last(first).card.geometry
+    assert [(crop.frame[1], crop.crop_bottom) for crop in geometry.crops] == [(50, 20), (50, 0), (100, 0)]
+    assert geometry.of_camera((100, 50)).crop_bottom == 0
+    second = fit([sets[1], twin], tmp_path / "b", weights=first, steps=1)
+    assert last(second).card.geometry.crops == (geometry.crops[2], geometry.crops[0])
+
+
+def test_other_data_is_not_taken_for_one_of_the_sets_unannounced(sets, tmp_path):
+    whole = write_roads(tmp_path / "whole", 10, 0, ("background", "paint"))
+    classes = {"data.classes": ["background", "paint", "left", "right"], "loss.0.class_weights": None}
+    run = fit([sets[0], whole], tmp_path / "run", classes, steps=1)
+    assert "--split val" in " ".join(lanseg.evaluate(run, shutil.copytree(whole, tmp_path / "renamed"))["notes"])
+    other = write_roads(tmp_path / "other", 1, 1, ("background", "stripe"))
+    with pytest.raises(lanseg.LansegError, match="are not those"):
+        lanseg.evaluate(run, other)
+    with pytest.raises(lanseg.LansegError, match=r"data\.sets\.2\.class_map=\{stripe: "):
+        lanseg.evaluate(run, [whole, other])
+    scores = lanseg.evaluate(run, [whole, other], settings={"data.sets.2.class_map": {"stripe": "right"}})
+    assert scores["by_data"]["other"]["iou"]["right"] is not None

@@ -19,7 +19,7 @@ from lanseg.predict.sources.video import sample_frames
 from lanseg.reader.dataset import Dataset, Sample
 from lanseg.reader.images import read_image
 from lanseg.reader.scenes import render_scene
-from lanseg.reader.sets import join, open_sets
+from lanseg.reader.sets import join, open_sets, reading_of_path
 from lanseg.system.errors import LansegError
 
 _GENERATED = 64
@@ -62,7 +62,9 @@ class Frames:
 def find_frames(card: ModelCard, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
     """From `data`, else the run's own, else generated. Those are no guide to a model of one camera's pictures."""
     if data is not None:
-        for config in (card.config.data.model_copy(update={"path": str(data), "sets": {}}), DataConfig(path=str(data))):
+        own = card.config.data
+        own = reading_of_path(own, data, card.classes)[0] if len(own.paths) > 1 else own
+        for config in (own.replace(path=str(data)), DataConfig(path=str(data))):
             with contextlib.suppress(LansegError):
                 return _of_dataset(card, config)
         return _of_files(card, data)

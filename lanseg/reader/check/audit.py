@@ -25,9 +25,10 @@ from lanseg.reader.check.duplicates import near_duplicates
 from lanseg.reader.check.facts import Progress
 from lanseg.reader.check.survey import SPLITS, Findings, examine_dataset
 from lanseg.reader.dataset import Dataset, Sample, Survey
-from lanseg.reader.formats import open_dataset
 from lanseg.reader.images import image_size, read_image
 from lanseg.reader.memo import digest, worker_count
+from lanseg.reader.sets import open_sets
+from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder
 from lanseg.system.pool import ordered_map
 
@@ -48,6 +49,8 @@ def check(
 
     Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
     """
+    if isinstance(path, list | tuple):
+        raise LansegError("lanseg.check takes one data set at a time.")
     assignments = as_assignments(settings or {})
     return audit(
         Request(None if config is None else os.fspath(config), {"data": os.fspath(path)}, assignments), progress
@@ -56,7 +59,9 @@ def check(
 
 def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
     config = request()
-    dataset = open_dataset(config.data)
+    if len(config.data.paths) > 1:
+        raise LansegError("`lanseg check` takes one data set at a time.")
+    dataset = open_sets(config.data)[0]
     warn_unused_in_reading(request, "check", also=dataset.unused_keys)
     findings = examine_dataset(dataset, progress)
     obstacle = findings.obstacle()

@@ -79,20 +79,26 @@ def map_classes(
 
 
 def mismatch(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes, key: str) -> LansegError:
-    renames, guesses = {folded(old): new for old, new in class_map.items()}, {}
-    for name in dataset.classes.names[1:]:
-        new = renames.get(folded(name), name)
-        if _number(new, wanted) is None:
-            new = difflib.get_close_matches(new, wanted.names[1:], 1, 0)[0]
-        if new != name:
-            guesses[name] = new
-    written = yaml.safe_dump(guesses, default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6)
     return LansegError(
-        f"The classes of {dataset.root} ({', '.join(dataset.classes.names[1:])}) do not match the run's "
-        f"({', '.join(wanted.names[1:])}). Say what each becomes: one of the run's, background or ignore. "
-        f"These are guesses to correct:\n  --set {quoted(f'{key}={written.strip()}')}\n"
+        f"{map_to_write(dataset, class_map, wanted, key)}\n"
         f"Or merge all markings into one class:\n  --set {quoted('data.classes=[background,lane]')}\n"
         "Or keep them all, by listing the classes of every set in data.classes."
+    )
+
+
+def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes, key: str) -> str:
+    renames = {folded(old): new for old, new in class_map.items()}
+    guesses = {name: renames.get(folded(name), name) for name in dataset.classes.names[1:]}
+    for name in [name for name, new in guesses.items() if _number(new, wanted) is None]:
+        free = [each for each in wanted.names[1:] if folded(each) not in map(folded, guesses.values())]
+        choices = free or list(wanted.names[1:])
+        guesses[name] = [*difflib.get_close_matches(name, choices, 1), choices[0]][0]
+    changed = {name: new for name, new in guesses.items() if new != name}
+    written = yaml.safe_dump(changed, default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6)
+    return (
+        f"The classes of {dataset.root} ({', '.join(guesses)}) do not match the run's "
+        f"({', '.join(wanted.names[1:])}). Say what each becomes: one of the run's, background or ignore. "
+        f"These are guesses to correct:\n  --set {quoted(f'{key}={written.strip()}')}"
     )
 
 

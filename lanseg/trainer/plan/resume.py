@@ -32,7 +32,9 @@ _FREE_TO_CHANGE = {
 # These say how the run began, which no longer matters.
 _SPENT = {"train.weights", "model.pretrained"}
 # None or auto leaves these to us, and we chose when the run began.
-_CHOSEN = re.compile(r"model\.encoder|data\.bit_depth|geometry\.(size|frame|crop_.*)|optimizer\..*|.*\.batch_size")
+_CHOSEN = re.compile(
+    r"model\.encoder|data\.bit_depth|geometry\.(size|frame)|.*\.(crop_top|crop_bottom|batch_size)|optimizer\..*"
+)
 
 
 @dataclass(frozen=True)

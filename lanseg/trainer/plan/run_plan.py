@@ -28,7 +28,7 @@ from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
 from lanseg.trainer.plan.resume import ResumePoint
 from lanseg.trainer.plan.schedule import Schedule
 from lanseg.trainer.plan.start import Start, choose_start
-from lanseg.trainer.plan.views import choose_view, moved_to, stray_notes
+from lanseg.trainer.plan.views import choose_view, crop_notes, moved_to
 
 _DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
 """Epochs, and the fewest samples: a few passes over twenty frames would end before the network has learnt."""
@@ -108,7 +108,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     monitor.say(str(data))
     notes = other_notes(str(data).splitlines(), data.dataset.notes, data.dataset.sets)
     if not config.train.overfit:
-        notes += stray_notes(config.geometry, config.data, data)
+        notes += crop_notes(config.geometry, config.data, data)
     for note in notes:
         monitor.say(f"{'Note:':<10}{note}", "yellow")
     point.refuse_other_data(data, run)
@@ -150,6 +150,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
 
 def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> ModelCard:
     """Make the choices that a resume must keep, and record them in the card's config."""
+    asked = asked.replace(data=start.with_crops(asked))
     classes, train, view = data.dataset.classes, asked.train, start.geometry(asked, data.survey)
     for term in asked.loss:
         if isinstance(term.class_weights, list) and len(term.class_weights) != len(classes):

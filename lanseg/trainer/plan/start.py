@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoint, read_checkpoint
+from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.config.schema import Config, GeometryConfig, ModelConfig
 from lanseg.model import catalog
@@ -41,10 +42,22 @@ class Start:
         ):
             return config.geometry
         if card.geometry.crops or len(config.data.paths) > 1:
-            return card.config.geometry if config.data.path == card.config.data.path else config.geometry
+            is_known = {*config.data.paths} <= {crop.data for crop in card.geometry.crops}
+            return config.geometry.replace(size=card.geometry.size) if is_known else config.geometry
         loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
         is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
         return card.config.geometry if is_alike else config.geometry
+
+    def with_crops(self, config: Config) -> DataConfig:
+        """A set that the weights were trained on beside others keeps its crop, unless the user states one."""
+        crops = {crop.data: crop for crop in self.card.geometry.crops} if self.card else {}
+        sets = dict(config.data.sets)
+        for index, path in enumerate(config.data.paths):
+            if path in crops and not config.geometry.model_fields_set - {"size"}:
+                own = config.data.own(index)
+                left_open = {key for key in ("crop_top", "crop_bottom") if getattr(own, key) is None}
+                sets[index + 1] = own.replace(**crops[path].model_dump(include=left_open))
+        return config.data.replace(sets=sets)
 
     def normalisation(self, choice: str, survey: Survey) -> Normalisation:
         if choice == "auto" and self.card:

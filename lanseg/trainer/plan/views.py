@@ -42,11 +42,12 @@ def choose_view(
     if len(sets) == 1:
         settled = each[0].model_dump(include={"size", "frame", "crop_top"})
         return each[0], own.replace(**settled)
+    # Inference knows a camera by the size of its frames, whatever size the crop was stated for.
     crops = tuple(
-        Crop(data=dataset.path, **one.model_dump(include={"frame", "crop_top", "crop_bottom"}))
-        for dataset, one in zip(sets, each, strict=True)
+        Crop(data=dataset.path, frame=frame, crop_top=one.first_row(frame), crop_bottom=frame[1] - one.end_row(frame))
+        for dataset, frame, one in zip(sets, (survey.frame for survey in data.surveys), each, strict=True)
     )
-    widest = min(each, key=lambda one: one.crop_top / one.frame[1])
+    widest = min(each, key=lambda one: one.hidden_share)
     return widest.model_copy(update={"crops": crops}), view.replace(size=widest.size)
 
 
@@ -56,8 +57,14 @@ def moved_to(geometry: Geometry, data: Data) -> Geometry:
     return geometry.model_copy(update={"crops": tuple(crop.model_copy(update={"data": s.path}) for crop, s in pairs)})
 
 
-def stray_notes(view: GeometryConfig, config: DataConfig, data: Data) -> list[str]:
+def crop_notes(view: GeometryConfig, config: DataConfig, data: Data) -> list[str]:
     notes = []
+    sharing = {survey.frame for index, survey in enumerate(data.surveys) if config.own(index).crop_top is None}
+    if view.crop_top not in ("auto", 0) and len(sharing) > 1:
+        notes.append(
+            f"--crop-top {view.crop_top} is for all sets, though their frames differ. `auto` finds each one's own, "
+            "and data.sets.N.crop_top states it."
+        )
     for index, (dataset, survey) in enumerate(zip(data.dataset.parts, data.surveys, strict=True)):
         is_by_labels = _own(view, config, index).crop_top == "auto" and not view.birds_eye
         if is_by_labels and (note := stray_note(survey, [sample.name for sample in dataset.train])):
