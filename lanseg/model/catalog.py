@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lanseg.config.schema import ModelConfig
+from lanseg.config.schema import LossTerm, ModelConfig
 from lanseg.system.errors import LansegError, explain_os_error, unknown_name
 
 
@@ -26,6 +26,8 @@ class Entry:
     The starter has little left to learn."""
     pretrained_recipe: Mapping[str, Any] = field(default_factory=dict)
     """Keys of the `optimizer` section that were tuned together, for a start from ImageNet weights."""
+    pretrained_loss: tuple[LossTerm, ...] = ()
+    """The loss that goes with that recipe, if it is not the usual one."""
 
 
 NETWORKS = {
@@ -44,6 +46,8 @@ NETWORKS = {
             "warmup": 0.05,
             "hold": 0.3,
         },
+        # Logits at stride 4 blur a thin line, so under Dice it comes out too narrow. A miss costs more here.
+        pretrained_loss=(LossTerm(name="cross_entropy"), LossTerm(name="tversky", alpha=0.4, beta=0.6)),
     ),
     "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon", pretrained_lr=3.75e-3),
     "unet": Entry("unet:UNet"),
@@ -122,6 +126,10 @@ def default_recipe(config: ModelConfig) -> Mapping[str, Any]:
         "name": entry.optimizer,
         **(entry.pretrained_recipe if config.pretrained and has_pretrained(config) else {}),
     }
+
+
+def recipe_loss(config: ModelConfig) -> tuple[LossTerm, ...]:
+    return find_entry(config.name).pretrained_loss if config.pretrained and has_pretrained(config) else ()
 
 
 def pretrained_file(config: ModelConfig) -> Path | None:

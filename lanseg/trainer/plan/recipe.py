@@ -1,4 +1,4 @@
-"""The optimizer that a network trains with by default, and its learning rate at a given batch."""
+"""The optimizer and loss that a network trains with by default, and its learning rate at a given batch."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, fields
 
 from lanseg.config.optimizer import OptimizerConfig
-from lanseg.config.schema import ModelConfig
+from lanseg.config.schema import Config, LossTerm, ModelConfig
 from lanseg.model import catalog
 
 _REFERENCE_BATCH = 8
@@ -51,6 +51,12 @@ def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerCo
         reference_batch=config.reference_batch or (None if config.lr else _REFERENCE_BATCH),
         weight_decay=weight_decay if config.weight_decay is None else config.weight_decay,
     )
+
+
+def settle_loss(config: Config, model: ModelConfig) -> list[LossTerm]:
+    """The recipe's loss goes with its optimizer, so whatever sets that aside, or any key of `loss`, does this too."""
+    is_own = "loss" in config.model_fields_set or config.optimizer.name or config.optimizer.lr
+    return config.loss if is_own else list(catalog.recipe_loss(model)) or config.loss
 
 
 def peak_lr(settled: OptimizerConfig, global_batch: int) -> tuple[float, str]:

@@ -24,7 +24,7 @@ from lanseg.trainer.plan.data import Data, load_data, locate_data
 from lanseg.trainer.plan.devices import Devices
 from lanseg.trainer.plan.program import ProgramPlan, choose_program, default_global_batch, device_capacity
 from lanseg.trainer.plan.reading import choose_pipeline, choose_workers
-from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
+from lanseg.trainer.plan.recipe import OptimizerPlan, settle_loss, settle_optimizer
 from lanseg.trainer.plan.resume import ResumePoint
 from lanseg.trainer.plan.schedule import Schedule
 from lanseg.trainer.plan.start import Start, choose_start
@@ -169,6 +169,7 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
         data=self_contained(asked.data, data.dataset),
         geometry=view,
         augment=NO_AUGMENTATION if train.overfit else asked.augment,
+        loss=settle_loss(asked, start.model),
         optimizer=settle_optimizer(asked.optimizer, start.model),
         train=train.replace(weights=str(start.file)) if train.weights else train,
     )

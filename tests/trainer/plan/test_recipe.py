@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from lanseg.config.load import dump_config, load_config
-from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
+from lanseg.trainer.plan.recipe import OptimizerPlan, settle_loss, settle_optimizer
 from lanseg.trainer.plan.schedule import Progress, Schedule
 
 RELEASED = Path(__file__).parents[2] / "formats" / "v1" / "run" / "config.yaml"
@@ -37,6 +37,22 @@ def test_what_it_was_not_tuned_for_keeps_the_plain_recipe(setting, name, lr):
     optimizer = settled(setting)
     assert (optimizer.name, optimizer.lr, optimizer.warmup) == (name, pytest.approx(lr), 0.03)
     assert optimizer.model_dump(include=set(UNTUNED)) == UNTUNED
+
+
+@pytest.mark.parametrize(
+    ("setting", "second"),
+    [
+        ("optimizer.momentum=0.9", "tversky"),
+        ("loss.1.weight=2", "dice"),
+        ("optimizer.lr=0.001", "dice"),
+        ("optimizer.name=adamw", "dice"),
+        ("model.pretrained=false", "dice"),
+        ("model.name=lanelite", "dice"),
+    ],
+)
+def test_the_recipes_loss_goes_with_its_optimizer(setting, second):
+    config = load_config(assignments=[setting])
+    assert [term.name for term in settle_loss(config, config.model)] == ["cross_entropy", second]
 
 
 def test_a_stored_config_keeps_its_own_recipe(tmp_path):
