@@ -71,7 +71,7 @@ class Dataset:
     """What `read_image` is to be given. None if no image has more than 8 bits."""
     unused_keys: Mapping[str, str] = field(default_factory=dict)
     """The keys, such as `data.colors`, that can have no effect on this data, each with the reason."""
-    path: str = ""
+    path: str = field(default="", compare=False)
     """What it was opened from, resolved. `root` may be a folder inside it, or the folder that holds it."""
     sets: Mapping[str, Dataset] = field(default_factory=dict)
     """By name, the data sets that it joins. Empty for a single one."""

@@ -1,7 +1,8 @@
 """Files in each released format, which every later release must open whole. Never write them again.
 
 v1 holds a lanelite run on the `roads` frames, stopped at step 40 of 80, with its ONNX export and its networks' layouts.
-v2 holds the same run and export, with a bottom crop and one of the optimizer keys that version 1 lacks.
+v2 holds the same run and export, with a bottom crop and one of the optimizer keys that version 1 lacks, and
+the card of a run on two sets, with lane rules.
 """
 
 import json
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import lanseg
+from lanseg.checkpoint import ModelCard
 from lanseg.cli import main
 from tests.trainer.runs import last, rows, train
 
@@ -39,6 +41,14 @@ def test_a_run_resumes(roads, version, tmp_path):
     # The run keeps its own recipe: poly decay, on from where the release left it.
     assert rows(run)[40]["lr"] == pytest.approx(rows(run)[39]["lr"] * (40 / 41) ** 0.9)
     assert last(run).card.score > last(version / "run").card.score
+
+
+def test_a_card_of_several_sets_opens_whole():
+    file = V1.with_name("v2") / "joint-card.json"
+    card = ModelCard.parse(file.read_text(), file)
+    assert card.config.data.of_set(1).class_map == {"paint": "left"}
+    assert [card.geometry.of_camera(frame).crop_top for frame in ((100, 50), (100, 100))] == [8, 56]
+    assert (card.lanes.near_end, card.lanes.min_confidence) == (0.9, {"left": 0.6})
 
 
 def layout(variant):

@@ -29,8 +29,7 @@ from lanseg.reader.loader.cache import SampleCache
 from lanseg.reader.loader.compact import CompactFrame, pack_frame, unpack_frame
 from lanseg.system.pool import ordered_map
 from lanseg.trainer.engine.pinned import PinnedRing
-
-Forward = Callable[[Tensor], Tensor]
+from lanseg.trainer.engine.reference import Forward
 
 
 class Scored(NamedTuple):

@@ -100,7 +100,7 @@ def test_the_page_has_curves_and_frames_and_names_stay_text(runs, tmp_path, page
 
 def test_an_export_is_as_good_as_its_checkpoint_and_one_clip_gives_no_interval(tmp_path):
     notes = []
-    result = compare([onnx_export(), trained_run()], write_dataset(tmp_path), note=notes.append)
+    result = compare([onnx_export(), trained_run()], [write_dataset(tmp_path)], note=notes.append)
     assert result["settings"] == {"file": ["onnx", "checkpoint"]} and result["models"][0]["curves"] is None
     assert result["differences"][0]["difference"] == pytest.approx(0, abs=2e-3)
     assert result["differences"][0]["interval"] is None and "one sequence" in notes[-1]
@@ -122,7 +122,7 @@ def test_a_model_of_one_class_is_scored_against_data_of_several(runs):
     data = runs[0].parent / "data"
     plain = compare(runs)["models"][1]["scores"]
     request = Request(assignments=["data.classes=[background, solid, dashed]"])
-    assert compare(runs, data, request=request)["models"][1]["scores"] == plain
+    assert compare(runs, [data], request=request)["models"][1]["scores"] == plain
 
 
 def test_the_starter_is_named_by_a_word_and_scored_on_the_runs_frames(runs, tmp_path, monkeypatch):
