@@ -8,7 +8,10 @@ import pytest
 
 import lanseg
 from lanseg.checkpoint import read_checkpoint
+from lanseg.config.request import Request
 from lanseg.model.starter import STARTER
+from lanseg.trainer.monitor import Monitor
+from lanseg.trainer.run import open_run
 from tests.trainer.runs import assert_identical, flat, last, rows, write_roads
 
 SMALL = {"model": "lanelite", "size": (64, 32), "crop_top": 0}
@@ -78,3 +81,14 @@ def test_lanelite_starts_from_the_starter_whatever_the_classes(roads, tmp_path, 
     assert np.array_equal(last(run).weights[name], starter.weights[name]) == (pretrained is None)
     assert (last(run).card.normalisation == starter.card.normalisation) == (pretrained is None)
     assert last(run).card.config.train.weights is None
+
+
+@pytest.mark.parametrize(("pretrained", "size"), [(None, (640, 256)), (False, (416, 160))])
+def test_the_starter_is_fine_tuned_at_its_own_scale(tmp_path, pretrained, size):
+    data = write_roads(tmp_path / "data", 1, 1)
+    for file in data.rglob("*.png"):
+        picture = cv2.imread(str(file), cv2.IMREAD_UNCHANGED)
+        cv2.imwrite(str(file), cv2.resize(picture, (1000, 400), interpolation=cv2.INTER_NEAREST))
+    request = Request(flags={"model": "lanelite", "data": str(data), "crop_top": 0, "pretrained": pretrained})
+    with open_run(request, tmp_path / "run", False, False, Monitor()) as plan:
+        assert plan.card.geometry.size == size
