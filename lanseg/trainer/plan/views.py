@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.config.schema import GeometryConfig
@@ -37,8 +35,11 @@ def choose_view(
             raise LansegError(f"{dataset.root}: {error}" if len(sets) > 1 else str(error)) from None
     seen = [(one.frame[0], one.end_row(one.frame) - one.first_row(one.frame)) for one in each]
     if not (size or view.birds_eye):
-        width, height = (round(statistics.geometric_mean(sides)) for sides in zip(*seen, strict=True))
-        each = [one.resized(suggest_size((width, height), on_gpu, learnt_at)) for one in each]
+        # A wide view loses little by being stretched to a taller one's shape, and a tall one much by being squashed.
+        width, height = max(seen, key=lambda sides: sides[1] / sides[0])
+        widest = max(sides[0] for sides in seen)  # So that one set of small frames does not shrink the others.
+        tallest = suggest_size((widest, round(height * widest / width)), on_gpu, learnt_at)
+        each = [one.resized(tallest) for one in each]
     if len(sets) == 1:
         settled = each[0].model_dump(include={"size", "frame", "crop_top"})
         return each[0], own.replace(**settled)
