@@ -1,6 +1,6 @@
 """One `lanelite` for several cameras, against a model for each. Every model sees as many samples of a set.
 
-    python benchmarks/cameras.py DASHCAM CAMVID CULANE --set data.sets.2.colors=camvid [--steps 400]
+    python benchmarks/cameras.py DASHCAM CAMVID CULANE --set data.sets.2.colors=camvid [--steps 800]
 
 Each set's markings are merged into one class. Scores are of the last weights, on each set's validation split.
 """
@@ -21,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--set", action="append", default=[], metavar="data.sets.N.KEY=VALUE")
-    parser.add_argument("--steps", type=int, default=400, help="for each set")
+    parser.add_argument("--steps", type=int, default=800, help="for each set")
     options = parser.parse_args()
     config = load_config(assignments=options.set).data
 
