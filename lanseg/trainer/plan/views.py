@@ -37,8 +37,8 @@ def choose_view(
     if not (size or view.birds_eye):
         # A wide view loses little by being stretched to a taller one's shape, and a tall one much by being squashed.
         width, height = max(seen, key=lambda sides: sides[1] / sides[0])
-        widest = max(sides[0] for sides in seen)  # So that one set of small frames does not shrink the others.
-        tallest = suggest_size((widest, round(height * widest / width)), on_gpu, learnt_at)
+        full_width = max(sides[0] for sides in seen)  # So that one set of small frames does not shrink the others.
+        tallest = suggest_size((full_width, round(height * full_width / width)), on_gpu, learnt_at)
         each = [one.resized(tallest) for one in each]
     if len(sets) == 1:
         settled = each[0].model_dump(include={"size", "frame", "crop_top"})
