@@ -155,6 +155,19 @@ def renamed(sample: Sample, set_name: str, index: int) -> Sample:
     return dataclasses.replace(sample, name=f"{set_name}/{sample.name}", group=group, set=index)
 
 
+def leaks_between(dataset: Dataset, surveys: Sequence[Survey]) -> list[tuple[Sample, Sample]]:
+    """The validation samples of joined sets whose picture another set trains on, each with its twin there."""
+    train, val = (np.concatenate([each.pictures[split] for each in surveys]) for split in ("train", "val"))
+    twins: dict[int, list[Sample]] = {}
+    for position in np.flatnonzero(np.isin(train, val)):
+        twins.setdefault(train[position], []).append(dataset.train[position])
+    pairs = (
+        (sample, next((twin for twin in twins.get(picture, []) if twin.set != sample.set), None))
+        for sample, picture in zip(dataset.val, val, strict=True)
+    )
+    return [(sample, twin) for sample, twin in pairs if twin]
+
+
 def join_surveys(surveys: Sequence[Survey], weights: Sequence[float]) -> Survey:
     """As training meets the sets: in proportion to `weights`, whatever their sizes. The frame is the first one's."""
     if len(surveys) == 1:

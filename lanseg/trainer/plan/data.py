@@ -13,11 +13,11 @@ import numpy as np
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
 from lanseg.reader.check.decisions import decision_lines, self_contained
-from lanseg.reader.check.survey import check_dataset
+from lanseg.reader.check.survey import check_dataset, name_pairs
 from lanseg.reader.dataset import Dataset, Survey
 from lanseg.reader.loader.sampler import Sampler, balanced, repeat_factors
 from lanseg.reader.scenes import generated_folder
-from lanseg.reader.sets import join, join_surveys, open_sets
+from lanseg.reader.sets import join, join_surveys, leaks_between, open_sets
 from lanseg.system.errors import LansegError
 from lanseg.trainer.plan.unlabelled import open_unlabelled
 
@@ -86,6 +86,12 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
         for each in open_sets(source)
     ]
     dataset, surveys = join([each for each, _ in checked]), tuple(survey for _, survey in checked)
+    if leaks := leaks_between(dataset, surveys):
+        note = (
+            f"Validation images of one set are trained on in another, which flatters the score: {name_pairs(leaks)}. "
+            "Keep each picture in one set, with data.sets.N.exclude."
+        )
+        dataset = dataclasses.replace(dataset, notes=(*dataset.notes, note))
     presence = np.concatenate([survey.class_presence for survey in surveys])
     weights = tuple(source.own(index).weight for index in range(len(checked)))
     if train.overfit:
