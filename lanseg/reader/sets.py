@@ -159,7 +159,7 @@ def leaks_between(dataset: Dataset, surveys: Sequence[Survey]) -> list[tuple[Sam
     """The validation samples of joined sets whose picture another set trains on, each with its twin there."""
     train, val = (np.concatenate([each.pictures[split] for each in surveys]) for split in ("train", "val"))
     twins: dict[int, list[Sample]] = {}
-    for position in np.flatnonzero(np.isin(train, val)):
+    for position in np.flatnonzero(np.isin(train, val)).tolist():
         twins.setdefault(train[position], []).append(dataset.train[position])
     pairs = (
         (sample, next((twin for twin in twins.get(picture, []) if twin.set != sample.set), None))
