@@ -1,14 +1,17 @@
 """One `lanelite` for several cameras, against a model for each. Every model sees as many samples of a set.
 
-    python benchmarks/cameras.py DASHCAM CAMVID CULANE --set data.sets.2.colors=camvid [--steps 800]
+    python benchmarks/cameras.py DASHCAM CAMVID CULANE --set data.sets.2.colors=camvid [--steps 800] [--seeds 3]
 
-Each set's markings are merged into one class. Scores are of the last weights, on each set's validation split.
+Each set's markings are merged into one class. Scores are of the last weights, on each set's validation split, and
+are means over the seeds.
 """
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import mean
 
 from harness import print_table, scratch, train
 
@@ -22,23 +25,29 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--set", action="append", default=[], metavar="data.sets.N.KEY=VALUE")
     parser.add_argument("--steps", type=int, default=800, help="for each set")
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     config = load_config(assignments=options.set).data
 
-    def score(paths: list[Path], settings: list[str]) -> dict:
+    def scores(paths: list[Path], settings: list[str]) -> Iterator[dict]:
         steps = options.steps * len(paths)
         flags = [word for path in paths for word in ("--data", path)]
         flags += [word for setting in ("data.classes=[background,lane]", *settings) for word in ("--set", setting)]
-        with scratch() as folder:
-            train(folder / "run", "--model", "lanelite", "--steps", steps, "--save-every", steps, *flags)
-            return lanseg.evaluate(folder / "run" / "last")
+        for seed in range(options.seeds):
+            with scratch() as folder:
+                run = folder / "run"
+                train(run, "--model", "lanelite", "--steps", steps, "--save-every", steps, "--seed", seed, *flags)
+                yield lanseg.evaluate(run / "last")
 
-    together, rows = score(options.data, options.set)["by_data"], []
-    for index, (path, (name, joint)) in enumerate(zip(options.data, together.items(), strict=True)):
-        own = score([path], as_assignments({"data.sets.1": config.own(index).model_dump()}))
-        alone, shared = own["foreground_miou"], joint["foreground_miou"]
-        rows.append((name, f"{alone:.3f}", f"{shared:.3f}", f"{shared - alone:+.3f}"))
-    print_table(("Set", "Its own model", "One model", "Difference"), rows)
+    together, rows = [each["by_data"] for each in scores(options.data, options.set)], []
+    for index, (path, name) in enumerate(zip(options.data, together[0], strict=True)):
+        own = scores([path], as_assignments({"data.sets.1": config.own(index).model_dump()}))
+        alone = [each["foreground_miou"] for each in own]
+        shared = [each[name]["foreground_miou"] for each in together]
+        gaps = [one - other for one, other in zip(shared, alone, strict=True)]
+        by_seed = ", ".join(f"{gap:+.3f}" for gap in gaps)
+        rows.append((name, f"{mean(alone):.3f}", f"{mean(shared):.3f}", f"{mean(gaps):+.3f}", by_seed))
+    print_table(("Set", "Its own model", "One model", "Difference", "By seed"), rows)
 
 
 if __name__ == "__main__":
