@@ -9,6 +9,7 @@ are means over the seeds.
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
@@ -37,7 +38,11 @@ def main() -> None:
             with scratch() as folder:
                 run = folder / "run"
                 train(run, "--model", "lanelite", "--steps", steps, "--save-every", steps, "--seed", seed, *flags)
-                yield lanseg.evaluate(run / "last")
+                result = lanseg.evaluate(run / "last")
+            # The whole takes most of an hour on two cores.
+            ious = [f"{each['foreground_miou']:.4f}" for each in result.get("by_data", {"": result}).values()]
+            print(*paths, f"seed {seed}:", *ious, file=sys.stderr)
+            yield result
 
     together, rows = [each["by_data"] for each in scores(options.data, options.set)], []
     for index, (path, name) in enumerate(zip(options.data, together[0], strict=True)):
