@@ -10,7 +10,7 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 demo: $(VENV)/.installed
 	$(BIN)/python tools/train.py --model lanelite --minutes 1.5 --out $(DEMO)
-	$(BIN)/python tools/infer.py "$$($(BIN)/python -c 'from lanseg.reader.scenes import generated_folder as f; print(f())')/TestSet" \
+	$(BIN)/python tools/infer.py "$$($(BIN)/python -c 'from lanseg.scenes import generated_folder as f; print(f())')/TestSet" \
 		--weights $(DEMO) --out $(DEMO)/predictions
 	@echo "Open $(DEMO)/report.html, and the pictures in $(DEMO)/predictions/overlays"
 
@@ -25,7 +25,7 @@ test-paddle-2.6: .venv-2.6/.installed-old
 # CUDA libraries of the `gpu` extra 2 GB more. With GPU_EXTRA= they are left out, and the test that loads them skips.
 GPU_EXTRA ?= [gpu]
 test-kernels: .venv-gpu/.installed-kernels
-	.venv-gpu/bin/python -m pytest -n 2 tests/trainer/engine/test_kernels.py
+	.venv-gpu/bin/python -m pytest -n 2 tests/training/engine/test_kernels.py
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/python tools/gpu_report.py

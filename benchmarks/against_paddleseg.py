@@ -26,15 +26,15 @@ from large_frames import LARGE, large_frames
 
 import lanseg
 from lanseg.config.schema import AugmentConfig, Config, GeometryConfig
+from lanseg.data.check.framing import choose_geometry
+from lanseg.data.check.survey import check_dataset
+from lanseg.data.dataset import Dataset
+from lanseg.data.loader.batches import Stream
 from lanseg.geometry import Geometry, size_of
-from lanseg.reader.check.framing import choose_geometry
-from lanseg.reader.check.survey import check_dataset
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.images import read_image
-from lanseg.reader.loader.batches import Stream
+from lanseg.media.images import read_image
 from lanseg.system.allocator import keep_freed_memory
-from lanseg.trainer.plan.devices import Devices, choose_devices
-from lanseg.trainer.plan.program import default_global_batch
+from lanseg.training.plan.devices import Devices, choose_devices
+from lanseg.training.plan.program import default_global_batch
 
 Peer = Callable[..., dict[str, Any]]
 

@@ -21,7 +21,7 @@ import psutil
 from harness import log_rows, print_table, scratch, start_training, train
 
 from lanseg.checkpoint import read_checkpoint
-from lanseg.reader.scenes import write_competition
+from lanseg.scenes import write_competition
 from lanseg.system.files import PARTIAL_PREFIX
 
 STEPS = 120

@@ -16,7 +16,7 @@ from harness import print_table, scratch, train
 from matplotlib.figure import Figure
 
 import lanseg
-from lanseg.reader.dataset import Dataset
+from lanseg.data.dataset import Dataset
 
 
 def subset(dataset: Dataset, count: int, seed: int, folder: Path) -> tuple[Path, Path]:

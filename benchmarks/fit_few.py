@@ -19,9 +19,9 @@ from lanseg.checkpoint import IMAGENET
 from lanseg.classes import IGNORE
 from lanseg.config.schema import Config, ModelConfig
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.model import build_model
-from lanseg.model.catalog import NETWORKS, default_lr
-from lanseg.reader.scenes import render_scene
+from lanseg.models import build_model
+from lanseg.models.catalog import NETWORKS, default_lr
+from lanseg.scenes import render_scene
 from lanseg.system.runtime import import_paddle
 
 SAMPLES, WIDTH, HEIGHT = 3, 64, 32
@@ -44,8 +44,8 @@ def close_up(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def fit(variant: str, images: np.ndarray, masks: np.ndarray, steps: int) -> float:
     paddle = import_paddle()
-    from lanseg.model.inputs import normalise
-    from lanseg.model.losses import Loss
+    from lanseg.models.inputs import normalise
+    from lanseg.models.losses import Loss
 
     paddle.seed(0)
     name, _, encoder = variant.partition(":")

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.system.files import cache_folder
-from lanseg.trainer.launch.ranks import rank_environments
-from lanseg.trainer.plan.devices import Devices, child_environment
+from lanseg.training.launch.ranks import rank_environments
+from lanseg.training.plan.devices import Devices, child_environment
 
 LANSEG = [sys.executable, "-m", "lanseg"]
 _PEER_LIBRARIES = (

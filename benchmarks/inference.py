@@ -25,7 +25,7 @@ import cv2
 import numpy as np
 import psutil
 
-from lanseg import draw
+from lanseg.media.images import read_image
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.export.agreement import compare
 from lanseg.predict.export.api import export
@@ -34,8 +34,8 @@ from lanseg.predict.predictor import Predictor
 from lanseg.predict.sources.files import Input, find_inputs
 from lanseg.predict.video import mark_video
 from lanseg.predict.writers.folder import OutputFolder
-from lanseg.reader.images import read_image
-from lanseg.reader.scenes import render_scene
+from lanseg.report import draw
+from lanseg.scenes import render_scene
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.pool import usable_cores
 

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 import lanseg
+from lanseg.data.dataset import Dataset
 from lanseg.geometry import Geometry
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.scenes import render_scene
+from lanseg.scenes import render_scene
 
 LARGE = Geometry(size=(1536, 512), frame=(3384, 1710), crop_top=690)
 

@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanseg.config.schema import Config
-from lanseg.model import build_model
-from lanseg.model.catalog import NETWORKS
+from lanseg.models import build_model
+from lanseg.models.catalog import NETWORKS
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.runtime import import_paddle
 
@@ -61,7 +61,7 @@ def count_flops(network: Any, image: Any) -> int:
 
 def measure(variant: str, size: tuple[int, int], batch: int, seconds: float) -> Measurement:
     paddle = import_paddle()
-    from lanseg.model.losses import Loss
+    from lanseg.models.losses import Loss
 
     warnings.filterwarnings("ignore", "When training, we now always track")
     keep_freed_memory()

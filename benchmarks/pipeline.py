@@ -25,14 +25,14 @@ import lanseg
 from lanseg.classes import Classes
 from lanseg.config.schema import AugmentConfig
 from lanseg.confusion import PixelScores, confusion_matrix
+from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.loader.batches import Stream
+from lanseg.data.loader.cache import SampleCache
+from lanseg.data.loader.compact import CompactBatch, encode_runs, pack_frame, unpack_frame
+from lanseg.data.loader.grid import pack_with_image, unpack_image
 from lanseg.geometry import Geometry, size_of, source_mask
+from lanseg.media.images import read_image
 from lanseg.predict.backends import load_backend
-from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.images import read_image
-from lanseg.reader.loader.batches import Stream
-from lanseg.reader.loader.cache import SampleCache
-from lanseg.reader.loader.compact import CompactBatch, encode_runs, pack_frame, unpack_frame
-from lanseg.reader.loader.grid import pack_with_image, unpack_image
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.runtime import import_paddle
 
@@ -55,9 +55,9 @@ def milliseconds(work: dict[str, Callable[[], object]], count: int) -> dict[str,
 def costs(frames: Dataset) -> None:
     """The device pipeline is also charged for queueing its operations, timed on pictures too small to take work."""
     paddle = import_paddle()
-    from lanseg.model import scoring
-    from lanseg.model.augment import augment
-    from lanseg.trainer.engine.pinned import PinnedRing
+    from lanseg.models import scoring
+    from lanseg.models.augment import augment
+    from lanseg.training.engine.pinned import PinnedRing
 
     samples, ring, classes = [*frames.train, *frames.val], PinnedRing(None), len(frames.classes)
     groups = [range(first, first + BATCH) for first in range(0, FRAMES, BATCH)]
@@ -145,8 +145,8 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
     print_table(("Pipeline", f"Lane IoU after {steps} steps"), [(name, f"{iou:.3f}") for name, iou in scores.items()])
 
     backend, dataset = load_backend(folder / "device", "cpu"), lanseg.open_dataset(data)
-    from lanseg.trainer.engine.pinned import PinnedRing
-    from lanseg.trainer.engine.scorers import DeviceScorer, HostScorer
+    from lanseg.training.engine.pinned import PinnedRing
+    from lanseg.training.engine.scorers import DeviceScorer, HostScorer
 
     scorers = HostScorer(backend.network), DeviceScorer(backend.network, PinnedRing(None), 0, True, print)
     host, device = (

@@ -21,8 +21,8 @@ from large_frames import LARGE, large_frames
 
 import lanseg
 from lanseg.config.schema import AugmentConfig
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.loader.batches import Stream
+from lanseg.data.dataset import Dataset
+from lanseg.data.loader.batches import Stream
 from lanseg.system.allocator import keep_freed_memory
 
 BATCH, FRAMES, SAMPLES = 4, 12, 120

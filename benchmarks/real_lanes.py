@@ -23,10 +23,10 @@ from lanseg.evaluation.lane_rules import fit_lane_rules
 from lanseg.evaluation.metrics import culane, tusimple
 from lanseg.geometry import size_of
 from lanseg.lanes import Tracker
+from lanseg.media.images import read_image
 from lanseg.predict.backends import Backend, load_backend
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.writers.submissions import tusimple_lanes
-from lanseg.reader.images import read_image
 from tests.lanes import measure
 
 

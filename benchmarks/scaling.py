@@ -20,8 +20,8 @@ import numpy as np
 import psutil
 from harness import LANSEG, images_per_second, on_cores, print_table, scratch, start_training, train
 
-from lanseg.reader.scenes import generated_folder
-from lanseg.trainer.plan.devices import choose_devices
+from lanseg.scenes import generated_folder
+from lanseg.training.plan.devices import choose_devices
 
 PARTS = ("devices", "list", "memory", "help")
 

@@ -18,11 +18,11 @@ import numpy as np
 from harness import log_rows, print_table, scratch
 
 import lanseg
-from lanseg.draw import save_image, save_mask
 from lanseg.geometry import size_of
 from lanseg.labelling.choice import Candidate, choose, thumbnail_of, uncertainty_of
-from lanseg.model.starter import STARTER
-from lanseg.reader.images import read_image
+from lanseg.media.images import read_image
+from lanseg.models.starter import STARTER
+from lanseg.report.draw import save_image, save_mask
 
 POOL_SHARE = 0.8
 RECIPE = {"model": "lanelite", "size": "384x160", "crop_top": 160, "batch_size": 4}

@@ -9,21 +9,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lanseg import model
+from lanseg import models
 from lanseg.config.load import TRAIN_FLAGS, load_config
 from lanseg.config.request import Request, as_assignments
-from lanseg.model.custom import OBJECT_PREFIX, name_of
-from lanseg.reader import formats
-from lanseg.reader.check.framing import choose_geometry
-from lanseg.reader.check.survey import check_dataset
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.loader.augment import NO_AUGMENTATION
-from lanseg.reader.loader.batches import Batch, Stream
-from lanseg.reader.loader.sampler import Sampler, repeat_factors
+from lanseg.data import formats
+from lanseg.data.check.framing import choose_geometry
+from lanseg.data.check.survey import check_dataset
+from lanseg.data.dataset import Dataset
+from lanseg.data.loader.augment import NO_AUGMENTATION
+from lanseg.data.loader.batches import Batch, Stream
+from lanseg.data.loader.sampler import Sampler, repeat_factors
+from lanseg.models.custom import OBJECT_PREFIX, name_of
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
-from lanseg.trainer import in_process, run
+from lanseg.training import in_process, run
 
 if TYPE_CHECKING:
     from paddle import nn
@@ -155,4 +155,4 @@ def batches(
 def build_model(name: str, class_count: int, *, encoder: str | None = None, norm: str = "batch") -> nn.Layer:
     """A network with random weights that maps normalised N×3×H×W images, of any size, to N×C×H×W logits."""
     import_paddle()
-    return model.build_model(name, class_count, encoder=encoder, norm=norm)
+    return models.build_model(name, class_count, encoder=encoder, norm=norm)

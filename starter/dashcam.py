@@ -10,8 +10,8 @@ import numpy as np
 
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
-from lanseg.reader.images import read_image
-from lanseg.reader.scenes.varied.chance import Chance
+from lanseg.media.images import read_image
+from lanseg.scenes.varied.chance import Chance
 
 TOP_ROW = 360
 ROAD_ROW, BONNET_ROW = 420 - TOP_ROW, 688 - TOP_ROW

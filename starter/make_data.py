@@ -10,9 +10,9 @@ import numpy as np
 from dashcam import windows
 
 from lanseg.config.fields import Size, parse_size
-from lanseg.reader.images import read_image
-from lanseg.reader.scenes.varied import render_varied
-from lanseg.reader.scenes.varied.chance import Chance
+from lanseg.media.images import read_image
+from lanseg.scenes.varied import render_varied
+from lanseg.scenes.varied.chance import Chance
 
 SCENERY_ROWS = 400
 """The dashcam's frames hold no road above this row."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from lanseg.checkpoint import Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
-from lanseg.model.starter import STARTER
+from lanseg.models.starter import STARTER
 
 VIEW = Geometry(size=(640, 256), frame=(1280, 720), crop_top=288)
 """Training saw windows on such a view. The crop serves only where no horizon is found."""

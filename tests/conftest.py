@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from lanseg.system import hardware
 from lanseg.system.runtime import fast_math_environment
-from tests.trainer.runs import write_roads
+from tests.training.runs import write_roads
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.trainer.runs import ROOT, train
+from tests.training.runs import ROOT, train
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "examples").glob("*.py")), ids=lambda file: file.stem)

@@ -16,7 +16,7 @@ from lanseg.annotations.apollo import SCHEMES, SCORED_IDS
 from lanseg.checkpoint import find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.config.load import load_config
 from lanseg.geometry import Geometry
-from lanseg.reader.scenes import render_scene, write_competition
+from lanseg.scenes import render_scene, write_competition
 
 FRAME = (3384, 1710)
 TEST_SEED = 6

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from lanseg.predict.sources.urls import hide_password
+from lanseg.media.urls import hide_password
 from lanseg.system.errors import LansegError, explain_os_error, warn_no_effect
 from lanseg.system.signals import Terminated, terminating_quietly
 from lanseg.version import __version__

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
-    from lanseg.reader.check.audit import audit
+    from lanseg.data.check.audit import audit
     from lanseg.system.progress import progress
 
     request = Request(arguments.config, {"data": arguments.path}, arguments.set)
@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _print_report(report: dict[str, Any]) -> None:
     from rich.console import Console
 
-    from lanseg.draw import printable
-    from lanseg.reader.check.decisions import lines_of, other_notes
+    from lanseg.data.check.decisions import lines_of, other_notes
+    from lanseg.report.draw import printable
 
     console = Console(markup=False, emoji=False, highlight=False)
 

@@ -33,10 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
-    from lanseg.draw import printable
     from lanseg.evaluation.comparison import page, tables
     from lanseg.evaluation.comparison.compare import compare
     from lanseg.evaluation.score import as_path, as_paths
+    from lanseg.report.draw import printable
     from lanseg.system.allocator import keep_freed_memory
 
     keep_freed_memory()

@@ -14,7 +14,7 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.doctor import installation, proof
     from lanseg.doctor.findings import Finding
     from lanseg.system import builds, hardware
-    from lanseg.trainer.outputs.console import Display
+    from lanseg.training.outputs.console import Display
 
     def examine() -> Iterator[Finding]:
         yield from installation.check()

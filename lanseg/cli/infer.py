@@ -103,7 +103,7 @@ def note(text: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.predict.sources.live import is_live
+    from lanseg.media.live import is_live
     from lanseg.predict.writers.folder import OutputFolder
 
     if not (arguments.outputs or arguments.json or arguments.format):
@@ -150,7 +150,7 @@ def _mark_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
 
 
 def _watch(arguments: argparse.Namespace, out: OutputFolder) -> None:
-    from lanseg.predict.sources.live import LiveSource
+    from lanseg.media.live import LiveSource
 
     if len(arguments.inputs) > 1 or arguments.format:
         raise LansegError("A camera or a stream has no end, so it goes with no other input and no --format.")
@@ -179,7 +179,7 @@ def _print_line(line: Mapping[str, Any]) -> None:
 
 
 def _summarise(arguments: argparse.Namespace, headline: str, paths: Mapping[str, Path]) -> None:
-    from lanseg.draw import printable
+    from lanseg.report.draw import printable
 
     lines = [headline, *(f"  {label:<10} {printable(str(path))}" for label, path in paths.items())]
     print("\n".join(lines), file=sys.stderr if arguments.json else sys.stdout)

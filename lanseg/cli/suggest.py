@@ -11,8 +11,8 @@ from lanseg.cli.options import add_settings
 from lanseg.system.errors import LansegError, quoted, warn_no_effect
 
 if TYPE_CHECKING:
+    from lanseg.data.dataset import Dataset
     from lanseg.labelling.folder import LabelFolder
-    from lanseg.reader.dataset import Dataset
 
 MAX_COUNT = 1000
 
@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.labelling.folder import LabelFolder
     from lanseg.labelling.frames import Footage
     from lanseg.labelling.suggest import suggest
+    from lanseg.media.live import is_live
     from lanseg.predict.sources.files import find_inputs
-    from lanseg.predict.sources.live import is_live
 
     if not 1 <= arguments.count <= MAX_COUNT:
         raise LansegError(f"--count is from 1 to {MAX_COUNT:,}; got {arguments.count:,}. For more, run more rounds.")
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _open_data(arguments: argparse.Namespace) -> Dataset | None:
     from lanseg.config.load import load_config
-    from lanseg.reader.formats import open_dataset
+    from lanseg.data.formats import open_dataset
 
     config = load_config(arguments.config, {"data.path": arguments.data}, arguments.set).data
     if config.path:
@@ -77,8 +77,8 @@ def _open_data(arguments: argparse.Namespace) -> Dataset | None:
 
 
 def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
-    from lanseg.draw import printable
-    from lanseg.reader.discovery.source import some_of
+    from lanseg.data.discovery.source import some_of
+    from lanseg.report.draw import printable
 
     if len(folder.drafts) < count:
         note(f"That is fewer than {count:,}: there are no more frames, apart from repeats and those already labelled.")

@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.load import TRAIN_FLAGS
     from lanseg.config.request import Request
-    from lanseg.trainer.run import train
+    from lanseg.training.run import train
 
     request = Request(arguments.config, {name: getattr(arguments, name) for name in TRAIN_FLAGS}, arguments.set)
     train(request, arguments.out, arguments.resume, arguments.trust_code)

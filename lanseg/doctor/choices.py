@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from lanseg.doctor.findings import Finding
 from lanseg.system.errors import LansegError
-from lanseg.trainer.launch.supervisor import Stopped
-from lanseg.trainer.plan.devices import Devices
+from lanseg.training.launch.supervisor import Stopped
+from lanseg.training.plan.devices import Devices
 
 Settings = dict[str, Any]
 # Timings of one program differ by a few percent.

@@ -15,20 +15,20 @@ from paddle.nn import functional as F
 from lanseg.checkpoint import IMAGENET, ModelCard
 from lanseg.classes import Classes
 from lanseg.config.load import load_config
+from lanseg.data.check.framing import suggest_size
+from lanseg.data.loader.batches import Batch
 from lanseg.doctor.choices import Settings, Timing
 from lanseg.doctor.findings import TOLERANCE, Finding, compare
 from lanseg.geometry import Geometry
-from lanseg.model.losses import Loss
-from lanseg.model.weights import load_weights, weights_of
-from lanseg.reader.check.framing import suggest_size
-from lanseg.reader.loader.batches import Batch
-from lanseg.trainer.engine.feed import MicroBatch, blank_batch, upload
-from lanseg.trainer.engine.precision import is_paddle_2
-from lanseg.trainer.engine.process_group import ProcessGroup
-from lanseg.trainer.engine.step import TrainStep, new_network
-from lanseg.trainer.engine.variants import forward, make_variant
-from lanseg.trainer.plan.program import ProgramPlan, choose_program, device_capacity
-from lanseg.trainer.plan.recipe import OptimizerPlan, settle_optimizer
+from lanseg.models.losses import Loss
+from lanseg.models.weights import load_weights, weights_of
+from lanseg.training.engine.feed import MicroBatch, blank_batch, upload
+from lanseg.training.engine.precision import is_paddle_2
+from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.step import TrainStep, new_network
+from lanseg.training.engine.variants import forward, make_variant
+from lanseg.training.plan.program import ProgramPlan, choose_program, device_capacity
+from lanseg.training.plan.recipe import OptimizerPlan, settle_optimizer
 
 _SMALL = (96, 64)
 _CLASS_PIXELS = np.ones(2)

@@ -11,10 +11,10 @@ import numpy as np
 from lanseg.doctor.choices import Timing, alternatives, find_best
 from lanseg.doctor.findings import TOLERANCE, Finding, compare
 from lanseg.system.errors import LansegError
-from lanseg.trainer.launch.ranks import Task
-from lanseg.trainer.launch.supervisor import Stopped, Supervisor
-from lanseg.trainer.outputs.console import Display
-from lanseg.trainer.plan.devices import Devices, choose_devices
+from lanseg.training.launch.ranks import Task
+from lanseg.training.launch.supervisor import Stopped, Supervisor
+from lanseg.training.outputs.console import Display
+from lanseg.training.plan.devices import Devices, choose_devices
 
 _STALL_SECONDS = 120.0
 

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from lanseg.data.dataset import Dataset, Sample
 from lanseg.evaluation.evaluator import Evaluator, LabelledFrame, Renumbering
+from lanseg.media.images import read_image
 from lanseg.predict.crops import Mount
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
-from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.images import read_image
 
 AnyEvaluator = TypeVar("AnyEvaluator", bound=Evaluator)
 

@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 
 from lanseg.classes import Classes
+from lanseg.data.dataset import Dataset, Sample
 from lanseg.geometry import size_of
 from lanseg.predict.prediction import Prediction
-from lanseg.reader.dataset import Dataset, Sample
 
 _Member = TypeVar("_Member")
 

@@ -14,12 +14,12 @@ from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
 from lanseg.config.schema import Config
-from lanseg.reader.check.survey import SPLITS, examine_dataset
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.formats import open_dataset
-from lanseg.reader.labels.class_names import are_made_up, numbers_by_name
-from lanseg.reader.scenes import generated_folder
-from lanseg.reader.sets import reading_of_path
+from lanseg.data.check.survey import SPLITS, examine_dataset
+from lanseg.data.dataset import Dataset
+from lanseg.data.formats import open_dataset
+from lanseg.data.labels.class_names import are_made_up, numbers_by_name
+from lanseg.data.sets import reading_of_path
+from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError, quoted
 
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lanseg.checkpoint import LaneRules, ModelCard
+from lanseg.data.dataset import Dataset
 from lanseg.geometry import size_of
 from lanseg.lanes import trace_scores
 from lanseg.lanes.canvas import Canvas
 from lanseg.lanes.rules import Example, apply_rules, learn_rules, match, visible
 from lanseg.lanes.tracing import whole_lanes
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.images import read_image
+from lanseg.media.images import read_image
 
 MAX_FRAMES = 64
 _CLEARLY_WORSE = 0.05

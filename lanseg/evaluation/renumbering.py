@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.classes import IGNORE, Classes
+from lanseg.data.dataset import Dataset
+from lanseg.data.labels.class_map import renumbered
+from lanseg.data.labels.class_names import numbers_by_name
 from lanseg.evaluation.evaluator import Renumbering
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.labels.class_map import renumbered
-from lanseg.reader.labels.class_names import numbers_by_name
 
 
 class Common(NamedTuple):

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.checkpoint import CHECKPOINT_FILE, find_checkpoint
-from lanseg.reader.check.survey import SPLITS
-from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.discovery.source import some_of, split_of
-from lanseg.reader.discovery.split import make_split
+from lanseg.data.check.survey import SPLITS
+from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.discovery.source import some_of, split_of
+from lanseg.data.discovery.split import make_split
 from lanseg.system.errors import LansegError, unknown_name
 
 _REPEAT = re.compile(r"#\d+$")

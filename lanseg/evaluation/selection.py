@@ -17,14 +17,14 @@ from lanseg.config.load import load_config
 from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.config.unused import warn_unused_in_reading
+from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.labels.class_map import map_to_write
+from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
+from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
 from lanseg.evaluation.labelled import OtherClasses, card_for_set, is_own_data, open_for_model
 from lanseg.evaluation.metrics.culane import lanes_file, listed_images
 from lanseg.evaluation.renumbering import with_same_classes
 from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
-from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.labels.class_map import map_to_write
-from lanseg.reader.labels.slots import DEFAULT_WIDTH, draw_slots
-from lanseg.reader.sets import join, refuse_stray_sets, renamed, set_names
 from lanseg.system.errors import LansegError
 
 ClassRule = Literal["same", "any", "own"]

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg import draw
 from lanseg.annotations.drafts import Draft, Shape, cvat_xml, labelme_json
 from lanseg.config.data import DataConfig
+from lanseg.data.dataset import Dataset
+from lanseg.data.discovery.source import is_picture, stem_of
+from lanseg.data.discovery.walk import walk
+from lanseg.data.formats import open_dataset
 from lanseg.geometry import size_of
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.discovery.source import is_picture, stem_of
-from lanseg.reader.discovery.walk import walk
-from lanseg.reader.formats import open_dataset
+from lanseg.report import draw
 from lanseg.system.errors import LansegError
 from lanseg.system.files import PARTIAL_PREFIX
 

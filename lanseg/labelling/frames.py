@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanseg.draw import printable
 from lanseg.labelling.choice import Candidate, thumbnail_of, uncertainty_of
+from lanseg.media.images import read_image
+from lanseg.media.video import Frame, VideoFile, sample_frames
 from lanseg.predict.crops import SAMPLE_FRAMES, Mount
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.infer import bit_depths, folder_of
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.sources.files import Input
-from lanseg.predict.sources.video import Frame, VideoFile, sample_frames
-from lanseg.reader.images import read_image
+from lanseg.report.draw import printable
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import progress
 

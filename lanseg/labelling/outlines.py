@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from lanseg.annotations.drafts import Shape
-from lanseg.draw import printable
 from lanseg.predict.prediction import Prediction
+from lanseg.report.draw import printable
 
 MAX_LINE_POINTS, MAX_AREA_POINTS = 8, 20
 MAX_AREAS = 30

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
-from lanseg import draw
 from lanseg.annotations.drafts import Draft
 from lanseg.classes import Color
-from lanseg.evaluation.pages import markup
-from lanseg.evaluation.pages.markup import Html, tag
+from lanseg.report import draw, markup
+from lanseg.report.markup import Html, tag
 
 _TILE_SIDE = 560
 _JPEG_QUALITY = 80

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanseg.draw import printable
+from lanseg.data.dataset import Dataset
 from lanseg.labelling import sheet
 from lanseg.labelling.choice import Pool, choose, thumbnail_of
 from lanseg.labelling.folder import LabelFolder
 from lanseg.labelling.frames import Footage, Place
 from lanseg.labelling.outlines import shapes_of
-from lanseg.reader.dataset import Dataset
-from lanseg.reader.images import read_image
+from lanseg.media.images import read_image
+from lanseg.report.draw import printable
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.system.progress import progress

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
-from lanseg.model.custom import require_trust
-from lanseg.model.starter import STARTER
+from lanseg.models.custom import require_trust
+from lanseg.models.starter import STARTER
 from lanseg.system.errors import LansegError
 from lanseg.system.hardware import require_kernels
 from lanseg.system.pool import usable_cores
@@ -92,8 +92,8 @@ def read_trusted(path: Path, trust_code: bool) -> Checkpoint:
 
 def build_backend(checkpoint: Checkpoint, device: str = "auto") -> PaddleBackend:
     place = _paddle_device(device)
-    from lanseg.model import build_model
-    from lanseg.model.weights import load_weights
+    from lanseg.models import build_model
+    from lanseg.models.weights import load_weights
 
     model = checkpoint.card.config.model
     with on_device(place):
@@ -119,7 +119,7 @@ class PaddleBackend:
     def _probabilities(self, images: Tensor) -> Tensor:
         from paddle.nn.functional import softmax
 
-        from lanseg.model.inputs import normalise
+        from lanseg.models.inputs import normalise
 
         return softmax(self.network(normalise(images, self.card.normalisation)).astype("float32"), axis=1)
 

@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 
 from lanseg.config.fields import Size
+from lanseg.data.view import find_bonnet, find_horizon
 from lanseg.geometry import Geometry, size_of
-from lanseg.reader.view import find_bonnet, find_horizon
 from lanseg.system.errors import LansegError
 
 SAMPLE_FRAMES = 12

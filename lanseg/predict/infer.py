@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lanseg.draw import printable
+from lanseg.media.images import own_bit_depth, read_image
+from lanseg.media.live import LiveSource
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.sources.files import Input
-from lanseg.predict.sources.live import LiveSource
 from lanseg.predict.video import Line, mark_live, mark_video
 from lanseg.predict.writers.folder import OutputFolder, lanes_entry
 from lanseg.predict.writers.submissions import Submission
-from lanseg.reader.images import own_bit_depth, read_image
+from lanseg.report.draw import printable
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import progress
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanseg import draw
 from lanseg.checkpoint import LaneRules, ModelCard
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.geometry import size_of, source_mask
 from lanseg.lanes import Lane, Road, Ruler, find_lanes, trace_scores
 from lanseg.lanes.canvas import Views
+from lanseg.report import draw
 
 
 class Prediction:

@@ -14,12 +14,12 @@ from PIL import Image, ImageOps
 
 from lanseg.classes import Classes
 from lanseg.lanes import Ruler, Tracker
-from lanseg.model.starter import STARTER
+from lanseg.media.images import MAX_PIXELS, as_rgb, read_image
+from lanseg.models.starter import STARTER
 from lanseg.predict.backends import STARTER_NOTE, Backend, load_backends
 from lanseg.predict.crops import parse_rows
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
-from lanseg.reader.images import MAX_PIXELS, as_rgb, read_image
 from lanseg.system.errors import LansegError
 
 PathLike = str | os.PathLike[str]

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from lanseg.lanes import Tracker
+from lanseg.media.encode import to_planes, video_writer
+from lanseg.media.live import LiveSource
+from lanseg.media.video import Frame, VideoFile, sample_frames
 from lanseg.predict.crops import SAMPLE_FRAMES, Mount
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.sources.live import LiveSource
-from lanseg.predict.sources.video import Frame, VideoFile, sample_frames
-from lanseg.predict.writers.video import to_planes, video_writer
 from lanseg.system.pool import ordered_map
 
 Line = dict[str, Any]

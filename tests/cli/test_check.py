@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from lanseg.cli import main
-from lanseg.reader.images import read_image
-from tests.reader.files import photo, save, stripes
+from lanseg.media.images import read_image
+from tests.data.files import photo, save, stripes
 
 SIZE = (640, 200)
 

@@ -10,7 +10,7 @@ from lanseg.cli import main
 from lanseg.config.data import DataConfig
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.evaluation.labelled import open_for_model
-from lanseg.reader.scenes import write_competition
+from lanseg.scenes import write_competition
 from tests.predict.models import card, lane_lines, onnx_export, road, save, trained_run, write_dataset, write_run
 
 APOLLO = Classes.from_names(["void", "dividing"], submission_ids=(0, 200))

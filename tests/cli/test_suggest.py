@@ -10,7 +10,7 @@ import lanseg
 from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.labelling import sheet
-from lanseg.reader.images import read_image
+from lanseg.media.images import read_image
 from tests.predict.models import FRAME, card, file_size_limit, road, save, trained_run, write_dataset, write_run
 from tests.predict.videos import write_video
 

@@ -11,7 +11,7 @@ import pytest
 
 import lanseg
 from lanseg.cli import main
-from tests.trainer.runs import ROOT, TINY, TRAIN, last, rows, train, write_roads
+from tests.training.runs import ROOT, TINY, TRAIN, last, rows, train, write_roads
 
 
 def test_the_first_command_needs_no_data_and_no_network(tmp_path):

@@ -9,9 +9,9 @@ from lanseg.doctor.findings import compare
 from lanseg.doctor.proof import prove
 from lanseg.system import builds, hardware
 from lanseg.system.errors import LansegError
-from lanseg.trainer.plan.devices import Devices
+from lanseg.training.plan.devices import Devices
 from tests.system.machines import plug_in
-from tests.trainer.runs import fault, train
+from tests.training.runs import fault, train
 
 DOCTOR = [sys.executable, "-m", "lanseg", "doctor"]
 

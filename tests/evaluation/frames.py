@@ -5,9 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from lanseg.data.dataset import Dataset, Sample
 from lanseg.evaluation.evaluator import LabelledFrame
 from lanseg.predict.prediction import Prediction
-from lanseg.reader.dataset import Dataset, Sample
 from tests.predict.models import LANE
 
 SIZE = (640, 360)

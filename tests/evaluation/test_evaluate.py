@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from lanseg.config.data import DataConfig
+from lanseg.data.formats import open_dataset
 from lanseg.evaluation.evaluate import score_frames
 from lanseg.evaluation.evaluator import Scope
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
 from lanseg.predict.predictor import Predictor
-from lanseg.reader.formats import open_dataset
 from tests.predict.models import road, trained_run, write_dataset
 
 

@@ -15,7 +15,7 @@ import pytest
 import lanseg
 from lanseg.checkpoint import ModelCard
 from lanseg.cli import main
-from tests.trainer.runs import last, rows, train
+from tests.training.runs import last, rows, train
 
 V1 = Path(__file__).with_name("v1")
 every_version = pytest.mark.parametrize("version", [V1, V1.with_name("v2")], ids=lambda folder: folder.name)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanseg.classes import Classes
+from lanseg.data.labels import shapes
 from lanseg.labelling.outlines import MAX_AREA_POINTS, shapes_of, simplify
 from lanseg.predict.prediction import Prediction
-from lanseg.reader.labels import shapes
 from tests.predict.models import iou, road
 
 

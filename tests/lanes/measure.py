@@ -9,7 +9,7 @@ from lanseg.annotations.apollo import SCHEMES
 from lanseg.annotations.culane import FRAME_SIZE, draw_lane, read_lanes
 from lanseg.evaluation.metrics import culane
 from lanseg.lanes import Ruler, Tracker, find_lanes
-from lanseg.reader.scenes import render_scene
+from lanseg.scenes import render_scene
 from tests.lanes.drives import Shot, random_shot
 from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lanseg import draw
 from lanseg.lanes import Ruler, find_lanes
+from lanseg.report import draw
 from lanseg.system.errors import LansegError
 from tests.lanes import measure
 from tests.lanes.drives import Shot

@@ -6,7 +6,7 @@ import pytest
 
 from lanseg.lanes import Ruler, Tracker
 from lanseg.lanes.cuts import CutDetector
-from lanseg.reader.scenes import render_scene
+from lanseg.scenes import render_scene
 from tests.lanes import measure
 from tests.lanes.drives import Shot
 

@@ -85,9 +85,9 @@ def write_run(folder, model_card=None, weights=None):
 @functools.cache
 def trained_weights():
     paddle = import_paddle()
-    from lanseg.model import build_model
-    from lanseg.model.inputs import normalise
-    from lanseg.model.weights import weights_of
+    from lanseg.models import build_model
+    from lanseg.models.inputs import normalise
+    from lanseg.models.weights import weights_of
 
     paddle.seed(0)
     network = build_model("lanelite", 2)
@@ -107,8 +107,8 @@ def trained_weights():
 def untrained_weights(name, **options):
     """A new network's output hardly depends on its input. With no layer left at zero, it does."""
     paddle = import_paddle()
-    from lanseg.model import build_model
-    from lanseg.model.weights import weights_of
+    from lanseg.models import build_model
+    from lanseg.models.weights import weights_of
 
     paddle.seed(0)
     network = build_model(name, 2, **options)

@@ -11,7 +11,7 @@ from lanseg.system.errors import LansegError
 from tests.predict.models import card, iou, onnx_export, road, save, trained_run, write_run
 
 OWN_NETWORK = """
-from lanseg.model import build_model
+from lanseg.models import build_model
 def build(class_count):
     return build_model("lanelite", class_count)
 """

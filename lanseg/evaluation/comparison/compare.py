@@ -16,13 +16,13 @@ from lanseg.evaluation.evaluate import score_frames
 from lanseg.evaluation.evaluator import Scope
 from lanseg.evaluation.labelled import card_for_set, is_own_data
 from lanseg.evaluation.out_folder import OutFolder
-from lanseg.evaluation.pages.panels import Frame
 from lanseg.evaluation.renumbering import Common, common_classes
 from lanseg.evaluation.review.rows import Lowest, Review, foreground_miou, lane_f1
 from lanseg.evaluation.review.sequences import sequences_of, summed
 from lanseg.evaluation.scored_split import listed_name, validation_names
 from lanseg.evaluation.selection import Selection, select
-from lanseg.reader.images import read_image
+from lanseg.media.images import read_image
+from lanseg.report.panels import Frame
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import counted
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from lanseg.checkpoint import CHECKPOINT_FILE, find_checkpoint, read_checkpoint
 from lanseg.config.load import leaves
-from lanseg.evaluation.history import read_history
 from lanseg.evaluation.scored_split import validation_list
 from lanseg.predict.backends import Backend, is_paddle_export
 from lanseg.predict.predictor import Predictor
+from lanseg.report.history import read_history
 
 _TIMED_ROUNDS, _TIMED_SECONDS = 25, 2.0
 

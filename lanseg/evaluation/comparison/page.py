@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lanseg import draw
 from lanseg.classes import Classes
 from lanseg.evaluation.comparison import tables
-from lanseg.evaluation.history import smoothed
-from lanseg.evaluation.pages import charts, markup, sections
-from lanseg.evaluation.pages.markup import Html, figure, note, section, table, tag, text
-from lanseg.evaluation.pages.panels import Frame, panels
+from lanseg.report import charts, draw, markup, sections
+from lanseg.report.history import smoothed
+from lanseg.report.markup import Html, figure, note, section, table, tag, text
+from lanseg.report.panels import Frame, panels
 
 FILE = "compare.html"
 _CHARTS = {

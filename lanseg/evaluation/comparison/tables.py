@@ -6,7 +6,7 @@ import json
 from typing import Any, NamedTuple
 
 from lanseg.evaluation.comparison.interval import CONFIDENCE
-from lanseg.evaluation.pages.markup import figure
+from lanseg.report.markup import figure
 
 _TITLES = {
     "foreground_miou": "foreground mIoU",

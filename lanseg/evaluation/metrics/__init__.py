@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from lanseg.data.dataset import Sample
 from lanseg.evaluation.evaluator import Evaluator, Scope
 from lanseg.evaluation.metrics import apollo, culane, lanes, pixels, tusimple, unseen
-from lanseg.reader.dataset import Sample
 
 
 class Benchmark(NamedTuple):

@@ -13,13 +13,13 @@ import numpy as np
 
 from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
 from lanseg.confusion import count_pairs
+from lanseg.data.dataset import Sample
+from lanseg.data.labels.masks import read_raw_mask
 from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
+from lanseg.media.images import MAX_IMAGE_BYTES
 from lanseg.predict.sources.files import walk
 from lanseg.predict.writers.submissions import submission_ids
-from lanseg.reader.dataset import Sample
-from lanseg.reader.images import MAX_IMAGE_BYTES
-from lanseg.reader.labels.masks import read_raw_mask
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.system.progress import counted

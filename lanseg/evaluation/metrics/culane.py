@@ -12,11 +12,11 @@ import numpy as np
 
 from lanseg.annotations.culane import FRAME_SIZE, SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
 from lanseg.config.fields import Size
+from lanseg.data.dataset import Sample
 from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
 from lanseg.geometry import size_of
+from lanseg.media.images import IMAGE_SUFFIXES, image_size
 from lanseg.predict.writers.submissions import CULANE_MOST_LANES, surest_lanes
-from lanseg.reader.dataset import Sample
-from lanseg.reader.images import IMAGE_SUFFIXES, image_size
 from lanseg.system.errors import LansegError
 
 _MATCH_IOU = 0.5

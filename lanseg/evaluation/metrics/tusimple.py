@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.annotations.tusimple import ABSENT, Record, read_records
+from lanseg.data.dataset import Sample
 from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
 from lanseg.predict.writers.submissions import tusimple_lanes
-from lanseg.reader.dataset import Sample
 from lanseg.system.errors import LansegError
 
 _TOLERANCE = 20

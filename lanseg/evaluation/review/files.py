@@ -12,12 +12,12 @@ import numpy as np
 
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
 from lanseg.evaluation.out_folder import OutFolder
-from lanseg.evaluation.pages import sections
-from lanseg.evaluation.pages.markup import Html, bar, bullets, figure, note, page, section, table, tag, text
-from lanseg.evaluation.pages.panels import Frame
 from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes
 from lanseg.evaluation.review.rows import BANDS, Review, Row, foreground_miou, lane_f1
 from lanseg.evaluation.review.sequences import sequences_of, summed
+from lanseg.report import sections
+from lanseg.report.markup import Html, bar, bullets, figure, note, page, section, table, tag, text
+from lanseg.report.panels import Frame
 
 CSV_FILE, PAGE_FILE = "images.csv", "eval.html"
 MAX_FRAMES = 24

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.classes import IGNORE
+from lanseg.data.dataset import Sample
 from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
 from lanseg.evaluation.metrics import GENERAL
 from lanseg.evaluation.metrics.by_data import ByData
 from lanseg.evaluation.metrics.lanes import LaneEvaluator
 from lanseg.evaluation.metrics.pixels import PixelEvaluator
-from lanseg.evaluation.pages.panels import Frame
 from lanseg.evaluation.review.diagnosis import Diagnosis, diagnose
-from lanseg.reader.dataset import Sample
+from lanseg.report.panels import Frame
 
 BANDS = 20
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanseg.reader.dataset import Sample
+from lanseg.data.dataset import Sample
 
 _ENDING = re.compile(r"(?:_(?:jpe?g|png)\.rf\.\w+)?\.\w+(?:#\d+)?$")
 """The suffix, with Roboflow's hash before it and the number of a list's repeated row after it."""

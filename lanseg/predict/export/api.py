@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from lanseg.model.starter import STARTER
+from lanseg.models.starter import STARTER
 from lanseg.predict import backends
 from lanseg.predict.export import convert
 from lanseg.predict.export.agreement import compare

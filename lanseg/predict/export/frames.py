@@ -13,13 +13,13 @@ import numpy as np
 from lanseg.checkpoint import ModelCard
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.sets import join, open_sets, reading_of_path
+from lanseg.media.images import read_image
+from lanseg.media.video import sample_frames
 from lanseg.predict.crops import SAMPLE_FRAMES, spread
 from lanseg.predict.sources.files import find_inputs
-from lanseg.predict.sources.video import sample_frames
-from lanseg.reader.dataset import Dataset, Sample
-from lanseg.reader.images import read_image
-from lanseg.reader.scenes import render_scene
-from lanseg.reader.sets import join, open_sets, reading_of_path
+from lanseg.scenes import render_scene
 from lanseg.system.errors import LansegError
 
 _GENERATED = 64

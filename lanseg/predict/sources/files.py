@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 
 from lanseg.annotations import culane, tusimple
-from lanseg.predict.sources.urls import hide_password
-from lanseg.reader.discovery.own_output import is_run_or_export
-from lanseg.reader.discovery.source import some_of
-from lanseg.reader.images import IMAGE_SUFFIXES
+from lanseg.data.discovery.own_output import is_run_or_export
+from lanseg.data.discovery.source import some_of
+from lanseg.media.images import IMAGE_SUFFIXES
+from lanseg.media.urls import hide_password
 from lanseg.system.errors import LansegError
 from lanseg.system.results import is_result, results_in
 

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lanseg import draw
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.sources.files import Input
+from lanseg.report import draw
 from lanseg.system.errors import LansegError
 from lanseg.system.files import PARTIAL_PREFIX, replacing
 from lanseg.system.results import Results, files_of

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lanseg import draw
 from lanseg.annotations import culane, tusimple
 from lanseg.annotations.apollo import frame_name
 from lanseg.classes import Classes
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.sources.files import Input
+from lanseg.report import draw
 from lanseg.system.errors import LansegError
 
 TUSIMPLE_MOST_LANES, CULANE_MOST_LANES = 5, 4

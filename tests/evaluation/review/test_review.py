@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from lanseg.classes import IGNORE, Classes
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
+from lanseg.data.dataset import Sample
+from lanseg.data.formats import open_dataset
 from lanseg.evaluation.evaluator import Scope
 from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes, diagnose
@@ -15,8 +17,6 @@ from lanseg.evaluation.review.files import write_review
 from lanseg.evaluation.review.rows import Lowest, Review, foreground_miou, lane_f1
 from lanseg.evaluation.review.sequences import sequences_of
 from lanseg.evaluation.score import evaluate
-from lanseg.reader.dataset import Sample
-from lanseg.reader.formats import open_dataset
 from lanseg.system.errors import LansegError
 from tests.browser import MARKUP, browser, page  # noqa: F401
 from tests.evaluation.frames import LEFT, RIGHT, drawn, labelled

@@ -1,0 +1,97 @@
+"""How a data set was read, so that a misreading can be seen before it is trained on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lanseg.config.data import DataConfig
+from lanseg.data.dataset import Dataset
+from lanseg.data.labels import colors
+
+_KIND_WORDS = {"line": "traced as lanes", "slot": "one lane each", "other": "not traced"}
+_TITLES = {
+    "format": "Format",
+    "names": "Class names",
+    "values": "Mask values",
+    "colors": "Mask colours",
+    "background": "Background",
+    "ignored": "Ignored",
+    "shapes": "Shapes",
+    "bit_depth": "Bit depth",
+    "split": "Split",
+}
+
+
+def decisions(dataset: Dataset) -> dict[str, Any]:
+    """As JSON can hold them."""
+    classes = dataset.classes
+    return {
+        **{topic: dataset.decisions.get(topic) or None for topic in _TITLES},
+        "kinds": dict(zip(classes.names[1:], classes.kinds[1:], strict=True)),
+        "flip_pairs": [[classes.names[left], classes.names[right]] for left, right in classes.flip_pairs],
+        "passed_over": [
+            {"reason": reason, "count": len(names), "examples": list(names[:3])}
+            for reason, names in dataset.passed_over.items()
+        ],
+    }
+
+
+def decision_lines(dataset: Dataset) -> list[str]:
+    if not dataset.sets:
+        return lines_of(decisions(dataset))
+    lines = []
+    for number, (name, each) in enumerate(dataset.sets.items(), 1):
+        counts = f"{len(each.train):,} training and {len(each.val):,} validation images"
+        lines += [
+            _printable(f"Set {number}, {name}: {counts} in {each.root}"),
+            *(f"  {line}" for line in decision_lines(each)),
+        ]
+    return lines
+
+
+def other_notes(lines: Sequence[str], notes: Sequence[str], sets: Iterable[str] = ()) -> list[str]:
+    """The notes that the lines do not hold already. A note may start with the name of one of the `sets`."""
+    start = re.compile("|".join(f"^{re.escape(name)}: " for name in sets))
+    return [note for note in notes if not any(_printable(start.sub("", note)) in line for line in lines)]
+
+
+def lines_of(decided: dict[str, Any]) -> list[str]:
+    """Each is one printable line, and so can also be a comment in a YAML file."""
+    kinds = [
+        f"{kind} ({words}): {', '.join(names)}"
+        for kind, words in _KIND_WORDS.items()
+        if (names := [name for name, own in decided["kinds"].items() if own == kind])
+    ]
+    pairs = ", ".join(f"{left} <-> {right}" for left, right in decided["flip_pairs"])
+    passed = [f"{each['reason']}: {each['count']:,} ({_examples(each)})" for each in decided["passed_over"]]
+    lines = [
+        *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
+        f"Class kinds (data.kinds): {'; '.join(kinds)}",
+        f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
+        f"Passed over: {'; '.join(passed) or 'none'}",
+    ]
+    return list(map(_printable, lines))
+
+
+def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataConfig:
+    """The settings to store with a model: a colour table in place of its file, and the bit depth that was found."""
+    update: dict[str, Any] = {"bit_depth": dataset.bit_depth} if dataset else {}
+    sets = {number: each.replace(colors=_table(each.colors)) for number, each in config.sets.items()}
+    return config.replace(**update, colors=_table(config.colors), sets=sets)
+
+
+def _table(given: str | dict[str, str] | None) -> str | dict[str, str] | None:
+    if isinstance(given, str) and Path(given).expanduser().is_file():
+        return {"{},{},{}".format(*color): name for color, name in colors.load_table(given).items()}
+    return given
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _examples(entry: dict[str, Any]) -> str:
+    return entry["examples"][0] + (", ..." if entry["count"] > 1 else "")

@@ -1,0 +1,160 @@
+"""List files as people and spreadsheets write them, and finding the files that they name."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from lanseg.data.discovery.source import SPLIT_WORDS, Source, split_of, words_of
+from lanseg.media.images import IMAGE_SUFFIXES
+from lanseg.system.errors import LansegError
+from lanseg.system.text import opening_of, read_text
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+MAX_LINE = 16384
+
+_LONG_TAIL = 4  # parts of a path, enough to tell one sequence's frame from another's
+_DEEPEST = 16
+_SEPARATORS = "\t;,|"
+_PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
+_PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s{_SEPARATORS}\"']|$)", re.IGNORECASE)
+_LABEL_HEADINGS = {"label", "labels", "mask", "masks", "annotation", "gt", "target", "seg", "segmentation"}
+_IMAGE_HEADINGS = {"image", "images", "img", "frame", "input", "photo"}
+
+
+class Row(NamedTuple):
+    line: int
+    image: str
+    label: str | None
+    split: str | None
+    """From a column that says train, val or test."""
+
+
+def read_rows(file: Path) -> Iterator[Row]:
+    """Paths are as written, with slashes. A row that makes no sense is kept as its image, to be reported missing."""
+    headings: set[str] = set()
+    label_first = started = False
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        if len(line) > MAX_LINE:
+            raise LansegError(f"{file}:{number} is longer than {MAX_LINE:,} characters. Give each sample a line.")
+        line = line.strip().replace("\\", "/")
+        if not line.strip(_PADDING + _SEPARATORS) or line.startswith("#") or line in headings:
+            continue
+        paths, split = _parse(line)
+        if not paths and not started:
+            headings.add(line)
+            label_first = _label_comes_first(line)
+            continue
+        started = True
+        if label_first and len(paths) > 1:
+            paths[:2] = paths[1], paths[0]
+        yield Row(number, paths[0] if paths else line, paths[1] if len(paths) > 1 else None, split)
+
+
+def read_names_of_images(file: Path) -> list[str]:
+    """The paths in a list of one column, in lower case and without their suffixes, which they may lack."""
+    lines = read_text(file).replace("\\", "/").split("\n")
+    if file.suffix.lower() in (".csv", ".tsv"):
+        lines = [re.split(f"[{_SEPARATORS}]", line)[0] for line in lines]
+    names = (line.strip(_PADDING + "\r") for line in lines)
+    return [_PATH_END.split(name)[0].lower() for name in names if name and not name.startswith("#")]
+
+
+def lists_pairs(file: Path) -> bool:
+    """Whether it starts like a list of images and masks."""
+    return any(len(_PATH_END.findall(line)) >= 2 for line in opening_of(file).splitlines() if line[:1] != "#")
+
+
+def find_lists(source: Source) -> list[tuple[str | None, Path]]:
+    """The lists of image and mask pairs, each with its split. A named `train.txt` brings its `val.txt` along."""
+    if source.file:
+        if source.file.suffix.lower() in (".json", ".yaml", ".yml") or not lists_pairs(source.file):
+            return []
+        return [(split, file) for split, file in with_siblings(source.file) if lists_pairs(file)]
+    found = [(split_of(source.name(file)), file) for file in source.documents(*LIST_SUFFIXES) if lists_pairs(file)]
+    # Beside train.txt, a list such as all.txt or trainval.txt repeats it.
+    return [entry for entry in found if entry[0]] if any(split == "train" for split, _ in found) else found
+
+
+def with_siblings(file: Path) -> list[tuple[str | None, Path]]:
+    """A file and those beside it whose names differ from its name only in the split, each with its split."""
+
+    def pattern(path: Path) -> list[str]:
+        return ["" if word in SPLIT_WORDS else word for word in words_of(path.name)]
+
+    if not (own := split_of(file.name)):
+        return [(None, file)]
+    others = [
+        (split_of(other.name), other) for other in sorted(file.parent.iterdir()) if pattern(other) == pattern(file)
+    ]
+    return [(own, file), *((split, other) for split, other in others if split != own and other.is_file())]
+
+
+class Locator:
+    """Finds what a file in `folder` names: from there, from above it, or by the tail of another machine's path."""
+
+    def __init__(self, source: Source, folder: Path):
+        self._source = source
+        self._bases = list(dict.fromkeys(str(base) for base in (folder, source.root, *list(folder.parents)[:2])))
+        self._folders: dict[str, list[str]] = {}
+        self._found: dict[str, str] = {}
+
+    def __call__(self, written: str) -> str:
+        """The file's path, or where it ought to be if it is missing."""
+        if written not in self._found:
+            self._found[written] = self._search(written.replace("\\", "/"))
+        return self._found[written]
+
+    def _search(self, written: str) -> str:
+        folder, slash, name = written.rpartition("/")
+        if folder + slash not in self._folders:
+            self._folders[folder + slash] = self._places(folder + slash)
+        guesses = [place + name for place in self._folders[folder + slash]]
+        if found := next(filter(os.path.isfile, guesses), None) or self._anywhere(written):
+            return found
+        return guesses[0] if guesses else os.path.join(self._bases[0], written)  # noqa: PTH118
+
+    def _places(self, folder: str) -> list[str]:
+        """The folders that exist with the longest tail of this one. A shorter tail could be another sequence's."""
+        is_absolute = bool(re.match(r"/|[A-Za-z]:/", folder))
+        if is_absolute and folder != "/" and os.path.isdir(folder):  # noqa: PTH112
+            return [os.path.normpath(folder) + os.sep]
+        parts = [part for part in folder.split("/") if part]
+        for start in range(len(parts) + (is_absolute or not parts)):
+            places = [os.path.normpath("/".join([base, *parts[start:]])) + os.sep for base in self._bases]
+            if existing := list(filter(os.path.isdir, places)):
+                return existing
+        return []
+
+    def _anywhere(self, written: str) -> str | None:
+        """The one file below the root whose path ends as this one does, in any letter case."""
+        parts = [part for part in written.split("/") if part not in ("", ".", "..")]
+        for length in range(min(len(parts), _DEEPEST), min(len(parts), _LONG_TAIL) - 1, -1):
+            if matches := self._source.ending_in(parts[-length:]):
+                return self._source.path(matches[0]) if len(matches) == 1 else None
+        return None
+
+
+def _parse(line: str) -> tuple[list[str], str | None]:
+    """The paths in a row, and the split that it names."""
+    ends = [match.end() for match in _PATH_END.finditer(line)]
+    for separator in _SEPARATORS:
+        if ends and separator in line:
+            cells = [
+                cell.strip(_PADDING) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            ]
+            paths = [cell for cell in cells if cell.lower().endswith(IMAGE_SUFFIXES)]
+            if len(paths) == len(ends):
+                return paths, next((SPLIT_WORDS[cell.lower()] for cell in cells if cell.lower() in SPLIT_WORDS), None)
+    # With spaces between and within paths, only a suffix shows where one ends.
+    paths = [line[start:end].lstrip(_PADDING + _SEPARATORS) for start, end in zip([0, *ends], ends, strict=False)]
+    return paths, SPLIT_WORDS.get(line[ends[-1] :].strip(_PADDING).lower()) if ends else None
+
+
+def _label_comes_first(heading: str) -> bool:
+    roles = [word in _LABEL_HEADINGS for word in words_of(heading) if word in _LABEL_HEADINGS | _IMAGE_HEADINGS]
+    return len(roles) > 1 and roles[0] and not roles[-1]

@@ -1,0 +1,136 @@
+"""Telling images from masks by the names of their folders and files, and pairing them."""
+
+from __future__ import annotations
+
+import functools
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
+
+from lanseg.data.discovery.source import SPLIT_WORDS, folder_of, split_of, stem_of, words_of
+
+_MASK_WORD = re.compile(r"(?:train|val|test)?(?:masks?d?|labels?|labell?ed|ann|annos?|annots?|annotations?|binary)")
+_IMAGE_WORD = re.compile(r"images?|imgs?d?|frames?|photos?|pictures?|stills|rgb|inputs?")
+# These name masks unless an image word is beside them, as in `gt_image`.
+_WEAK_MASK_WORD = re.compile(r"gts?|segs?|segmentations?|groundtruth|truth|targets?")
+_ROLES = (_MASK_WORD, "mask"), (_IMAGE_WORD, "image"), (_WEAK_MASK_WORD, "mask")
+_TOPICS = {"set", "dataset", "split", "lane", "lanes", "color", "colour", "gray", "grey", "semantic", "instance"}
+_FILLERS = {"jpeg", "jpg", "png", "class", "dir", "raw", "full", "ground", "data"}
+_MASK_SUFFIX = re.compile(
+    r"[_.-](?:masks?|l|bin|gt|labels?|labelids|seg|lanes?|pseudo|gt(?:fine|coarse)_label(?:train)?ids)$"
+)
+_IMAGE_AFFIX = re.compile(r"^(image|img)_|_(image|img|rgb|leftimg8bit)$")
+# Tools write several masks for an image, of which some are for people to look at, or for another task.
+_FOR_LANES = {"machine", "lane", "lanes", "line", "lines", "ll"}
+_FOR_OTHERS = {"human", "viz", "vis", "visualization", "overlay", "overlays", "preview", "instance", "instances"}
+
+
+@functools.lru_cache(maxsize=4096)
+def role_of(folder: str) -> str | None:
+    """Whether a folder holds images or masks, by the innermost part of its path that says.
+
+    A part that could be a drive's name, as in `masks/video1_frames`, gives way to a plain one above it.
+    """
+    guess = None
+    for part in reversed(folder.split("/")):
+        words = words_of(part)
+        is_plain = all(map(is_layout_word, words))
+        if not is_plain and words[0] == "ann":  # Ann Arbor
+            words = words[1:]
+        role = next((role for pattern, role in _ROLES if any(map(pattern.fullmatch, words))), None)
+        if guess:
+            if role and is_plain and not any(word.endswith("ed") for word in words):  # `labelled/` holds both.
+                return role
+        elif role and (is_plain or any(map(_MASK_WORD.fullmatch, words))):
+            return role
+        else:
+            guess = role
+    return guess
+
+
+def is_layout_word(word: str) -> bool:
+    """Whether it says what a folder is for, rather than where or when its frames were taken."""
+    return word in SPLIT_WORDS or word in _FILLERS or word in _TOPICS or any(each.fullmatch(word) for each, _ in _ROLES)
+
+
+def separate(files: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The images and the masks among picture files."""
+    stems = {stem_of(name) for name in files}
+    jpegs = {name.rpartition(".")[0] for name in files if name.lower().endswith((".jpg", ".jpeg"))}
+    roles = [role_of(folder_of(name)) for name in files]
+    has_mask_folder = "mask" in roles
+    images: list[str] = []
+    masks: list[str] = []
+    for name, role in zip(files, roles, strict=True):
+        stem = stem_of(name)
+        has_suffix = (bare := _MASK_SUFFIX.sub("", stem)) != stem and bare in stems
+        beside_jpeg = not has_mask_folder and name.lower().endswith(".png") and name[:-4] in jpegs
+        (masks if role == "mask" or has_suffix or beside_jpeg else images).append(name)
+    return images, masks
+
+
+def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
+    """Each image's label: the one with its stem in the matching folder, or else the only one that it can be."""
+    by_place: dict[tuple[tuple[str, ...], str], str] = {}
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    own_stems = set(map(_stem, images))
+    # Of several copies, a PNG wins over a lossy one.
+    for label in sorted(labels, key=lambda name: not name.lower().endswith(".png")):
+        stem = _stem(label)
+        if stem not in own_stems:  # a_mask.png, mask_a.png or a.jpg.png
+            variants = _MASK_SUFFIX.sub("", stem), re.sub(r"^(mask|label)_", "", stem), stem_of(stem)
+            stem = next((variant for variant in variants if variant != stem), stem)
+        by_place.setdefault((_place(folder_of(label)), stem), label)
+        by_stem[stem].append(label)
+    stems = [stem if stem in by_stem else _IMAGE_AFFIX.sub("", stem) for stem in map(_stem, images)]
+    uses = Counter(stems)
+    pairs, unpaired = {}, defaultdict(list)
+    for image, stem in zip(images, stems, strict=True):
+        if found := by_place.get((_place(folder_of(image)), stem)):
+            pairs[image] = found
+        elif uses[stem] == 1 and len(by_stem.get(stem, ())) == 1:
+            pairs[image] = by_stem[stem][0]
+        elif stem in by_stem:
+            unpaired[_surroundings(folder_of(image)), stem].append(image)
+    taken, offers = set(pairs.values()), defaultdict(list)
+    for stem in {stem for _, stem in unpaired}:
+        for label in set(by_stem[stem]) - taken:
+            offers[_surroundings(folder_of(label)), stem].append(label)
+    for key, (image, *rivals) in unpaired.items():
+        best = max(map(preference, offers[key]), default=0)
+        if not rivals and len(chosen := [label for label in offers[key] if preference(label) == best]) == 1:
+            pairs[image] = chosen[0]
+    return pairs
+
+
+def preference(label: str) -> int:
+    """Above 0 if its folder is named for lanes, and below for pictures of labels or for instances."""
+    words = set(words_of(folder_of(label)))
+    return bool(words & _FOR_LANES) - 2 * bool(words & _FOR_OTHERS)
+
+
+def are_alike(label: str, other: str) -> bool:
+    """Whether only the alphabet would choose between them."""
+    return _place(folder_of(label)) == _place(folder_of(other))
+
+
+def _stem(name: str) -> str:
+    """Label Studio escapes a label's name as in a URL, and macOS spells accents apart."""
+    stem = stem_of(name)
+    return stem if stem.isascii() and "%" not in stem else unicodedata.normalize("NFC", unquote(stem)).lower()
+
+
+@functools.lru_cache(maxsize=4096)
+def _surroundings(folder: str) -> tuple[str, ...]:
+    """As `_place`, without the other words of a folder that has a role: `ll_seg_annotations/val` is just `val`."""
+    return _place("/".join((split_of(part) or "") if role_of(part) else part for part in folder.split("/")))
+
+
+@functools.lru_cache(maxsize=4096)
+def _place(folder: str) -> tuple[str, ...]:
+    """What is left of a path without the words for roles, so that `images/val` and `valid/masks` agree."""
+    words = [re.sub(r"(?<=.)annot$", "", word) for word in words_of(folder)]
+    kept = [word for word in words if word not in _FILLERS and not any(role.fullmatch(word) for role, _ in _ROLES)]
+    return tuple(SPLIT_WORDS.get(word, word) for word in kept)

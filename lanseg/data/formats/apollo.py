@@ -1,0 +1,185 @@
+"""ApolloScape's lane marks and the Baidu competition, however their archives were unpacked.
+
+Layouts differ in their outer folders only, so an image finds its label by frame name, road and record.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from lanseg.annotations.apollo import MARKINGS, SCHEMES
+from lanseg.classes import IGNORE, Classes
+from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.discovery.listfile import Locator, find_lists, read_rows
+from lanseg.data.discovery.source import Source, folder_of, split_of, stem_of
+from lanseg.data.labels.class_names import declared_scheme, fixed_classes, origin_of_names
+from lanseg.data.labels.masks import MaskLabels
+from lanseg.system.text import opening_of
+
+LAYOUT = "ColorImage_road02/…/Record004/Camera 5/NAME.jpg, with NAME_bin.png under Labels_road02/ or Gray_Label/"
+
+_LABEL_ENDING = "_bin.png"
+_LABEL = re.compile(r"(?:camera[ _]\d+|camera[ _]\d+[/\\][^/\\]+)_bin\.png", re.IGNORECASE)
+_ROAD = re.compile(r"(?<![a-z])road[ _]?(\d+)", re.IGNORECASE)
+_RECORD = re.compile(r"(?<![a-z])record[ _]?(\d+)", re.IGNORECASE)
+
+_Entry = tuple[str | None, Sample]
+
+
+class _Place(NamedTuple):
+    """Either is empty where no folder names it."""
+
+    road: str
+    record: str
+
+    def fits(self, other: _Place) -> bool:
+        return all(mine == theirs or not mine or not theirs for mine, theirs in zip(self, other, strict=True))
+
+
+class _Frames:
+    """The images and labels below the root, by frame name."""
+
+    def __init__(self, source: Source) -> None:
+        self.images: dict[str, list[str]] = defaultdict(list)
+        self.labels: dict[str, list[str]] = defaultdict(list)
+        # Of two copies of a label, the competition's grey one is the quicker to decode.
+        for name in sorted(source.images, key=lambda name: "gray_label" not in name.lower()):
+            (self.labels if _is_label(name) else self.images)[_frame_of(name)].append(name)
+
+    def find(self, among: dict[str, list[str]], name: str) -> str | None:
+        """The same frame's image or label, wherever it is."""
+        return next((other for other in among.get(_frame_of(name), ()) if _same_frame(name, other)), None)
+
+
+def detect(source: Source) -> bool:
+    if source.file:
+        return bool(_lists(source))
+    return any(map(_LABEL.search, source.ending(_LABEL_ENDING))) and not all(map(_is_label, source.images))
+
+
+def read(source: Source) -> Dataset:
+    notes: list[str] = []
+    if lists := _lists(source):
+        if source.file and "list" in source.root.name.lower():  # The frames are beside data_list/, not in it.
+            source = Source(source.root.parent, source.config, source.file)
+        entries = list(_listed(source, lists))
+        if not source.file:
+            notes.append(f"The frames are those listed in {source.use(*(file for _, file in lists))}.")
+            if not any(split == "test" for split, _ in entries):
+                listed = {sample.image for _, sample in entries}
+                found = _found(source)[0]
+                entries += [entry for entry in found if entry[0] == "test" and entry[1].image not in listed]
+    else:
+        entries, strays, spare = _found(source)
+        notes += source.leave_out("images with no label", strays) + source.leave_out("labels with no image", spare)
+    once = {(split, sample.group, _frame_of(sample.name)): (split, sample) for split, sample in reversed(entries)}
+    if repeats := len(entries) - len(once):
+        notes.append(f"Each frame counts once, so repeats are left out: {repeats:,}.")
+    classes, labels = _classes_and_labels(source)
+    return source.dataset(
+        "apollo",
+        classes,
+        labels,
+        reversed(once.values()),
+        notes,
+        unused=dict.fromkeys(("data.colors", "data.values", "data.line_width"), "the labels are ApolloScape's masks"),
+        format=f"labels are named *Camera_N{_LABEL_ENDING}",
+        names=origin_of_names(source.config, "the baidu9 scheme"),
+        **labels.describe(classes),
+    )
+
+
+def _classes_and_labels(source: Source) -> tuple[Classes, MaskLabels]:
+    if scheme := declared_scheme(source.config):
+        classes, numbers = scheme.classes, list(range(len(scheme.classes)))
+    else:
+        scheme = SCHEMES["baidu9"]
+        classes, numbers = fixed_classes(source.config, scheme.classes)
+    renumbered = {**dict(enumerate(numbers)), IGNORE: IGNORE}
+    class_of = {marking.id: renumbered[int(scheme.lookup[marking.id])] for marking in MARKINGS}
+    labels = MaskLabels.from_values(
+        class_of,
+        colors=tuple((marking.color, class_of[marking.id]) for marking in MARKINGS),
+        palette_by_index=True,
+        advice="ApolloScape has no such id, and converting a palette label to grey destroys its ids. Unpack it again.",
+    )
+    return classes, labels
+
+
+def _lists(source: Source) -> list[tuple[str | None, Path]]:
+    return [(split, file) for split, file in find_lists(source) if _LABEL.search(opening_of(file))]
+
+
+def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterator[_Entry]:
+    frames = functools.cache(lambda: _Frames(source))
+
+    def find(locate: Locator, written: str) -> str:
+        """The list may have been made for another layout, or with `Camera 5` spelt the other way."""
+        if os.path.isfile(path := locate(written)):  # noqa: PTH113
+            return path
+        if found := frames().find(frames().labels if _is_label(written) else frames().images, written):
+            return source.path(found)
+        for old, new in (("/Camera ", "/Camera_"), ("/Camera_", "/Camera ")):
+            if os.path.isfile(respelt := locate(written.replace(old, new))):  # noqa: PTH113
+                return respelt
+        return path
+
+    for split, file in lists:
+        locate = Locator(source, file.parent)
+        for row in read_rows(file):
+            image, label = find(locate, row.image), row.label and find(locate, row.label)
+            name = source.name(image)
+            yield row.split or split, Sample(name, image, label, _group(name, row.label), f"{file}:{row.line}")
+
+
+def _found(source: Source) -> tuple[list[_Entry], list[str], list[str]]:
+    """The samples, the images with no label, and the labels with no image."""
+    frames = _Frames(source)
+    pairs = [(name, frames.find(frames.labels, name)) for name in source.images if not _is_label(name)]
+    labelled_roads = {_place(name).road for name, label in pairs if label}
+    entries: list[_Entry] = []
+    strays = []
+    for name, label in pairs:
+        split, place = split_of(folder_of(name)), _place(name)
+        # One label missing from a labelled road is a fault, which the check of the files reports.
+        if label or split == "test" or (place.record and place.road in labelled_roads):
+            entries.append((split, Sample(name, source.path(name), label and source.path(label), _group(name, label))))
+        else:
+            strays.append(name)
+    return entries, strays, [names[0] for frame, names in frames.labels.items() if frame not in frames.images]
+
+
+def _is_label(name: str) -> bool:
+    return name.lower().endswith(_LABEL_ENDING)
+
+
+def _frame_of(name: str) -> str:
+    return stem_of(name).removesuffix("_bin")
+
+
+def _same_frame(name: str, other: str) -> bool:
+    """For two files of one frame name. A flat test set, with no road or record, takes no training label."""
+    is_flat_test = split_of(folder_of(name)) == "test" and not any(_place(name))
+    return _place(name).fits(_place(other)) and (not is_flat_test or split_of(folder_of(other)) == "test")
+
+
+def _place(name: str) -> _Place:
+    return _place_of_folder(folder_of(name))
+
+
+@functools.lru_cache(maxsize=4096)
+def _place_of_folder(folder: str) -> _Place:
+    roads, records = _ROAD.findall(folder), _RECORD.findall(folder)
+    return _Place(f"Road{int(roads[-1]):02d}" if roads else "", f"Record{int(records[-1]):03d}" if records else "")
+
+
+def _group(image: str, label: str | None) -> str:
+    """Road and record: both cameras of a record see the same stretch, and records are numbered anew on each road."""
+    parts = (ours or theirs for ours, theirs in zip(_place(image), _place(label or ""), strict=True))
+    return "/".join(filter(None, parts))

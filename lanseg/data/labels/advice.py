@@ -1,0 +1,144 @@
+"""What to tell a user whose layout was not recognised: what is there, and the settings that would read it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from lanseg.data.dataset import Sample
+from lanseg.data.discovery.pairing import preference
+from lanseg.data.discovery.patterns import Layout, Pattern
+from lanseg.data.discovery.source import Source, is_picture, split_of
+from lanseg.data.labels.census import Census
+from lanseg.data.labels.masks import read_raw_mask
+from lanseg.system.errors import LansegError, quoted
+from lanseg.system.text import opening_of
+
+_TOKEN = re.compile(r"[^\W\d_]+|\d+|.", re.DOTALL)
+_SHOWN, _PROBES, _PARTNERS = 10, 6, 12
+
+
+def what_is_there(source: Source) -> str:
+    """A line for each kind of file, by its top folder and its suffix."""
+    groups = defaultdict(list)
+    for name in source.files:
+        top = re.sub(r"\d+", "0", name.partition("/")[0]) if "/" in name else ""
+        groups[top, PurePosixPath(name).suffix.lower()].append(name)
+    ranked = sorted(groups.values(), key=lambda names: -len(names))
+    lines = [f"\n  {len(names):>7,} like {names[0]}" for names in ranked[:_SHOWN]]
+    if len(ranked) > _SHOWN:
+        lines.append(f"\n  {sum(map(len, ranked[_SHOWN:])):>7,} others")
+    return "\nThese files were found:" + "".join(lines) if lines else ""
+
+
+def patterns_to_paste(source: Source) -> str:
+    source = source.as_given
+    layouts = _layouts(source)
+    if not layouts:
+        images = next((name for name in source.images if not _is_mask(source.path(name))), "images/a.jpg")
+        folder, suffix = images[: images.rfind("/") + 1], PurePosixPath(images).suffix
+        flags = _flags(f"{folder}{{name}}{suffix}", "LABELS/{name}.png")
+        return f"\nIf each image has a label file, say where, in place of LABELS:\n  {flags}"
+    lines = [f"\n  {_flags(*texts)}  # {len(layout.pairs):,} pairs" for texts, layout in layouts]
+    text = f"\nState the layout by adding {'one of these' if len(lines) > 1 else 'this'}:{''.join(lines)}"
+    masks = [Sample(image, "", source.path(label)) for image, label in layouts[0][1].pairs.items() if is_picture(label)]
+    if masks and (census := Census(source, masks)).masks:
+        text += (
+            f"\nTo name the values of {'the first' if len(lines) > 1 else 'its'} masks:\n  {census.setting_to_paste()}"
+        )
+    return text
+
+
+def _flags(images: str, labels: str) -> str:
+    assignments = (
+        f"data.{key}={json.dumps(text, ensure_ascii=False)}" for key, text in (("images", images), ("labels", labels))
+    )
+    return quoted(*(word for assignment in assignments for word in ("--set", assignment)))
+
+
+def _layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
+    """Found from a few photos, and the files that share the rarest word or number of their paths."""
+    files = [*source.images, *source.ending(".txt", ".json")]
+    holders = defaultdict(list)
+    for name in files:
+        for token in set(filter(str.isalnum, _tokens(name))):
+            holders[token].append(name)
+    # An odd step does not fall in with images and masks that alternate.
+    spread = source.images[:: len(source.images) // 60 * 2 + 1]
+    photos = [name for name in spread if not _is_mask(source.path(name))]
+    found: dict[tuple[str, str], Layout] = {}
+    for photo in photos[:: len(photos) // _PROBES + 1]:
+        shared = [token for token in _tokens(photo)[::-1] if len(holders.get(token, ())) > 1]
+        if not (token := min(shared, key=lambda token: len(holders[token]), default="")):
+            continue
+        own = set(_tokens(photo))
+        partners = sorted(holders[token], key=lambda name: -len(own.intersection(_tokens(name))))[:_PARTNERS]
+        for partner in partners:
+            if _is_label(source.path(partner)):
+                for texts in _generalisations(photo, partner, token):
+                    with contextlib.suppress(LansegError):
+                        if texts not in found:
+                            found[texts] = Layout(source.images, files, Pattern(texts[0]), Pattern(texts[1]))
+    # Of the patterns that find the same labels, the first that finds the most stays.
+    kept: list[tuple[tuple[str, str], Layout]] = []
+    for texts, layout in sorted(found.items(), key=lambda entry: -len(entry[1].pairs)):
+        labels = set(layout.pairs.values())
+        if 2 * len(labels) > len(layout.images) and all(labels.isdisjoint(other.pairs.values()) for _, other in kept):
+            kept.append((texts, layout))
+    return sorted(kept, key=lambda entry: -preference(entry[0][1]))[:4]
+
+
+def _generalisations(image: str, label: str, token: str) -> Iterator[tuple[str, str]]:
+    """{name} is all that the two paths share around the token. Other folders that they share may vary too."""
+    ours, theirs = _tokens(image), _tokens(label)
+    at, their_at = (len(tokens) - 1 - tokens[::-1].index(token) for tokens in (ours, theirs))
+    before = _shared(ours[:at][::-1], theirs[:their_at][::-1])
+    after = _shared(ours[at + 1 :], theirs[their_at + 1 :])
+    texts = [
+        "".join([*tokens[: index - before], "{name}", *tokens[index + 1 + after :], PurePosixPath(name).suffix])
+        for name, tokens, index in ((image, ours, at), (label, theirs, their_at))
+    ]
+    yield texts[0], texts[1]
+    common = Counter(texts[0].split("/")[:-1]) & Counter(texts[1].split("/")[:-1])
+    fields = iter(("{folder}", "{part}"))
+    for part in (part for part in common if "{" not in part):
+        field = "{split}" if split_of(part) else next(fields, part)
+        texts = ["/".join(field if each == part else each for each in text.split("/")) for text in texts]
+        yield texts[0], texts[1]
+    splits = [next((word for word in _tokens(text) if split_of(word)), None) for text in texts]
+    if splits[0] and splits[0] == splits[1]:  # train_images and train_gt
+        yield texts[0].replace(splits[0], "{split}"), texts[1].replace(splits[0], "{split}")
+
+
+def _shared(ours: Sequence[str], theirs: Sequence[str]) -> int:
+    """How many tokens both start with, short of any separator at the end."""
+    count = next((at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other), None)
+    count = min(len(ours), len(theirs)) if count is None else count
+    while count and not ours[count - 1].isalnum():
+        count -= 1
+    return count
+
+
+def _tokens(name: str) -> list[str]:
+    return _TOKEN.findall(name.removesuffix(PurePosixPath(name).suffix))
+
+
+def _is_label(path: str) -> bool:
+    if is_picture(path):
+        return _is_mask(path)
+    return bool(re.search(r'"shapes"|"Lines"|\A\s*[\d.]+[\s,]+-?[\d.]+[\s,]', opening_of(Path(path))))
+
+
+def _is_mask(path: str) -> bool:
+    """Neighbouring pixels of a photo mostly differ."""
+    try:
+        rows = np.atleast_3d(read_raw_mask(path))[::8]
+    except LansegError:
+        return False
+    return bool((rows[:, 1:] != rows[:, :-1]).any(axis=2).mean() < 0.15)

@@ -1,0 +1,159 @@
+"""Class names, and what `data.classes` makes of the data's own."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from lanseg.annotations.apollo import SCHEMES, Scheme
+from lanseg.classes import IGNORE, Classes
+from lanseg.config.data import DataConfig
+from lanseg.data.labels.masks import UNKNOWN
+from lanseg.system.errors import LansegError, unknown_name
+
+BINARY = ("background", "lane")
+
+
+def is_background(name: str) -> bool:
+    return name.strip("_ ").lower() in ("background", "bg", "back ground", "back_ground", "背景")
+
+
+def is_ignore(name: str) -> bool:
+    return name.strip("_ ").lower() in ("ignore", "ignored", "忽略")
+
+
+def make_classes(names: Sequence[str], origin: object, **known: Any) -> Classes:
+    """`origin` is the file or key to correct."""
+    if len(names) < 2:
+        raise LansegError(
+            f"{origin} gives {len(names)} class. The background is a class too, so there are at least two: "
+            "list it first, as in [background, lane]."
+        )
+    if len(names) > UNKNOWN:
+        raise LansegError(f"{origin} gives {len(names):,} classes, over the limit of {UNKNOWN}. Merge some.")
+    if not all(names):
+        raise LansegError(f"{origin} has a class with no name. Give each one a name.")
+    try:
+        return Classes.from_names(names, **known)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise LansegError(f"{origin}: {cause}, in {', '.join(names)}.") from None
+
+
+def declared_scheme(config: DataConfig) -> Scheme | None:
+    return SCHEMES.get(config.classes.strip().lower()) if isinstance(config.classes, str) else None
+
+
+def declared_classes(config: DataConfig) -> Classes | None:
+    """The names in `data.classes`, the background's first."""
+    if (names := config.classes) is None:
+        return None
+    if declared_scheme(config):
+        raise LansegError(f"data.classes: {names} is for masks of ApolloScape ids. For this data, list the names.")
+    if isinstance(names, str):
+        if "," not in names:
+            raise LansegError(
+                f"data.classes: {unknown_name('scheme', names, SCHEMES)} "
+                "Or list the names; the background is a class, and comes first: [background, lane]."
+            )
+        names = names.split(",")
+    classes = make_classes([name.strip() for name in names], "data.classes")
+    if any(map(is_background, classes.names[1:])):
+        raise LansegError(f"data.classes: the background must come first, in {', '.join(classes.names)}.")
+    return classes
+
+
+def numbers_by_name(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Where each of `own` is in `wanted`, if all are there. Both start with the background, whatever its name."""
+    places = {folded(name): number for number, name in enumerate(wanted) if number}
+    numbers = [places.get(folded(name), 0) for name in own[1:]]
+    return [0, *numbers] if all(numbers) else None
+
+
+def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[str]]:
+    """What `data.classes` makes of each of the data's own classes, with notes: by name, merged, or by position."""
+    if numbers := numbers_by_name(own, declared.names):
+        is_moved = numbers != list(range(len(own)))
+        return numbers, [f"The data's classes ({', '.join(own[1:])}) are matched by name."] if is_moved else []
+    if len(declared) == 2 < len(own):
+        return [0, *[1] * (len(own) - 1)], [f"data.classes merges {', '.join(own[1:])} into {declared.names[1]}."]
+    wanted = list(map(folded, declared.names))
+    for number, name in enumerate(own):
+        if number and folded(name) in wanted and wanted.index(folded(name)) != number:
+            raise LansegError(
+                f"data.classes ({', '.join(declared.names)}) moves {name}, but lacks some of the data's own classes "
+                f"({', '.join(own)}). Give the same names in any order, or new names in the data's order."
+            )
+    pairs = list(zip(own, declared.names, strict=False))
+    renamed = [f"{old} as {new}" for old, new in pairs[1:] if folded(old) != folded(new)]
+    return list(range(len(pairs))), [f"data.classes reads {', '.join(renamed)}."] if renamed else []
+
+
+def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]:
+    """A public set's classes, and what each of them becomes: `data.classes` reorders, renames or merges them."""
+    declared = declared_classes(config) or own
+    if len(declared) == 2:
+        return declared, [0, *[1] * (len(own) - 1)]
+    if len(declared) != len(own):
+        raise LansegError(
+            f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
+            f"{', '.join(own.names)}."
+        )
+    numbers = renumbering(own.names, declared)[0]
+    order = sorted(range(len(own)), key=numbers.__getitem__)
+    fields = {key: getattr(own, key) for key in ("colors", "kinds", "submission_ids")}
+    moved = {key: tuple(values[number] for number in order) for key, values in fields.items() if values}
+    flip_pairs = tuple((numbers[left], numbers[right]) for left, right in own.flip_pairs)
+    return own.model_copy(update={**moved, "names": declared.names, "flip_pairs": flip_pairs}), numbers
+
+
+def classes_of_labels(
+    config: DataConfig, labels: Sequence[str], origin: object
+) -> tuple[Classes, tuple[str, ...], list[str]]:
+    """For formats whose shapes carry names: the classes, the labels that are merged into class 1, and notes."""
+    names = {folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
+    if not (declared := declared_classes(config)):
+        return make_classes(["background", *(names.values() or ["lane"])], origin), (), []
+    marked = [label for key, label in names.items() if key != folded(declared.names[0])]
+    if len(declared) > 2:
+        return declared, (), []
+    return declared, tuple(map(folded, marked)), renumbering(["background", *marked], declared)[1]
+
+
+def class_of_label(label: str, names: Sequence[str], merged: Sequence[str]) -> int:
+    """Raises ValueError, in words that follow "a shape has"."""
+    if folded(label) in (known := list(map(folded, names))):
+        return known.index(folded(label))
+    if folded(label) in merged:
+        return 1
+    if is_background(label) or is_ignore(label):
+        return IGNORE if is_ignore(label) else 0
+    raise ValueError(f"the label {label!r}, which is not among the classes ({', '.join(names)})")
+
+
+def with_flip_pairs(classes: Classes, pairs: Sequence[tuple[str, str]]) -> Classes:
+    for name in (name for pair in pairs for name in pair):
+        if name not in classes.names:
+            raise LansegError(f"data.flip_pairs: {unknown_name('class', name, classes.names)}")
+    numbers = [(classes.names.index(left), classes.names.index(right)) for left, right in pairs]
+    return make_classes(
+        classes.names, "data.flip_pairs", **classes.model_dump(exclude={"names"}) | {"flip_pairs": numbers}
+    )
+
+
+def origin_of_names(config: DataConfig, otherwise: str) -> str:
+    return "from data.classes" if config.classes else otherwise
+
+
+def folded(label: str) -> str:
+    """Labels typed on different days and machines differ in case, and in how accents are encoded."""
+    return unicodedata.normalize("NFKC", label).casefold()
+
+
+def are_made_up(names: Sequence[str]) -> bool:
+    """Whether lanseg named these classes itself. A table that it has since learnt to read may name them otherwise."""
+    return all(re.fullmatch(r"lane|class_\d+", name) for name in names[1:])

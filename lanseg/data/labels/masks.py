@@ -1,0 +1,182 @@
+"""Mask files, and the tables that turn their values or colours into classes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ImageOps
+
+from lanseg.annotations.apollo import KNOWN_IDS, Scheme
+from lanseg.classes import IGNORE, Classes, Color
+from lanseg.config.fields import Size
+from lanseg.data.dataset import Sample
+from lanseg.geometry import runs_of
+from lanseg.media import images
+from lanseg.system.errors import LansegError, quoted
+
+UNKNOWN = 254
+"""What a look-up table gives for a value that is in no class. Class numbers stay below it."""
+
+_SHOWN = 6
+_GREYS = np.repeat(np.arange(256, dtype=np.uint8), 3).reshape(256, 3)
+
+
+def read_raw_mask(path: str | Path) -> np.ndarray:
+    """Palette indices or grey values (H×W), or RGB (H×W×3) where the file has true colour."""
+    return read_with_palette(path)[0]
+
+
+def read_with_palette(path: str | Path) -> tuple[np.ndarray, np.ndarray]:
+    """As `read_raw_mask`, with the colour (256×3) in which each value of an H×W mask is shown."""
+    data = images.read_bytes(path)
+    with images.opened(path, data) as image:
+        if images.is_jpeg(image):
+            raise LansegError(f"{path} is a JPEG, which is lossy and blurs class values. Export the mask as PNG.")
+        if image.mode == "L" and images.is_plain_png(image, data):
+            return images.decode_with_opencv(data, cv2.IMREAD_GRAYSCALE), _GREYS
+        if images.orientation(image) != 1:
+            image = ImageOps.exif_transpose(image)
+        if image.mode == "P":
+            palette = bytes(image.getpalette() or ()).ljust(768, b"\0")
+            return np.asarray(image), np.frombuffer(palette, np.uint8).reshape(256, 3)
+        if image.mode[0] in "IF":
+            return _from_deep(np.asarray(image), path), _GREYS
+        if image.mode in ("1", "L", "LA"):
+            return np.asarray(image.convert("L")), _GREYS
+        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    red, green, blue = cv2.split(pixels)
+    return red if np.array_equal(red, green) and np.array_equal(red, blue) else pixels, _GREYS
+
+
+def count_values(mask: np.ndarray) -> np.ndarray:
+    """How many pixels hold each of the 256 values. Several times quicker than NumPy, and it frees the GIL."""
+    return cv2.calcHist([mask], [0], None, [256], [0, 256]).ravel().astype(np.int64)
+
+
+def color_runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The colours (as 0xRRGGBB) and lengths of a mask's runs."""
+    packed, lengths = runs_of(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGRA).view("<u4"))
+    return packed & 0xFFFFFF, lengths
+
+
+def unpack_color(packed: int) -> Color:
+    return packed >> 16, packed >> 8 & 255, packed & 255
+
+
+@dataclass(frozen=True)
+class MaskLabels:
+    """Reads `sample.label` as a mask file. A value or colour in no class is an error, never background."""
+
+    lookup: bytes
+    """The class of each of the 256 values."""
+    colors: tuple[tuple[Color, int], ...] = ()
+    palette_by_index: bool = False
+    """Whether only true-colour masks go by `colors`, and a palette's index counts whatever colour it is shown in."""
+    advice: str = "Correct the mask, or name every class in data.classes or data.values."
+
+    @classmethod
+    def from_values(cls, classes: Mapping[int, int], **fields: object) -> MaskLabels:
+        return cls(bytes(classes.get(value, UNKNOWN) for value in range(256)), **fields)  # type: ignore[arg-type]
+
+    @classmethod
+    def from_scheme(cls, scheme: Scheme) -> MaskLabels:
+        """For masks of raw ApolloScape ids."""
+        classes = {int(raw): int(scheme.lookup[raw]) for raw in KNOWN_IDS}
+        return cls.from_values(classes, advice="ApolloScape has no such id. Unpack the label again.")
+
+    def renumbered(self, numbers: Sequence[int]) -> MaskLabels:
+        """With class `k` read as `numbers[k]`."""
+        table = bytes([*numbers, *[UNKNOWN] * (IGNORE - len(numbers)), IGNORE])
+        colors = tuple((color, table[number]) for color, number in self.colors)
+        return replace(self, lookup=self.lookup.translate(table), colors=colors)
+
+    def describe(self, classes: Classes, *, values: bool = True, colors: bool = False) -> dict[str, str]:
+        """What the mask's values, its colours or both are read as, by the topics of `Dataset.decisions`."""
+        entries = {
+            "values": [(str(value), number) for value, number in enumerate(self.lookup) if values],
+            "colors": [("{},{},{}".format(*color), number) for color, number in self.colors if colors],
+        }
+
+        def held(number: int, topics: Sequence[str] = ("values", "colors")) -> str:
+            keys = [key for topic in topics for key, own in entries[topic] if own == number]
+            return " or ".join(keys[:4]) + (f" or {len(keys) - 4} more" if len(keys) > 4 else "")
+
+        meanings = {
+            topic: "; ".join(f"{keys} = {name}" for at, name in enumerate(classes.names) if (keys := held(at, [topic])))
+            for topic in entries
+        }
+        return {
+            **meanings,
+            "background": classes.names[0] + (f", where a mask holds {held(0)}" if held(0) else ""),
+            "ignored": f"where a mask holds {held(IGNORE)}" if held(IGNORE) else "nothing",
+        }
+
+    def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
+        if sample.label is None:
+            raise LansegError(f"{sample.image} has no mask. Add one (all background if it shows no lanes).")
+        raw, palette = read_with_palette(sample.label)
+        if (size := (raw.shape[1], raw.shape[0])) != tuple(frame):
+            raise LansegError(
+                f"{sample.label} is {size[0]}×{size[1]} but its image {sample.image} is {frame[0]}×{frame[1]}. "
+                "Export the mask at the image's size."
+            )
+        if raw.ndim == 3:
+            return self._by_color(raw, sample.label)
+        if self.colors and not self.palette_by_index and self._is_painted(raw, palette):
+            return self._by_color(palette[raw], sample.label)
+        lookup = np.frombuffer(self.lookup, np.uint8)
+        values, lengths = runs_of(raw)
+        classes = lookup[values]
+        if (classes == UNKNOWN).any():
+            counts = count_values(raw) * (lookup == UNKNOWN)
+            strays = {f"value {value}": int(counts[value]) for value in np.flatnonzero(counts)}
+            raise LansegError(f"{sample.label} has {_describe(strays)}, outside the classes. {self.advice}")
+        return np.repeat(classes, lengths).reshape(raw.shape)
+
+    def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
+        """Whether its colours carry the meaning and not its indices, which a PNG optimiser may reorder."""
+        shown = {tuple(color) for color in palette[count_values(raw) > 0].tolist()}
+        in_table = shown & {color for color, _ in self.colors}
+        return in_table == shown or bool(in_table - {(0, 0, 0)})
+
+    def _by_color(self, pixels: np.ndarray, path: str) -> np.ndarray:
+        runs, lengths = color_runs(pixels)
+        packed, which = np.unique(runs, return_inverse=True)
+        counts = np.bincount(which, lengths).astype(int)
+        # A photograph taken for a mask has a million colours, and a few are enough to say so.
+        commonest = np.argsort(-counts, kind="stable")[: len(self.colors) + IGNORE]
+        found = {unpack_color(int(packed[index])): int(counts[index]) for index in commonest}
+        if not self.colors:
+            raise LansegError(f"{path} is an RGB mask, and there is no colour table. {_table_to_write(list(found))}")
+        table = dict(self.colors)
+        if strays := {"colour {},{},{}".format(*color): n for color, n in found.items() if color not in table}:
+            raise LansegError(
+                f"{path} has {_describe(strays)}, not in the colour table. Correct the mask, or add to data.colors."
+            )
+        classes = np.array([table[unpack_color(color)] for color in packed.tolist()], np.uint8)
+        return np.repeat(classes[which], lengths).reshape(pixels.shape[:2])
+
+
+def _from_deep(values: np.ndarray, path: str | Path) -> np.ndarray:
+    values = np.where(values == 65535, 255, values)
+    if (odd := (values < 0) | (values > 255) | (values != np.floor(values))).any():
+        raise LansegError(f"{path} has value {values[odd][0]}, but a mask holds whole numbers from 0 to 255.")
+    return values.astype(np.uint8)
+
+
+def _describe(strays: Mapping[str, int]) -> str:
+    ranked = sorted(strays, key=lambda name: -strays[name])
+    shown = ", ".join(f"{name} ({strays[name]:,} pixel{'' if strays[name] == 1 else 's'})" for name in ranked[:_SHOWN])
+    return shown if len(ranked) <= _SHOWN else f"{shown} and more, as smoothing or lossy saving leaves"
+
+
+def _table_to_write(commonest_first: list[Color]) -> str:
+    names = ["background", "lane", *(f"class_{index}" for index in range(2, 2 * _SHOWN))]
+    entries = ", ".join(
+        '"{},{},{}": {}'.format(*color, name) for color, name in zip(commonest_first, names, strict=False)
+    )
+    return f"Write one with your class names: {quoted('--set', f'data.colors={{{entries}}}')}"

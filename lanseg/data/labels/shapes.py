@@ -1,0 +1,158 @@
+"""Polygons and strokes on a mask. A pixel belongs to a shape when its centre is inside it.
+
+OpenCV also paints every pixel that the outline touches, which fattens a thin marking by a tenth or more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lanseg.config.fields import Size
+from lanseg.data.dataset import Sample
+from lanseg.system.errors import LansegError
+
+DEFAULT_WIDTH = 10
+"""Pixels, as LabelMe's own converter draws lines."""
+MAX_POINTS = 100_000
+_MAX_COORDINATE = 1e7
+_MAX_CROSSINGS = 4_000_000
+_CAP = np.linspace(-np.pi / 2, np.pi / 2, 7)
+
+Region = np.ndarray
+"""Runs of pixels, N×2: where each starts and ends in the flattened frame."""
+
+
+class Shape(NamedTuple):
+    value: int
+    region: Region
+    layer: int = 0
+
+
+def as_points(values: object, least: int) -> np.ndarray:
+    """N×2 floats from pairs or from a flat list. Raises ValueError, in words that follow "a shape has"."""
+    if isinstance(values, list) and len(values) > 2 * MAX_POINTS:
+        raise ValueError(f"more than {MAX_POINTS:,} points")
+    try:
+        points = np.array(values, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("a coordinate that is not a number") from None
+    if points.size % 2 or points.shape[1:] not in ((), (2,)):
+        raise ValueError("coordinates that do not come in x y pairs")
+    points = points.reshape(-1, 2)
+    if not least <= len(points) <= MAX_POINTS:
+        raise ValueError(f"{len(points):,} points, and needs {least} to {MAX_POINTS:,}")
+    if not (np.abs(points) < _MAX_COORDINATE).all():
+        raise ValueError("a coordinate that is not a finite position in or near the image")
+    return points
+
+
+def check_size(sample: Sample, stated: tuple[object, object], frame: Size) -> None:
+    """Shapes drawn on an image of another size would land in the wrong place. A file may state none."""
+    if all(stated) and [str(side).strip().removesuffix(".0") for side in stated] != [str(side) for side in frame]:
+        raise LansegError(
+            f"{sample.label} was drawn on {stated[0]}×{stated[1]} but its image {sample.image} is "
+            f"{frame[0]}×{frame[1]}. Use the image as it was when it was labelled."
+        )
+
+
+def polygon(points: np.ndarray, frame: Size) -> Region:
+    """Coordinates are continuous, with pixel centres at +0.5. Where an outline crosses itself, even-odd decides."""
+    return _scan(points[None], frame)
+
+
+def stroke(points: np.ndarray, width: float, frame: Size) -> Region:
+    """A line through the points, `width` pixels across, with round ends and joins."""
+    starts, ends = (points[:-1], points[1:]) if len(points) > 1 else (points, points)
+    angles = np.arctan2(*(ends - starts).T[::-1])[:, None] + _CAP
+    caps = np.stack([np.cos(angles), np.sin(angles)], axis=-1) * (width / 2)
+    # The nudge settles a centre that lies exactly on an edge the same way in every segment.
+    return _scan(np.concatenate([ends[:, None] + caps, starts[:, None] - caps], axis=1) - 1e-7, frame)
+
+
+def dots(points: np.ndarray, width: float, frame: Size) -> Region:
+    return np.concatenate([stroke(point[None], width, frame) for point in points])
+
+
+def outlines(parts: Sequence[np.ndarray], width: float, frame: Size) -> Region:
+    """For formats that have only polygons, into which tools export a line as one that goes there and back."""
+    if all(map(has_no_area, parts)):
+        regions = [stroke(part, width, frame) for part in parts if np.ptp(part, axis=0).max() > width]
+    else:
+        regions = [polygon(part, frame) for part in parts]
+    return np.concatenate([np.zeros((0, 2), np.int64), *regions])
+
+
+def has_no_area(points: np.ndarray) -> bool:
+    x, y = (points - points[0]).T
+    is_flat = abs(np.dot(x[:-1], y[1:]) - np.dot(x[1:], y[:-1])) <= 1e-9 * max(np.abs(x).max(), np.abs(y).max()) ** 2
+    if not is_flat:
+        return False
+    # The two halves of a bow tie cancel too, but cover pixels.
+    scaled = (points - points.min(axis=0)) * 256 / max(np.ptp(points, axis=0).max(), 1e-9)
+    return np.diff(polygon(scaled, (256, 256))).sum() < 256
+
+
+def box(points: np.ndarray, degrees: float = 0) -> np.ndarray:
+    """The corners of the upright box around the points, turned clockwise about its centre."""
+    (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
+    corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
+    return _turned(corners, corners.mean(axis=0), degrees) if degrees else corners
+
+
+def ellipse(centre: np.ndarray, radii: np.ndarray | float, degrees: float = 0) -> np.ndarray:
+    angles = np.linspace(0, 2 * np.pi, 64)
+    return _turned(centre + np.column_stack([np.cos(angles), np.sin(angles)]) * radii, centre, degrees)
+
+
+def patch(is_set: np.ndarray, left: int, top: int, frame: Size) -> Region:
+    """A small mask of booleans, put at this place."""
+    is_set = is_set[max(-top, 0) : max(frame[1] - top, 0), max(-left, 0) : max(frame[0] - left, 0)]
+    rows, columns = np.nonzero(np.diff(is_set, axis=1, prepend=False, append=False))
+    return ((rows + max(top, 0)) * frame[0] + columns + max(left, 0)).reshape(-1, 2)
+
+
+def from_runs(runs: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
+    """Booleans, from run lengths that start with the outside. Raises ValueError, as `as_points` does."""
+    if min(runs, default=0) < 0 or sum(runs) != shape[0] * shape[1]:
+        raise ValueError(f"run lengths that do not add up to its {shape[0] * shape[1]:,} pixels")
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(shape)
+
+
+def paint(shapes: Iterable[Shape], frame: Size) -> np.ndarray:
+    """Within a layer the smaller shape goes on top, so that a road does not erase the lines on it."""
+    mask = np.zeros(frame[0] * frame[1], np.uint8)
+    for shape in sorted(shapes, key=lambda shape: (shape.layer, -_area(shape.region))):
+        for start, end in shape.region.tolist():
+            mask[start:end] = shape.value
+    return mask.reshape(frame[::-1])
+
+
+def _area(region: Region) -> int:
+    """The runs of a stroke overlap."""
+    starts, ends = region[np.argsort(region[:, 0])].T
+    reached = np.maximum.accumulate(ends)
+    return int((reached - np.maximum(starts, np.r_[0, reached][:-1])).sum())
+
+
+def _turned(points: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return centre + (points - centre) @ np.array([[cos, sin], [-sin, cos]])
+
+
+def _scan(polygons: np.ndarray, frame: Size) -> Region:
+    """Scan-convert polygons (P×N×2): find where each edge crosses each row of centres, and pair the crossings."""
+    width, height = frame
+    (x0, y0), (x1, y1) = polygons.reshape(-1, 2).T, np.roll(polygons, -1, axis=1).reshape(-1, 2).T
+    first, stop = np.clip(np.floor(np.sort([y0, y1], axis=0) + 0.5), 0, height).astype(np.int64)
+    counts = stop - first
+    if counts.sum() > _MAX_CROSSINGS:
+        raise ValueError(f"an outline that crosses rows of pixels more than {_MAX_CROSSINGS:,} times")
+    edge = np.repeat(np.arange(len(counts)), counts)
+    rows = np.arange(len(edge)) + (stop - np.cumsum(counts))[edge]
+    xs = x0[edge] + (rows + 0.5 - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    offsets = rows * width + np.clip(np.ceil(xs - 0.5), 0, width).astype(np.int64)
+    span = width * height + 1  # Sorting polygon by polygon keeps each one's crossings in pairs.
+    return (np.sort(edge // polygons.shape[1] * span + offsets) % span).reshape(-1, 2)

@@ -1,0 +1,52 @@
+"""Lanes given as lines, drawn as classes that number them from the left."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanseg.classes import IGNORE, Classes
+from lanseg.config.fields import Size
+from lanseg.data.labels.shapes import Shape, paint, stroke
+
+DEFAULT_WIDTH = 16
+"""Pixels, as in CULane's own masks."""
+
+
+def slot_classes(each_side: int) -> Classes:
+    """`left_1` and `right_1` bound the car's lane."""
+    left = [f"left_{number}" for number in range(each_side, 0, -1)]
+    right = [f"right_{number}" for number in range(1, each_side + 1)]
+    return Classes.from_names(["background", *left, *right], kinds=["background", *["slot"] * (2 * each_side)])
+
+
+def decisions(width: int, slots: Sequence[int]) -> dict[str, Any]:
+    return {
+        "names": "places on the road, counted outwards from the car",
+        "shapes": f"lines are {width} px wide",
+        "ignored": f"lanes beyond the {len(slots)} places" if len(set(slots)) > 1 else "nothing",
+    }
+
+
+def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequence[int]) -> np.ndarray:
+    """`lanes` are in whole-pixel coordinates, and `slots` has the class of each slot from the left."""
+    feet = sorted((_foot(lane, frame[1]), index) for index, lane in enumerate(lanes) if len(lane))
+    first = len(slots) // 2 - sum(foot < frame[0] / 2 for foot, _ in feet)
+    # A side with too many lanes borrows the other's free slots. Lanes beyond that are ignored, not background.
+    spare = len(slots) - len(feet)
+    first = min(max(first, min(spare, 0)), max(spare, 0))
+    beyond = slots[0] if len(set(slots)) == 1 else IGNORE
+    shapes = [
+        Shape(slots[slot] if 0 <= slot < len(slots) else beyond, stroke(lanes[index] + 0.5, width, frame), slot)
+        for slot, (_, index) in enumerate(feet, first)
+    ]
+    return paint(shapes, frame)
+
+
+def _foot(lane: np.ndarray, height: int) -> float:
+    """Where the lane's nearer half, continued straight, meets the bottom row."""
+    ordered = lane[np.argsort(lane[:, 1])]
+    (far_x, far_y), (near_x, near_y) = ordered[(len(lane) - 1) // 2], ordered[-1]
+    return float(near_x + (near_x - far_x) / (near_y - far_y) * (height - near_y) if near_y > far_y else near_x)

@@ -1,0 +1,186 @@
+"""Several data sets as one. Each sample keeps the number of its set, which has its own labels' reader and crop."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lanseg.classes import Classes
+from lanseg.config.data import DataConfig, find_set, home_of
+from lanseg.config.fields import Size
+from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, Survey
+from lanseg.data.formats import open_dataset, with_stated_traits
+from lanseg.data.labels.class_map import map_classes, mismatch
+from lanseg.data.labels.class_names import declared_classes, declared_scheme, folded
+from lanseg.data.memo import digest
+from lanseg.system.errors import LansegError, quoted
+
+
+@dataclass(frozen=True)
+class _BySet:
+    readers: tuple[LabelReader, ...]
+
+    def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
+        return self.readers[sample.set](sample, frame)
+
+    def lines(self, sample: Sample) -> Lines | None:
+        reader = self.readers[sample.set]
+        return reader.lines(sample) if isinstance(reader, LineReader) else None
+
+
+def set_names(paths: Sequence[str]) -> list[str]:
+    """Each set's folder, with as many folders before it as tell it from the others."""
+    real = [os.path.realpath(Path(path).expanduser()) for path in paths]
+    if twice := [path for path, place in zip(paths, real, strict=True) if real.count(place) > 1]:
+        raise LansegError(f"--data has {twice[0]} twice. Give it once: data.sets.N.weight gives a set more of the run.")
+    homes = [home_of(path) for path in paths]
+    parts = [(home if homes.count(home) == 1 else Path(place)).parts for home, place in zip(homes, real, strict=True)]
+
+    def name(own: tuple[str, ...]) -> str:
+        tails = (own[-count:] for count in range(1, len(own) + 1))
+        return "/".join(next(tail for tail in tails if sum(each[-len(tail) :] == tail for each in parts) == 1))
+
+    return [name(own) for own in parts]
+
+
+def refuse_stray_sets(config: DataConfig) -> None:
+    if strays := sorted(number for number in config.sets if number > len(config.paths)):
+        raise LansegError(f"data.sets.{strays[0]} is for a set that is not there: --data gives {len(config.paths)}.")
+
+
+def open_sets(config: DataConfig) -> list[Dataset]:
+    """Every set of `config`, all with the same classes."""
+    refuse_stray_sets(config)
+    if len(config.paths) < 2:
+        return [open_dataset(config.of_set(0) if config.paths else config)]
+    if config.class_map:
+        raise LansegError("With several --data, each has its own map: write data.sets.N.class_map, counting from 1.")
+    set_names(config.paths)
+    sets = list(_with_one_list_of_classes(config))
+    classes = with_stated_traits(sets[0].classes, config)
+    return [dataclasses.replace(each, classes=classes) for each in sets]
+
+
+def _with_one_list_of_classes(config: DataConfig) -> Iterator[Dataset]:
+    declared = None if declared_scheme(config) else declared_classes(config)
+    wanted, first = declared, None
+    for index in range(len(config.paths)):
+        own, key = config.of_set(index), f"data.sets.{index + 1}.class_map"
+        class_map = own.class_map or {}
+        # A format that is told to merge its markings need not tell them apart, which some masks would not allow.
+        is_merged = declared and len(declared) == 2 and not class_map
+        classes = own.classes if is_merged or not declared else None
+        try:
+            dataset = open_dataset(own.replace(classes=classes, class_map=None, kinds=None, flip_pairs=None))
+        except LansegError as error:
+            raise LansegError(
+                f"Data set {index + 1}, {own.path}: {error}\nA key of `data` is for every set. For this one alone, "
+                f"write data.sets.{index + 1}.KEY."
+            ) from None
+        if first and not (declared or class_map):
+            alone = dataset.classes
+            if {*map(folded, alone.names[1:])} < {*map(folded, first[1].names[1:])}:
+                # The set with more classes is the one that needs a map.
+                raise mismatch(first[0], config.of_set(0).class_map or {}, alone, "data.sets.1.class_map")
+        mapped = map_classes(dataset, class_map, wanted, key, is_declared=bool(declared))
+        wanted = wanted or mapped.classes
+        first = first or (dataset, mapped.classes)
+        yield mapped
+
+
+def reading_of_set(config: DataConfig, index: int, classes: Classes) -> DataConfig:
+    """Settings that open one of several sets by itself, with the `classes` that `open_sets` gave it."""
+    own = config.of_set(index)
+    if declared_scheme(config) or (config.classes and len(classes) == 2 and not own.class_map):
+        return own
+    return own.replace(classes=list(classes.names), class_map=own.class_map or {})
+
+
+def reading_of_path(config: DataConfig, path: Path, classes: Classes) -> tuple[DataConfig, str]:
+    """How a run with several sets reads the one at `path`, and that set's name. Other data gets no name."""
+    if (index := find_set(path, config.paths)) is not None:
+        return reading_of_set(config, index, classes), set_names(config.paths)[index]
+    # A list of every set's classes would rename those of other data by their order.
+    kept = config.classes if len(classes) == 2 or declared_scheme(config) else None
+    return config.replace(path=None, sets={}, classes=kept), ""
+
+
+def join(sets: Sequence[Dataset]) -> Dataset:
+    """The sets must have the same classes. Samples' names, and notes, start with the name of their set."""
+    if len(sets) == 1:
+        return sets[0]
+    named = dict(zip(set_names([each.path for each in sets]), sets, strict=True))
+    if len(depths := {each.bit_depth for each in sets if each.bit_depth}) > 1:
+        raise LansegError(
+            f"The data sets' deep images fill {' and '.join(map(str, sorted(depths)))} bits, and a model reads all "
+            f"alike. Convert them, or give one depth: --set {quoted(f'data.bit_depth={max(depths)}')}."
+        )
+    train, val, test = (
+        [
+            renamed(sample, name, index)
+            for index, (name, each) in enumerate(named.items())
+            for sample in getattr(each, split)
+        ]
+        for split in ("train", "val", "test")
+    )
+    return Dataset(
+        Path(os.path.commonpath([each.root for each in sets])),
+        ", ".join(dict.fromkeys(each.format for each in sets)),
+        sets[0].classes,
+        _BySet(tuple(each.read_label for each in sets)),
+        train,
+        val,
+        test,
+        notes=tuple(f"{name}: {note}" for name, each in named.items() for note in each.notes),
+        bit_depth=max(depths, default=None),
+        unused_keys=_unused_keys(sets),
+        sets=named,
+    )
+
+
+def _unused_keys(sets: Sequence[Dataset]) -> dict[str, str]:
+    keys = {key: why for key, why in sets[0].unused_keys.items() if all(key in each.unused_keys for each in sets)}
+    for number, each in enumerate(sets, 1):
+        keys |= {key.replace("data.", f"data.sets.{number}.", 1): why for key, why in each.unused_keys.items()}
+    return keys
+
+
+def renamed(sample: Sample, set_name: str, index: int) -> Sample:
+    group = sample.group and f"{set_name}/{sample.group}"
+    return dataclasses.replace(sample, name=f"{set_name}/{sample.name}", group=group, set=index)
+
+
+def leaks_between(dataset: Dataset, surveys: Sequence[Survey]) -> list[tuple[Sample, Sample]]:
+    """The validation samples of joined sets whose picture another set trains on, each with its twin there."""
+    train, val = (np.concatenate([each.pictures[split] for each in surveys]) for split in ("train", "val"))
+    twins: dict[int, list[Sample]] = {}
+    for position in np.flatnonzero(np.isin(train, val)).tolist():
+        twins.setdefault(train[position], []).append(dataset.train[position])
+    pairs = (
+        (sample, next((twin for twin in twins.get(picture, []) if twin.set != sample.set), None))
+        for sample, picture in zip(dataset.val, val, strict=True)
+    )
+    return [(sample, twin) for sample, twin in pairs if twin]
+
+
+def join_surveys(surveys: Sequence[Survey], weights: Sequence[float]) -> Survey:
+    """As training meets the sets: in proportion to `weights`, whatever their sizes. The frame is the first one's."""
+    if len(surveys) == 1:
+        return surveys[0]
+    means, deviations = (np.array([getattr(each, field) for each in surveys]) for field in ("mean", "std"))
+    mean = np.average(means, axis=0, weights=weights)
+    shares = np.average([each.class_pixels / each.class_pixels.sum() for each in surveys], axis=0, weights=weights)
+    return Survey(
+        frame=surveys[0].frame,
+        label_tops=np.concatenate([each.label_tops for each in surveys]),
+        class_pixels=np.ceil(shares * sum(each.class_pixels.sum() for each in surveys)).astype(np.int64),
+        class_presence=np.concatenate([each.class_presence for each in surveys]),
+        mean=tuple(mean.tolist()),
+        std=tuple(np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=weights)).tolist()),
+        label_digest=digest(*(each.label_digest for each in surveys)),
+    )

@@ -1,1 +1,0 @@
-"""The parts that the pages of a run, of `eval` and of `compare` share."""

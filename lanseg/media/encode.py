@@ -1,0 +1,68 @@
+"""Writes overlays as H.264 that browsers play."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from lanseg.geometry import size_of
+from lanseg.media.video import Clip, import_av
+
+_BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with. Untagged, players guess by the frame's size.
+_OPTIONS = {"preset": "superfast", "crf": "23"}
+# Fragments keep a recording playable after a kill or a power cut. On a normal end it becomes a plain MP4.
+_LIVE_FLAGS, _LIVE_OPTIONS = "+frag_keyframe+hybrid_fragmented", {"tune": "zerolatency", "g": "50"}
+
+
+def to_planes(picture: np.ndarray) -> np.ndarray:
+    """RGB as the encoder takes it. This is apart from the writer, so that worker threads can do it."""
+    width, height = size_of(picture)
+    if width % 2 or height % 2:  # The only pixel format that every browser plays needs even sides.
+        picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    return cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+
+
+@contextlib.contextmanager
+def video_writer(file: Path, clip: Clip, *, live: bool = False) -> Iterator[Callable[[np.ndarray, Any], None]]:
+    """Yields a function that takes a frame's planes and its time in seconds. With no frame, there is no file."""
+    av = import_av(clip.name)
+    stream, last = None, -1
+
+    def write(planes: np.ndarray, time: Fraction | float) -> None:
+        nonlocal stream, last
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
+        stream = stream or _add_stream(container, frame, clip, _OPTIONS | _LIVE_OPTIONS if live else _OPTIONS)
+        frame.time_base = stream.codec_context.time_base
+        frame.pts = last = max(round(time / frame.time_base), last + 1)
+        container.mux(stream.encode(frame))
+
+    options = {"movflags": _LIVE_FLAGS, "flush_packets": "1"} if live else {"movflags": "+faststart"}
+    try:
+        with av.open(str(file.absolute()), "w", "mp4", options) as container:
+            yield write
+            if stream is not None:
+                container.mux(stream.encode())
+    except av.FFmpegError as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error.strerror
+        raise OSError(error.errno, cause, str(file)) from None
+
+
+def _add_stream(container: Any, first: Any, clip: Clip, options: dict[str, str]) -> Any:
+    stream = container.add_stream("libx264", clip.rate, options)
+    stream.width, stream.height, stream.pix_fmt = first.width, first.height, "yuv420p"
+    context = stream.codec_context
+    # Ticks that divide a frame exactly, and are fine enough for a phone's uneven timing.
+    context.time_base = Fraction(1, clip.rate.numerator * math.ceil(10_000 / clip.rate.numerator))
+    context.colorspace = _BT601
+    context.thread_type = "SLICE" if "tune" in options else "FRAME"
+    if clip.pixel_aspect:
+        context.sample_aspect_ratio = clip.pixel_aspect
+    return stream

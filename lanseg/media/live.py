@@ -1,0 +1,167 @@
+"""Cameras and streams. Each frame that is handed out is the newest, so a slow model drops frames and never lags."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from lanseg.media.urls import hide_password
+from lanseg.media.video import Clip, Frame, VideoFile, import_av
+from lanseg.system.errors import LansegError
+
+_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "tcp", "udp")
+_OPEN_SECONDS, _SILENCE_SECONDS = 10.0, 5.0
+_RETRY_SECONDS, _POLL_SECONDS = 0.5, 0.1
+_MAX_WAITING = 2000
+"""Packets. Each key frame clears them, but some streams have none."""
+
+
+def is_live(word: str) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.-]+://|/dev/(video\d+$|v4l/)", word))
+
+
+class LiveSource(Clip):
+    """A thread only receives. Decoding is left to the caller, and skips to the last key frame when it is behind."""
+
+    def __init__(self, address: str, note: Callable[[str], None]) -> None:
+        super().__init__(hide_password(address))
+        scheme, is_url, rest = address.partition("://")
+        self._scheme = scheme.lower() if is_url else ""
+        self._address = f"{self._scheme}://{rest}" if is_url else address
+        if is_url and self._scheme not in _SCHEMES:
+            raise LansegError(f"Cannot read {self.name}: a stream starts with one of {'://, '.join(_SCHEMES)}://.")
+        self._av, self._note = import_av(self.name), note
+        self.dropped = self.reconnections = 0
+        self.stopped = False
+        """Set it to end the frames. It is no Event, because a signal handler must not wait for a lock."""
+        self._arrived = threading.Condition()
+        self._waiting: list[tuple[Any, Any, float]] = []
+        self._skipped = 0
+
+    @property
+    def label(self) -> str:
+        """For file names. A URL's path is left out, since some cameras take their password there."""
+        host = self.name.partition("://")[2].rpartition("@")[2].partition("/")[0].partition("?")[0]
+        return re.sub(r"[^A-Za-z0-9-]+", "-", host or Path(self.name).name).strip("-")[:60] or "live"
+
+    def __iter__(self) -> Generator[Frame, None, None]:
+        try:
+            container = self._open()
+        except self._av.FFmpegError as error:
+            advice = (
+                "Check the address, user and password." if self._scheme else "Check that it is plugged in and free."
+            )
+            raise LansegError(f"Cannot open {self.name}: {error.strerror}. {advice}") from None
+        if self._scheme.startswith("http") and container.duration and container.size > 0:
+            container.close()
+            yield from self._recording()
+            return
+        self.describe(container.streams.video[0])
+        receiver = threading.Thread(target=self._receive, args=(container,), name="receiver", daemon=True)
+        receiver.start()
+        try:
+            yield from self._newest()
+        finally:
+            self.stopped = True
+            receiver.join(1)
+
+    def _recording(self) -> Iterator[Frame]:
+        """A file on a web server has an end and can wait, so no frame of it is dropped."""
+        with VideoFile(self._address, self.name, _SILENCE_SECONDS) as video:
+            for frame in video:
+                self.rate, self.pixel_aspect = video.rate, video.pixel_aspect
+                if self.stopped:
+                    return
+                yield frame
+
+    def _newest(self) -> Iterator[Frame]:
+        count, start = 0, None
+        while not self.stopped:
+            with self._arrived:
+                if not self._waiting:
+                    self._arrived.wait(_POLL_SECONDS)
+                packets, self._waiting = self._waiting, []
+                passed, self._skipped = self._skipped, 0
+            newest = None
+            for decoder, packet, arrival in packets:
+                try:
+                    for picture in decoder.decode(packet):
+                        passed += newest is not None
+                        newest = picture, arrival
+                except self._av.FFmpegError:
+                    passed += 1  # Damaged on the way, or it refers to a frame from before we joined.
+            # What had piled up while the stream was being opened is no sign of a slow model.
+            self.dropped += passed if count else 0
+            if newest:
+                start = newest[1] if start is None else start
+                yield Frame(count + self.dropped, newest[1] - start, self.upright(newest[0]))
+                count += 1
+
+    def _open(self) -> Any:
+        options = {"analyzeduration": "1000000", "fpsprobesize": "3"}
+        if self._scheme.startswith("rtsp"):
+            # Over UDP, a busy receiver loses parts of frames.
+            options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
+            # PyAV's own time-out does not cover the closing of a session.
+            options["timeout"] = str(round(_SILENCE_SECONDS * 1e6))
+        container = self._av.open(
+            self._address,
+            format=None if self._scheme else "v4l2",
+            options=options,
+            timeout=(_OPEN_SECONDS, _SILENCE_SECONDS),
+            metadata_errors="replace",
+        )
+        if not container.streams.video or container.streams.video[0].codec_context is None:
+            container.close()
+            raise LansegError(f"{self.name} has no video track that can be decoded.")
+        return container
+
+    def _receive(self, container: Any) -> None:
+        while container is not None:
+            with container:
+                cause = self._demux(container)
+                if not self.stopped:
+                    self._note(f"Lost {self.name} ({cause}). Reconnecting until Ctrl-C.")
+            container = self._reconnect()
+
+    def _demux(self, container: Any) -> str:
+        """Returns why it ended."""
+        stream = container.streams.video[0]
+        decoder = stream.codec_context
+        try:
+            for packet in container.demux(stream):
+                if self.stopped:
+                    break
+                if not packet.size:
+                    continue
+                if not self._scheme:  # A camera lends its few buffers, and stalls until they are back.
+                    packet, lent = self._av.Packet(bytes(packet)), packet
+                    packet.is_keyframe = lent.is_keyframe
+                    del lent
+                with self._arrived:
+                    if packet.is_keyframe or len(self._waiting) >= _MAX_WAITING:
+                        self._skipped += len(self._waiting)
+                        self._waiting = []
+                    self._waiting.append((decoder, packet, time.monotonic()))
+                    self._arrived.notify()
+        except self._av.ExitError:
+            return "it fell silent"
+        except self._av.FFmpegError as error:
+            return error.strerror
+        return "it ended"
+
+    def _reconnect(self) -> Any:
+        while not self.stopped:
+            time.sleep(_RETRY_SECONDS)
+            try:
+                container = self._open()
+            except (self._av.FFmpegError, LansegError):
+                continue
+            self.reconnections += 1
+            self._note(f"Reconnected to {self.name}.")
+            return container
+        return None

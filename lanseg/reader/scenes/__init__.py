@@ -1,6 +1,0 @@
-"""Generated road scenes: the demo's data, and a stand-in for the competition's, which may not be passed on."""
-
-from lanseg.reader.scenes.folders import generated_folder, write_competition
-from lanseg.reader.scenes.render import render_scene
-
-__all__ = ["generated_folder", "render_scene", "write_competition"]

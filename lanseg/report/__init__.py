@@ -1,0 +1,1 @@
+"""Every HTML page, chart and overlay."""

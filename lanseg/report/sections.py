@@ -1,0 +1,86 @@
+"""Scores and frames as parts of a page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lanseg.classes import Classes
+from lanseg.confusion import PixelScores
+from lanseg.report import draw
+from lanseg.report.markup import Html, bar, figure, image, legend, note, swatch, table, tag, text
+from lanseg.report.panels import ERROR_COLORS, Frame, panels
+
+MAX_MATRIX_CLASSES = 40
+SCORE_MEANING = (
+    "A frame's score is 1 if truth and prediction agree. A wrong pixel lowers it by how far it is from a right one, "
+    "and by how sure the model is."
+)
+_JPEG_QUALITY = 85
+
+
+def class_table(confusion: np.ndarray, classes: Classes) -> Html:
+    ious = PixelScores(confusion, classes.names).iou.values()
+    columns = classes.names, classes.colors, ious, confusion.sum(axis=1), confusion.sum(axis=0)
+    rows = [
+        [swatch(name, color), figure(iou), bar(iou), f"{true:,}", f"{predicted:,}"]
+        for name, color, iou, true, predicted in zip(*columns, strict=True)
+    ]
+    return table(["Class", "IoU", "", "True pixels", "Predicted"], rows)
+
+
+def data_table(by_data: Mapping[str, Mapping[str, Any]]) -> Html:
+    has_lanes = any("lane_f1" in scores for scores in by_data.values())
+    rows = [
+        [name, figure(iou := scores["foreground_miou"]), bar(iou), *([figure(scores["lane_f1"])] if has_lanes else [])]
+        for name, scores in by_data.items()
+    ]
+    return table(["Data set", "Foreground mIoU", "", *(["Lane F1"] if has_lanes else [])], rows, "names")
+
+
+def confusion_table(confusion: np.ndarray, classes: Classes) -> Html:
+    true = confusion.sum(axis=1)
+    pixels = true + confusion.sum(axis=0)
+    shown = sorted(index for index in np.argsort(-pixels, kind="stable")[:MAX_MATRIX_CLASSES] if pixels[index])
+    rows = []
+    for row in shown:
+        cells = (_confusion_cell(confusion[row, column], true[row], row == column) for column in shown)
+        rows.append(tag("tr", tag("th", classes.names[row]), *cells))
+    head = tag("tr", tag("th"), *(tag("th", tag("span", classes.names[column])) for column in shown))
+    left_out = len(classes) - len(shown)
+    return text(
+        note(
+            "Of each true class (row), the percentage predicted as each class (column).",
+            f" Left out, with the fewest pixels or none: {left_out} of {len(classes)} classes." if left_out else "",
+        ),
+        tag("div", tag("table", tag("thead", head), tag("tbody", *rows), class_="matrix"), class_="scroll"),
+    )
+
+
+def error_legend() -> Html:
+    return legend(ERROR_COLORS.items())
+
+
+def frame_panels(heading: str, frame: Frame, classes: Classes) -> Html:
+    pictures = panels(frame, classes)
+    return picture_row(heading, [(kind, pictures[kind]) for kind in ("truth", "prediction", "errors")])
+
+
+def picture_row(heading: str, pictures: Iterable[tuple[str, np.ndarray]]) -> Html:
+    figures = (
+        tag("figure", image(draw.encode_jpeg(picture, _JPEG_QUALITY), caption), tag("figcaption", caption))
+        for caption, picture in pictures
+    )
+    return text(tag("h3", heading), tag("div", *figures, class_="panels"))
+
+
+def _confusion_cell(count: int, total: int, correct: bool) -> Html:
+    if not count:
+        return tag("td")
+    share = count / total
+    style = (
+        f"background:rgba({'37,99,235' if correct else '220,38,38'},{share:.2f}){';color:#fff' if share > 0.6 else ''}"
+    )
+    return tag("td", str(round(share * 100) or "<1"), style=style, title=f"{count:,} pixels")

@@ -1,0 +1,99 @@
+"""Batch norm over all ranks.
+
+Paddle's SyncBatchNorm has no CPU kernel, and on 3.x it silently skips its exchange when the device context has no
+communicator. So it is used only after it has been seen to synchronise. Our own layer works anywhere, eagerly.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import paddle
+import paddle.distributed as dist
+from paddle import Tensor, nn
+from paddle.nn import functional as F
+
+from lanseg.training.engine.process_group import ProcessGroup
+
+
+def native_works(group: ProcessGroup) -> bool:
+    layer = nn.SyncBatchNorm(1)
+    with group.monitor.exchanging("a test of batch norm", slow=True), paddle.no_grad():
+        layer(paddle.full([2, 1, 2, 2], float(group.rank)))
+    means = group.all_gather(layer._mean.item(), "the test's result")
+    return all(math.isclose(mean, means[0], rel_tol=1e-3) for mean in means)
+
+
+def layers_to_synchronise(network: nn.Layer) -> list[nn.BatchNorm2D]:
+    """Paddle's own conversion would also thaw the norms that a user has frozen."""
+    plain = [layer for layer in network.sublayers() if type(layer) is nn.BatchNorm2D and layer.training]
+    return [each for each in plain if not (each._use_global_stats or each.weight is None or each.bias is None)]
+
+
+def synchronise(network: nn.Layer, kind: str, *, exchanges: bool = True) -> None:
+    """In place. Without `exchanges` the network takes the same memory, and needs no other rank."""
+    if kind == "native" and not exchanges:
+        return  # Paddle's two layers keep the same tensors.
+    for layer in layers_to_synchronise(network):
+        # This keeps the tensors, their names and their order.
+        layer.__class__ = nn.SyncBatchNorm if kind == "native" else _PortableSyncNorm
+        layer.exchanges = exchanges
+
+
+class _PortableSyncNorm(nn.BatchNorm2D):
+    """For training only, and eager only: `to_static` cannot trace its exchanges."""
+
+    exchanges: bool
+
+    @property
+    def pixel_axes(self) -> list[int]:
+        return [axis for axis, name in enumerate(self._data_format) if name != "C"]
+
+    def by_channel(self, values: Tensor) -> Tensor:
+        return values.reshape([-1 if name == "C" else 1 for name in self._data_format])
+
+    def average_over_ranks(self, *rows: Tensor) -> list[Tensor]:
+        """Every rank holds the same number of pixels, so a plain mean is the global one."""
+        if not self.exchanges:
+            return list(rows)
+        stacked = paddle.stack(rows)
+        dist.all_reduce(stacked)
+        return (stacked / dist.get_world_size()).unbind()
+
+    def forward(self, x: Tensor) -> Tensor:
+        with paddle.no_grad(), paddle.amp.auto_cast(enable=False):
+            values = x.astype("float32")
+            own_mean = values.mean(self.pixel_axes)
+            own_variance = (values - self.by_channel(own_mean)).square().mean(self.pixel_axes)
+            mean, spread, mean_square = self.average_over_ranks(own_mean, own_variance, own_mean.square())
+            variance = spread + (mean_square - mean.square()).clip(min=0.0)
+            self._mean.add_((mean - self._mean) * (1 - self._momentum))
+            self._variance.add_((variance - self._variance) * (1 - self._momentum))
+        return _Normalise.apply(x, self.weight, self.bias, mean, variance, self)
+
+
+class _Normalise(paddle.autograd.PyLayer):
+    """Its own backward pass keeps only the input, where automatic differentiation would keep several float32 copies."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, layer: _PortableSyncNorm
+    ) -> Tensor:
+        context.layer, epsilon = layer, layer._epsilon
+        context.save_for_backward(x, weight, mean, (variance + epsilon).rsqrt())
+        return F.batch_norm(x, mean, variance, weight, bias, epsilon=epsilon, data_format=layer._data_format)
+
+    @staticmethod
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, inverse_deviation = context.saved_tensor()
+        layer = context.layer
+        axes, by_channel = layer.pixel_axes, layer.by_channel
+        with paddle.amp.auto_cast(enable=False):
+            grad_output = grad_output.astype("float32")
+            normal = (x.astype("float32") - by_channel(mean)) * by_channel(inverse_deviation)
+            grad_bias, grad_weight = grad_output.sum(axes), (grad_output * normal).sum(axes)
+            count = math.prod(x.shape[axis] for axis in axes)
+            shift, stretch = (by_channel(each / count) for each in layer.average_over_ranks(grad_bias, grad_weight))
+            grad_input = (grad_output - shift - normal * stretch) * by_channel(weight * inverse_deviation)
+        return grad_input.astype(x.dtype), grad_weight, grad_bias, None, None

@@ -1,0 +1,145 @@
+"""Scoring the averaged weights on the validation split, which the ranks share with no image counted twice."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from paddle import Tensor, nn
+
+from lanseg.checkpoint import ModelCard
+from lanseg.confusion import PixelScores
+from lanseg.data.dataset import Sample
+from lanseg.evaluation.metrics.lanes import LaneEvaluator
+from lanseg.geometry import size_of
+from lanseg.media.images import image_size, read_image
+from lanseg.report.history import mean_score
+from lanseg.report.panels import Frame
+from lanseg.training.engine.memory import advice_on_memory
+from lanseg.training.engine.pinned import PinnedRing
+from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.scorers import DeviceScorer, HostScorer, Scored
+from lanseg.training.plan.run_plan import RunPlan
+
+_WORST_FRAMES = 4
+_PREVIEW_FRAMES = 3
+_KEPT_SIDE = 960
+_FRAMES_MEASURED = 2000
+
+
+@dataclass(frozen=True)
+class Validation:
+    confusion: np.ndarray
+    worst: list[Frame]
+    scores: dict[str, Any]
+    """As the log records them."""
+    score: float
+    """The one that chooses best/."""
+
+
+class _Totals(NamedTuple):
+    confusions: np.ndarray
+    lanes: np.ndarray
+    """A confusion matrix, and LaneEvaluator's counts, for each data set."""
+    worst: list[tuple[float, Scored]]
+
+
+class Validator:
+    def __init__(
+        self,
+        network: nn.Layer,
+        plan: RunPlan,
+        group: ProcessGroup,
+        autocast: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        """The network runs inside `autocast`, and all that follows it in float32."""
+
+        def forward(inputs: Tensor) -> Tensor:
+            with autocast():
+                return network(inputs)
+
+        self._dataset, self._group, self._by_lanes = plan.data.dataset, group, plan.best_by == "lane_f1"
+        self._scorer: HostScorer | DeviceScorer = HostScorer(forward)
+        if plan.pipeline == "device":
+            self._scorer = DeviceScorer(forward, PinnedRing(group.gpu), plan.workers, plan.cache, group.monitor.warn)
+
+    def run(self, card: ModelCard) -> Validation | None:
+        """None if any rank was asked to stop meanwhile."""
+        group = self._group
+        group.monitor.enter("validating")
+        confusions, lanes, worst = self._score(card, self._dataset.val[group.rank :: group.size], self._by_lanes)
+        own = [group.monitor.stop_requested, *lanes.ravel(), *confusions.ravel()]
+        counts = group.all_reduce_host(own, "validation counts").astype(np.int64)
+        stopped, lane_cells, cells = np.split(counts, [1, 1 + lanes.size])
+        confusions, lanes = cells.reshape(confusions.shape), lane_cells.reshape(lanes.shape)
+        if stopped[0]:
+            return None
+        gathered = group.all_gather([self._picture(*each) for each in worst], "the worst frames")
+        frames = sorted(itertools.chain.from_iterable(gathered), key=lambda frame: (frame.score, frame.name))
+        scores = self._scores(card, confusions.sum(axis=0), lanes.sum(axis=0))
+        if self._dataset.sets:
+            sets = zip(self._dataset.sets, confusions, lanes, strict=True)
+            scores["by_data"] = {name: self._scores(card, *counted) for name, *counted in sets if counted[0].any()}
+        score = mean_score(scores, "lane_f1" if self._by_lanes else "foreground_miou")
+        return Validation(confusions.sum(axis=0), frames[:_WORST_FRAMES], scores, score)
+
+    def _scores(self, card: ModelCard, confusion: np.ndarray, lane_counts: np.ndarray) -> dict[str, Any]:
+        lanes = LaneEvaluator()
+        lanes.counts = lane_counts
+        return PixelScores(confusion, card.classes.names).as_json() | (lanes.result().scores if self._by_lanes else {})
+
+    def preview_frames(self, card: ModelCard) -> list[Frame]:
+        """The same few frames every time, spread over each data set's split."""
+        sets = [list(each) for _, each in itertools.groupby(self._dataset.val, lambda sample: sample.set)]
+        count = max(_PREVIEW_FRAMES // len(sets), 1)
+        picked = [each[at] for each in sets for at in sorted({part * len(each) // count for part in range(count)})]
+        del picked[2 * _PREVIEW_FRAMES :]
+        return [self._picture(*each) for sample in picked for each in self._score(card, [sample]).worst]
+
+    def trial(self, card: ModelCard) -> float:
+        """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
+        samples = self._dataset.val
+        self._group.monitor.enter("trying a validation", slow=True)
+        spread = samples[:: len(samples) // _FRAMES_MEASURED + 1]
+        with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
+            self._score(card, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], self._by_lanes)
+        started = time.monotonic()
+        self._score(card, samples[:1], self._by_lanes)
+        estimate = (time.monotonic() - started) * math.ceil(len(samples) / self._group.size)
+        return max(self._group.all_gather(estimate, "the end of the trials", slow=True))
+
+    def _score(self, card: ModelCard, samples: Sequence[Sample], lanes: bool = False) -> _Totals:
+        monitor, names = self._group.monitor, card.classes.names
+        sets = len(self._dataset.parts)
+        totals = _Totals(np.zeros((sets, len(names), len(names)), np.int64), np.zeros((sets, 3), np.int64), [])
+        wanted = itertools.takewhile(lambda _: not monitor.stop_requested, samples)
+        for scored in self._each(card, wanted, lanes):
+            monitor.beat()
+            totals.confusions[scored.sample.set] += scored.confusion
+            if scored.lanes:
+                totals.lanes[scored.sample.set] += scored.lanes.counts
+            # An empty road that is predicted empty is right, though it has no IoU.
+            is_empty = scored.confusion.sum() == scored.confusion[0, 0]
+            totals.worst.append((1.0 if is_empty else PixelScores(scored.confusion, names).foreground_miou, scored))
+            totals.worst.sort(key=lambda each: (each[0], each[1].sample.name))
+            del totals.worst[_WORST_FRAMES:]
+        return totals
+
+    def _each(self, card: ModelCard, samples: Iterable[Sample], lanes: bool) -> Iterator[Scored]:
+        for index, of_set in itertools.groupby(samples, lambda sample: sample.set):
+            own = card.model_copy(update={"geometry": card.geometry.of_set(index)})
+            yield from self._scorer(own, self._dataset, of_set, lanes)
+
+    def _picture(self, score: float, scored: Scored) -> Frame:
+        """Only the few frames that are drawn are read at full size. They are made small enough to send to rank 0."""
+        image = read_image(scored.sample.image, bit_depth=self._dataset.bit_depth)
+        truth = self._dataset.read_label(scored.sample, size_of(image))
+        mask = scored.mask if isinstance(scored.mask, np.ndarray) else scored.mask.astype("uint8").numpy()
+        frame = Frame(scored.sample.name, image, truth, mask, score, scored.sample.set)
+        return frame.fitted(_KEPT_SIDE) if max(truth.shape) > _KEPT_SIDE else frame

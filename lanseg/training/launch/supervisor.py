@@ -1,0 +1,230 @@
+"""Watching the ranks, so that a job either advances or ends and says which rank is at fault."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from lanseg.system import hardware
+from lanseg.system.errors import LansegError, TrainingError
+from lanseg.system.files import write_whole
+from lanseg.training.launch.ranks import RankProcess, Task, started_ranks
+from lanseg.training.monitor import PREPARATION
+from lanseg.training.outputs.console import Display
+from lanseg.training.plan.devices import Devices
+
+_POLL_SECONDS = 0.1
+_STACK_SECONDS = 0.3
+_SLOW_PHASE_SECONDS = 300.0
+# Under a launcher we see one rank. The supervisor of the rank at fault must speak first.
+_UNSEEN_PEER_PATIENCE = 3
+_OTHER_MACHINES_SECONDS = 6 * 3600.0
+_LOG_LINES_SHOWN = 60
+
+
+class RankFailure(TrainingError):
+    """A rank raised, was killed or stalled. Unlike a mistake in the settings, this may pass on a restart."""
+
+
+class Stopped(TrainingError):
+    """A signal ended the run."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+class Supervisor:
+    def __init__(self, devices: Devices, stall_seconds: float, display: Display, failure_log: Path | None) -> None:
+        self._devices, self._display, self._failure_log = devices, display, failure_log
+        # Leaves time to collect the stacks and end within the limit.
+        self._patience = max(stall_seconds - 1.0, stall_seconds * 0.75)
+        self._events: queue.SimpleQueue[tuple[RankProcess, dict[str, Any] | None]] = queue.SimpleQueue()
+        self.signals: list[int] = []
+        self._is_asked_to_suspend = False
+
+    def run(self, task: Task) -> Any:
+        """Run the task on every rank of ours, and return the first one's result."""
+        with self._catching_signals(), started_ranks(self._devices, task) as ranks, self._display.showing_progress():
+            for rank in ranks:
+                deliver = lambda *event: self._events.put(event)  # noqa: E731
+                threading.Thread(target=rank.relay, args=(deliver,), daemon=True).start()
+            self._watch(ranks)
+            return ranks[0].result
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", None)):
+                    # nohup ignores SIGHUP on purpose.
+                    if number and (number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
+                        previous = signal.signal(number, lambda caught, _: self.signals.append(caught))
+                        stack.callback(signal.signal, number, signal.SIG_DFL if previous is None else previous)
+                if os.name == "posix":
+                    previous = signal.signal(signal.SIGTSTP, lambda *_: setattr(self, "_is_asked_to_suspend", True))
+                    stack.callback(signal.signal, signal.SIGTSTP, signal.SIG_DFL if previous is None else previous)
+            yield
+
+    def _suspend(self, ranks: Sequence[RankProcess]) -> None:
+        """Ctrl-Z reaches only this process, since each rank has a session of its own."""
+        self._is_asked_to_suspend, started = False, time.monotonic()
+        self._display.end_progress()
+        for rank in ranks:
+            rank.process.send_signal(signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
+        for rank in ranks:
+            rank.heard_at = time.monotonic()
+            rank.resume(rank.heard_at - started)
+
+    def _watch(self, ranks: Sequence[RankProcess]) -> None:
+        running, stopping, looked_at = list(ranks), False, time.monotonic()
+        while running:
+            ended = self._take_events(_POLL_SECONDS)
+            running = [rank for rank in running if rank not in ended]
+            if any(rank.process.returncode for rank in ended):
+                raise self._explain_exit(ranks, ended, running)
+            if self.signals and not any(rank.step for rank in ranks):
+                raise Stopped("Stopped before training began.", self.signals[0])
+            if self.signals and not stopping:
+                stopping = True
+                self._display.say("Stopping: saving a checkpoint first. Press Ctrl-C again to stop without one.")
+                for rank in running:
+                    rank.request_stop()
+            if self.signals.count(signal.SIGINT) > 1:
+                raise Stopped("Stopped without saving. The last checkpoint is intact.", signal.SIGINT)
+            if self._is_asked_to_suspend:
+                self._suspend(running)
+            now = time.monotonic()
+            if now - looked_at > self._patience / 2:
+                # We were suspended ourselves, with the whole job or the machine. That time says nothing of the ranks.
+                for rank in running:
+                    rank.heard_at = now
+            looked_at = now
+            if running and (stalled := self._stalled(running, now)):
+                raise self._explain_stall(ranks, stalled)
+
+    def _take_events(self, seconds: float) -> list[RankProcess]:
+        """Returns the ranks that have ended."""
+        time.sleep(seconds)
+        ended = []
+        while not self._events.empty():
+            rank, event = self._events.get()
+            rank.heard_at = time.monotonic()
+            if event is None:
+                ended.append(rank)
+            elif event["kind"] == "phase":
+                rank.phase, rank.turn, rank.step = event["phase"], event["turn"], event["step"]
+                rank.waiting, rank.slow = event["waiting"], event["slow"]
+            elif event["kind"] == "beat":
+                rank.phase, rank.slow = event["phase"] or rank.phase, event["slow"] or rank.slow
+            elif event["kind"] == "say":
+                self._display.say(event["text"])
+            elif event["kind"] == "warn":
+                self._display.warn(event["text"])
+            elif event["kind"] == "status":
+                self._display.training(event)
+            elif event["kind"] == "error":
+                rank.error = event
+            elif event["kind"] == "result":
+                rank.result = event["value"]
+        return ended
+
+    def _stalled(self, running: Sequence[RankProcess], now: float) -> list[RankProcess]:
+        """Only the ranks that are furthest behind can be at fault: the others are waiting for them."""
+        overdue = [rank for rank in running if now - rank.heard_at > self._patience]
+        if frozen := [rank for rank in overdue if rank.is_frozen]:
+            return frozen
+        behind, latest = min(rank.turn for rank in running), max(rank.heard_at for rank in running)
+        stalled = []
+        for rank in overdue:
+            limit = max(self._patience, _SLOW_PHASE_SECONDS) if rank.slow else self._patience
+            if rank.waiting and self._devices.launched_rank is not None:
+                limit = _OTHER_MACHINES_SECONDS if rank.phase in PREPARATION else limit * _UNSEEN_PEER_PATIENCE
+            if rank.turn == behind and now - (latest if rank.waiting else rank.heard_at) > limit:
+                stalled.append(rank)
+        return stalled
+
+    def _explain_stall(self, ranks: Sequence[RankProcess], stalled: Sequence[RankProcess]) -> LansegError:
+        first = stalled[0]
+        silence = f"for {time.monotonic() - first.heard_at:.0f} s {_where(first)}"
+        if first.waiting and not first.is_frozen and len(stalled) == len(ranks) and self._devices.ranks > 1:
+            headline = (
+                f"The job made no progress {silence}. Every rank seen from here is in that phase, which needs them "
+                "all. The fault is in a rank whose stack differs, in one with a log of its own, or in their link."
+            )
+        else:
+            names = ", ".join(str(rank.rank) for rank in stalled)
+            headline = f"Rank {names} stalled: no progress {silence}. If that can be normal, raise --stall-seconds."
+        return self._failure(headline, stalled, ranks)
+
+    def _explain_exit(
+        self, ranks: Sequence[RankProcess], ended: list[RankProcess], running: Sequence[RankProcess]
+    ) -> LansegError:
+        # When one rank dies, those in an exchange with it fail too, and may be heard from first.
+        ended = ended + (self._take_events(_STACK_SECONDS) if running else [])
+        failed = [rank for rank in ranks if rank.error or (rank in ended and rank.process.returncode)]
+        culprit = min(failed, key=_blame_order)
+        if culprit.error and culprit.error["expected"]:
+            expected = TrainingError if culprit.error["exit_status"] == 1 else LansegError
+            return expected(
+                culprit.error["text"] if not culprit.rank else f"Rank {culprit.rank}: {culprit.error['text']}"
+            )
+        if self.signals and not culprit.step:
+            return Stopped("Stopped before training began.", self.signals[0])
+        status = culprit.process.returncode or 0
+        if culprit.error and culprit.waiting and self._devices.launched_rank is not None:
+            headline = f"An exchange failed {_where(culprit)}. Another rank has probably ended: see the other logs."
+        elif culprit.error:
+            headline = f"Rank {culprit.rank} failed {_where(culprit)}: {culprit.error['text']}"
+            if "third-party dynamic library" in headline or "Cannot load cudnn" in headline:
+                headline += f"\n{hardware.LIBRARIES_FIX}"
+        elif status < 0:
+            headline = f"Rank {culprit.rank} was killed by {signal.Signals(-status).name} {_where(culprit)}."
+            if -status == signal.SIGKILL:
+                headline += " The system does that when memory runs out: try a smaller --batch-per-device or --size."
+        else:
+            headline = f"Rank {culprit.rank} ended with status {status} {_where(culprit)}."
+        return self._failure(headline, [culprit], ranks)
+
+    def _failure(self, headline: str, suspects: Sequence[RankProcess], ranks: Sequence[RankProcess]) -> RankFailure:
+        for rank in ranks:
+            rank.request_stacks()
+        time.sleep(_STACK_SECONDS)
+        lines = [headline, *_distinct_logs(suspects)]
+        if self._failure_log:
+            logs = [f"=== rank {rank.rank}, {_where(rank)} ===\n{rank.log()}" for rank in ranks]
+            with contextlib.suppress(OSError):
+                write_whole(self._failure_log, "\n".join([headline, *logs]))
+                lines.append(f"Every rank's log and stacks are in {self._failure_log}")
+        return RankFailure("\n".join(lines))
+
+
+def _where(rank: RankProcess) -> str:
+    return f"while {rank.phase}" + (f" at step {rank.step}" if rank.step else "")
+
+
+def _distinct_logs(ranks: Sequence[RankProcess]) -> Iterator[str]:
+    """The end of each log, once for all the ranks whose stacks agree."""
+    alike: dict[tuple[str, ...], list[tuple[int, list[str]]]] = {}
+    for rank in ranks:
+        lines = rank.log().strip().splitlines()[-_LOG_LINES_SHOWN:]
+        alike.setdefault(tuple(line for line in lines if line.startswith("  File ")), []).append((rank.rank, lines))
+    for group in alike.values():
+        if len(ranks) > 1:
+            yield f"=== rank {', '.join(str(number) for number, _ in group)} ==="
+        yield from group[0][1]
+
+
+def _blame_order(rank: RankProcess) -> tuple[bool, bool, float]:
+    if rank.error:
+        return rank.waiting and not rank.error["expected"], False, rank.error["time"]
+    # A library aborts when its peer is gone. Any other signal came from outside.
+    return rank.waiting and rank.process.returncode == -signal.SIGABRT, True, rank.heard_at

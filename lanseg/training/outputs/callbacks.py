@@ -1,0 +1,216 @@
+"""What rank 0 writes and says about a run, as callbacks of the loop. A callback has any of these methods:
+
+on_start(trainer)               before the first step
+on_step(trainer, row)           for each step, with its row of the log, when the losses are next read from the device
+on_sync(trainer)                after those rows, when the state may be saved
+on_validation(trainer, scores)  after each validation
+on_end(trainer)                 after the last step, or a request to stop
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lanseg.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from lanseg.data.check.decisions import decision_lines
+from lanseg.data.dataset import LineReader
+from lanseg.evaluation.lane_rules import fit_lane_rules
+from lanseg.models.custom import import_callable
+from lanseg.models.weights import load_weights
+from lanseg.predict.backends import PaddleBackend
+from lanseg.system.errors import LansegError, TrainingError, explain_os_error
+from lanseg.training.outputs.previews import discard_previews_after, write_preview
+from lanseg.training.outputs.report import write_report
+from lanseg.training.outputs.tensorboard import TensorBoardLog
+from lanseg.training.plan.schedule import HARMLESS_SKIPS
+from lanseg.training.run_folder import MetricsLog, RunFolder
+
+Trainer = Any
+"""The engine's, which is a layer above this one."""
+
+_PUBLIC_HOOKS = ("on_start", "on_step", "on_validation", "on_end")
+_SAFETY_SAVE_SECONDS = 600.0
+# More unsaved training than this is saved before a validation, which reads other files and may fail.
+_MOST_RISKED_IN_VALIDATION = 120.0
+
+
+def standard_callbacks(trainer: Trainer) -> list[object]:
+    """In this order, the log is never behind a checkpoint, and the report shows the newest preview."""
+    run = RunFolder(trainer.plan.run)
+    with _writing(trainer, run):
+        log = Log(run, trainer)
+    return [log, Console(), Checkpoints(run, trainer, log), LaneRules(run), Previews(run), Report(run)]
+
+
+def user_callbacks(names: Iterable[str], objects: Iterable[object]) -> list[object]:
+    """A name is of a class or function that makes the callback, from no arguments."""
+    callbacks = [*(import_callable(name, "callback")() for name in names), *objects]
+    for callback in callbacks:
+        if isinstance(callback, type) or not any(hasattr(callback, hook) for hook in _PUBLIC_HOOKS):
+            raise LansegError(f"The callback {callback!r} must be an object with any of {', '.join(_PUBLIC_HOOKS)}.")
+    return callbacks
+
+
+@contextlib.contextmanager
+def _writing(trainer: Trainer, run: RunFolder, phase: str | None = None) -> Iterator[None]:
+    # Saving, drawing and fitting cannot report progress, and the first drawing imports libraries and scans fonts.
+    trainer.monitor.beat(phase, slow=phase is not None)
+    try:
+        yield
+    except OSError as error:
+        intact = "No checkpoint" if (step := run.last_step()) is None else f"The checkpoint of step {step}"
+        raise TrainingError(
+            f"Cannot write {explain_os_error(error, run.path)}\n{intact} is on disk. "
+            f"To go on: {trainer.plan.resume_flags}"
+        ) from None
+
+
+class Log:
+    def __init__(self, run: RunFolder, trainer: Trainer) -> None:
+        step = trainer.progress.step
+        self._run, self.file = run, MetricsLog(run.log_file, step)
+        self._tensorboard = TensorBoardLog(run.path, step + 1) if trainer.plan.tensorboard else None
+
+    def on_start(self, trainer: Trainer) -> None:
+        with _writing(trainer, self._run):
+            # Again, since the memory search may have settled the batch.
+            self._run.write_config(trainer.card.config, decision_lines(trainer.plan.data.dataset))
+
+    def on_step(self, trainer: Trainer, row: Mapping[str, Any]) -> None:
+        with _writing(trainer, self._run):
+            self.file.append([row])
+            if self._tensorboard:
+                self._tensorboard.write(row)
+
+    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
+        with _writing(trainer, self._run):
+            self.file.add_to_last_row(val=scores)
+            if self._tensorboard:
+                self._tensorboard.write({"step": trainer.progress.step, "val": scores})
+
+    def on_end(self, trainer: Trainer) -> None:
+        self.file.close()
+        if self._tensorboard:
+            self._tensorboard.close()
+
+
+class Console:
+    def on_start(self, trainer: Trainer) -> None:
+        trainer.monitor.say("\n".join(f"{name + ':':<10}{fact}" for name, fact in trainer.facts.items()))
+
+    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
+        progress = trainer.progress
+        pixels = ", ".join(f"{name} {count:,}" for name, count in list(scores["predicted_pixels"].items())[1:] if count)
+        best = " (best)" if progress.best_step == progress.step else ""
+        lanes = f"lane F1 {scores['lane_f1']:.3f}, " if scores.get("lane_f1") is not None else ""
+        trainer.monitor.say(
+            f"step {progress.step}: {lanes}foreground mIoU {scores['foreground_miou']:.3f}{best}, "
+            f"mIoU {scores['miou']:.3f}; predicted pixels: {pixels or 'background only'}"
+        )
+        if by_data := scores.get("by_data"):
+            cells = (f"{name} {each['foreground_miou']:.3f}" for name, each in by_data.items())
+            trainer.monitor.say(f"  foreground mIoU by data set: {', '.join(cells)}")
+        if progress.validated_share > 0.3 and not pixels:
+            trainer.monitor.warn(
+                "The model predicts only background. Train for longer, raise --size so that markings cover more "
+                "pixels, or --set loss.0.class_weights=auto. `--overfit 4` tells a data problem from a model's."
+            )
+
+
+class Checkpoints:
+    def __init__(self, run: RunFolder, trainer: Trainer, log: Log) -> None:
+        self._run, self._log, self._saved_seconds = run, log, trainer.progress.seconds
+        self._saved_step = trainer.progress.step if run.last.exists() else None
+        # A job killed between its two saves has a best/ that is ahead of its last/.
+        self._score_on_disk = run.best_score()
+
+    def on_sync(self, trainer: Trainer) -> None:
+        limit = _MOST_RISKED_IN_VALIDATION if trainer.progress.validation_due else _SAFETY_SAVE_SECONDS
+        # With last/ always older than best/, a best/ that stands alone shows that last/ was removed.
+        is_first = trainer.progress.validation_due and self._saved_step is None
+        if trainer.stopping or is_first or trainer.progress.seconds - self._saved_seconds > limit:
+            self._save(trainer, None)
+
+    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
+        self._save(trainer, trainer.validation.score)
+
+    def _save(self, trainer: Trainer, score: float | None) -> None:
+        self._saved_seconds = trainer.progress.seconds
+        if trainer.progress.skipped_in_a_row > HARMLESS_SKIPS:
+            return
+        checkpoint = trainer.checkpoint(score)
+        if not all(np.isfinite(tensor).all() for tensor in (*checkpoint.weights.values(), *checkpoint.state.values())):
+            raise TrainingError(
+                f"The weights are not finite at step {checkpoint.card.step}, so they were not saved over the earlier "
+                "checkpoint. Start a new run with a lower --lr."
+            )
+        with _writing(trainer, self._run, "saving a checkpoint"):
+            self._log.file.sync()
+            if score is not None and (self._score_on_disk is None or score > self._score_on_disk):
+                self._run.save_best(Checkpoint(checkpoint.card, checkpoint.weights))
+                self._score_on_disk = score
+            trainer.monitor.beat()
+            self._run.save_last(checkpoint, self._saved_step, trainer.plan.keep_checkpoints)
+        self._saved_step = checkpoint.card.step
+
+
+class LaneRules:
+    """Where the labels are lines, learn from the best weights how to trace them, and store that with the model."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+
+    def on_end(self, trainer: Trainer) -> None:
+        run, dataset = self._run, trainer.plan.data.dataset
+        has_lines = all(isinstance(each.read_label, LineReader) for each in dataset.parts)
+        if trainer.ending == "interrupted" or not (run.best.exists() and has_lines):
+            return
+        with _writing(trainer, run, "learning where lanes end"):
+            best, network = read_checkpoint(run.best), copy.deepcopy(trainer.network)
+            load_weights(network, best.weights)
+            if rules := fit_lane_rules(best.card, PaddleBackend(network, best.card), dataset):
+                for file in (run.best, run.last):
+                    stored = read_checkpoint(file, with_state=True)
+                    write_checkpoint(
+                        file, dataclasses.replace(stored, card=stored.card.model_copy(update={"lanes": rules}))
+                    )
+
+
+class _Pictures:
+    """Drawn after each validation, and at each `preview_every` between them."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+
+    def on_sync(self, trainer: Trainer) -> None:
+        if trainer.is_preview_due and not (trainer.stopping or trainer.progress.validation_due):
+            self.on_validation(trainer, {})
+
+    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
+        with _writing(trainer, self._run, "drawing pictures"):
+            self._draw(trainer, trainer.progress.step)
+
+    def _draw(self, trainer: Trainer, step: int) -> None:
+        raise NotImplementedError
+
+
+class Previews(_Pictures):
+    def on_start(self, trainer: Trainer) -> None:
+        discard_previews_after(self._run.path, trainer.progress.step)
+
+    def _draw(self, trainer: Trainer, step: int) -> None:
+        if trainer.is_preview_due or trainer.is_over or not trainer.plan.preview_every:
+            write_preview(self._run.path, step, trainer.preview_frames(), trainer.card.classes)
+
+
+class Report(_Pictures):
+    def _draw(self, trainer: Trainer, step: int) -> None:
+        latest, card = trainer.validation, trainer.card.model_copy(update={"step": step})
+        confusion, worst = (latest.confusion, latest.worst) if latest else (None, [])
+        write_report(self._run.path, card=card, confusion=confusion, worst=worst, facts=trainer.facts)

@@ -1,0 +1,133 @@
+"""report.html: a run's state as one file that needs no server and no network."""
+
+from __future__ import annotations
+
+import gc
+import html
+import importlib.metadata
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from lanseg.checkpoint import ModelCard
+from lanseg.classes import Classes
+from lanseg.config.load import dump_config
+from lanseg.confusion import PixelScores
+from lanseg.report import draw, markup, sections
+from lanseg.report.history import History, mean_score, read_history
+from lanseg.report.markup import Html, definitions, image, note, section, tag, text
+from lanseg.report.panels import Frame
+from lanseg.system.files import write_whole
+from lanseg.training.outputs import curves, previews
+from lanseg.training.outputs.report.advice import Advice, advise, frame_causes
+from lanseg.version import __version__
+
+MAX_SLIDES = 32
+MAX_WORST = 8
+_PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headless", "pillow")
+
+
+def write_report(
+    run: Path, *, card: ModelCard, confusion: np.ndarray | None, worst: Sequence[Frame], facts: Mapping[str, str]
+) -> None:
+    """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
+    history, classes, worst = read_history(run / "metrics.jsonl"), card.classes, worst[:MAX_WORST]
+    picture = curves.draw_curves(history, classes)
+    # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
+    gc.collect()
+    draw.save_image(run / "curves.png", picture)
+    charts = (image(draw.encode_jpeg(chart), title) for title, chart in curves.split_charts(picture).items())
+
+    # A resumed run has earlier scores in its log, but not their pixels.
+    by_class = matrix = frames = note("Shown after the next validation." if history.best else "No validation yet.")
+    scores, first = None, []
+    if confusion is not None:
+        scores = PixelScores(confusion, classes.names)
+        by_class, matrix = sections.class_table(confusion, classes), sections.confusion_table(confusion, classes)
+        why = frame_causes(worst, scores)
+        frames = _worst_frames(worst, why, classes) if worst else frames
+        first = [
+            section("next", "What to try next", _advice(advise(run, card, history, scores, worst, why)), wide=True)
+        ]
+    if history.best and (by_data := history.best["val"].get("by_data")):
+        heading = f"By data set, at the best step ({history.best['step']:,})"
+        first.append(section("data", heading, sections.data_table(by_data), wide=True))
+    parts = [
+        *first,
+        section("timeline", "One frame over time", _slider(previews.timeline(run), classes), wide=True),
+        section("curves", "Curves", tag("div", *charts, class_="charts"), wide=True),
+        section("classes", "IoU by class", by_class),
+        section("confusion", "Confusion matrix", matrix),
+        section("worst", "Worst validation frames", frames, wide=True),
+        section("run", "Run", definitions(facts), tag("h2", "Versions"), definitions(_versions())),
+        section("config", "Config", tag("pre", Html(html.escape(dump_config(card.config))), tabindex="0")),
+    ]
+    script = resources.files(__name__).joinpath("slider.js").read_text(encoding="utf-8")
+    page = markup.page(run.resolve().name, _subtitle(card), _headlines(history, scores), parts, script)
+    write_whole(run / "report.html", page)
+
+
+def _subtitle(card: ModelCard) -> str:
+    model, (width, height) = card.config.model, card.geometry.size
+    network = f"{model.name} on {model.encoder}" if model.encoder else model.name
+    return f"{network} · {width}×{height} · {len(card.classes)} classes · updated {time.strftime('%Y-%m-%d %H:%M %Z')}"
+
+
+def _headlines(history: History, scores: PixelScores | None) -> dict[str, str]:
+    figures: dict[str, str] = {}
+    if scores is not None:
+        figures |= {"foreground mIoU": f"{scores.foreground_miou:.3f}", "mIoU": f"{scores.miou:.3f}"}
+    if len(lane_f1 := history.lane_f1.points()[1]):
+        figures["lane F1"] = f"{lane_f1[-1]:.3f}"
+    if best := history.best:
+        what = "mean of the sets" if "by_data" in best["val"] else "foreground mIoU"
+        figures[f"best {what}, at step {best['step']:,}"] = f"{mean_score(best['val']):.3f}"
+    if last := history.last:
+        minutes, seconds = divmod(round(last["seconds"]), 60)
+        figures[f"steps, {last['samples']:,} samples"] = f"{last['step']:,}"
+        figures["training time"] = f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+    return figures
+
+
+def _advice(advice: Sequence[Advice]) -> Html:
+    items = (
+        text(tag("b", action), f" {reason} ", tag("code", command) if command else "")
+        for action, reason, command in advice
+    )
+    return text(markup.bullets(items), note("From the latest validation. If the run is still going, let it end first."))
+
+
+def _slider(timeline: Sequence[tuple[int, Path]], classes: Classes) -> Html:
+    if not timeline:
+        return note("No preview yet.")
+    # A prediction changes most at the start, so a long run keeps more of its early pictures.
+    places = np.linspace(0, 1, MAX_SLIDES) ** 2 * max(len(timeline) - MAX_SLIDES, 0)
+    kept = [timeline[index + round(place)] for index, place in enumerate(places[: len(timeline)])]
+    last = len(kept) - 1
+    slides = (image(file.read_bytes(), f"step {step:,}", hidden=at < last) for at, (step, file) in enumerate(kept))
+    controls = Html(
+        f'<input id="slider" type="range" min="0" max="{last}" value="{last}" aria-label="Training step">'
+        f'<output id="step" for="slider">step {kept[last][0]:,}</output>'
+    )
+    legend = markup.legend(previews.class_legend(classes))
+    return text(tag("div", *slides, id="slides"), tag("div", controls, class_="controls"), legend)
+
+
+def _worst_frames(frames: Sequence[Frame], why: Sequence[str], classes: Classes) -> Html:
+    parts = [sections.error_legend()]
+    for frame, cause in zip(frames, why, strict=True):
+        score = "" if frame.score is None else text(tag("b", f"IoU {frame.score:.3f}"), " ")
+        parts.append(sections.frame_panels(text(score, frame.name, f" · {cause}" if cause else ""), frame, classes))
+    return text(*parts)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"lanseg": __version__, "Python": platform.python_version(), "system": platform.platform()}
+    for package in _PACKAGES:
+        for found in importlib.metadata.distributions(name=package):
+            versions.setdefault(package, found.version)
+    return versions

@@ -1,0 +1,152 @@
+"""What to try next, from a run's curves and its latest validation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lanseg.checkpoint import ModelCard
+from lanseg.classes import IGNORE
+from lanseg.confusion import PixelScores, confusion_matrix
+from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes, diagnose
+from lanseg.geometry import round_trip, size_of
+from lanseg.report.history import History, Series
+from lanseg.report.panels import Frame
+from lanseg.system.errors import quoted
+
+# Differences of foreground mIoU.
+_STILL_RISING = 0.01
+_FALLEN = 0.03
+_OVERFIT_GAP = 0.08
+_POOR = 0.4
+_LOW_CEILING = 0.9
+# Shares.
+_MUCH_HIDDEN = 0.05
+_LOSS_FALLING = 0.05
+
+
+class Advice(NamedTuple):
+    action: str
+    reason: str
+    command: str = ""
+
+
+def frame_causes(worst: Sequence[Frame], scores: PixelScores) -> list[str]:
+    """Only the worst frames are at hand, so the whole split's IoU says how far off the model usually is."""
+    diagnoses = [diagnose(frame.image, frame.truth, frame.predicted) for frame in worst]
+    return causes(diagnoses, usual_error=(1 - scores.foreground_miou) / 2)
+
+
+def advise(
+    run: Path, card: ModelCard, history: History, scores: PixelScores, worst: Sequence[Frame], why: Sequence[str]
+) -> list[Advice]:
+    """`why` has the cause of each of the `worst` frames."""
+    review = quoted("lanseg", "eval", "--weights", run, "--split", "all", "--out", run / "review")
+    found = [
+        *_labels_to_mend(worst, why, review),
+        *_more_steps(run, history, scores),
+        *_larger_size(card, worst),
+        *_more_labels(run, history, scores),
+    ]
+    reason = (
+        "The curves have levelled off, and the size loses little. Look for wrong labels and for "
+        "the kinds of scene that fail, and label more of those."
+    )
+    return found or [Advice("Look at the worst frames.", reason, review)]
+
+
+def _labels_to_mend(worst: Sequence[Frame], why: Sequence[str], review: str) -> Iterator[Advice]:
+    if names := [frame.name for frame, cause in zip(worst, why, strict=True) if cause == SUSPECT_LABEL]:
+        reason = (
+            f"In {', '.join(names)}, the model marks what looks like paint and the label does not. If those labels "
+            "are wrong, some of the training labels may be too. This ranks every frame:"
+        )
+        yield Advice("Mend labels.", reason, review)
+
+
+def _more_steps(run: Path, history: History, scores: PixelScores) -> Iterator[Advice]:
+    if not history.last:
+        return
+    steps, values = history.foreground_miou.points()
+    last, now = history.last["step"], scores.foreground_miou
+    earlier = np.flatnonzero(steps <= 0.6 * last)
+    command = quoted("lanseg", "train", "--resume", "--out", run, "--steps", 2 * last)
+    if not scores.confusion[:, 1:].any():
+        reason = "The model predicts only background. If that lasts, `lanseg check` shows how the labels were read."
+    elif len(earlier) and now - (before := values[earlier].max()) >= _STILL_RISING:
+        reason = (
+            f"The validation score is still rising: {before:.3f} by step {steps[earlier[-1]]:,.0f}, and {now:.3f} now."
+        )
+    elif max(training := _training_iou(history) or 0, now) < _POOR:
+        reason = f"The model does not yet fit its training frames: their IoU is {training:.2f}."
+    elif training < now + _STILL_RISING and (fall := _late_fall(history.loss)) > _LOSS_FALLING:
+        # A decaying rate flattens the end of every validation curve, however short the run.
+        reason = (
+            f"The loss fell by {fall:.0%} in the second half, and the model does no better on training frames (IoU "
+            f"{training:.2f}) than on new ones ({now:.2f}), so it has more to learn from them."
+        )
+    elif not len(earlier):
+        reason = "The run is too short to show whether the score has levelled off."
+    else:
+        return
+    yield Advice("Train for more steps.", reason, command)
+
+
+def _larger_size(card: ModelCard, worst: Sequence[Frame]) -> Iterator[Advice]:
+    """A perfect network would give the labels as they are after a trip to its grid and back."""
+    count = len(card.classes)
+    confusion, hidden, marked = np.zeros((count, count), np.int64), 0, 0
+    for frame in worst:
+        geometry = card.geometry.of_set(frame.set)
+        seen = slice(geometry.first_row(size_of(frame.truth)), geometry.end_row(size_of(frame.truth)))
+        confusion += confusion_matrix(frame.truth[seen], round_trip(geometry, frame.truth, count)[seen], count)
+        by_row = np.count_nonzero((frame.truth > 0) & (frame.truth != IGNORE), axis=1)
+        hidden, marked = hidden + by_row.sum() - by_row[seen].sum(), marked + by_row.sum()
+    if hidden > _MUCH_HIDDEN * marked:
+        reason = (
+            f"The crop hides {hidden / marked:.0%} of the worst frames' labels. "
+            "Start a run with a smaller --crop-top or --crop-bottom."
+        )
+        yield Advice("Crop less.", reason)
+    ceiling, (width, height) = PixelScores(confusion, card.classes.names).foreground_miou, card.geometry.size
+    if confusion[1:].any() and ceiling < _LOW_CEILING and not card.geometry.birds_eye:
+        reason = (
+            f"At {width}×{height} the lines are too thin: even a perfect network would reach an IoU of only "
+            f"{ceiling:.2f} on the worst frames. Start a run with:"
+        )
+        yield Advice("Use a larger size.", reason, f"--size {2 * width}x{2 * height}")
+
+
+def _more_labels(run: Path, history: History, scores: PixelScores) -> Iterator[Advice]:
+    now, training = scores.foreground_miou, _training_iou(history)
+    best = history.best["val"]["foreground_miou"] if history.best else now
+    ious = {name: iou for name, iou in list(scores.iou.items())[1:] if iou is not None}
+    top = max(ious.values(), default=0)
+    if training is not None and training - now > _OVERFIT_GAP:
+        reason = f"The model knows its training frames (IoU {training:.2f}) better than new ones ({now:.2f})."
+    elif best - now > _FALLEN:
+        reason = f"The validation score has fallen from {best:.3f} to {now:.3f}, so longer training will not help."
+    elif top > _POOR and (weak := [name for name, iou in ious.items() if iou < top / 2]):
+        reason = f"These classes are far behind the others, and need frames that show them: {', '.join(weak[:8])}."
+    else:
+        return
+    command = quoted("lanseg", "suggest", "VIDEOS", "--weights", run, "--count", 20, "--out", "to-label")
+    yield Advice("Label more frames.", reason, command)
+
+
+def _late_fall(loss: Series) -> float:
+    """From the middle fifth of the run to the last, as a share."""
+    values = loss.points()[1]
+    if len(values) < 5:
+        return 0.0
+    middle, last = (float(fifth.mean()) for fifth in np.array_split(values, 5)[2::2])
+    return 1 - last / middle if middle > 0 else 0.0
+
+
+def _training_iou(history: History) -> float | None:
+    """Single readings are noisy, so this is the mean of the last fifth."""
+    values = history.train_iou.points()[1]
+    return float(values[len(values) * 4 // 5 :].mean()) if len(values) else None

@@ -1,0 +1,110 @@
+"""Finding and checking the data that a run trains on."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lanseg.config.data import DataConfig
+from lanseg.config.schema import TrainConfig
+from lanseg.data.check.decisions import decision_lines, self_contained
+from lanseg.data.check.survey import check_dataset, name_pairs
+from lanseg.data.dataset import Dataset, Survey
+from lanseg.data.loader.sampler import Sampler, balanced, repeat_factors
+from lanseg.data.sets import join, join_surveys, leaks_between, open_sets
+from lanseg.scenes import generated_folder
+from lanseg.system.errors import LansegError
+from lanseg.training.plan.unlabelled import open_unlabelled
+
+
+@dataclass(frozen=True)
+class Data:
+    dataset: Dataset
+    surveys: tuple[Survey, ...]
+    """One for each of `dataset.parts`."""
+    class_presence: np.ndarray
+    """The survey's, for the samples that are trained on: `--overfit` takes a few, and the crop of them all."""
+    weights: tuple[float, ...] = (1.0,)
+    unlabelled: Data | None = None
+
+    @property
+    def survey(self) -> Survey:
+        return join_surveys(self.surveys, self.weights)
+
+    def fingerprint(self) -> str:
+        """Of the names, the labels and the unlabelled frames, with colons between. Format version 1 has the first."""
+        # A set's own name follows its folder, which may be renamed.
+        samples = [*self.dataset.train, *self.dataset.val]
+        starts = [f"{name}/" for name in self.dataset.sets]
+        names = [f"{each.set}/{each.name.removeprefix(starts[each.set])}" if starts else each.name for each in samples]
+        text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
+        listed = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+        unlabelled = self.unlabelled.fingerprint().partition(":")[0] if self.unlabelled else ""
+        return f"{listed}:{self.survey.label_digest}:{unlabelled}"
+
+    def sampler(self, repeat_threshold: float, seed: int) -> Sampler:
+        repeats = repeat_factors(self.class_presence, repeat_threshold)
+        if self.dataset.sets:
+            repeats = balanced(repeats, np.array([sample.set for sample in self.dataset.train]), self.weights)
+        return Sampler(repeats, seed)
+
+    def __str__(self) -> str:
+        dataset, names = self.dataset, self.dataset.classes.names
+        shown = ", ".join(names if len(names) <= 12 else [*names[:10], "..."])
+        source = f"{len(dataset.sets)} sets" if dataset.sets else dataset.root
+        return (
+            f"{'Data:':<10}{source} ({dataset.format}): {len(dataset.train):,} training and {len(dataset.val):,} "
+            f"validation images\n{'Classes:':<10}{len(names)}: {shown}"
+            + "".join(f"\n  {line}" for line in decision_lines(dataset))
+        )
+
+
+def locate_data(config: DataConfig) -> DataConfig:
+    """Make the path absolute. With no path, take data/ if it holds anything; None then means generated scenes."""
+    paths = config.paths
+    if not all(path.strip() for path in paths):
+        raise LansegError("--data is empty. Give the data set's folder, or leave the flag out.")
+    if not paths and any(entry.name != "README.md" and entry.name[0] != "." for entry in Path("data").glob("*")):
+        paths = ["data"]
+    return self_contained(config).with_paths([str(Path(path).expanduser().resolve()) for path in paths])
+
+
+def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, int], None]) -> Data:
+    if train.unlabelled and config.path is None:
+        raise LansegError(
+            "--unlabelled needs some labels too, given with --data: learning from a model's own answers alone makes a "
+            "model worse. About twenty are enough, and `lanseg suggest` picks the frames."
+        )
+    source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
+    checked = [
+        check_dataset(dataclasses.replace(each, test=()), skip_bad=source.skip_bad, progress=progress)
+        for each in open_sets(source)
+    ]
+    dataset, surveys = join([each for each, _ in checked]), tuple(survey for _, survey in checked)
+    if leaks := leaks_between(dataset, surveys):
+        note = (
+            f"Validation images of one set are trained on in another, which flatters the score: {name_pairs(leaks)}. "
+            "Keep each picture in one set, with data.sets.N.exclude."
+        )
+        dataset = dataclasses.replace(dataset, notes=(*dataset.notes, note))
+    presence = np.concatenate([survey.class_presence for survey in surveys])
+    weights = tuple(source.own(index).weight for index in range(len(checked)))
+    if train.overfit:
+        chosen = np.flatnonzero(presence[:, 1:].any(axis=1))
+        chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, train.overfit).astype(int))]
+        few = [dataset.train[index] for index in chosen]
+        dataset = dataclasses.replace(dataset, train=few, val=few)
+        presence = presence[chosen]
+    if not dataset.val:
+        raise LansegError(f"{dataset.root} has no usable validation image. Add some, or try a few with --overfit N.")
+    if not train.unlabelled:
+        return Data(dataset, surveys, presence, weights)
+    frames, theirs = open_unlabelled(train.unlabelled, dataset, source.skip_bad, progress)
+    unlabelled = Data(frames, (theirs,), theirs.class_presence)
+    dataset = dataclasses.replace(dataset, notes=(*dataset.notes, *frames.notes))
+    return Data(dataset, surveys, presence, weights, unlabelled)

@@ -1,0 +1,110 @@
+"""How the network runs on these devices, and how many images one of them takes by default."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lanseg.config.fields import Size
+from lanseg.config.schema import Config, ModelConfig, TrainConfig
+from lanseg.models.catalog import choose_encoder
+from lanseg.models.custom import is_custom
+from lanseg.training.plan.devices import Devices
+
+Precision = Literal["float32", "float16", "bfloat16"]
+SyncNorm = Literal["off", "native", "portable"]
+
+_LEAST_CAPABILITY = {"float32": 0.0, "float16": 7.0, "bfloat16": 8.0}
+_MOST_ON_A_CPU_RANK = 8
+_BATCHES_ON_A_CARD = (2, 4, 8, 16)
+# Bytes for each input pixel that the float16 program keeps for its backward pass. The kernel proof counts them.
+_SAVED_BYTES = {
+    "resnet18": 700,
+    "resnet34": 900,
+    "resnet50": 1850,
+    "xception_slim": 1400,
+    "xception65": 3100,
+    "lanelite": 80,
+    "unet": 2800,
+    "deeplabv3p_ours": 3400,
+    "multires_unet": 7300,
+    "dense_unet": 4100,
+    "unet_base": 900,
+    "unet_simple": 900,
+}
+# Estimates: gradients on their way, the loss's float32 maps, and CUDA, cuDNN and the optimizer.
+_PEAK_OVER_SAVED, _LOSS_BYTES, _RESERVED_BYTES, _USABLE_SHARE = 1.5, 500, 2 << 30, 0.8
+
+
+@dataclass(frozen=True)
+class ProgramPlan:
+    """The defaults are the plain program, against which the engine proves any other before it trains with it."""
+
+    compile: bool = False
+    precision: Precision = "float32"
+    channels_last: bool = False
+    cudnn_search: bool = False
+    cinn: bool = False
+    sync_norm: SyncNorm = "off"
+    """Paddle's own layer, or ours, which works on any device but cannot be compiled."""
+    needs_sync_norm: bool = False
+    """Where Paddle's layer does not work, take ours and give up compiling."""
+    notices: tuple[str, ...] = ()
+    """What was asked for and cannot be had."""
+
+
+def choose_program(config: Config, devices: Devices) -> ProgramPlan:
+    train, model = config.train, config.model
+    precision, notice = _choose_precision(train, devices)
+    compiled = devices.on_gpu if train.compile is None else train.compile
+    # Paddle's batch norm reads NHWC only in float16, and otherwise transposes every map there and back.
+    suits_nhwc = precision == "float16" and model.norm != "group" and not is_custom(model.name)
+    wants_sync = devices.on_gpu if train.sync_norm is None else train.sync_norm
+    syncs = wants_sync and devices.ranks > 1 and model.norm == "batch"
+    return ProgramPlan(
+        compile=compiled,
+        precision=precision,
+        channels_last=suits_nhwc if train.layout == "auto" else train.layout == "nhwc",
+        cudnn_search=devices.on_gpu and train.cudnn_search is not False,
+        cinn=devices.on_gpu and bool(train.cinn),
+        sync_norm="off" if not syncs else "native" if devices.on_gpu else "portable",
+        needs_sync_norm=syncs and (bool(train.sync_norm) or not compiled),
+        notices=(notice,) if notice else (),
+    )
+
+
+def _choose_precision(train: TrainConfig, devices: Devices) -> tuple[Precision, str | None]:
+    """float16 before bfloat16: it has three more bits, and only it has the quick batch norm."""
+    if not devices.on_gpu or train.precision == "float32":
+        return "float32", None
+    if not train.amp:
+        notice = f"train.precision {train.precision} is not used, because train.amp is false."
+        return "float32", None if train.precision == "auto" else notice
+    oldest = min(devices.cards, key=lambda card: card.capability)
+    best: Precision = "float16" if oldest.capability >= _LEAST_CAPABILITY["float16"] else "float32"
+    if train.precision == "auto":
+        return best, None
+    if oldest.capability >= (needed := _LEAST_CAPABILITY[train.precision]):
+        return train.precision, None
+    return best, f"{train.precision} needs capability {needed}, so the {oldest} trains in {best}."
+
+
+def saved_bytes_per_pixel(model: ModelConfig) -> int:
+    """A network that we do not know is taken to be as hungry as U-Net."""
+    key = "unet" if is_custom(model.name) else choose_encoder(model.name, model.encoder) or model.name
+    return _SAVED_BYTES[key]
+
+
+def device_capacity(size: Size, config: Config, devices: Devices) -> int:
+    """The most images that a device takes at once when the user has not said."""
+    if not devices.on_gpu:
+        return _MOST_ON_A_CPU_RANK
+    widening = 2 if _choose_precision(config.train, devices)[0] == "float32" else 1
+    image = size[0] * size[1] * (saved_bytes_per_pixel(config.model) * widening * _PEAK_OVER_SAVED + _LOSS_BYTES)
+    usable = (min(card.memory for card in devices.cards) - _RESERVED_BYTES) * _USABLE_SHARE
+    return max((count for count in _BATCHES_ON_A_CARD if count * image <= usable), default=_BATCHES_ON_A_CARD[0])
+
+
+def default_global_batch(size: Size, config: Config, devices: Devices) -> int:
+    # A CPU gains little from a large batch, and learns sooner from many small steps.
+    return devices.ranks * device_capacity(size, config, devices) if devices.on_gpu else max(4, 2 * devices.ranks)

@@ -1,0 +1,121 @@
+"""What a resumed run keeps, and what it may change."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lanseg.checkpoint import ModelCard, find_checkpoint
+from lanseg.config.load import load_config
+from lanseg.config.schema import LENGTH_KEYS, Config
+from lanseg.data.check.decisions import self_contained
+from lanseg.models.custom import refuse_untrusted
+from lanseg.system.errors import LansegError, quoted
+from lanseg.training.plan.data import Data
+from lanseg.training.plan.schedule import Progress
+from lanseg.training.run_folder import RunFolder
+
+Request = Callable[[Config | None], Config]
+"""Lays the user's recipe and flags over a base config."""
+
+_FREE_TO_CHANGE = {
+    *(f"data.{key}" for key in ("path", "cache", "workers", "pipeline")),
+    *(f"train.{key}" for key in (*LENGTH_KEYS, "devices", "batch_per_device", "compile", "amp", "tensorboard")),
+    *(f"train.{key}" for key in ("precision", "layout", "cudnn_search", "cinn", "sync_norm")),
+    *(f"train.{key}" for key in ("save_every", "unlabelled", "preview_every", "keep_checkpoints", "patience")),
+    *(f"train.{key}" for key in ("stall_seconds", "restarts", "max_skipped_steps")),
+}
+# These say how the run began, which no longer matters.
+_SPENT = {"train.weights", "model.pretrained"}
+# None or auto leaves these to us, and we chose when the run began.
+_CHOSEN = re.compile(
+    r"model\.encoder|data\.bit_depth|geometry\.(size|frame)|.*\.(crop_top|crop_bottom|batch_size)|optimizer\..*"
+)
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    config: Config
+    file: Path | None = None
+    """None if the run ended before its first checkpoint, and so starts again."""
+    card: ModelCard | None = None
+    progress: Progress | None = None
+
+    def refuse_other_data(self, data: Data, run: Path) -> None:
+        advice = (
+            f"so it cannot be resumed exactly. Restore them, or start a new run from it with --weights {quoted(run)}."
+        )
+        if self.progress is None:
+            return
+        samples, labels, unlabelled = f"{self.progress.data_fingerprint}::".split(":")[:3]
+        found = data.fingerprint().split(":")
+        where = " with ".join(str(each.root) for each in data.dataset.parts)
+        if samples != found[0]:
+            raise LansegError(f"{where} no longer holds the samples that {run} was trained on, {advice}")
+        if labels not in ("", found[1]):
+            raise LansegError(f"The labels in {where} have changed since {run} was trained, {advice}")
+        if unlabelled != found[2]:
+            raise LansegError(f"The unlabelled frames are not those that {run} was trained with, {advice}")
+
+
+def find_resume_point(run: RunFolder, request: Request, trust_code: bool) -> ResumePoint:
+    point = _find(run, request)
+    # A user who names the module again has asked for it.
+    refuse_untrusted(point.config.code - request(None).code, run.path, trust_code)
+    return point
+
+
+def _find(run: RunFolder, request: Request) -> ResumePoint:
+    chosen = request(None).train.weights
+    if chosen and Path(chosen).resolve().is_relative_to(run.path.resolve()):
+        file = find_checkpoint(Path(chosen))
+    elif run.last.exists():
+        file = run.last
+    elif run.has_saved():
+        raise LansegError(f"{run.last} is missing, so the run cannot go on from it.\n{run.offer_earlier()}")
+    else:
+        return ResumePoint(_merge(load_config(run.config_file), request, run))
+    checkpoint = run.read_resume_point(file)
+    stored = checkpoint.card.config
+    # An earlier resume may have changed the length or the devices, and ended before its first save.
+    with contextlib.suppress(LansegError):
+        stored = _with_free_keys(stored, load_config(run.config_file))
+    config = _merge(stored, request, run)
+    return ResumePoint(config, file, checkpoint.card, Progress.model_validate(checkpoint.progress))
+
+
+def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
+    asked = request(stored)
+    asked, stored = (each.replace(data=self_contained(each.data)) for each in (asked, stored))
+    before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
+    for key in {**after, **before}:
+        value = after.get(key)
+        is_left_to_us = value in (None, "auto") and _CHOSEN.fullmatch(key)
+        if key not in {*_FREE_TO_CHANGE, *_SPENT, "callbacks"} and value != before.get(key) and not is_left_to_us:
+            raise LansegError(
+                f"{run.path} was trained with {key} = {before.get(key)}, and a resume cannot change it to {value}. "
+                f"Leave that setting out, or start a new run from it with --weights {quoted(run.path)}."
+            )
+    return _with_free_keys(stored, asked)
+
+
+def _with_free_keys(stored: Config, asked: Config) -> Config:
+    free: dict[str, dict[str, Any]] = {"data": {}, "train": {}}
+    for key in _FREE_TO_CHANGE:
+        section, name = key.split(".")
+        free[section][name] = getattr(getattr(asked, section), name)
+    return stored.replace(
+        data=stored.data.replace(**free["data"]), train=stored.train.replace(**free["train"]), callbacks=asked.callbacks
+    )
+
+
+def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, Mapping) or (isinstance(tree, list) and tree and isinstance(tree[0], Mapping)):
+        for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _leaves(value, f"{path}.{key}".lstrip("."))
+    else:
+        yield path, tree

@@ -1,0 +1,58 @@
+import gc
+
+import numpy as np
+import pytest
+
+from lanseg.system.runtime import import_paddle
+
+paddle = import_paddle()
+from lanseg.training.engine import pinned  # noqa: E402
+
+pytestmark = pytest.mark.core
+
+
+@pytest.fixture(params=[None, pytest.param(0, marks=pytest.mark.gpu)])
+def gpu(request):
+    paddle.set_device("cpu" if request.param is None else "gpu:0")
+    yield request.param
+    paddle.set_device("cpu")
+
+
+def test_what_was_sent_outlives_its_buffer(gpu):
+    ring, random, sent = pinned.PinnedRing(gpu), np.random.default_rng(0), []
+    for index in range(60):
+        dtype = (np.uint8, np.int16, np.int32, np.int64, np.float32)[index % 5]
+        array = random.integers(0, 200, (int(random.integers(0, 9)), 3)).astype(dtype)
+        sent.append((array, ring.upload(array)))
+    for array, tensor in sent:
+        assert tensor.numpy().dtype == array.dtype
+        assert np.array_equal(tensor.numpy(), array)
+
+
+def test_a_buffer_is_filled_in_place_and_comes_round_again(gpu):
+    ring, addresses = pinned.PinnedRing(gpu), set()
+    for value in range(10):
+        first, second = ring.allocate((2, 50)), ring.allocate((2, 50))
+        first[:], second[:] = value, value + 100
+        addresses |= {first.ctypes.data, second.ctypes.data}
+        assert [ring.upload(each).numpy().mean() for each in (first, second)] == [value, value + 100]
+    assert len(addresses) == 2
+
+
+def test_a_buffer_waits_for_its_copy(monkeypatch):
+    card = {"done": False}
+    monkeypatch.setattr(pinned, "mark_queue", lambda gpu: lambda: card["done"])
+    ring = pinned.PinnedRing(None)
+    ring.upload(in_flight := ring.allocate((9,)))
+    assert not np.shares_memory(ring.allocate((9,)), in_flight)
+    card["done"] = True
+    assert np.shares_memory(ring.allocate((9,)), in_flight)
+
+
+def test_an_array_outlives_the_ring():
+    array = pinned.PinnedRing(None).allocate((4096,))
+    array[:] = 7
+    gc.collect()
+    others = [paddle.zeros([1024]) for _ in range(50)]
+    assert array.ctypes.data not in [each.data_ptr() for each in others]
+    assert (array == 7).all()

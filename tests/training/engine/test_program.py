@@ -1,0 +1,166 @@
+"""The proof at the start of a run, in this process. test_parallel.py has it on several ranks."""
+
+import dataclasses
+
+import cv2
+import numpy as np
+import pytest
+
+from lanseg.system.runtime import import_paddle
+
+paddle = import_paddle()
+
+from lanseg.config.load import load_config  # noqa: E402
+from lanseg.models import build_model  # noqa: E402
+from lanseg.models.layout import MapLayer  # noqa: E402
+from lanseg.models.weights import weights_of  # noqa: E402
+from lanseg.training.engine import batch_search, sync_norm  # noqa: E402
+from lanseg.training.engine.process_group import ProcessGroup  # noqa: E402
+from lanseg.training.engine.program import Program  # noqa: E402
+from lanseg.training.engine.reference import Reference  # noqa: E402
+from lanseg.training.engine.variants import make_variant  # noqa: E402
+from lanseg.training.monitor import Monitor  # noqa: E402
+from lanseg.training.plan.devices import Devices, choose_devices  # noqa: E402
+from lanseg.training.plan.program import ProgramPlan  # noqa: E402
+from lanseg.training.plan.resume import ResumePoint  # noqa: E402
+from lanseg.training.plan.run_plan import make_plan  # noqa: E402
+
+pytestmark = pytest.mark.core
+nn = paddle.nn
+SHAPE = (4, 3, 32, 64)
+
+
+class Notices(Monitor):
+    def __init__(self):
+        self.texts = []
+
+    def warn(self, text):
+        self.texts.append(text)
+
+
+def settled(source, shape=SHAPE, devices=None, **choices):
+    notices = Notices()
+    return Program(
+        source, ProgramPlan(**choices), ProcessGroup(devices or Devices(1), 0, notices), shape
+    ), notices.texts
+
+
+def lanelite():
+    paddle.seed(0)
+    return build_model("lanelite", 3)
+
+
+class Own(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2D(3, 8, 3, padding=1), nn.BatchNorm2D(8), nn.ReLU(), nn.Dropout(0.3))
+        self.frozen = nn.BatchNorm2D(8, use_global_stats=True)
+        self.head = nn.Conv2D(11, 3, 1)
+
+    def forward(self, x):
+        return self.head(paddle.concat([self.frozen(self.body(x)), x], axis=1))
+
+
+class Untraceable(Own):
+    def forward(self, x):
+        return Own.forward(self, paddle.to_tensor(cv2.blur(x.numpy().reshape(-1, SHAPE[3]), (3, 3))).reshape(x.shape))
+
+
+def test_choices_that_agree_stay_and_the_proof_leaves_no_trace():
+    source = lanelite()
+    before = weights_of(source)
+    program, notices = settled(source, compile=True, channels_last=True)
+    assert (str(program), notices) == ("compiled, NHWC", [])
+    np.testing.assert_equal(weights_of(program.network), before)
+    np.testing.assert_equal(weights_of(source), before)
+    assert not any(weight.grad is not None and weight.grad.numpy().any() for weight in program.network.parameters())
+
+
+def test_a_choice_that_disagrees_is_dropped_and_the_other_stays(monkeypatch):
+    def wrong_in_nhwc(self, x, factor):
+        return nn.functional.pixel_shuffle(x.flip(3) if self._data_format == "NHWC" else x, factor, self._data_format)
+
+    monkeypatch.setattr(MapLayer, "pixel_shuffle", wrong_in_nhwc)
+    program, (notice,) = settled(lanelite(), compile=True, channels_last=True)
+    assert str(program) == "compiled"
+    assert all(words in notice for words in ("NHWC layout is left out", "logits differ", "--layout nchw"))
+
+
+@pytest.mark.parametrize("fault", ["gradients", "statistics", "not finite"])
+def test_the_reference_sees_more_than_the_logits(fault):
+    source = lanelite()
+    network = make_variant(source, ProgramPlan())
+    if fault == "statistics":
+        for layer in sync_norm.layers_to_synchronise(network):
+            layer._momentum = 1.0
+    else:
+        factor = float("inf") if fault == "not finite" else -1.0
+        network.stages[0][0].conv.weight.register_hook(lambda gradient: gradient * factor)
+    cause = Reference(source, SHAPE).disagreement(network, network, 2.0**-11)
+    assert ("statistics" if fault == "statistics" else "gradients") in cause
+
+
+def test_rounding_to_half_precision_in_every_layer_agrees():
+    source = lanelite()
+    network = make_variant(source, ProgramPlan())
+    for layer in network.sublayers():
+        layer.register_forward_post_hook(lambda _, __, output: output.astype("bfloat16").astype("float32"))
+    reference = Reference(source, SHAPE)
+    assert reference.disagreement(network, network, 2.0**-8) is None
+    network.set_state_dict(source.state_dict())
+    assert "logits" in reference.disagreement(network, network, 2.0**-16)
+
+
+def test_a_users_network_with_dropout_compiles_and_keeps_its_layout():
+    source = Own()
+    program, (notice,) = settled(source, compile=True, channels_last=True)
+    assert str(program) == "compiled"
+    assert "only lanseg's own networks" in notice
+    assert sync_norm.layers_to_synchronise(source) == [source.body[1]]
+
+
+def test_a_users_network_that_cannot_be_traced_trains_eagerly():
+    program, notices = settled(Untraceable(), compile=True, cinn=True)
+    assert str(program) == "eager"
+    assert [notice.partition(" is left out")[0] for notice in notices] == ["CINN", "Compiling"]
+
+
+@pytest.mark.parametrize(("needed", "kind", "compiled"), [(False, "off", True), (True, "portable", False)])
+def test_where_paddles_norm_does_not_synchronise_compiling_wins_unless_asked(monkeypatch, needed, kind, compiled):
+    monkeypatch.setattr(sync_norm, "native_works", lambda _: False)
+    monkeypatch.setattr(sync_norm._PortableSyncNorm, "average_over_ranks", lambda _, *rows: rows)
+    program, _ = settled(Own(), compile=True, sync_norm="native", needs_sync_norm=needed)
+    assert (program.plan.sync_norm, program.plan.compile) == (kind, compiled)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["lanelite", "deeplabv3p", "pannet", "unet"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_each_choice_holds_on_a_card(name, precision, channels_last):
+    devices, before = choose_devices("1", [], pytest.fail), paddle.get_device()
+    if devices.cards[0].capability < (7 if precision == "float16" else 8):
+        pytest.skip(f"the card has no {precision}")
+    wanted = ProgramPlan(compile=True, precision=precision, channels_last=channels_last, cudnn_search=True)
+    paddle.set_device("gpu:0")
+    try:
+        program, notices = settled(build_model(name, 3), (4, 3, 128, 384), devices, **dataclasses.asdict(wanted))
+    finally:
+        paddle.set_device(before)
+    assert not program.lost_a_choice, notices
+
+
+def test_the_memory_search_measures_the_program_that_will_train(roads, tmp_path, monkeypatch):
+    tried, real = [], batch_search.make_variant
+
+    def make(source, plan, *, exchanges):
+        tried.append((plan.compile, plan.channels_last, exchanges))
+        return real(source, plan, exchanges=exchanges)
+
+    monkeypatch.setattr(batch_search, "make_variant", make)
+    flags = {"model.name": "lanelite", "geometry.size": "64x32", "data.path": str(roads), "train.batch_size": 1}
+    flags |= {"train.batch_per_device": "auto", "train.compile": True, "train.layout": "nhwc"}
+    plan = make_plan(ResumePoint(load_config(flags=flags)), tmp_path, Devices(1), Monitor())
+    fitted = batch_search.fit_to_memory(plan, ProcessGroup(Devices(1), 0, Monitor()))
+    assert set(tried) == {(True, True, False)}
+    assert fitted.stages[0].batch.per_device == 1

@@ -1,0 +1,62 @@
+import pytest
+
+from lanseg.config.load import load_config
+from lanseg.models.catalog import NETWORKS
+from lanseg.system.builds import Card
+from lanseg.training.plan.devices import Devices
+from lanseg.training.plan.program import ProgramPlan, choose_program, default_global_batch, device_capacity
+from tests.system.machines import CARDS
+
+SIZE = (1536, 512)
+
+
+def machine(*names):
+    cards = tuple(Card(name, CARDS[name][0] << 20, float(CARDS[name][1])) for name in names)
+    return Devices(len(cards), tuple(range(len(cards))), cards=cards)
+
+
+def config(**settings):
+    return load_config(flags={key.replace("__", "."): value for key, value in settings.items()})
+
+
+def test_the_default_on_the_cpu_is_the_plain_program():
+    assert choose_program(config(), Devices(2)) == ProgramPlan()
+    cuda_only = config(train__precision="float16", train__cinn=True, train__cudnn_search=True)
+    assert choose_program(cuda_only, Devices(2)) == ProgramPlan()
+
+
+def test_the_default_on_cards_is_compiled_whether_or_not_the_norm_can_be_synchronised():
+    one = ProgramPlan(compile=True, precision="float16", channels_last=True, cudnn_search=True)
+    assert choose_program(config(), machine("H100")) == one
+    several = choose_program(config(), machine("T4", "T4"))
+    assert (several.compile, several.sync_norm, several.needs_sync_norm) == (True, "native", False)
+    assert choose_program(config(train__sync_norm=True), machine("T4", "T4")).needs_sync_norm
+    assert choose_program(config(train__sync_norm=False), machine("T4", "T4")).sync_norm == "off"
+
+
+@pytest.mark.parametrize(
+    ("cards", "settings", "precision", "channels_last", "notice"),
+    [
+        (["GTX 1080", "RTX 3090"], {}, "float32", False, ""),
+        (["GTX 1080"], {"train__precision": "float16"}, "float32", False, "needs capability 7.0"),
+        (["V100"], {"train__precision": "bfloat16"}, "float16", True, "needs capability 8.0"),
+        (["H100"], {"train__precision": "bfloat16"}, "bfloat16", False, ""),
+        (["H100"], {"train__amp": False}, "float32", False, ""),
+        (["H100"], {"train__amp": False, "train__precision": "float16"}, "float32", False, "train.amp"),
+        (["H100"], {"model__norm": "group"}, "float16", False, ""),
+        (["H100"], {"model__name": "mine.nets:build"}, "float16", False, ""),
+    ],
+)
+def test_precision_and_layout_follow_the_oldest_card(cards, settings, precision, channels_last, notice):
+    plan = choose_program(config(**settings), machine(*cards))
+    assert (plan.precision, plan.channels_last) == (precision, channels_last)
+    assert [notice in each for each in plan.notices] == ([True] if notice else [])
+
+
+def test_the_default_batch_follows_the_smallest_card_and_the_network():
+    assert [device_capacity(SIZE, config(), machine(card)) for card in ("GTX 1080", "T4", "H100")] == [2, 8, 16]
+    assert default_global_batch(SIZE, config(), machine("H100", "T4")) == 16
+    assert device_capacity(SIZE, config(model__name="unet"), machine("T4")) == 2
+    for name, entry in NETWORKS.items():
+        for encoder in entry.encoders or [None]:
+            assert device_capacity((256, 64), config(model__name=name, model__encoder=encoder), machine("T4")) == 16
