@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["lanseg", "lanseg.*"]), "lanseg.configs"],
     package_dir={"lanseg.configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "*.css", "*.js", "*.safetensors", "py.typed"]},
+    package_data={"": ["*.yaml", "*.html", "*.css", "*.js", "*.safetensors", "*.onnx", "py.typed"]},
 )
