@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.media.urls import hide_password
-from lanseg.media.video import Clip, Frame, VideoFile, import_av
+from lanseg.media.video import Clip, Frame, VideoFile, import_av, open_container
 from lanseg.system.errors import LansegError
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "tcp", "udp")
@@ -108,12 +108,11 @@ class LiveSource(Clip):
             options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
             # PyAV's own time-out does not cover the closing of a session.
             options["timeout"] = str(round(_SILENCE_SECONDS * 1e6))
-        container = self._av.open(
+        container = open_container(
             self._address,
             format=None if self._scheme else "v4l2",
             options=options,
             timeout=(_OPEN_SECONDS, _SILENCE_SECONDS),
-            metadata_errors="replace",
         )
         if not container.streams.video or container.streams.video[0].codec_context is None:
             container.close()

@@ -35,6 +35,14 @@ def import_av(name: object) -> Any:
     return av
 
 
+def open_container(address: str, **options: Any) -> Any:
+    av = import_av(address)
+    # Cameras write tags that are not UTF-8. PyAV 19 accepts them, and no longer has the option.
+    if int(av.__version__.partition(".")[0]) < 19:
+        options["metadata_errors"] = "replace"
+    return av.open(address, **options)
+
+
 def sample_frames(path: Path, count: int) -> Iterator[np.ndarray]:
     """About `count` frames from all over a video, each decoded when asked for. Damage is left for the real reading."""
     with VideoFile(path) as video, contextlib.suppress(LansegError, import_av(path).FFmpegError):
@@ -88,7 +96,7 @@ class VideoFile(Clip):
         self._av = av = import_av(self.name)
         try:
             address = str(file.absolute()) if isinstance(file, Path) else file
-            self._container = av.open(address, metadata_errors="replace", timeout=timeout)
+            self._container = open_container(address, timeout=timeout)
         except av.FFmpegError as error:
             raise self._unreadable(error.strerror) from None
         if not self._container.streams.video:

@@ -111,3 +111,9 @@ def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path, name):
         silence.sample_rate, silence.pts = 8000, 0
         container.mux(sound.encode(silence) + sound.encode())
     assert len(mark(tmp_path / name)[1]) == 1
+
+
+def test_a_title_that_is_not_utf8_is_no_damage(tmp_path):
+    source = write_video(tmp_path / "a.mkv", [road(0)[0]] * 2)
+    source.write_bytes(source.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert len(mark(source)[1]) == 2
