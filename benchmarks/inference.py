@@ -27,13 +27,13 @@ import psutil
 
 from lanseg.media.images import read_image
 from lanseg.predict.ensemble import Ensemble
-from lanseg.predict.export.agreement import compare
 from lanseg.predict.export.api import export
+from lanseg.predict.export.check import compare
 from lanseg.predict.infer import Job
+from lanseg.predict.inputs import Input, find_inputs
+from lanseg.predict.outputs import OutputFolder
 from lanseg.predict.predictor import Predictor
-from lanseg.predict.sources.files import Input, find_inputs
 from lanseg.predict.video import mark_video
-from lanseg.predict.writers.folder import OutputFolder
 from lanseg.report import draw
 from lanseg.scenes import render_scene
 from lanseg.system.allocator import keep_freed_memory

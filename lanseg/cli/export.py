@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.predict.export.agreement import Agreement
     from lanseg.predict.export.api import export
+    from lanseg.predict.export.check import Agreement
 
     options = {name: getattr(arguments, name) for name in ("out", "format", "data", "int8", "trust_code")}
     result = export(arguments.weights, **options)

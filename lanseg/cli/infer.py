@@ -18,8 +18,8 @@ from lanseg.system.errors import LansegError, warn_no_effect
 if TYPE_CHECKING:
     from lanseg.classes import Classes
     from lanseg.predict.infer import Job
+    from lanseg.predict.outputs import OutputFolder
     from lanseg.predict.predictor import Predictor
-    from lanseg.predict.writers.folder import OutputFolder
 
 BENCHMARKS = ("tusimple", "culane", "apollo")
 _OUTPUTS = ("overlays", "masks", "lanes")
@@ -104,7 +104,7 @@ def note(text: str) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.media.live import is_live
-    from lanseg.predict.writers.folder import OutputFolder
+    from lanseg.predict.outputs import OutputFolder
 
     if not (arguments.outputs or arguments.json or arguments.format):
         raise LansegError("--outputs none leaves nothing to write. Add --json, or choose an output.")
@@ -117,8 +117,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _mark_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
-    from lanseg.predict.sources.files import find_inputs
-    from lanseg.predict.writers.submissions import open_submission
+    from lanseg.predict.inputs import find_inputs
+    from lanseg.predict.submissions import open_submission
 
     job = _start_job(arguments, out)  # First, so that a model that cannot run is refused before a long search.
     if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):

@@ -17,11 +17,11 @@ from typing import Any
 from lanseg.media.images import own_bit_depth, read_image
 from lanseg.media.live import LiveSource
 from lanseg.predict.ensemble import Ensemble
+from lanseg.predict.inputs import Input
+from lanseg.predict.outputs import OutputFolder, lanes_entry
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.sources.files import Input
+from lanseg.predict.submissions import Submission
 from lanseg.predict.video import Line, mark_live, mark_video
-from lanseg.predict.writers.folder import OutputFolder, lanes_entry
-from lanseg.predict.writers.submissions import Submission
 from lanseg.report.draw import printable
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import progress

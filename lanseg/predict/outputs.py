@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.sources.files import Input
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
 from lanseg.system.files import PARTIAL_PREFIX, replacing

@@ -14,8 +14,8 @@ from lanseg.annotations import culane, tusimple
 from lanseg.annotations.apollo import frame_name
 from lanseg.classes import Classes
 from lanseg.predict.ensemble import Ensemble
+from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.sources.files import Input
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
 

@@ -10,10 +10,8 @@ from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.predict.backends import load_backend
 from lanseg.predict.export import convert, int8
-from lanseg.predict.export.agreement import compare
-from lanseg.predict.export.api import export
-from lanseg.predict.export.frames import Frames
-from lanseg.predict.export.targets import onnx_target
+from lanseg.predict.export.api import export, onnx_target
+from lanseg.predict.export.check import Frames, compare
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import (

@@ -6,8 +6,8 @@ import pytest
 
 from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.infer import Job
-from lanseg.predict.sources.files import Input
-from lanseg.predict.writers.folder import OutputFolder
+from lanseg.predict.inputs import Input
+from lanseg.predict.outputs import OutputFolder
 from lanseg.system.errors import LansegError
 from tests.predict.models import ColourModel, road
 from tests.predict.videos import read_video, write_video

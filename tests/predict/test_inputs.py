@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.predict.sources.files import _unique_names, find_inputs
+from lanseg.predict.inputs import _unique_names, find_inputs
 from lanseg.system.errors import LansegError
 
 

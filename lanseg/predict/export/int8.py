@@ -19,7 +19,7 @@ from lanseg.config.fields import Size
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.predict.backends import INPUT_NAME, ONNX_CARD_KEY, Backend, OnnxBackend, first_line, import_onnxruntime
 from lanseg.predict.crops import Cropper
-from lanseg.predict.export.frames import Frames
+from lanseg.predict.export.check import Frames
 from lanseg.system.errors import LansegError
 
 MAX_LOSS = 0.005
