@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.system.files import cache_folder
-from lanseg.training.launch.ranks import rank_environments
+from lanseg.training.launch.supervisor import rank_environments
 from lanseg.training.plan.devices import Devices, child_environment
 
 LANSEG = [sys.executable, "-m", "lanseg"]

@@ -57,7 +57,7 @@ def costs(frames: Dataset) -> None:
     paddle = import_paddle()
     from lanseg.models import scoring
     from lanseg.models.augment import augment
-    from lanseg.training.engine.pinned import PinnedRing
+    from lanseg.training.engine.feed import PinnedRing
 
     samples, ring, classes = [*frames.train, *frames.val], PinnedRing(None), len(frames.classes)
     groups = [range(first, first + BATCH) for first in range(0, FRAMES, BATCH)]
@@ -145,8 +145,8 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
     print_table(("Pipeline", f"Lane IoU after {steps} steps"), [(name, f"{iou:.3f}") for name, iou in scores.items()])
 
     backend, dataset = load_backend(folder / "device", "cpu"), lanseg.open_dataset(data)
-    from lanseg.training.engine.pinned import PinnedRing
-    from lanseg.training.engine.scorers import DeviceScorer, HostScorer
+    from lanseg.training.engine.feed import PinnedRing
+    from lanseg.training.engine.validation import DeviceScorer, HostScorer
 
     scorers = HostScorer(backend.network), DeviceScorer(backend.network, PinnedRing(None), 0, True, print)
     host, device = (

@@ -23,7 +23,7 @@ from lanseg.models.custom import OBJECT_PREFIX, name_of
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
-from lanseg.training import in_process, run
+from lanseg.training import run
 
 if TYPE_CHECKING:
     from paddle import nn
@@ -96,7 +96,7 @@ class Trainer:
         if names := [each for each in callbacks if isinstance(each, str)]:
             settings["callbacks"] = names
         self._fit = functools.partial(
-            in_process.fit,
+            run.fit,
             _request(config, settings, flags),
             None if out is None else Path(out),
             resume=resume,

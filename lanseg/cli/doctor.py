@@ -11,10 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.doctor import installation, proof
-    from lanseg.doctor.findings import Finding
+    from lanseg.doctor import checks, installation
+    from lanseg.doctor.installation import Finding
     from lanseg.system import builds, hardware
-    from lanseg.training.outputs.console import Display
+    from lanseg.training.monitor import Display
 
     def examine() -> Iterator[Finding]:
         yield from installation.check()
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
         build = builds.installed_gpu_build()
         if build and arguments.devices == "auto" and build.misfit(hardware.nvidia_cards(), hardware.driver_cuda()):
             return  # The build's finding has said what to do.
-        yield from proof.prove(arguments.devices)
+        yield from checks.prove(arguments.devices)
 
     say = Display().say
     say("Paste this block into a bug report.\n```")

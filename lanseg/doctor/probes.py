@@ -17,18 +17,17 @@ from lanseg.classes import Classes
 from lanseg.config.load import load_config
 from lanseg.data.check.framing import suggest_size
 from lanseg.data.loader.batches import Batch
-from lanseg.doctor.choices import Settings, Timing
-from lanseg.doctor.findings import TOLERANCE, Finding, compare
+from lanseg.doctor.checks import Settings, Timing
+from lanseg.doctor.installation import TOLERANCE, Finding, compare
 from lanseg.geometry import Geometry
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_weights, weights_of
 from lanseg.training.engine.feed import MicroBatch, blank_batch, upload
-from lanseg.training.engine.precision import is_paddle_2
 from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.program import forward, is_paddle_2, make_variant
 from lanseg.training.engine.step import TrainStep, new_network
-from lanseg.training.engine.variants import forward, make_variant
+from lanseg.training.plan.batch import OptimizerPlan, settle_optimizer
 from lanseg.training.plan.program import ProgramPlan, choose_program, device_capacity
-from lanseg.training.plan.recipe import OptimizerPlan, settle_optimizer
 
 _SMALL = (96, 64)
 _CLASS_PIXELS = np.ones(2)

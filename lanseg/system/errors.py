@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import errno
 import os
+import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _FIXES = {
     errno.ENOSPC: "The disk is full: free some space, or write to another disk.",
@@ -18,6 +20,9 @@ _FIXES = {
     errno.EACCES: "Change its permissions, or choose another place.",
     errno.EMFILE: "Raise the limit on open files with `ulimit -n`.",
 }
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|ResourceExhausted|bad_alloc|fail to alloc|insufficient memory|ALLOC_FAILED", re.IGNORECASE
+)
 
 
 class LansegError(Exception):
@@ -46,6 +51,20 @@ def explain_os_error(error: OSError, place: object = None) -> str:
     cause = (error.strerror or str(error)).rstrip(".")
     sentence = f"{file}: {cause}." if file else f"{cause}."
     return f"{sentence} {_FIXES[error.errno]}" if error.errno in _FIXES else sentence
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+@contextlib.contextmanager
+def advice_on_memory(doing: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise TrainingError(f"Memory ran out {doing}. {advice}") from None
 
 
 def warn_no_effect(setting: str, reason: str) -> None:

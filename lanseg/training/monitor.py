@@ -1,12 +1,19 @@
-"""Who is told how a run is going: nobody, the console, or a rank's supervisor."""
+"""Who is told how a run is going: nobody (`Monitor`), the console (`Display`), or a rank's supervisor."""
 
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 PREPARATION = ("joining the other ranks", "exchanging word that the data is checked")
 """The phases in which a rank may wait for another machine's first check of a large data set."""
@@ -51,3 +58,77 @@ class Monitor:
 
     def training(self, status: Mapping[str, Any]) -> None:
         pass
+
+
+_PLAIN_LINE_SECONDS = 10.0
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{second:02d}" if minutes >= 60 else f"{minutes}:{second:02d}"
+
+
+class Display(Monitor):
+    """A closed terminal or pipe must not end a run, so every failure to print is dropped."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._live: Live | None = None
+        self._last_line = time.monotonic()
+        self._warned: set[str] = set()
+
+    def say(self, text: str, style: str = "") -> None:
+        encoding = self._console.encoding
+        if "utf" not in encoding:
+            text = text.replace("×", "x").replace("√", "sqrt")
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
+        with contextlib.suppress(OSError):
+            if self._console.is_terminal:
+                self._console.print(text, style=style)
+            else:
+                print(text, file=sys.stdout, flush=True)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:  # Several ranks often meet the same thing.
+            self._warned.add(text)
+            self.say(f"warning: {text}", "bold yellow")
+
+    def checking(self, done: int, total: int) -> None:
+        self._show(done / total, f"checking files: {done:,} of {total:,}")
+
+    def training(self, status: Mapping[str, Any]) -> None:
+        self._show(
+            status["share"],
+            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  {status['rate']:.1f} img/s  "
+            f"data wait {status['data_wait']:.0%}  {duration(status['left'])} left",
+        )
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.end_progress()
+
+    def end_progress(self) -> None:
+        if self._live:
+            with contextlib.suppress(OSError):
+                self._live.stop()
+        self._live = None
+
+    def _show(self, share: float, text: str) -> None:
+        now, text = time.monotonic(), f"{min(share, 1):4.0%} {text}"
+        if now - self._last_line < (0.1 if self._console.is_terminal else _PLAIN_LINE_SECONDS):
+            return
+        self._last_line = now
+        if not self._console.is_terminal:
+            self.say(text)
+            return
+        row = Table.grid(padding=(0, 1))
+        width = min(self._console.width - len(text) - 2, 30)
+        row.add_row(*([ProgressBar(1, share, width=width)] if width > 3 else []), Text(text, no_wrap=True))
+        with contextlib.suppress(OSError):
+            if self._live is None:
+                self._live = Live(console=self._console, auto_refresh=False, transient=True)
+                self._live.start()
+            self._live.update(row, refresh=True)

@@ -1,25 +1,29 @@
-"""A training command from start to end: plan, lock, launch, conclude. This process never imports Paddle."""
+"""A training command from start to end: plan, lock the run folder, train, and print the result."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import signal
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import cv2
 
 from lanseg.config.request import Request
 from lanseg.config.schema import Config
 from lanseg.config.unused import warn_unused_in_training
 from lanseg.data.check.decisions import decision_lines
 from lanseg.models.catalog import is_custom
+from lanseg.models.custom import BoundLossTerm
 from lanseg.system.errors import LansegError, quoted
 from lanseg.system.files import write_whole
-from lanseg.training.launch.ranks import Task, lacks_shared_memory
-from lanseg.training.launch.supervisor import RankFailure, Stopped, Supervisor
-from lanseg.training.monitor import Monitor
-from lanseg.training.outputs.console import Display, duration
+from lanseg.system.runtime import import_paddle
+from lanseg.training.launch.supervisor import RankFailure, Stopped, Supervisor, Task, lacks_shared_memory
+from lanseg.training.monitor import Display, Monitor, duration
 from lanseg.training.plan.data import locate_data
 from lanseg.training.plan.devices import Devices, choose_devices, launched_rank
 from lanseg.training.plan.resume import ResumePoint, find_resume_point
@@ -27,7 +31,7 @@ from lanseg.training.plan.run_plan import RunPlan, make_plan
 from lanseg.training.run_folder import RunFolder
 
 _FITTED_IOU = 0.75
-_WORKER = "lanseg.training.launch.worker:work"
+_WORKER = "lanseg.training.launch.rank:work"
 
 
 def train(request: Request, out: Path | None = None, resume: bool = False, trust_code: bool = False) -> Path:
@@ -161,3 +165,33 @@ def conclude(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
         f"{' --trust-code' if is_custom(plan.card.config.model.name) else ''}",
         "bold",
     )
+
+
+def fit(
+    request: Request,
+    out: Path | None,
+    *,
+    resume: bool,
+    trust_code: bool,
+    losses: Mapping[str, Callable[..., Any]],
+    callbacks: Sequence[object],
+    verbose: bool,
+) -> dict[str, Any]:
+    """`losses` are the objects that stand behind some of the config's loss names."""
+    monitor = Display() if verbose else Monitor()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(monitor.showing_progress())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "When training, we now always track")  # Paddle says it of every batch norm.
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        plan = stack.enter_context(open_run(request, out, resume, trust_code, monitor, one_process=True))
+        os.environ.setdefault("OMP_NUM_THREADS", str(plan.devices.cores_per_rank))
+        import_paddle()
+        from lanseg.training.engine.process_group import ProcessGroup
+        from lanseg.training.engine.trainer import Trainer
+
+        loss = tuple(BoundLossTerm(**dict(t), function=losses[t.name]) if t.name in losses else t for t in plan.loss)
+        plan = dataclasses.replace(plan, loss=loss)
+        outcome = dataclasses.asdict(Trainer(plan, ProcessGroup(plan.devices, 0, monitor), callbacks).fit())
+    conclude(plan, outcome, monitor)
+    return {"run": plan.run, **outcome}

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from lanseg.doctor import installation
-from lanseg.doctor.choices import Timing, alternatives, find_best
-from lanseg.doctor.findings import compare
-from lanseg.doctor.proof import prove
+from lanseg.doctor.checks import Timing, alternatives, find_best, prove
+from lanseg.doctor.installation import compare
 from lanseg.system import builds, hardware
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.devices import Devices

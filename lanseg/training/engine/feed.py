@@ -1,12 +1,19 @@
-"""From the reader to the device: one rank's micro-batches, step after step."""
+"""From the reader to the device: one rank's micro-batches, their upload, and the time spent waiting for them."""
 
 from __future__ import annotations
 
+import ctypes
 import itertools
-from collections.abc import Generator
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import paddle
+from numpy.typing import DTypeLike
 from paddle import Tensor
 
 from lanseg.checkpoint import ModelCard, Normalisation
@@ -16,12 +23,138 @@ from lanseg.data.loader.batches import Batch, Stream
 from lanseg.data.loader.compact import CompactBatch
 from lanseg.models.augment import augment
 from lanseg.models.inputs import normalise
-from lanseg.training.engine.data_wait import Reading, WaitNotice, WaitTimer
-from lanseg.training.engine.pinned import PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.plan.batch import StagePlan
-from lanseg.training.plan.reading import default_workers
+from lanseg.training.plan.devices import default_workers
 from lanseg.training.plan.run_plan import RunPlan
+
+_Kind = tuple[np.dtype, int]
+
+
+def mark_queue(gpu: int | None) -> Callable[[], bool]:
+    """A function that says, without waiting, whether the device has done all that is queued now."""
+    if gpu is None:
+        return lambda: True
+    event = paddle.device.Event()
+    event.record()
+    return event.query
+
+
+class PinnedRing:
+    """For one thread. It never waits: while the oldest buffer's copy is still queued, the ring grows."""
+
+    def __init__(self, gpu: int | None) -> None:
+        self._gpu = gpu
+        self._lent: dict[int, tuple[_Kind, Tensor]] = {}
+        self._sent: dict[_Kind, deque[tuple[Tensor, Callable[[], bool]]]] = defaultdict(deque)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> np.ndarray:
+        """An array that `upload` sends with no copy on the host. It is the caller's until then."""
+        count = math.prod(shape)
+        # In powers of two, so that labels of any length share a few buffers.
+        kind = np.dtype(dtype), 1 << (count - 1).bit_length()
+        if (sent := self._sent[kind]) and sent[0][1]():
+            buffer = sent.popleft()[0]
+        else:
+            place = paddle.CPUPlace() if self._gpu is None else paddle.CUDAPinnedPlace()
+            buffer = paddle.to_tensor(np.zeros(kind[1], dtype), place=place)
+        self._lent[buffer.data_ptr()] = kind, buffer
+        memory = (ctypes.c_byte * (count * kind[0].itemsize)).from_address(buffer.data_ptr())
+        # A reader's thread may still be writing when the ring is dropped, so the array keeps its memory alive.
+        memory.owner = buffer  # type: ignore[attr-defined]
+        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        if not array.size:
+            return paddle.to_tensor(array, place=paddle.CPUPlace())
+        if array.ctypes.data not in self._lent:
+            array, source = self.allocate(array.shape, array.dtype), array
+            array[...] = source
+        kind, buffer = self._lent.pop(array.ctypes.data)
+        # `Tensor._slice` and an ordinary slice would both move it to the device, and wait for that.
+        used = paddle.base.core.eager.Tensor(buffer.get_tensor()._slice(0, array.size), buffer.place)
+        copy = used.clone() if self._gpu is None else used.cuda(self._gpu, blocking=False)
+        self._sent[kind].append((buffer, mark_queue(self._gpu)))
+        return copy.reshape(list(array.shape))
+
+
+TOO_LONG = 0.1
+# Long enough that a slow start, or one slow read, draws no notice.
+_JUDGED_SECONDS = 30.0
+
+
+class WaitTimer:
+    """Counts a wait for the reader only once the device has run out of work. Until then it costs nothing."""
+
+    def __init__(self, gpu: int | None) -> None:
+        self._gpu = gpu
+        self._seconds = 0.0
+
+    def start(self) -> None:
+        self._is_idle, self._looked_at = mark_queue(self._gpu), time.monotonic()
+
+    def look(self) -> None:
+        """Call it as each sample arrives, and at the end of the wait."""
+        now = time.monotonic()
+        if self._is_idle():
+            self._seconds += now - self._looked_at
+        self._looked_at = now
+
+    def lap(self) -> float:
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
+
+
+class Reading(NamedTuple):
+    """What decides the reader's speed, for one rank."""
+
+    on_gpu: bool
+    pipeline: str
+    cache: bool
+    workers: int
+    best_workers: int
+    cores: int
+
+
+class WaitNotice:
+    """The pass that fills the cache is slower than the rest, so it is judged apart. Each gets one notice at most."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._waited = self._seconds = 0.0
+        self._filling = False
+        self._told: set[bool] = set()
+
+    def add(self, waited: float, seconds: float, is_first_pass: bool) -> str | None:
+        filling = is_first_pass and self._reading.cache
+        if filling != self._filling:
+            self._waited, self._seconds, self._filling = 0.0, 0.0, filling
+        self._waited, self._seconds = self._waited + waited, self._seconds + seconds
+        if self._seconds < _JUDGED_SECONDS:
+            return None
+        share, self._waited, self._seconds = self._waited / self._seconds, 0.0, 0.0
+        if share <= TOO_LONG or filling in self._told:
+            return None
+        self._told.add(filling)
+        return f"Training waits for data {share:.0%} of the time. {_advice(self._reading, filling)}"
+
+
+def _advice(reading: Reading, filling: bool) -> str:
+    changes = []
+    if not reading.cache:
+        changes.append("data.cache=true")
+    if reading.on_gpu and reading.pipeline == "host":
+        changes.append("data.pipeline=device")
+    # Whole files take so long to decode that extra threads help. From the cache they queue for the GIL.
+    too_many = reading.workers > reading.best_workers and reading.on_gpu and reading.cache and not filling
+    if too_many or reading.workers < reading.best_workers:
+        changes.append(f"data.workers={reading.best_workers}")
+    first = "This first pass fills the cache, so later ones should be quicker. " if filling else ""
+    if changes:
+        return f"{first}To wait less, stop and resume with {' '.join(f'--set {change}' for change in changes)}."
+    disk = "keep the data on a local SSD" if filling else "set LANSEG_CACHE to a folder on a local SSD"
+    each = "card" if reading.on_gpu else "rank"
+    return f"{first}To wait less, give each {each} more CPU cores than its {reading.cores}, or {disk}."
 
 
 @dataclass(frozen=True)

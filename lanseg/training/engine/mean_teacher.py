@@ -17,8 +17,7 @@ from paddle import Tensor, nn
 from paddle.nn import functional as F
 
 from lanseg.models.ops import resize
-from lanseg.training.engine.feed import Feed, MicroBatch
-from lanseg.training.engine.pinned import PinnedRing
+from lanseg.training.engine.feed import Feed, MicroBatch, PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.plan.batch import StagePlan
 from lanseg.training.plan.run_plan import RunPlan

@@ -1,19 +1,106 @@
-"""AdamW, Muon and SGD on one flat buffer.
+"""Everything that a step changes: the weights, the optimizer (AdamW, Muon or SGD), the EMA and the loss scale.
 
-Paddle's optimizers key their state by generated names, which change when a model is built twice, and cannot cancel a
-step without telling the host. Here a step with `is_finite` 0 changes nothing, and the state is keyed by parameter name.
+A network's tensors lie end to end in one flat buffer, so an update is a few operations on whole buffers.
+
+Paddle's optimizers key their state by generated names, which change when a model is built twice. They and its
+`GradScaler` also cannot cancel a step without telling the host. Here a step with `is_finite` 0 changes nothing, and
+the state is keyed by parameter name.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
 import numpy as np
 import paddle
-from paddle import Tensor
+from paddle import Tensor, nn
 
-from lanseg.training.engine.flat import FlatBuffer
-from lanseg.training.engine.muon import HEAD, Matrices
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.plan.recipe import OptimizerPlan
+from lanseg.training.plan.batch import OptimizerPlan
+
+_CUDA_ALIGNMENT = 64
+"""In floats. CUDA's allocator aligns its tensors so, and vectorised kernels count on it."""
+
+
+@dataclass(frozen=True)
+class FlatBuffer:
+    data: Tensor
+    shapes: Mapping[str, tuple[int, ...]]
+    spans: Mapping[str, tuple[int, int]]
+    padding: Mapping[str, Tensor]
+    """The zeros that follow a tensor, where any do."""
+
+    @classmethod
+    def adopt(cls, tensors: Mapping[str, Tensor]) -> FlatBuffer:
+        """Gather the tensors in a new buffer, and make each of them a view of it."""
+        shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        spans, padding, start = {}, {}, 0
+        for name, tensor in tensors.items():
+            end = start + int(np.prod(shapes[name]))
+            spans[name], gap = (start, end), -end % _alignment(tensor)
+            if gap:
+                padding[name] = paddle.zeros([gap])
+            start = end + gap
+        data = _join(((name, tensor.detach()) for name, tensor in tensors.items()), padding)
+        for name, span in spans.items():
+            view = data._slice(*span)
+            view.get_tensor()._set_dims(list(shapes[name]))
+            view._share_buffer_to(tensors[name])
+        return cls(data, shapes, spans, padding)
+
+    def zeros_like(self) -> FlatBuffer:
+        return FlatBuffer(paddle.zeros_like(self.data), self.shapes, self.spans, self.padding)
+
+    def split(self) -> dict[str, np.ndarray]:
+        values = self.data.numpy()
+        return {name: values[start:end].reshape(self.shapes[name]) for name, (start, end) in self.spans.items()}
+
+    def load(self, named: Mapping[str, np.ndarray]) -> None:
+        values = np.zeros(self.data.shape, np.float32)
+        for name, (start, end) in self.spans.items():
+            values[start:end] = named[name].ravel()
+        overwrite(self.data, paddle.to_tensor(values))
+
+
+class FlatNetwork:
+    """`weights` are what is learnt, with the kernels first so that they are one slice. `statistics` are the rest."""
+
+    def __init__(self, network: nn.Layer) -> None:
+        tensors = network.state_dict().items()
+        learnt = dict(
+            sorted((item for item in tensors if not item[1].stop_gradient), key=lambda item: item[1].ndim <= 1)
+        )
+        self._parameters = learnt
+        self.weights = FlatBuffer.adopt(learnt)
+        self.statistics = FlatBuffer.adopt({name: tensor for name, tensor in tensors if name not in learnt})
+
+    def take_gradient(self) -> Tensor:
+        """Laid out as `weights` are. The parameters' own gradients are cleared."""
+        gradient = _join(((name, each.grad) for name, each in self._parameters.items()), self.weights.padding)
+        for parameter in self._parameters.values():
+            parameter.clear_gradient(False)
+        return gradient
+
+
+def _alignment(tensor: Tensor) -> int:
+    """The CPU gains nothing from padding, which would change the rounding of sums over the buffer."""
+    return _CUDA_ALIGNMENT if tensor.place.is_gpu_place() else 1
+
+
+def _join(tensors: Iterable[tuple[str, Tensor]], padding: Mapping[str, Tensor]) -> Tensor:
+    parts = []
+    for name, tensor in tensors:
+        parts += [tensor.flatten(), padding[name]] if name in padding else [tensor.flatten()]
+    # The spare element keeps the buffer from being empty, which collectives refuse.
+    return paddle.concat([*parts, paddle.zeros([1])])
+
+
+def overwrite(target: Tensor, value: Tensor) -> None:
+    """Copy into the target's own memory, of which other tensors are views."""
+    paddle.assign(value, output=target)
+
 
 _EPSILON = 1e-8
 _ENCODER = "encoder."
@@ -85,3 +172,182 @@ def _lr_scales(weights: FlatBuffer, plan: OptimizerPlan) -> Tensor | None:
         elif name.startswith(_ENCODER) and len(shape) > 1:
             scales[slice(*weights.spans[name])] = plan.encoder_lr_scale
     return paddle.to_tensor(scales, place=weights.data.place) if (scales != 1).any() else None
+
+
+HEAD = "classifier."
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_NEWTON_SCHULZ_ROUNDS = 4
+_ADAMW_UPDATE_SIZE = 0.2
+_WORTH_SHARING = 2e8
+"""CPU ranks share the matrices out if a product of each with its transpose takes this many multiplications in all."""
+
+
+class Matrices:
+    """The kernels that mix channels, which Muon takes. It leaves the rest, and the last layer, to AdamW."""
+
+    def __init__(self, weights: FlatBuffer, block_rows: int, group: ProcessGroup | None) -> None:
+        shapes = {
+            name: _as_matrices(shape, block_rows)
+            for name, shape in weights.shapes.items()
+            if len(shape) > 1 and min(shape[:2]) > 1 and not name.startswith(HEAD)
+        }
+        costs = {name: math.prod(shape) * min(shape[-2:]) for name, shape in shapes.items()}
+        is_worth_it = group and group.size > 1 and not group.devices.on_gpu and sum(costs.values()) >= _WORTH_SHARING
+        self._group = group if is_worth_it else None
+        own = _share_of(self._group.rank, self._group.size, costs) if self._group else set(shapes)
+        self._buffer = paddle.zeros_like(weights.data)
+        views = {name: self._buffer._slice(*weights.spans[name]) for name in shapes}
+        self._own = [(view, shapes[name]) for name, view in views.items() if name in own]
+        self._others = [view for name, view in views.items() if name not in own]
+        mask = np.zeros(weights.data.shape, bool)
+        for name in shapes:
+            mask[slice(*weights.spans[name])] = True
+        self.mask = paddle.to_tensor(mask, place=weights.data.place)
+
+    def orthogonalize(self, values: Tensor) -> Tensor:
+        """Only what `mask` covers has a meaning in the result, and the next call overwrites it."""
+        overwrite(self._buffer, values)
+        for view, shape in self._own:
+            method = orthogonalize if len(shape) == 2 else orthogonalize_blocks
+            overwrite(view, method(view.reshape(shape)).flatten())
+        if self._group:
+            # Adding zeros rounds nothing, so sharing leaves the result as it is.
+            for view in self._others:
+                view.scale_(0.0)
+            self._group.all_reduce(self._buffer, "Muon's updates")
+        return self._buffer
+
+
+def _as_matrices(kernel: tuple[int, ...], block_rows: int) -> list[int]:
+    rows, columns = kernel[0], math.prod(kernel[1:])
+    if block_rows and rows > block_rows and rows % block_rows == 0:
+        return [rows // block_rows, block_rows, columns]
+    return [rows, columns]
+
+
+def _share_of(rank: int, ranks: int, costs: dict[str, int]) -> set[str]:
+    """The dearest matrix goes first, each to the rank that has least to do."""
+    loads, own = [0] * ranks, set()
+    for name in sorted(costs, key=lambda name: -costs[name]):
+        idlest = loads.index(min(loads))
+        loads[idlest] += costs[name]
+        if idlest == rank:
+            own.add(name)
+    return own
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """All singular values brought near one another, at the size of AdamW's update."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix.t() if is_tall else matrix
+    x = x / (x.square().sum().sqrt() + 1e-12)
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+        gram = paddle.matmul(x, x, transpose_y=True)
+        x = paddle.addmm(x, paddle.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return (x.t() if is_tall else x) * (_ADAMW_UPDATE_SIZE * max(matrix.shape) ** 0.5)
+
+
+def orthogonalize_blocks(blocks: Tensor) -> Tensor:
+    """`orthogonalize` for each of a stack of matrices. A wide matrix cut into n blocks of rows costs 1/n as much."""
+    x = blocks / (blocks.square().sum(axis=[1, 2], keepdim=True).sqrt() + 1e-12)
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    identity = paddle.eye(blocks.shape[1]) * linear
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+        gram = paddle.matmul(x, x, transpose_y=True)
+        x = paddle.matmul(paddle.matmul(gram, gram) * quintic + gram * cubic + identity, x)
+    return x * (_ADAMW_UPDATE_SIZE * max(blocks.shape[1:]) ** 0.5)
+
+
+class Ema:
+    def __init__(self, network: nn.Layer, decay: float) -> None:
+        """`network` holds the average. It stays eager, unsynchronised and in evaluation mode."""
+        network.eval()
+        self.network, self.flat, self._decay = network, FlatNetwork(network), decay
+
+    def update(self, trained: FlatNetwork, updates: Tensor, is_finite: Tensor) -> None:
+        # A short memory at first, so that the average is never dominated by the starting weights.
+        weight = (9 / (updates + 9)).clip(min=1 - self._decay) * is_finite
+        self.flat.weights.data.lerp_(trained.weights.data, weight)
+        self.flat.statistics.data.lerp_(trained.statistics.data, weight)
+
+
+_FIRST_SCALE = 2.0**12
+_SCALE_RANGE = 2.0**-10, 2.0**24
+_GROWTH_INTERVAL = 1000
+
+
+class LossScaler:
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self.scale = paddle.full([1], _FIRST_SCALE if enabled else 1.0)
+        self.finite_steps = paddle.zeros([1])
+
+    def update(self, is_finite: Tensor) -> None:
+        """Halve the scale on an overflow, and double it after a long run without one."""
+        if self._enabled:
+            steps = (self.finite_steps + 1) * is_finite
+            doubles = (steps >= _GROWTH_INTERVAL).astype("float32")
+            overwrite(self.finite_steps, steps * (1 - doubles))
+            overwrite(self.scale, (self.scale * (0.5 + 0.5 * is_finite + doubles)).clip(*_SCALE_RANGE))
+
+    def accepts(self, stored_scale: float) -> bool:
+        """A scale of 1 comes from a run in full precision, and means nothing to one in mixed precision."""
+        return self._enabled and stored_scale != 1
+
+
+class TrainState:
+    def __init__(
+        self,
+        network: nn.Layer,
+        ema_network: nn.Layer,
+        plan: OptimizerPlan,
+        scale_loss: bool,
+        group: ProcessGroup | None = None,
+    ) -> None:
+        self.flat = FlatNetwork(network)
+        self.optimizer = Optimizer(self.flat.weights, plan, group)
+        self.ema = Ema(ema_network, plan.ema)
+        self.scaler = LossScaler(scale_loss)
+        self._buffers = {
+            "weights": self.flat.weights,
+            "statistics": self.flat.statistics,
+            "momentum": self.optimizer.exp_avg,
+        }
+        if self.optimizer.exp_avg_sq:
+            self._buffers["square"] = self.optimizer.exp_avg_sq
+        self._scalars = {
+            "loss_scale": self.scaler.scale,
+            "updates": self.optimizer.updates,
+            "sound_run": self.scaler.finite_steps,
+        }
+
+    @paddle.no_grad()
+    def update(self, lr: float, loss: Tensor, statistics: Tensor, old_statistics: Tensor) -> Tensor:
+        """Every input is the same on all ranks, so all of them skip a step together. Returns `is_finite`, 1 or 0."""
+        is_finite = self.optimizer.step(self.flat.take_gradient(), lr, loss, self.scaler.scale)
+        overwrite(self.flat.statistics.data, paddle.where(is_finite > 0, statistics, old_statistics))
+        self.ema.update(self.flat, self.optimizer.updates, is_finite)
+        self.scaler.update(is_finite)
+        return is_finite
+
+    def tensors(self) -> list[Tensor]:
+        """In the same order on every rank."""
+        buffers = *self._buffers.values(), self.ema.flat.weights, self.ema.flat.statistics
+        return [*(buffer.data for buffer in buffers), *self._scalars.values()]
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Without the EMA, which is the checkpoint's own weights."""
+        state = {name: tensor.numpy() for name, tensor in self._scalars.items()}
+        for kind, buffer in self._buffers.items():
+            state |= {f"{kind}/{name}": value for name, value in buffer.split().items()}
+        return state
+
+    def load(self, state: Mapping[str, np.ndarray], ema: Mapping[str, np.ndarray]) -> None:
+        for kind, buffer in self._buffers.items():
+            buffer.load({name: state[f"{kind}/{name}"] for name in buffer.spans})
+        self.ema.flat.weights.load(ema)
+        self.ema.flat.statistics.load(ema)
+        for name, tensor in self._scalars.items():
+            if name != "loss_scale" or self.scaler.accepts(state[name][0]):
+                overwrite(tensor, paddle.to_tensor(state[name]))

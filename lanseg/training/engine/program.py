@@ -1,55 +1,167 @@
-"""The network as training runs it: synchronised, compiled, in mixed precision and data-parallel, as far as proved."""
+"""The ways to run a network: in mixed precision, compiled, with channels last, and with synchronised batch norm."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
+import math
+from typing import Any
 
 import paddle
+import paddle.distributed as dist
 from paddle import Tensor, nn
+from paddle.nn import functional as F
+from paddle.static.amp import fp16_lists, fp16_utils
 
-from lanseg.training.engine.precision import autocast
+from lanseg.models.layout import put_channels_last
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.engine.program_proof import available, settle
-from lanseg.training.engine.sync_norm import layers_to_synchronise
-from lanseg.training.engine.variants import forward
 from lanseg.training.plan.program import ProgramPlan
 
+# Paddle would leave these in float32, with a float32 copy of each map that they read and write.
+_ALSO_HALF = frozenset({"depthwise_conv2d", "conv2d_transpose", "group_norm"})
 
-class Program:
-    def __init__(self, source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, shape: tuple[int, ...]) -> None:
-        """Trains a copy of `source`, which is proved on inputs of `shape`. `self.plan` is what is in effect."""
-        self._group = group
-        plan = available(source, plan, group)
-        self.plan, self.network = settle(source, plan, group, shape)
-        self.lost_a_choice = self.plan != plan
-        self.synchronised = self.plan.sync_norm != "off"
-        self.scales_loss = self.plan.precision == "float16"  # bfloat16 has float32's range.
-        self._parallel = self.network
-        if group.size > 1:
-            with group.monitor.exchanging("the starting weights", slow=True):
-                # This way round: `to_static` cannot trace DataParallel.
-                self._parallel = paddle.DataParallel(self.network)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return forward(self._parallel, self.plan, inputs)
+def autocast(precision: str) -> contextlib.AbstractContextManager[None]:
+    """For a forward pass, compiled or eager, in training or evaluation."""
+    if precision == "float32":
+        return contextlib.nullcontext()
+    if is_paddle_2():
+        _extend_static_rules()
+    return paddle.amp.auto_cast(custom_white_list=set(_ALSO_HALF), level="O1", dtype=precision)
 
-    def autocast(self) -> contextlib.AbstractContextManager[None]:
-        """For running another copy of the network in this program's precision."""
-        return autocast(self.plan.precision)
 
-    def no_sync(self) -> contextlib.AbstractContextManager[None]:
-        """Keep the gradients on this rank. It must enclose the forward pass too."""
-        return self._parallel.no_sync() if self._group.size > 1 else contextlib.nullcontext()
+def is_paddle_2() -> bool:
+    return paddle.__version__.startswith("2.")
 
-    def __str__(self) -> str:
-        plan, on_gpu = self.plan, self._group.devices.on_gpu
-        has_own_statistics = self._group.size > 1 and not self.synchronised and layers_to_synchronise(self.network)
-        features = {
-            "compiled with CINN" if plan.cinn else "compiled" if plan.compile else "eager": True,
-            "float32" if plan.precision == "float32" else f"mixed precision ({plan.precision})": on_gpu,
-            "NHWC": plan.channels_last,
-            "cuDNN search": plan.cudnn_search,
-            "synchronised batch norm": self.synchronised,
-            "batch norm on each card": on_gpu and has_own_statistics,
+
+@functools.cache
+def _extend_static_rules() -> None:
+    """Compiling on Paddle 2.6 puts every operation that is on none of its lists in float32.
+
+    On the grey list, one follows its input's type. A synchronised norm must then keep its weights and statistics in
+    float32, as its kernel expects, and Paddle makes that exception by name, for the plain norm only.
+    """
+    fp16_lists.gray_list.update(("sync_batch_norm", "pixel_shuffle"))
+    keeps_input, keeps_output = fp16_utils._keep_fp32_input, fp16_utils._keep_fp32_output
+    fp16_utils._keep_fp32_input = lambda op, name: (
+        name != "X" if op.type == "sync_batch_norm" else keeps_input(op, name)
+    )
+    fp16_utils._keep_fp32_output = lambda op, name: (
+        name != "Y" if op.type in ("sync_batch_norm", "group_norm") else keeps_output(op, name)
+    )
+
+
+def make_variant(source: nn.Layer, plan: ProgramPlan, *, exchanges: bool = True) -> nn.Layer:
+    """Its tensors have the source's names, order and values. Without `exchanges` it runs on this rank alone."""
+    network = copy.deepcopy(source)
+    if plan.channels_last:
+        put_channels_last(network)
+    if plan.sync_norm != "off":
+        synchronise(network, plan.sync_norm, exchanges=exchanges)
+    if plan.compile:
+        # With no backend, Paddle 3 runs the same kernels as eager mode.
+        return paddle.jit.to_static(network, full_graph=True, backend="CINN" if plan.cinn else None)
+    return network
+
+
+def configure_cudnn(plan: ProgramPlan) -> None:
+    """These switches are the process's, and the backward pass reads them too, so they stay until the next call."""
+    if not paddle.get_device().startswith("gpu"):
+        return
+    # This empties Paddle's cache of cuDNN's algorithms, which would outlive the search that chose them.
+    paddle.base.core.disable_autotune()
+    paddle.set_flags(
+        {
+            "FLAGS_cudnn_exhaustive_search": plan.cudnn_search,
+            # Without it, Paddle transposes every map to NCHW and back around batch norm.
+            "FLAGS_cudnn_batchnorm_spatial_persistent": plan.channels_last and plan.precision == "float16",
         }
-        return ", ".join(name for name, is_on in features.items() if is_on)
+    )
+
+
+def forward(network: nn.Layer, plan: ProgramPlan, inputs: Tensor) -> Tensor:
+    with autocast(plan.precision):
+        return network(inputs)
+
+
+def native_works(group: ProcessGroup) -> bool:
+    layer = nn.SyncBatchNorm(1)
+    with group.monitor.exchanging("a test of batch norm", slow=True), paddle.no_grad():
+        layer(paddle.full([2, 1, 2, 2], float(group.rank)))
+    means = group.all_gather(layer._mean.item(), "the test's result")
+    return all(math.isclose(mean, means[0], rel_tol=1e-3) for mean in means)
+
+
+def layers_to_synchronise(network: nn.Layer) -> list[nn.BatchNorm2D]:
+    """Paddle's own conversion would also thaw the norms that a user has frozen."""
+    plain = [layer for layer in network.sublayers() if type(layer) is nn.BatchNorm2D and layer.training]
+    return [each for each in plain if not (each._use_global_stats or each.weight is None or each.bias is None)]
+
+
+def synchronise(network: nn.Layer, kind: str, *, exchanges: bool = True) -> None:
+    """In place. Without `exchanges` the network takes the same memory, and needs no other rank."""
+    if kind == "native" and not exchanges:
+        return  # Paddle's two layers keep the same tensors.
+    for layer in layers_to_synchronise(network):
+        # This keeps the tensors, their names and their order.
+        layer.__class__ = nn.SyncBatchNorm if kind == "native" else _PortableSyncNorm
+        layer.exchanges = exchanges
+
+
+class _PortableSyncNorm(nn.BatchNorm2D):
+    """For training only, and eager only: `to_static` cannot trace its exchanges."""
+
+    exchanges: bool
+
+    @property
+    def pixel_axes(self) -> list[int]:
+        return [axis for axis, name in enumerate(self._data_format) if name != "C"]
+
+    def by_channel(self, values: Tensor) -> Tensor:
+        return values.reshape([-1 if name == "C" else 1 for name in self._data_format])
+
+    def average_over_ranks(self, *rows: Tensor) -> list[Tensor]:
+        """Every rank holds the same number of pixels, so a plain mean is the global one."""
+        if not self.exchanges:
+            return list(rows)
+        stacked = paddle.stack(rows)
+        dist.all_reduce(stacked)
+        return (stacked / dist.get_world_size()).unbind()
+
+    def forward(self, x: Tensor) -> Tensor:
+        with paddle.no_grad(), paddle.amp.auto_cast(enable=False):
+            values = x.astype("float32")
+            own_mean = values.mean(self.pixel_axes)
+            own_variance = (values - self.by_channel(own_mean)).square().mean(self.pixel_axes)
+            mean, spread, mean_square = self.average_over_ranks(own_mean, own_variance, own_mean.square())
+            variance = spread + (mean_square - mean.square()).clip(min=0.0)
+            self._mean.add_((mean - self._mean) * (1 - self._momentum))
+            self._variance.add_((variance - self._variance) * (1 - self._momentum))
+        return _Normalise.apply(x, self.weight, self.bias, mean, variance, self)
+
+
+class _Normalise(paddle.autograd.PyLayer):
+    """Its own backward pass keeps only the input, where automatic differentiation would keep several float32 copies."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, layer: _PortableSyncNorm
+    ) -> Tensor:
+        context.layer, epsilon = layer, layer._epsilon
+        context.save_for_backward(x, weight, mean, (variance + epsilon).rsqrt())
+        return F.batch_norm(x, mean, variance, weight, bias, epsilon=epsilon, data_format=layer._data_format)
+
+    @staticmethod
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, inverse_deviation = context.saved_tensor()
+        layer = context.layer
+        axes, by_channel = layer.pixel_axes, layer.by_channel
+        with paddle.amp.auto_cast(enable=False):
+            grad_output = grad_output.astype("float32")
+            normal = (x.astype("float32") - by_channel(mean)) * by_channel(inverse_deviation)
+            grad_bias, grad_weight = grad_output.sum(axes), (grad_output * normal).sum(axes)
+            count = math.prod(x.shape[axis] for axis in axes)
+            shift, stretch = (by_channel(each / count) for each in layer.average_over_ranks(grad_bias, grad_weight))
+            grad_input = (grad_output - shift - normal * stretch) * by_channel(weight * inverse_deviation)
+        return grad_input.astype(x.dtype), grad_weight, grad_bias, None, None

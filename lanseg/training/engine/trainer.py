@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
+import math
+import random
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lanseg.checkpoint import Checkpoint
+import numpy as np
+import paddle
+from paddle import Tensor, nn
+
+from lanseg.checkpoint import Checkpoint, read_checkpoint
+from lanseg.config.schema import LENGTH_KEYS
 from lanseg.confusion import PixelScores
-from lanseg.models.weights import weights_of
-from lanseg.system.errors import TrainingError
-from lanseg.training.engine.batch_search import fit_to_memory
-from lanseg.training.engine.clock import Clock
-from lanseg.training.engine.contract import seed_step
-from lanseg.training.engine.feed import Feed
+from lanseg.data.discovery.source import some_of
+from lanseg.geometry import Geometry
+from lanseg.models import build_model
+from lanseg.models.losses import Loss
+from lanseg.models.weights import load_encoder, load_for_fine_tuning, weights_of
+from lanseg.system.errors import LansegError, TrainingError
+from lanseg.training.engine.feed import Feed, blank_batch, upload
 from lanseg.training.engine.mean_teacher import MeanTeacher
-from lanseg.training.engine.memory import advice_on_memory
-from lanseg.training.engine.pipeline_proof import prove_pipeline
-from lanseg.training.engine.prepare import describe, prepare
+from lanseg.training.engine.memory import advice_on_memory, fit_to_memory, is_out_of_memory
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.engine.step import StepResult
+from lanseg.training.engine.self_test import prove_pipeline
+from lanseg.training.engine.step import StepResult, TrainStep, new_network
 from lanseg.training.engine.validation import Validation, Validator
 from lanseg.training.monitor import Monitor
 from lanseg.training.outputs.callbacks import standard_callbacks, user_callbacks
 from lanseg.training.outputs.meter import Meter
 from lanseg.training.outputs.previews import Frame
 from lanseg.training.plan.run_plan import RunPlan
-from lanseg.training.plan.schedule import HARMLESS_SKIPS
+from lanseg.training.plan.schedule import HARMLESS_SKIPS, Progress
+from lanseg.training.run_folder import RunFolder
 
 Ending = Literal["finished", "stopped", "interrupted", "no progress"]
 """A callback stops a run, and a signal interrupts it."""
@@ -200,3 +211,181 @@ class Trainer:
             f"untouched. Start a new run with a lower --lr{precision}. "
             f"The samples were {', '.join(names[:_MOST_SAMPLES_NAMED])}{more}."
         )
+
+
+_SYNC_SECONDS = 0.5
+
+
+class Clock:
+    """Advances `progress`, by estimate after each step and by rank 0's clock at each `synchronise`."""
+
+    def __init__(self, progress: Progress, group: ProcessGroup) -> None:
+        self._progress, self._group = progress, group
+        self._synced_at = group.monitor.now()
+        self._zero = self._synced_at - progress.seconds
+        self._unread: list[tuple[dict[str, Any], paddle.Tensor]] = []
+        self.stopping = False
+        """Whether any rank had been asked to stop when they last agreed."""
+
+    @property
+    def seconds(self) -> float:
+        return self._group.monitor.now() - self._zero
+
+    @property
+    def is_sync_due(self) -> bool:
+        return len(self._unread) * self._progress.step_seconds >= _SYNC_SECONDS
+
+    def tick(self, samples: int, lr: float, loss: paddle.Tensor) -> None:
+        progress = self._progress
+        progress.step += 1
+        progress.samples += samples
+        progress.seconds += progress.step_seconds
+        self._unread.append(({"step": progress.step, "samples": progress.samples, "lr": lr}, loss))
+
+    def synchronise(self) -> list[dict[str, Any]]:
+        """Agree on the time and on whether to stop. Returns a row of the log for each step since last time."""
+        progress, group = self._progress, self._group
+        group.monitor.enter("waiting for the device", waiting=group.devices.on_gpu and group.size > 1)
+        losses = paddle.concat([loss for _, loss in self._unread]).numpy().tolist()
+        rows, self._unread = [row for row, _ in self._unread], []
+        progress.step_seconds = self.lap() / len(rows)
+        for row, loss in zip(rows, losses, strict=True):
+            row["loss"] = loss if math.isfinite(loss) else None
+            row["seconds"] = round(progress.seconds - (progress.step - row["step"]) * progress.step_seconds, 3)
+            progress.skipped_in_a_row = 0 if math.isfinite(loss) else progress.skipped_in_a_row + 1
+        return rows
+
+    def lap(self) -> float:
+        """Rank 0's seconds since the last lap. A request to stop travels with them."""
+        now = self._group.monitor.now()
+        times = (now - self._zero, now - self._synced_at) if self._group.is_leader else (0, 0)
+        own = [self._group.monitor.stop_requested, *times]
+        stopping, self._progress.seconds, elapsed = self._group.all_reduce_host(own, "the clock").tolist()
+        self.stopping, self._synced_at = bool(stopping), now
+        return elapsed
+
+
+def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
+    group.monitor.enter("building the network", slow=True)
+    largest = max(plan.stages, key=lambda stage: stage.size[0] * stage.size[1] * stage.batch.per_device)
+    advice = (
+        f"Give --batch-per-device auto, or a number below {largest.batch.per_device}, together with --batch-size "
+        f"{largest.batch.global_batch} to keep the global batch; or a smaller --size or --model."
+    )
+    with advice_on_memory("in the trial step", advice):
+        trial = upload(blank_batch(plan.card, largest.size, largest.batch.per_device), plan.card, group)
+        loss = Loss(plan.loss, plan.data.survey.class_pixels)
+        network = _starting_network(plan, group)
+        if plan.runs_user_code:
+            check_network(network, plan.card.config.model.name, trial.inputs()[:2], len(plan.card.classes))
+        step = TrainStep(network, loss, plan.program, plan.optimizer, group, trial)
+        progress = _restore(plan, step, group)
+        started = time.monotonic()
+        step.trial(trial)
+        progress.step_seconds = (
+            float(group.all_reduce_host(time.monotonic() - started, "the trial's time")) / group.size
+        )
+    return step, progress
+
+
+def _starting_network(plan: RunPlan, group: ProcessGroup) -> nn.Layer:
+    network = new_network(plan.card, plan.seed)
+    if group.is_leader and plan.start == "weights":
+        source, model = read_checkpoint(plan.start_file), plan.card.config.model
+        build = functools.partial(build_model, model.name, encoder=model.encoder, norm=model.norm)
+        if new := load_for_fine_tuning(
+            network, source.weights, source.card.classes.names, plan.card.classes.names, build
+        ):
+            group.say(f"The last layer starts afresh for {some_of(new, 8)}, which the starting weights do not have.")
+    elif group.is_leader and plan.start == "encoder":
+        load_encoder(network, plan.start_file)
+    return network
+
+
+def _restore(plan: RunPlan, step: TrainStep, group: ProcessGroup) -> Progress:
+    """Rank 0 reads the checkpoint, if there is one, and every rank takes its state from rank 0."""
+    progress = Progress()
+    if group.is_leader and plan.start == "resume":
+        group.monitor.beat("reading the checkpoint")
+        run = RunFolder(plan.run)
+        checkpoint = run.read_resume_point(run.last)
+        step.state.load(checkpoint.state or {}, checkpoint.weights)
+        progress = Progress.model_validate(checkpoint.progress)
+    progress.data_fingerprint = plan.data.fingerprint()
+    for tensor in step.state.tensors():
+        group.broadcast(tensor, "the starting state")
+    return group.all_gather(progress, "the starting step")[0]
+
+
+def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
+    """What is in effect, for the start-up lines and the report."""
+    geometry, stages, model, train = plan.card.geometry, plan.stages, plan.card.config.model, plan.card.config.train
+    count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
+    published = "ImageNet encoder" if model.encoder else "weights from the starter"
+    start = f"weights from {train.weights}" if train.weights else published if model.pretrained else "random start"
+    sets, total = list(plan.data.dataset.sets), sum(plan.data.weights)
+    view = "; ".join(f"{name} {_view(geometry.of_set(index))}" for index, name in enumerate(sets)) or _view(geometry)
+    shares = ", ".join(f"{name} {weight / total:.0%}" for name, weight in zip(sets, plan.data.weights, strict=False))
+    length = next(f"{value:g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))
+    sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)
+    rates = ", then ".join(dict.fromkeys(stage.lr_arithmetic for stage in stages))
+    return {
+        "Model": f"{' on '.join(filter(None, (model.name, model.encoder)))}, {count / 1e6:.2f} M parameters, {start}",
+        "Geometry": f"{view}{'; all' if sets else ','} to {sizes}",
+        **({"Samples": shares} if sets else {}),
+        "Devices": f"{plan.devices}, {step.program}",
+        "Batch": ", then ".join(dict.fromkeys(str(stage.batch) for stage in stages)),
+        "Reader": f"{plan.pipeline} pipeline, {plan.workers} {'thread' if plan.workers == 1 else 'threads'} a rank",
+        "LR": f"{plan.optimizer.name}, {rates}, {plan.schedule.decay} over {length}",
+    }
+
+
+def _view(geometry: Geometry) -> str:
+    bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
+    view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
+    return f"{geometry.frame[0]}×{geometry.frame[1]}, {view}"
+
+
+def check_network(network: nn.Layer, name: str, inputs: Tensor, class_count: int) -> None:
+    """Runs a copy of the network, which leaves its batch statistics as they are."""
+    try:
+        breach = _breach(copy.deepcopy(network), inputs, [inputs.shape[0], class_count, *inputs.shape[2:]])
+    except Exception as error:  # The user's code may raise anything.
+        if is_out_of_memory(error):
+            raise
+        breach = f"fails on an input of shape {list(inputs.shape)}: {type(error).__name__}: {error}"
+    if breach:
+        raise LansegError(f"The model {name!r} {breach}")
+
+
+def _breach(network: nn.Layer, inputs: Tensor, shape: list[int]) -> str | None:
+    if others := [name for name, tensor in network.state_dict().items() if tensor.dtype != paddle.float32]:
+        return f"has state that is not float32: {some_of(others)}. Convert it, or register it with persistable=False."
+    learnt = {name: tensor for name, tensor in network.named_parameters() if not tensor.stop_gradient}
+    if not learnt:
+        return "has no parameter to train."
+    for mode, enter in (("evaluation", network.eval), ("training", network.train)):
+        enter()
+        logits = network(inputs)
+        if not isinstance(logits, Tensor):
+            return f"returns a {type(logits).__name__} in {mode} mode. It must return one tensor, the logits."
+        if list(logits.shape) != shape:
+            return (
+                f"returns the shape {list(logits.shape)} in {mode} mode, not {shape}. The logits are "
+                "N×class_count×H×W, at the input's height and width."
+            )
+        if logits.dtype != paddle.float32:
+            return f"returns the type {logits.dtype}. The logits must be float32."
+    if not logits.stop_gradient:
+        logits.sum().backward()
+    if unused := [name for name, tensor in learnt.items() if tensor.grad is None]:
+        return f"has unused parameters, which get no gradient: {some_of(unused)}. Remove them, or set stop_gradient."
+    return None
+
+
+def seed_step(seed: int, step: int, rank: int) -> None:
+    """What dropout and its like draw then depends on the step alone, so a resume needs no stored random state."""
+    number = int(np.random.SeedSequence([seed, 2, step, rank]).generate_state(1)[0]) % 2**31
+    paddle.seed(number)
+    np.random.seed(number)
+    random.seed(number)

@@ -1,22 +1,87 @@
-"""The start and the end of a rank's process."""
+"""A rank's process: its start and end, its channel to the supervisor, and the training that it runs."""
 
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import faulthandler
+import json
 import os
 import pickle
 import pkgutil
+import select
 import signal
 import sys
+import threading
 import time
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanseg.system.errors import LansegError
 from lanseg.system.runtime import import_paddle
-from lanseg.training.launch.channel import Channel
+from lanseg.training.monitor import Monitor
+from lanseg.training.plan.data import load_data
+
+if TYPE_CHECKING:
+    from lanseg.training.engine.process_group import ProcessGroup
+    from lanseg.training.plan.run_plan import RunPlan
+
+STOP_REQUEST = b"s"
+
+
+class Channel(Monitor):
+    """Creating it takes over standard output, so that whatever a library prints goes to the rank's log."""
+
+    def __init__(self) -> None:
+        self._events = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
+        os.dup2(2, 1)
+        self._lock = threading.Lock()
+        self._turn, self._paused = 0, 0.0
+
+    def listen(self) -> None:
+        """Call after importing Paddle, which installs signal handlers of its own."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(self, "stop_requested", True))
+        if os.name != "posix":  # Elsewhere the supervisor signals, which needs no thread.
+            threading.Thread(target=self._watch_input, daemon=True).start()
+
+    def _watch_input(self) -> None:
+        while os.read(0, 1):
+            self.stop_requested = True
+        os._exit(1)  # The supervisor is gone.
+
+    def now(self) -> float:
+        while True:
+            now = time.monotonic()  # Read first, so that a pause just before or after it is not missed.
+            if os.name != "posix" or not select.select([0], [], [], 0)[0] or not (pauses := os.read(0, 4096)):
+                return now - self._paused
+            self._paused += sum(map(float, pauses.split()))
+
+    def send(self, kind: str, **fields: Any) -> None:
+        with self._lock:
+            try:
+                self._events.write(json.dumps({"kind": kind, **fields}) + "\n")
+            except OSError:
+                os._exit(1)  # The supervisor is gone.
+
+    def enter(self, phase: str, *, waiting: bool = False, slow: bool = False) -> None:
+        self._turn += 1
+        self.send("phase", phase=phase, turn=self._turn, step=self.step, waiting=waiting, slow=slow)
+
+    def beat(self, phase: str | None = None, *, slow: bool = False) -> None:
+        self.send("beat", phase=phase, slow=slow)
+
+    def say(self, text: str, style: str = "") -> None:
+        self.send("say", text=text)
+
+    def warn(self, text: str) -> None:
+        self.send("warn", text=text)
+
+    def training(self, status: Mapping[str, Any]) -> None:
+        self.send("status", **status)
+
 
 _PR_SET_PDEATHSIG = 1
 
@@ -58,3 +123,22 @@ def main() -> NoReturn:
     # Paddle's exit handlers wait for peers that may be gone.
     sys.stderr.flush()
     os._exit(status)
+
+
+def work(group: ProcessGroup, given: RunPlan | str | list[str] | None) -> dict[str, Any]:
+    """Under a launcher, the ranks after the first are given only their machine's `--data`, if that."""
+    from lanseg.training.engine.trainer import Trainer
+
+    plan: Any = given
+    if group.devices.launched_rank is not None:
+        own = (dataclasses.replace(plan, data=None), plan.data.fingerprint()) if group.is_leader else None
+        shared, fingerprint = group.all_gather(own, "the plan", slow=True)[0]
+        group.monitor.enter("opening the data", slow=True)
+        if not group.is_leader:
+            config = shared.card.config
+            data = load_data(config.data.replace(path=given or config.data.path), config.train, group.monitor.checking)
+            if data.fingerprint() != fingerprint:
+                raise LansegError(f"{data.dataset.root} does not hold the same samples as rank 0's copy of the data.")
+            plan = dataclasses.replace(shared, data=data, devices=group.devices)
+        group.barrier("word that the data is checked", slow=True)
+    return dataclasses.asdict(Trainer(plan, group).fit())

@@ -13,6 +13,7 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,6 @@ from lanseg.predict.backends import PaddleBackend
 from lanseg.system.errors import LansegError, TrainingError, explain_os_error
 from lanseg.training.outputs.previews import discard_previews_after, write_preview
 from lanseg.training.outputs.report import write_report
-from lanseg.training.outputs.tensorboard import TensorBoardLog
 from lanseg.training.plan.schedule import HARMLESS_SKIPS
 from lanseg.training.run_folder import MetricsLog, RunFolder
 
@@ -214,3 +214,32 @@ class Report(_Pictures):
         latest, card = trainer.validation, trainer.card.model_copy(update={"step": step})
         confusion, worst = (latest.confusion, latest.worst) if latest else (None, [])
         write_report(self._run.path, card=card, confusion=confusion, worst=worst, facts=trainer.facts)
+
+
+_TRAINING_TAGS = {"loss": "train/loss", "lr": "train/lr", "train_iou": "train/iou"}
+
+
+class TensorBoardLog:
+    """Writes to RUN/tensorboard. What an interrupted run logged from `first_step` on is hidden, not shown twice."""
+
+    def __init__(self, run: Path, first_step: int) -> None:
+        try:
+            from tensorboardX import SummaryWriter
+        except ImportError:
+            raise LansegError(
+                "train.tensorboard needs tensorboardX. Run `pip install tensorboardX`, or leave the key out."
+            ) from None
+        # tensorboardX takes a relative name with a colon in it for a bucket.
+        self._writer = SummaryWriter(str(run.absolute() / "tensorboard"), purge_step=first_step, flush_secs=30)
+
+    def write(self, row: Mapping[str, Any]) -> None:
+        scalars = {tag: row.get(key) for key, tag in _TRAINING_TAGS.items()}
+        if scores := row.get("val"):
+            scalars |= {f"val/{key}": scores[key] for key in ("miou", "foreground_miou")}
+            scalars |= {f"val_iou/{name}": value for name, value in scores["iou"].items()}
+        for tag, value in scalars.items():
+            if value is not None:
+                self._writer.add_scalar(tag, value, row["step"])
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,4 +1,4 @@
-"""From `--devices` to the ranks that this process starts."""
+"""From `--devices` to the ranks that this process starts, and how each of them reads data."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from lanseg.config.data import DataConfig
 from lanseg.system import hardware
 from lanseg.system.builds import CPU_BUILD, Card
 from lanseg.system.errors import LansegError
@@ -137,3 +139,24 @@ def _gpu_situation(visible: int) -> str:
     if CPU_BUILD in hardware.paddle_builds():
         return f"The CPU build of Paddle is installed. To use the {cards[0].name}:\n  {hardware.install_line(cards)}"
     return f"Paddle cannot see the {cards[0].name}. Check CUDA_VISIBLE_DEVICES, and run `lanseg doctor`."
+
+
+# A cached sample holds the GIL for about a sixth of its time, so more threads only queue for it and slow the trainer.
+_MOST_WORKERS = 8
+
+
+def choose_pipeline(config: DataConfig, devices: Devices) -> Literal["host", "device"]:
+    if config.pipeline == "auto":
+        return "device" if devices.on_gpu else "host"
+    return config.pipeline
+
+
+def choose_workers(config: DataConfig, devices: Devices) -> int:
+    return default_workers(devices) if config.workers is None else config.workers
+
+
+def default_workers(devices: Devices) -> int:
+    if devices.on_gpu:
+        return min(devices.cores_per_rank, _MOST_WORKERS)
+    # On the CPU, a reader with no core to spare only makes its rank late for the others.
+    return min(devices.cores_per_rank - 1, 2)

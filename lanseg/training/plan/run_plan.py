@@ -19,12 +19,17 @@ from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.data.loader.sampler import Sampler
 from lanseg.system.errors import LansegError, quoted
 from lanseg.training.monitor import Monitor
-from lanseg.training.plan.batch import StagePlan, plan_stages, with_global_batch
+from lanseg.training.plan.batch import (
+    OptimizerPlan,
+    StagePlan,
+    plan_stages,
+    settle_loss,
+    settle_optimizer,
+    with_global_batch,
+)
 from lanseg.training.plan.data import Data, load_data, locate_data
-from lanseg.training.plan.devices import Devices
+from lanseg.training.plan.devices import Devices, choose_pipeline, choose_workers
 from lanseg.training.plan.program import ProgramPlan, choose_program, default_global_batch, device_capacity
-from lanseg.training.plan.reading import choose_pipeline, choose_workers
-from lanseg.training.plan.recipe import OptimizerPlan, settle_loss, settle_optimizer
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.schedule import Schedule
 from lanseg.training.plan.start import Start, choose_start

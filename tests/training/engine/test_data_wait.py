@@ -1,10 +1,7 @@
 import pytest
 
-from lanseg.system.runtime import import_paddle
-
-import_paddle()
-from lanseg.training.engine import data_wait  # noqa: E402
-from lanseg.training.engine.data_wait import Reading, WaitNotice, WaitTimer  # noqa: E402
+from lanseg.training.engine import feed as data_wait
+from lanseg.training.engine.feed import Reading, WaitNotice, WaitTimer
 
 WELL_SET = Reading(on_gpu=True, pipeline="device", cache=True, workers=4, best_workers=4, cores=4)
 

@@ -20,9 +20,8 @@ from lanseg.models.inputs import normalise
 from lanseg.models.losses import Loss
 from lanseg.system import hardware
 from lanseg.training.engine.feed import blank_batch, upload
-from lanseg.training.engine.precision import autocast
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.engine.variants import make_variant
+from lanseg.training.engine.program import autocast, make_variant
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.devices import Devices
 from lanseg.training.plan.program import ProgramPlan, saved_bytes_per_pixel

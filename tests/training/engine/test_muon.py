@@ -3,7 +3,7 @@ import pytest
 from tests.training.runs import TINY, fault, flat, last, train
 
 SHARE_AND_COUNT = """
-from lanseg.training.engine import muon
+from lanseg.training.engine import optimizer as muon
 muon._WORTH_SHARING = {least}
 real = muon.orthogonalize
 def counted(matrix):

@@ -2,17 +2,15 @@ import copy
 import gc
 
 import numpy as np
+import paddle
 import pytest
 
-from lanseg.config.optimizer import OptimizerConfig
-from lanseg.system.runtime import import_paddle
-from lanseg.training.plan.recipe import OptimizerPlan
-
-paddle = import_paddle()
-from lanseg.models.weights import weights_of  # noqa: E402
-from lanseg.training.engine import flat as buffers  # noqa: E402
-from lanseg.training.engine.state import TrainState  # noqa: E402
-from tests.training.runs import flat  # noqa: E402
+from lanseg.config.schema import OptimizerConfig
+from lanseg.models.weights import weights_of
+from lanseg.training.engine import optimizer as buffers
+from lanseg.training.engine.optimizer import TrainState
+from lanseg.training.plan.batch import OptimizerPlan
+from tests.training.runs import flat
 
 pytestmark = pytest.mark.core
 KERNEL = "encoder.0.weight"

@@ -1,12 +1,10 @@
 import gc
 
 import numpy as np
+import paddle
 import pytest
 
-from lanseg.system.runtime import import_paddle
-
-paddle = import_paddle()
-from lanseg.training.engine import pinned  # noqa: E402
+from lanseg.training.engine import feed as pinned
 
 pytestmark = pytest.mark.core
 

@@ -7,23 +7,22 @@ import time
 
 import cv2
 import numpy as np
+import paddle
 import pytest
 
 from lanseg.config.load import load_config
 from lanseg.config.schema import BirdsEye
-from lanseg.system.runtime import import_paddle
+from lanseg.models import augment, scoring
+from lanseg.training.engine import feed as data_wait
+from lanseg.training.engine import self_test as pipeline_proof
+from lanseg.training.engine.feed import Feed
+from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.validation import Validator
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.devices import Devices
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.run_plan import make_plan
 from tests.training.runs import TINY, assert_identical, at_step, fault, flat, last, rows, train
-
-paddle = import_paddle()
-from lanseg.models import augment, scoring  # noqa: E402
-from lanseg.training.engine import data_wait, pipeline_proof  # noqa: E402
-from lanseg.training.engine.feed import Feed  # noqa: E402
-from lanseg.training.engine.process_group import ProcessGroup  # noqa: E402
-from lanseg.training.engine.validation import Validator  # noqa: E402
 
 pytestmark = pytest.mark.core
 VIEW = BirdsEye(source=((30, 10), (70, 10), (100, 50), (0, 50)), target=((0.1, 0), (0.9, 0), (0.9, 1), (0.1, 1)))

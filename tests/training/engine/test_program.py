@@ -4,26 +4,25 @@ import dataclasses
 
 import cv2
 import numpy as np
+import paddle
 import pytest
 
-from lanseg.system.runtime import import_paddle
-
-paddle = import_paddle()
-
-from lanseg.config.load import load_config  # noqa: E402
-from lanseg.models import build_model  # noqa: E402
-from lanseg.models.layout import MapLayer  # noqa: E402
-from lanseg.models.weights import weights_of  # noqa: E402
-from lanseg.training.engine import batch_search, sync_norm  # noqa: E402
-from lanseg.training.engine.process_group import ProcessGroup  # noqa: E402
-from lanseg.training.engine.program import Program  # noqa: E402
-from lanseg.training.engine.reference import Reference  # noqa: E402
-from lanseg.training.engine.variants import make_variant  # noqa: E402
-from lanseg.training.monitor import Monitor  # noqa: E402
-from lanseg.training.plan.devices import Devices, choose_devices  # noqa: E402
-from lanseg.training.plan.program import ProgramPlan  # noqa: E402
-from lanseg.training.plan.resume import ResumePoint  # noqa: E402
-from lanseg.training.plan.run_plan import make_plan  # noqa: E402
+from lanseg.config.load import load_config
+from lanseg.models import build_model
+from lanseg.models.layout import MapLayer
+from lanseg.models.weights import weights_of
+from lanseg.training.engine import memory as batch_search
+from lanseg.training.engine import program as sync_norm
+from lanseg.training.engine import self_test
+from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.program import make_variant
+from lanseg.training.engine.self_test import Reference
+from lanseg.training.engine.step import Program
+from lanseg.training.monitor import Monitor
+from lanseg.training.plan.devices import Devices, choose_devices
+from lanseg.training.plan.program import ProgramPlan
+from lanseg.training.plan.resume import ResumePoint
+from lanseg.training.plan.run_plan import make_plan
 
 pytestmark = pytest.mark.core
 nn = paddle.nn
@@ -127,7 +126,7 @@ def test_a_users_network_that_cannot_be_traced_trains_eagerly():
 
 @pytest.mark.parametrize(("needed", "kind", "compiled"), [(False, "off", True), (True, "portable", False)])
 def test_where_paddles_norm_does_not_synchronise_compiling_wins_unless_asked(monkeypatch, needed, kind, compiled):
-    monkeypatch.setattr(sync_norm, "native_works", lambda _: False)
+    monkeypatch.setattr(self_test, "native_works", lambda _: False)
     monkeypatch.setattr(sync_norm._PortableSyncNorm, "average_over_ranks", lambda _, *rows: rows)
     program, _ = settled(Own(), compile=True, sync_norm="native", needs_sync_norm=needed)
     assert (program.plan.sync_norm, program.plan.compile) == (kind, compiled)

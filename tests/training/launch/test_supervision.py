@@ -97,7 +97,7 @@ def test_a_slow_report_is_not_a_stall(roads, tmp_path):
 
 
 POISON = """
-    from lanseg.training.engine.program import Program
+    from lanseg.training.engine.step import Program
     real_forward = Program.__call__
     def forward(self, inputs):
         poisoned = {when}

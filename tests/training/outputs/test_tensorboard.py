@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from lanseg.system.errors import LansegError
-from lanseg.training.outputs.tensorboard import TensorBoardLog
+from lanseg.training.outputs.callbacks import TensorBoardLog
 
 
 def events(run):

@@ -8,7 +8,7 @@ from lanseg.doctor import installation
 from lanseg.system import hardware
 from lanseg.system.builds import BUILDS, CPU_BUILD, GPU_BUILD
 from lanseg.system.errors import LansegError
-from lanseg.training.launch.ranks import rank_environments
+from lanseg.training.launch.supervisor import rank_environments
 from lanseg.training.plan import devices
 from lanseg.training.plan.devices import choose_devices
 from tests.system.machines import plug_in

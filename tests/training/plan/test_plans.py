@@ -5,11 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanseg.config.load import load_config
-from lanseg.config.optimizer import OptimizerConfig
+from lanseg.config.schema import OptimizerConfig
 from lanseg.system.errors import LansegError
 from lanseg.training.engine.memory import largest_batch
-from lanseg.training.plan.batch import plan_batch, stages_of
-from lanseg.training.plan.recipe import peak_lr
+from lanseg.training.plan.batch import peak_lr, plan_batch, stages_of
 from lanseg.training.plan.schedule import Progress, Schedule
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from lanseg.config.load import dump_config, load_config
-from lanseg.training.plan.recipe import OptimizerPlan, settle_loss, settle_optimizer
+from lanseg.training.plan.batch import OptimizerPlan, settle_loss, settle_optimizer
 from lanseg.training.plan.schedule import Progress, Schedule
 
 RELEASED = Path(__file__).parents[2] / "formats" / "v1" / "run" / "config.yaml"

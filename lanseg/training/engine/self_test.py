@@ -1,0 +1,339 @@
+"""Before step 1, each faster way to compute must agree with the plain one. Those that do not are turned off."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import paddle
+from paddle import Tensor, nn
+
+from lanseg.config.schema import AugmentConfig
+from lanseg.confusion import confusion_matrix
+from lanseg.data.loader.augment import augment, draw_changes
+from lanseg.data.loader.compact import CompactBatch, Runs, collate, encode_runs
+from lanseg.data.loader.patches import GridSample, Patch
+from lanseg.geometry import Geometry, source_mask
+from lanseg.models import augment as on_device
+from lanseg.models import scoring
+from lanseg.models.blocks import Network
+from lanseg.system.errors import is_out_of_memory
+from lanseg.training.engine.feed import PinnedRing
+from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.program import (
+    configure_cudnn,
+    forward,
+    is_paddle_2,
+    layers_to_synchronise,
+    make_variant,
+    native_works,
+)
+from lanseg.training.plan.program import ProgramPlan
+from lanseg.training.plan.run_plan import RunPlan
+
+PLAIN = ProgramPlan()
+# In the order in which they are taken up again after a failure: each one's name, and the flag that leaves it out.
+_CHOICES = {
+    "compile": ("Compiling", "--no-compile"),
+    "precision": ("Mixed precision", "--precision float32"),
+    "sync_norm": ("Synchronised batch norm", "--no-sync-norm"),
+    "channels_last": ("The NHWC layout", "--layout nchw"),
+    "cudnn_search": ("cuDNN's search", "--no-cudnn-search"),
+    "cinn": ("CINN", "--no-cinn"),
+}
+_CAUSE_CHARACTERS = 400
+
+
+def settle(
+    source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, shape: tuple[int, ...]
+) -> tuple[ProgramPlan, nn.Layer]:
+    """The part of an `available` plan that holds on every rank, and its variant of `source` for inputs of `shape`."""
+    network = None
+    if plan != PLAIN:
+        group.monitor.enter("running the plain program", slow=True)
+        if plan.sync_norm != "off":  # Only rank 0 has read the starting weights.
+            for weight in source.parameters():
+                group.broadcast(weight, "the weights for a proof")
+        configure_cudnn(PLAIN)
+        reference = Reference(source, shape)
+        network, _ = _prove(source, plan, group, reference)
+        if network is None:
+            plan, network = _salvage(source, plan, group, reference)
+    configure_cudnn(plan)
+    if network is None:
+        return plan, make_variant(source, plan)
+    # The proof left gradients, and moved the batch statistics.
+    network.clear_gradients()
+    network.set_state_dict(source.state_dict())
+    return plan, network
+
+
+def available(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup) -> ProgramPlan:
+    """`plan` without what this Paddle or this network is known not to do."""
+    for notice in plan.notices:
+        group.warn(notice)
+    if plan.sync_norm != "off" and not layers_to_synchronise(source):
+        plan = dataclasses.replace(plan, sync_norm="off")
+    if plan.sync_norm == "native" and not native_works(group):
+        plan = dataclasses.replace(plan, sync_norm="portable" if plan.needs_sync_norm else "off")
+    for choice, reason in _obstacles(source, plan):
+        if getattr(plan, choice):
+            group.warn(f"{_CHOICES[choice][0]} is left out: {reason}.")
+            plan = dataclasses.replace(plan, **{choice: getattr(PLAIN, choice)})
+    return dataclasses.replace(plan, needs_sync_norm=False, notices=())
+
+
+def _obstacles(source: nn.Layer, plan: ProgramPlan) -> Iterator[tuple[str, str]]:
+    compiles = plan.compile
+    if plan.sync_norm == "portable":
+        compiles = False
+        yield "compile", "here batch norm can be synchronised only by lanseg's own layer, which cannot be compiled"
+    if plan.precision == "bfloat16" and is_paddle_2():
+        compiles = False
+        yield "compile", "Paddle 2.6 would compile bfloat16 as float16"
+    if not compiles:
+        yield "cinn", "it is a part of compiling"
+    if is_paddle_2() or not paddle.is_compiled_with_cinn():
+        yield "cinn", "this build of Paddle does not have it"
+    homes = {type(layer).__module__.partition(".")[0] for layer in source.sublayers(include_self=True)}
+    if not isinstance(source, Network) or not homes <= {"lanseg", "paddle"}:
+        yield "channels_last", "only lanseg's own networks can change their layout"
+
+
+def _prove(
+    source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, reference: Reference
+) -> tuple[nn.Layer | None, str | None]:
+    """The variant, or else what went wrong on the first rank where something did."""
+    group.monitor.enter(
+        "compiling" if plan.compile else "proving the program", slow=True, waiting=plan.sync_norm != "off"
+    )
+    network = None
+    try:
+        configure_cudnn(plan)
+        network = make_variant(source, plan)
+        fault = reference.disagreement(network, functools.partial(forward, network, plan), _rounding(plan, group))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        fault = f"{type(error).__name__}: {_shortened(' '.join(str(error).split()))}"
+    faults = group.all_gather(fault, "the result of a proof", slow=True)
+    first = next((f"on rank {rank}: {each}" for rank, each in enumerate(faults) if each), None)
+    return (None, first) if first else (network, None)
+
+
+def _rounding(plan: ProgramPlan, group: ProcessGroup) -> float:
+    """A card may multiply float32 with float16's mantissa (TF32). The CPU only adds in another order."""
+    return 2.0**-8 if plan.precision == "bfloat16" else 2.0**-11 if group.devices.on_gpu else 2.0**-16
+
+
+def _salvage(
+    source: nn.Layer, wanted: ProgramPlan, group: ProcessGroup, reference: Reference
+) -> tuple[ProgramPlan, nn.Layer | None]:
+    """Add the choices to the plain program one by one, so that only those at fault are lost."""
+    kept, network = PLAIN, None
+    for choice, (name, flag) in _CHOICES.items():
+        change: dict[str, Any] = {choice: getattr(wanted, choice)}
+        candidate = dataclasses.replace(kept, **change)
+        # NHWC is quicker only in half precision.
+        lacks_its_base = {"cinn": not kept.compile, "channels_last": kept.precision != wanted.precision}.get(choice)
+        if candidate == kept or lacks_its_base:
+            continue
+        proved, fault = _prove(source, candidate, group, reference)
+        if fault:
+            group.warn(f"{name} is left out on all ranks, because it failed {fault}. {flag} skips this trial.")
+        else:
+            kept, network = candidate, proved
+    return kept, network
+
+
+def _shortened(text: str) -> str:
+    """Paddle names a missing library first, and a failed line of a traced network last."""
+    half = _CAUSE_CHARACTERS // 2
+    return text if len(text) <= _CAUSE_CHARACTERS else f"{text[:half]} … {text[-half:]}"
+
+
+Forward = Callable[[Tensor], Tensor]
+
+# The largest gradient is scaled to this, which leaves float16 room above and below.
+_SCALED_GRADIENT = 1024.0
+
+
+class _Outcome(NamedTuple):
+    logits: np.ndarray
+    gradients: np.ndarray
+    statistics: np.ndarray
+    """How the norms' running means moved."""
+
+
+# With rounding simulated in every layer, six networks strayed up to 1.9, 1.3 and 1.1 times as far as they did when
+# only the weights and the input were rounded.
+_MARGINS = {"logits": 5.0, "gradients": 2.5, "statistics": 5.0}
+# One ReLU that falls the other way moves a gradient by more than any rounding does.
+_FLOORS = {"logits": 1e-3, "gradients": 2e-2, "statistics": 1e-3}
+_GRADIENT_NORM_RATIO = 1.7
+
+
+class Reference:
+    """Every rank takes the same images, so a synchronised norm must give what the plain one does.
+
+    The batch is a few images repeated, which has their statistics. So the other program runs at the shape that it will
+    train on, while the float32 one needs only a part of the memory.
+    """
+
+    def __init__(self, source: nn.Layer, shape: tuple[int, ...]) -> None:
+        count, _, height, width = shape
+        # Not one image if that can be helped: batch norm passes a single pooled value through unchanged.
+        fewest = next((each for each in range(2, count) if count % each == 0), count)
+        self._source = source
+        for distinct in (fewest, 1):
+            self._images, self._copies = _trial_images(distinct, height, width), count // distinct
+            try:
+                self._expected = self._run_plain(rounding=0.0)
+                break
+            except Exception as error:
+                if distinct == 1 or not is_out_of_memory(error):
+                    raise
+        self._stray = functools.cache(lambda rounding: _distances(self._run_plain(rounding), self._expected))
+
+    def disagreement(self, network: nn.Layer, forward: Forward, rounding: float) -> str | None:
+        """`forward` runs `network`, a copy of the source, with a relative error of `rounding` in each number.
+
+        How far rounding moves the result varies a hundredfold between networks, and dropout moves it too. So the limit
+        is measured on this network.
+        """
+        scale = _SCALED_GRADIENT / max(float(np.abs(self._expected.gradients).max(initial=0)), 1e-6)
+        found = _run(network, forward, self._images, self._copies, scale)
+        for name, distance in _distances(found, self._expected).items():
+            if distance <= _FLOORS[name]:
+                continue
+            limit = max(_MARGINS[name] * self._stray(rounding)[name], _FLOORS[name])
+            if not distance <= limit:
+                return f"its {name} differ from the plain program's by {distance:.1e}, and the limit is {limit:.1e}"
+        # In a deep untrained network rounding can turn the gradient anywhere, but it hardly changes its length.
+        ours, theirs = (max(float(np.linalg.norm(each.gradients)), 1e-12) for each in (found, self._expected))
+        if not 1 / _GRADIENT_NORM_RATIO < ours / theirs < _GRADIENT_NORM_RATIO:
+            return f"its gradient is {ours / theirs:.2g} times as long as the plain program's"
+        return None
+
+    def _run_plain(self, rounding: float) -> _Outcome:
+        network, images, random = copy.deepcopy(self._source), self._images, np.random.default_rng(1)
+        if rounding:
+
+            def rounded(values: np.ndarray) -> np.ndarray:
+                return values * (1 + rounding * (2 * random.random(values.shape, np.float32) - 1))
+
+            images = rounded(images)
+            for weight in _trained(network):
+                weight.set_value(rounded(weight.numpy()))
+        return _run(network, network, images, copies=1, scale=1.0)
+
+
+def _trial_images(count: int, height: int, width: int) -> np.ndarray:
+    """Shapes of several sizes. White noise would be averaged away before the deep layers."""
+    random = np.random.default_rng(0)
+
+    def shapes(cells: int) -> np.ndarray:
+        return cv2.resize(random.standard_normal((cells, 2 * cells, 3), np.float32), (width, height))
+
+    images = [0.7 * sum(map(shapes, (2, 8, 32))) for _ in range(count)]
+    return np.ascontiguousarray(np.stack(images).transpose(0, 3, 1, 2), np.float32)
+
+
+def _run(network: nn.Layer, forward: Forward, images: np.ndarray, copies: int, scale: float) -> _Outcome:
+    before = _running_means(network)
+    inputs = paddle.concat([paddle.to_tensor(images)] * copies)
+    logits = forward(inputs).astype("float32")
+    # The classifier's bias is most of an untrained logit, and would hide an error in the rest.
+    centred = logits - logits.detach().mean(axis=[0, 2, 3], keepdim=True)
+    ((centred - inputs[:, :1]).square().mean() * scale).backward()
+    gradients = [
+        np.zeros(weight.shape, np.float32) if weight.grad is None else weight.grad.numpy()
+        for weight in _trained(network)
+    ]
+    return _Outcome(
+        centred.detach()[-len(images) :].numpy(), _joined(gradients) / scale, _running_means(network) - before
+    )
+
+
+def _trained(network: nn.Layer) -> list[Tensor]:
+    return [weight for weight in network.parameters() if not weight.stop_gradient]
+
+
+def _running_means(network: nn.Layer) -> np.ndarray:
+    return _joined([tensor.numpy() for name, tensor in network.named_parameters() if name.endswith("._mean")])
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.float32), *map(np.ravel, arrays)])
+
+
+def _distances(found: _Outcome, expected: _Outcome) -> dict[str, float]:
+    """Relative to what is expected. NaN if anything is not finite."""
+    with np.errstate(all="ignore"):
+        return {
+            name: float(np.linalg.norm(ours - theirs) / max(float(np.linalg.norm(theirs)), 1e-12))
+            for name, ours, theirs in zip(_Outcome._fields, found, expected, strict=True)
+        }
+
+
+_GEOMETRY = Geometry(size=(64, 32), frame=(160, 90), crop_top=20)
+_SAMPLES = 3
+# Rounding makes less than a third of each, and a shift of one pixel many times more.
+_MOST_MEAN_LEVELS = 2.0
+_MOST_PIXELS_MOVED = 20
+
+
+def prove_pipeline(plan: RunPlan, group: ProcessGroup) -> RunPlan:
+    """The plan, with the host pipeline if the device's fails on any rank."""
+    if plan.pipeline == "host":
+        return plan
+    group.monitor.enter("trying the device pipeline", slow=True)
+    for rank, fault in enumerate(group.all_gather(_fault(group.gpu), "the pipeline's trial", slow=True)):
+        if fault:
+            group.warn(f"The device pipeline failed its trial on rank {rank}, so the host does that work. ({fault})")
+            return dataclasses.replace(plan, pipeline="host")
+    return plan
+
+
+def _fault(gpu: int | None) -> str | None:
+    ring, random = PinnedRing(gpu), np.random.default_rng(0)
+    try:
+        if (levels := _augmented_apart(ring, random)) > _MOST_MEAN_LEVELS:
+            return f"its samples differ from the host's by {levels:.0f} levels of 255"
+        if (pixels := _counted_apart(ring, random)) > _MOST_PIXELS_MOVED:
+            return f"its counts differ from the host's by {pixels} pixels"
+    except Exception as error:  # Paddle raises a different kind for each thing that a kernel can lack.
+        return f"{type(error).__name__}: {' '.join(str(error).split())[-200:]}"
+    return None
+
+
+def _augmented_apart(ring: PinnedRing, random: np.random.Generator) -> float:
+    width, height = _GEOMETRY.size
+    images = random.integers(0, 256, (_SAMPLES, height, width, 3), np.uint8)
+    plane = cv2.copyMakeBorder(images[0, 4:-4, 4:-4, 0], 4, 4, 4, 4, cv2.BORDER_CONSTANT, value=0)
+    changes = [draw_changes(AugmentConfig(blur=1, shadow=1), _GEOMETRY.size, random) for _ in images]
+    expected, labels = np.empty_like(images), np.zeros((_SAMPLES, 2, height, width), np.uint8)
+    for row, image in enumerate(images):
+        augment(GridSample(image, [Patch(1, 0, 0, plane)]), changes[row], (0, 1), expected[row], labels[row])
+    starts, steps = encode_runs(plane)
+    batch = collate(images, [(Runs(starts + plane.size, steps), each) for each in changes], 2)
+    found, coverage = (
+        part.numpy().astype(int) for part in on_device.augment(CompactBatch(*map(ring.upload, batch)), 2)
+    )
+    return max(np.abs(found - expected).mean(), np.abs(coverage - labels)[:, 1].mean())
+
+
+def _counted_apart(ring: PinnedRing, random: np.random.Generator) -> int:
+    scores, frame = random.random((3, *_GEOMETRY.size[::-1]), np.float32), _GEOMETRY.frame
+    expected = source_mask([(_GEOMETRY, scores)], frame)[0]
+    # With the host's mask for the truth, every pixel that the device places elsewhere leaves the diagonal.
+    arrays = scores[None], scoring.frame_sampling(_GEOMETRY, frame), *encode_runs(expected)
+    probabilities, sampling, starts, steps = map(ring.upload, arrays)
+    mask = scoring.source_mask(probabilities, sampling, _GEOMETRY, frame)
+    counts = scoring.confusion_matrix(starts, steps, mask, 3).numpy()
+    return int(np.abs(counts - confusion_matrix(expected, expected, 3)).sum()) // 2

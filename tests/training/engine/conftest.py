@@ -1,0 +1,3 @@
+from lanseg.system.runtime import import_paddle
+
+import_paddle()
