@@ -114,5 +114,7 @@ class Survey:
     """Marked pixels in each of BANDS equal bands of the frame's height, from the top."""
     label_digest: str = ""
     """Of the training and validation masks as they are read, in order. A copy of the data set has the same."""
+    fingerprints: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each split, the fingerprint of each sample's picture: N×FINGERPRINT_BYTES of uint8."""
     pictures: dict[str, np.ndarray] = field(default_factory=dict)
     """For each split, a hash of each sample's pixels."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import BANDS, Dataset, Sample
+from lanseg.data.fingerprint import FINGERPRINT_BYTES, fingerprint_of, fingerprint_of_file, reduction_for
 from lanseg.data.labels.masks import count_values
 from lanseg.data.memo import digest, file_version, memo_file, worker_count
 from lanseg.media.images import read_frame
@@ -88,6 +89,7 @@ def _record_type(class_count: int) -> np.dtype:
             ("mean", "f4", 3),
             ("std", "f4", 3),
             ("picture", "u8"),  # a hash of the pixels
+            ("fingerprint", "u1", FINGERPRINT_BYTES),
             ("thumbnail", "u1", THUMBNAIL[0] * THUMBNAIL[1]),
             ("label", "u4"),  # a checksum of the mask
             ("top", "f4"),
@@ -125,6 +127,10 @@ def _examine(dataset: Dataset, sample: Sample, record: np.void, needs_label: boo
     mean, std = cv2.meanStdDev(image)
     record["frame"], record["mean"], record["std"] = frame, mean.ravel() / 255, std.ravel() / 255
     record["picture"] = int.from_bytes(hashlib.blake2b(image.data, digest_size=8).digest(), "little")
+    if reduction_for(frame) == _REDUCTION:
+        record["fingerprint"] = fingerprint_of(image, frame, _REDUCTION)
+    else:
+        record["fingerprint"] = fingerprint_of_file(sample.image, dataset.bit_depth)
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     record["thumbnail"] = cv2.resize(grey, THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()
     record["top"] = np.nan

@@ -104,6 +104,7 @@ class Findings:
             std=tuple(np.maximum(std, 1 / 255).tolist()),
             row_pixels=self.facts.of("bands", positions).sum(axis=0, dtype=np.int64),
             label_digest=digest(*(self.facts.of("label", self.good[each]).tolist() for each in SPLITS[:2])),
+            fingerprints={each: self.facts.of("fingerprint", self.good[each]) for each in SPLITS},
             pictures={each: self.facts.of("picture", self.good[each]) for each in SPLITS},
         )
 

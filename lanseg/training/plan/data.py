@@ -29,6 +29,8 @@ class Data:
     """One for each of `dataset.parts`."""
     class_presence: np.ndarray
     """The survey's, for the samples that are trained on: `--overfit` takes a few, and the crop of them all."""
+    fingerprints: dict[str, np.ndarray]
+    """For `train` and `val`, that of each sample's picture: N×FINGERPRINT_BYTES of uint8."""
     weights: tuple[float, ...] = (1.0,)
     unlabelled: Data | None = None
 
@@ -94,17 +96,18 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
         dataset = dataclasses.replace(dataset, notes=(*dataset.notes, note))
     presence = np.concatenate([survey.class_presence for survey in surveys])
     weights = tuple(source.own(index).weight for index in range(len(checked)))
+    prints = {split: np.concatenate([each.fingerprints[split] for each in surveys]) for split in ("train", "val")}
     if train.overfit:
         chosen = np.flatnonzero(presence[:, 1:].any(axis=1))
         chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, train.overfit).astype(int))]
         few = [dataset.train[index] for index in chosen]
         dataset = dataclasses.replace(dataset, train=few, val=few)
-        presence = presence[chosen]
+        presence, prints = presence[chosen], dict.fromkeys(prints, prints["train"][chosen])
     if not dataset.val:
         raise LansegError(f"{dataset.root} has no usable validation image. Add some, or try a few with --overfit N.")
     if not train.unlabelled:
-        return Data(dataset, surveys, presence, weights)
+        return Data(dataset, surveys, presence, prints, weights)
     frames, theirs = open_unlabelled(train.unlabelled, dataset, source.skip_bad, progress)
-    unlabelled = Data(frames, (theirs,), theirs.class_presence)
+    unlabelled = Data(frames, (theirs,), theirs.class_presence, {"train": theirs.fingerprints["train"]})
     dataset = dataclasses.replace(dataset, notes=(*dataset.notes, *frames.notes))
-    return Data(dataset, surveys, presence, weights, unlabelled)
+    return Data(dataset, surveys, presence, prints, weights, unlabelled)

@@ -1,0 +1,96 @@
+"""Knowing a frame by its picture, whatever its name, folder, size or compression.
+
+A fingerprint is 256 bits: the signs of the picture's middle spatial frequencies. The lowest frequencies are left out,
+because they hold the sky, the road and the bonnet, which all frames of a camera share.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lanseg.config.fields import Size
+from lanseg.media.images import image_size, read_image
+
+FINGERPRINT_BYTES = 32
+NEAR = 20
+"""The most bits in which a copy differs. Compressing or resizing changes about 10, and driving on 50 to 130."""
+
+_SIDE = 64
+_BAND = np.s_[4:20, 4:20]
+_MIN_SIDE = 48
+"""The fewest pixels that still hold the band's frequencies well."""
+_NOISE = 4.0
+"""In grey levels. Fainter detail is not amplified, since compression changes it."""
+_PARTS = NEAR + 1
+_PART_BITS = 8 * FINGERPRINT_BYTES // _PARTS
+
+
+def fingerprint_of_file(path: str | Path, bit_depth: int | None = None) -> np.ndarray:
+    """What the check pass stores for this image: FINGERPRINT_BYTES of uint8. Raises LansegError."""
+    frame = image_size(path)
+    reduction = reduction_for(frame)
+    return fingerprint_of(read_image(path, reduction, bit_depth=bit_depth), frame, reduction)
+
+
+def reduction_for(frame: Size) -> int:
+    """How much smaller an image of this size can be decoded for its fingerprint."""
+    return next((reduction for reduction in (8, 4, 2) if min(frame) >= _MIN_SIDE * reduction), 1)
+
+
+def fingerprint_of(image: np.ndarray, frame: Size | None = None, reduction: int = 1) -> np.ndarray:
+    """Of an RGB image. One that was decoded with a `reduction` also needs the size of its whole `frame`."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    width, height = frame or grey.shape[::-1]
+    small = _averaging(height, reduction) @ grey.astype(np.float32) @ _averaging(width, reduction).T
+    # Even contrast keeps a timestamp or a street lamp from outweighing a dark road.
+    detail = small - cv2.GaussianBlur(small, (0, 0), 2)
+    detail /= cv2.GaussianBlur(np.abs(detail), (0, 0), 3) + _NOISE
+    # The margin keeps rounding errors from deciding a frequency that a drawn picture lacks.
+    if (signs := cv2.dct(detail)[_BAND] > 1e-3).any():
+        return np.packbits(signs)
+    # A picture with no such detail is known only by its exact pixels.
+    return np.frombuffer(hashlib.blake2b(image.tobytes(), digest_size=FINGERPRINT_BYTES).digest(), np.uint8)
+
+
+def find_copies(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each of N fingerprints, the index of the nearest `known` one that is a copy of it, or -1.
+
+    Two that differ in at most NEAR bits agree in one of NEAR + 1 parts, so only those that share a part are compared.
+    """
+    fingerprints, known = (np.asarray(each, np.uint8).reshape(-1, FINGERPRINT_BYTES) for each in (fingerprints, known))
+    known, first = np.unique(known, axis=0, return_index=True)
+    nearest, distances = np.full(len(fingerprints), -1), np.full(len(fingerprints), NEAR + 1)
+    for own_parts, known_parts in zip(_parts(fingerprints), _parts(known), strict=True):
+        own_groups, known_groups = _groups(own_parts), _groups(known_parts)
+        for part in own_groups.keys() & known_groups.keys():
+            own, others = own_groups[part], known_groups[part]
+            bits, best = cv2.batchDistance(fingerprints[own], known[others], cv2.CV_32S, normType=cv2.NORM_HAMMING, K=1)
+            if (is_nearer := bits[:, 0] < distances[own]).any():
+                distances[own[is_nearer]] = bits[is_nearer, 0]
+                nearest[own[is_nearer]] = first[others[best[is_nearer, 0]]]
+    return nearest
+
+
+@functools.lru_cache(maxsize=64)
+def _averaging(length: int, reduction: int) -> np.ndarray:
+    """The matrix that averages a side down to _SIDE. A reduced image's last pixel may lie partly outside the frame."""
+    edges = np.linspace(0, length / reduction, _SIDE + 1)
+    covered = np.clip(edges[:, None] - np.arange(-(-length // reduction)), 0, 1)
+    return (np.diff(covered, axis=0) / edges[1]).astype(np.float32)
+
+
+def _parts(fingerprints: np.ndarray) -> np.ndarray:
+    """_PARTS×N numbers. Each takes its bits from all over the band, so that no part is common to many frames."""
+    bits = np.unpackbits(fingerprints, axis=1, count=_PART_BITS * _PARTS).reshape(-1, _PART_BITS, _PARTS)
+    return np.einsum("nbp,b->pn", bits, (1 << np.arange(_PART_BITS)).astype(np.uint16))
+
+
+def _groups(values: np.ndarray) -> dict[int, np.ndarray]:
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
