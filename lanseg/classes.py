@@ -17,22 +17,35 @@ IGNORE = 255
 Color = tuple[int, int, int]
 Kind = Literal["background", "line", "slot", "other"]
 """`line` may hold any number of lanes, `slot` holds one, and `other` (arrows, zebras) is never a lane."""
+Style = Literal["solid", "dashed"]
+PaintColor = Literal["white", "yellow"]
 
-_NEVER_LANES = (
-    "arrow|zebra|crosswalk|crossing|stop|chevron|parking|text|symbol|drivable|driveable|sidewalk"
-    "|area|surface|region|zone|space|curb|kerb"
+
+def _set(words: str) -> set[str]:
+    return set(words.split())
+
+
+_SOLID, _DASHED = _set("solid continuous unbroken"), _set("dashed dash dashes dotted broken")
+_LINE_WORDS = _SOLID | _DASHED | _set("lane line edge boundary divider dividing guiding single double botts")
+_NEVER_LANES = _set(
+    "arrow zebra crosswalk crossing stop chevron parking text symbol drivable driveable sidewalk "
+    "area surface region zone space curb kerb crack bump"
 )
-_LANE_WORDS = "lane|line|edge|boundary|divider|solid|dashed|dotted|broken|single|double"
-_GROUND = "road|pavement"
-_SCENERY = (
-    "other|asphalt|shoulder|sky|car|truck|bus|vehicle|movable|person|pedestrian|building|vegetation|tree|grass|terrain"
-    "|pole|sign|light|fence|wall|barrier|guardrail|pothole|manhole"
+_MARKINGS = _set("mark marker marking paint stripe")
+_GROUND = _set("road pavement asphalt ground floor")
+_OBJECTS = _set(
+    "shoulder sky car truck bus bike bicycle vehicle movable person pedestrian building vegetation tree "
+    "grass terrain pole sign light fence wall barrier guardrail pothole manhole cone"
 )
-_PLAIN_WORDS = (
-    "left|right|straight|forward|ahead|through|thru|turn|uturn|merge|and|no|mark|marking|bar|lot|slot|spot|white|yellow"
-    "|traffic"
+_QUALIFIERS = _set(
+    "white yellow left right l r ll rr lll rrr ego center centre middle inner outer adjacent "
+    "class label category id foreground fg mask object target"
 )
-_WORD = "|".join([_NEVER_LANES, _LANE_WORDS, _GROUND, _SCENERY, _PLAIN_WORDS])
+"""A name of only these words and numbers stands for what the data set is about: lanes."""
+_FILLERS = _set("other straight forward ahead through thru turn uturn merge and no bar lot slot spot traffic")
+_UNLABELLED = _set("unlabeled unlabelled void none unknown other others rest empty nothing")
+_KNOWN = _LINE_WORDS | _NEVER_LANES | _MARKINGS | _GROUND | _OBJECTS | _QUALIFIERS | _FILLERS
+_WORD = "|".join(sorted((word for word in _KNOWN if len(word) > 2 or word == "no"), key=len, reverse=True))
 # Chinese has no spaces, so each term is put into English wherever it stands. Of two that overlap, the first wins.
 _CHINESE = {
     "禁止停[车車]|禁停": "no parking",
@@ -44,12 +57,31 @@ _CHINESE = {
     "文字|字符|符[号號]|菱形|三角": "symbol",
     "可行[驶駛]|[区區]|[网網][格状狀]|[减減]速[带帶]|人行道": "area",
     "路[沿缘緣牙]": "curb",
-    "[线線]|[车車]道|[边邊][缘緣界]": "line",
+    "裂[缝縫纹紋]": "crack",
+    "[实實]": "solid",
+    "[虚虛]": "dashed",
+    "白色?": "white",
+    "[黄黃]色?": "yellow",
+    "[车車]?[线線]|[车車]道|[边邊][缘緣界]": "line",
     "[标標][记記识識]": "mark",
     "道路|路面|[马馬]路": "road",
-    "[左右][转轉]|直行|[掉调調][头頭]|其[他它]|天空|[车車]|行人|建[筑築]|植被|[树樹]": "other",
-    "[护護][栏欄]|井[盖蓋]|坑|[标標][志誌]": "other",
+    "[左右][转轉]|直行|[掉调調][头頭]|其[他它]": "other",
+    "天空|[车車]辆?|行人|建[筑築]|植被|[树樹]|[护護][栏欄]|井[盖蓋]|坑|[标標][志誌]|[锥錐]": "vehicle",
+    "左[侧側边邊]?": "left",
+    "右[侧側边邊]?": "right",
 }
+# ApolloScape names a marking type_color_use. These uses divide lanes or guide along them.
+_APOLLO_LINE = re.compile(r"(s|ds|b|db|sb)_([wy])_(?:d|dn|do|g)")
+_APOLLO_WORDS = {
+    "s": "solid",
+    "ds": "solid",
+    "b": "dashed",
+    "db": "dashed",
+    "sb": "solid dashed",
+    "w": "white",
+    "y": "yellow",
+}
+_APOLLO_GROUPS: dict[str, Style] = {"dividing": "solid", "guiding": "dashed"}
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 """`egoLLane_2` has ego, L and Lane."""
 _LONGEST_WORD = 40
@@ -87,7 +119,7 @@ class Classes(BaseModel):
         """Fill in the fields that are not `known` from the names, the background's first."""
         guessed = {
             "colors": [(0, 0, 0), *(_distinct_color(index) for index in range(len(names) - 1))],
-            "kinds": ["background", *(guess_kind(name) for name in names[1:])],
+            "kinds": ["background", *(kind_by_name(name) or "other" for name in names[1:])],
             "flip_pairs": mirror_pairs(names),
         }
         return cls.model_validate({"names": names, **guessed, **known})
@@ -101,6 +133,19 @@ class Classes(BaseModel):
                 raise unknown_name("foreground class", name, self.names[1:])
             changed[self.names.index(name) if name in self.names[1:] else numbers[name.casefold()]] = kind
         return self.model_copy(update={"kinds": tuple(changed)})
+
+    def style(self, index: int) -> Style | None:
+        """What the class's name says of its lines. None if it says neither, or both."""
+        if self.submission_ids and self.names[index] in _APOLLO_GROUPS:
+            return _APOLLO_GROUPS[self.names[index]]
+        words = set(_words(self.names[index]))
+        is_solid, is_dashed = bool(words & _SOLID), bool(words & _DASHED)
+        return None if is_solid == is_dashed else "solid" if is_solid else "dashed"
+
+    def color(self, index: int) -> PaintColor | None:
+        """The color of the paint, by the class's name. `colors` holds those that the classes are drawn in."""
+        words = _words(self.names[index])
+        return None if ("white" in words) == ("yellow" in words) else "white" if "white" in words else "yellow"
 
     def __len__(self) -> int:
         return len(self.names)
@@ -120,20 +165,27 @@ def _distinct_color(index: int) -> Color:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def guess_kind(name: str) -> Kind:
-    """By whole words. `road` and `other` are no lanes, but `road_line` and `other_lane` are."""
-    for term, english in _CHINESE.items():
-        name = re.sub(term, f" {english} ", name)
-    words = [part for word in _NAME_PART.findall(name) for part in _unglued(word.lower())]
-
-    def has(choices: str) -> bool:
-        return any(word in choices.split("|") for word in words)
-
-    if has(_LANE_WORDS):
-        # A no-parking line runs along the road.
+def kind_by_name(name: str) -> Kind | None:
+    """By whole words: `road` and `other` are no lanes, but `road_line` and `other_lane` are. None for unknown words."""
+    words = _words(name)
+    if _LINE_WORDS.intersection(words):
+        # A no-parking line runs along the road. The last word is the thing itself: `bus_lane`, but `solid_barrier`.
         words = [word for before, word in zip(["", *words], words, strict=False) if before != "no"]
-        return "other" if has(_NEVER_LANES) else "line"
-    return "other" if has(_NEVER_LANES) or has(_SCENERY) or (has(_GROUND) and not has("mark|marking")) else "line"
+        return "other" if _NEVER_LANES.intersection(words) or not words or words[-1] in _OBJECTS else "line"
+    if (_NEVER_LANES | _OBJECTS | {"other"}).intersection(words):
+        return "other"
+    if _MARKINGS.intersection(words) or _QUALIFIERS.issuperset(words):
+        return "line"
+    return "other" if _GROUND.intersection(words) else None
+
+
+def may_be_background(name: str) -> bool:
+    """Whether it names the ground or what was left unlabelled, or is only the number 0."""
+    words = _words(name)
+    if words[:1] in (["no"], ["non"], ["not"]) or words == ["nonlane"]:
+        return True
+    is_zero = re.findall(r"\d+", name) == ["0"] and not _LINE_WORDS.intersection(words) and kind_by_name(name) == "line"
+    return is_zero or (kind_by_name(name) != "line" and bool((_GROUND | _UNLABELLED).intersection(words[-1:])))
 
 
 def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
@@ -142,6 +194,15 @@ def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
     mirrored = [_NAME_PART.sub(lambda part: _mirrored(part[0].lower()), name).lower() for name in names]
     partners = [lowered.index(name) if name in lowered else 0 for name in mirrored]
     return [(index, other) for index, other in enumerate(partners) if 0 < index < other and partners[other] == index]
+
+
+def _words(name: str) -> list[str]:
+    """In English, in lower case, and without numbers."""
+    if apollo := _APOLLO_LINE.fullmatch(name.lower()):
+        name = f"{_APOLLO_WORDS[apollo[1]]} {_APOLLO_WORDS[apollo[2]]} line"
+    for term, english in _CHINESE.items():
+        name = re.sub(term, f" {english} ", name)
+    return [part for word in _NAME_PART.findall(name) for part in _unglued(word.lower())]
 
 
 def _unglued(word: str) -> list[str]:

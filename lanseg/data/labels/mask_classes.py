@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
-from lanseg.classes import IGNORE, Classes, guess_kind
+from lanseg.classes import IGNORE, Classes, kind_by_name
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import Source
 from lanseg.data.labels import class_names, colors
@@ -179,7 +179,7 @@ def _is_unlabelled(value: int, names: Mapping[int, str], kind: str) -> bool:
     """Whether this value is the background under another name. A first line such as `road` stays class 0."""
     if names.get(value, "").strip("_").lower() not in _UNLABELLED or any(map(is_background, names.values())):
         return False
-    return guess_kind(names.get(0, "lane")) == "line" if value else kind not in NAME_FILES
+    return kind_by_name(names.get(0, "lane")) == "line" if value else kind not in NAME_FILES
 
 
 def _by_names(
