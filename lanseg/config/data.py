@@ -35,23 +35,62 @@ def find_set(path: str | Path, among: Sequence[str]) -> int | None:
 class _Reading(Section):
     """The keys in which data sets that train together may differ."""
 
-    format: Annotated[str | None, AnyCase] = None
-    images: str | None = None
-    labels: str | None = None
-    colors: str | dict[str, str] | None = None
-    values: dict[Annotated[int, Field(ge=0, le=255)], str] | None = None
-    class_map: dict[str, str] | None = None
-    line_width: Count | None = None
-    val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    format: Annotated[str | None, AnyCase] = Field(
+        default=None, description="The label format, such as yolo. Needed only if a folder fits two formats."
+    )
+    images: str | None = Field(
+        default=None, description="Where the images are, as a pattern such as rgb/{split}/{name}.jpg."
+    )
+    labels: str | None = Field(
+        default=None, description="Where the labels are, as a pattern such as lines/{split}/{name}_gt.png."
+    )
+    colors: str | dict[str, str] | None = Field(
+        default=None, description="The class of each mask color: a map, a file, camvid or comma10k."
+    )
+    values: dict[Annotated[int, Field(ge=0, le=255)], str] | None = Field(
+        default=None, description="The class of each mask value, such as {0: background, 6: solid, 255: ignore}."
+    )
+    class_map: dict[str, str] | None = Field(
+        default=None, description="Renames, merges or drops classes, such as {solid: line, car: background}."
+    )
+    line_width: Count | None = Field(
+        default=None, description="How wide line labels are drawn, in pixels. The default depends on the format."
+    )
+    slots: Annotated[bool | Literal["fixed"] | None, AnyCase] = Field(
+        default=None,
+        description="TuSimple and CULane: a class for each lane position (left_1, right_1, ...). "
+        "true gives as many as the data needs, and fixed the benchmark's 6 or 4.",
+    )
+    val_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+        default=None,
+        description="The fraction to hold out if the data has no validation split. Default: 0.1, more for a small set.",
+    )
+    other_folders: Annotated[Literal["skip", "train", "val", "test"] | None, AnyCase] = Field(
+        default=None,
+        description="The split of a folder beside train/ that names none, such as holdout/. Default: skip.",
+    )
+    empty_frames: Annotated[Literal["negative", "skip"] | None, AnyCase] = Field(
+        default=None,
+        description="Frames with no shapes show no lanes (negative), or are not labelled yet (skip). "
+        "By default a few are negative, and many are an error.",
+    )
+    use_drafts: bool | None = Field(
+        default=None, description="Read drafts of `lanseg suggest` as labels even if nobody changed or confirmed them."
+    )
+    first_is_background: bool | None = Field(
+        default=None, description="Take the first class name as the background even if it looks like a marking's."
+    )
 
 
 class SetConfig(_Reading):
-    """One set's own values. None leaves a key as it is for all."""
+    """One set's own values. None leaves a key as it is for all sets."""
 
-    exclude: Texts | None = None
-    crop_top: Rows | None = None
-    crop_bottom: Rows | None = None
-    weight: Annotated[float, Field(ge=0.001, le=1000)] = 1.0
+    exclude: Texts | None = Field(default=None, description="As data.exclude, for this set.")
+    crop_top: Rows | None = Field(default=None, description="As geometry.crop_top, in rows of this set's frames.")
+    crop_bottom: Rows | None = Field(default=None, description="As geometry.crop_bottom, in rows of this set's frames.")
+    weight: Annotated[float, Field(ge=0.001, le=1000)] = Field(
+        default=1.0, description="How often this set is sampled, relative to the others and whatever its size."
+    )
 
 
 def _one_or_several(paths: str | list[str] | None) -> str | list[str] | None:
@@ -67,22 +106,56 @@ def _numbered(sets: Any) -> Any:
 
 
 class _Places(Section):
-    path: Annotated[str | list[str] | None, AfterValidator(_one_or_several)] = None
-    sets: Annotated[dict[int, SetConfig], BeforeValidator(_numbered)] = {}
+    path: Annotated[str | list[str] | None, AfterValidator(_one_or_several)] = Field(
+        default=None, description="The data set's folder or file, or a list of them. Same as --data."
+    )
+    sets: Annotated[dict[int, SetConfig], BeforeValidator(_numbered)] = Field(
+        default={}, description="Settings for one of several data sets, by its position from 1: data.sets.2.colors."
+    )
 
 
 class DataConfig(_Reading, _Places):
-    classes: str | list[str] | None = None
-    flip_pairs: list[tuple[str, str]] | None = None
-    kinds: dict[str, Annotated[Literal["line", "slot", "other"], AnyCase]] | None = None
-    bit_depth: Annotated[int, Field(ge=1, le=16)] | None = None
-    exclude: Texts = []
-    skip_bad: bool = False
-    normalisation: Annotated[Literal["auto", "imagenet", "data"], AnyCase] = "auto"
-    repeat_threshold: Share = 0.0
-    cache: bool = True
-    pipeline: Annotated[Literal["auto", "host", "device"], AnyCase] = "auto"
-    workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    classes: str | list[str] | None = Field(
+        default=None,
+        description="The class names, the background first. Two names merge all markings into one class. "
+        "For ApolloScape: baidu9, baidu8 or apolloscape.",
+    )
+    flip_pairs: list[tuple[str, str]] | None = Field(
+        default=None,
+        description="Classes that swap when an image is mirrored. Default: by left and right in the names.",
+    )
+    kinds: dict[str, Annotated[Literal["line", "slot", "other"], AnyCase]] | None = Field(
+        default=None, description="Which classes are lanes: line holds any number, slot holds one, and other none."
+    )
+    bit_depth: Annotated[int, Field(ge=1, le=16)] | None = Field(
+        default=None, description="How many bits of a 16-bit image the camera filled. Default: by the brightest pixel."
+    )
+    exclude: Texts = Field(default=[], description="Skip the paths that contain one of these words or match a pattern.")
+    skip_bad: bool = Field(default=False, description="Skip samples that cannot be read, instead of stopping.")
+    split_by: Annotated[Literal["content", "name"], AnyCase] = Field(
+        default="content",
+        description="How a validation split is made: content leaves a gap and keeps every class in training, "
+        "and name goes by the file names alone.",
+    )
+    keep_copies: bool = Field(
+        default=False,
+        description="Also train on copies of validation and test images, and on masks and test images in --unlabelled.",
+    )
+    normalisation: Annotated[Literal["auto", "imagenet", "data"], AnyCase] = Field(
+        default="auto",
+        description="The mean and standard deviation for inputs. auto keeps those of pretrained weights.",
+    )
+    repeat_threshold: Share = Field(
+        default=0.0,
+        description="Sample an image more often if it has a class that is in under this fraction of images.",
+    )
+    cache: bool = Field(default=True, description="Keep resized samples on disk, so that later epochs read faster.")
+    pipeline: Annotated[Literal["auto", "host", "device"], AnyCase] = Field(
+        default="auto", description="Where samples are augmented: host (the CPU) or device. auto is device on a GPU."
+    )
+    workers: Annotated[int, Field(ge=0, le=256)] | None = Field(
+        default=None, description="Threads that read samples, for each device. Default: by the number of cores."
+    )
 
     @property
     def paths(self) -> list[str]:

@@ -46,7 +46,8 @@ def fingerprint_of(image: np.ndarray, frame: Size | None = None, reduction: int 
     """Of an RGB image. One that was decoded with a `reduction` also needs the size of its whole `frame`."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     width, height = frame or grey.shape[::-1]
-    small = _averaging(height, reduction) @ grey.astype(np.float32) @ _averaging(width, reduction).T
+    # Double precision gives the same bits on every machine, and so the same split.
+    small = _averaging(height, reduction) @ grey.astype(np.float64) @ _averaging(width, reduction).T
     # Even contrast keeps a timestamp or a street lamp from outweighing a dark road.
     detail = small - cv2.GaussianBlur(small, (0, 0), 2)
     detail /= cv2.GaussianBlur(np.abs(detail), (0, 0), 3) + _NOISE
@@ -81,7 +82,7 @@ def _averaging(length: int, reduction: int) -> np.ndarray:
     """The matrix that averages a side down to _SIDE. A reduced image's last pixel may lie partly outside the frame."""
     edges = np.linspace(0, length / reduction, _SIDE + 1)
     covered = np.clip(edges[:, None] - np.arange(-(-length // reduction)), 0, 1)
-    return (np.diff(covered, axis=0) / edges[1]).astype(np.float32)
+    return np.diff(covered, axis=0) / edges[1]
 
 
 def _parts(fingerprints: np.ndarray) -> np.ndarray:
