@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import difflib
-import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -18,6 +17,11 @@ from lanseg.system.errors import LansegError
 from lanseg.system.text import read_text
 
 MAX_BYTES = 1 << 20
+_MAX_PARSED = 32 << 10
+"""Characters. PyYAML takes 15 seconds for a megabyte."""
+_CALIBRATION_POINTS = re.compile(r"\[[^][]{1000,}\]")
+# OpenCV up to version 4 begins with a directive that is not YAML, and users add their keys above or below it.
+_YAML_MARKERS = re.compile(r"(?m)^(%YAML.*|---|\.\.\.) *$")
 
 _INTRINSICS = ("fx", "fy", "cx", "cy")
 _COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
@@ -56,10 +60,11 @@ def _entries(text: str) -> Iterable[tuple[str, Any]]:
     """The top level's keys, with their values as the format's own parser gives them."""
     if text.startswith("<"):
         return [(element.tag, element) for element in ElementTree.fromstring(text)]
-    if re.match(r'\{\s*"', text):
-        return json.loads(text, object_pairs_hook=tuple)
-    # Nodes, since OpenCV tags its matrices, and up to version 4 it begins with a directive that is not YAML.
-    root = yaml.compose(re.sub(r"(?m)^(%YAML.*|---\s*?|\.\.\.\s*?)$", "", text), yaml.SafeLoader)
+    text = _YAML_MARKERS.sub("", _CALIBRATION_POINTS.sub("[]", text.expandtabs(2)))
+    if len(text) > _MAX_PARSED:
+        raise ValueError(f"it is over the limit of {_MAX_PARSED:,} characters. Keep only the camera's own keys")
+    # YAML includes JSON. Its nodes need no constructor for the tag that OpenCV gives a matrix.
+    root = yaml.compose(text, yaml.SafeLoader)
     if not isinstance(root, yaml.MappingNode):
         raise ValueError("it is not YAML, JSON or XML with keys such as height and pitch")
     return [(key.value, value) for key, value in root.value if isinstance(key, yaml.ScalarNode)]
@@ -83,32 +88,23 @@ def _known(entries: Iterable[tuple[str, Any]]) -> dict[str, list[str]]:
     return found
 
 
-def _words(value: Any, key: str) -> list[str]:
+def _words(value: ElementTree.Element | yaml.Node, key: str) -> list[str]:
+    """A single value, those in a list of any depth, or the `data` of one of OpenCV's or ROS's matrices."""
+    if isinstance(value, ElementTree.Element):
+        return (value.findtext("data") or value.text or "").split()
     words, queue = [], [value]
-    for count, each in enumerate(queue):
+    for count, node in enumerate(queue):
         if count > _MAX_VALUES:
             raise ValueError(f"{key} holds too many values")
-        if isinstance(each, str):
-            words += each.split()
+        if isinstance(node, yaml.MappingNode):
+            if not (data := [part for name, part in node.value if name.value == "data"]):
+                raise ValueError(f"{key} must be a number or a list of them")
+            queue += data
+        elif isinstance(node, yaml.SequenceNode):
+            queue += node.value
         else:
-            queue += _parts(each, key)
+            words += node.value.split()
     return words
-
-
-def _parts(value: Any, key: str) -> Iterator[Any]:
-    """What a list holds, the `data` of one of OpenCV's matrices, or the text of a single value."""
-    if isinstance(value, ElementTree.Element):
-        yield value.findtext("data") or value.text or ""
-    elif isinstance(value, yaml.MappingNode):
-        yield tuple((name.value, part) for name, part in value.value)
-    elif isinstance(value, yaml.Node):
-        yield from [value.value] if isinstance(value, yaml.ScalarNode) else value.value
-    elif isinstance(value, tuple):
-        if not (data := [part for name, part in value if name == "data"]):
-            raise ValueError(f"{key} must be a number or a list of them")
-        yield data[0]
-    else:
-        yield from value if isinstance(value, list) else [str(value)]
 
 
 def _numbers(found: dict[str, list[str]], key: str, *counts: int) -> np.ndarray:
@@ -141,6 +137,12 @@ def _camera(found: dict[str, list[str]], source: str) -> Camera:
         raise ValueError(f"distortion_model must be one of {', '.join(_IS_FISHEYE)}")
     is_fisheye = _IS_FISHEYE[model] or " ".join(found.get("fisheye_model", ["0"])).lower() not in ("0", "false", "no")
     distortion = _distortion(found, is_fisheye)
+    has_four = len(distortion) == 4 or found.keys() & set(_COEFFICIENTS) == {"k1", "k2", "k3", "k4"}
+    if has_four and not found.keys() & {"distortion_model", "fisheye_model"}:
+        raise ValueError(
+            "it has four distortion coefficients, as both of OpenCV's lens models can. Add `distortion_model: "
+            "equidistant` if cv2.fisheye made them, or else `distortion_model: plumb_bob`"
+        )
     return Camera(_matrix(found), distortion, height, pitch, yaw, roll, _size(found), is_fisheye, source)
 
 

@@ -4,6 +4,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,7 +33,7 @@ def from_opencv(suffix):
         "camera_matrix": np.array(MATRIX),
         "distortion_coefficients": np.array([DISTORTION]).T,
     }
-    for key, value in {**fields, "image_points": np.zeros((20, 108)), "height": 1.35, "pitch": -2.5}.items():
+    for key, value in {**fields, "image_points": np.full((40, 108), 1 / 3), "height": 1.35, "pitch": -2.5}.items():
         storage.write(key, value)
     return storage.releaseAndGetString()
 
@@ -57,9 +58,11 @@ def read(tmp_path_factory):
         ROS,
         SINGLES,
         json.dumps({"mtx": MATRIX, "dist": [DISTORTION], "height": 1.35, "pitch": -2.5, "imageSize": [960, 540]}),
+        json.dumps(yaml.safe_load(PLAIN), indent="\t"),
+        yaml.dump(yaml.safe_load(PLAIN)),
         *map(from_opencv, (".yml", ".xml", ".json")),
     ],
-    ids=["plain", "capitals", "opencv 4", "ros", "singles", "python", "yml", "xml", "json"],
+    ids=["plain", "capitals", "opencv 4", "ros", "singles", "python", "tabs", "dumped", "yml", "xml", "json"],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_every_form_gives_the_same_camera(read, text, encoding):
@@ -74,9 +77,17 @@ def test_every_form_gives_the_same_camera(read, text, encoding):
     assert camera.matrix.tolist() == MATRIX and camera.distortion[:5].tolist() == DISTORTION
 
 
-@pytest.mark.parametrize("line", ["fisheye_model: 1", "distortion_model: equidistant"])
-def test_a_fisheye_is_known_as_one(read, line):
-    assert read(PLAIN.replace(", 0, 0]\n", ", 0]\n") + line).is_fisheye
+@pytest.mark.parametrize(
+    ("line", "is_fisheye"),
+    [
+        ("fisheye_model: 1", True),
+        ("distortion_model: equidistant", True),
+        ("fisheye_model: 0", False),
+        ("distortion_model: plumb_bob", False),
+    ],
+)
+def test_four_coefficients_are_read_by_the_stated_model(read, line, is_fisheye):
+    assert read(PLAIN.replace(", 0, 0]\n", ", 0]\n") + line).is_fisheye == is_fisheye
 
 
 @pytest.mark.parametrize(
@@ -95,8 +106,11 @@ def test_a_fisheye_is_known_as_one(read, line):
         (PLAIN.replace("0.001, 0, 0]", "0]"), "needs 4 or 5"),
         (PLAIN.replace("image_height: 540", ""), "no image_height"),
         (PLAIN + "yaw: &a [*a, *a]", "too many values"),
-        ('{"a": ' + "[" * 5000, "camera.yaml"),
+        ("- " * 5000, "camera.yaml"),
         ("#" * (1 << 21), "limit"),
+        ("a: [1]\n" * 130_000, "limit of 32,768 characters"),
+        (PLAIN.replace(", 0, 0]\n", ", 0]\n"), "four distortion.*equidistant.*plumb_bob"),
+        (SINGLES.replace("p1:", "k4: 0\nk3:"), "four distortion"),
     ],
     ids=lambda value: value[:20],
 )
