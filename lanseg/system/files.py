@@ -1,4 +1,8 @@
-"""Writing files that are whole or absent."""
+"""Writing files that are whole or absent, while other commands may write to the same folder.
+
+Work in progress is named `.partial-ID…`, and its writer holds a lock on `.partial-ID.lock` beside it. The system frees
+the lock when the writer dies, which is how leftovers are told from the files of a running command.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,10 @@ import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 PARTIAL_PREFIX = ".partial-"
+_LOCK_SUFFIX = ".lock"
 
 
 def cache_folder() -> Path:
@@ -28,13 +34,13 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     `durable` also waits for the disk, so that the file outlives a power cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
-        yield partial
-        if durable:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-        partial.replace(path)
+        with partial_name(path.parent, path.suffix) as partial:
+            yield partial
+            if durable:
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+            partial.replace(path)
         if durable and os.name == "posix":
             folder = os.open(path.parent, os.O_RDONLY)
             try:
@@ -42,13 +48,67 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
             finally:
                 os.close(folder)
     except OSError as error:
-        # A failed write names no file, and the temporary name would mean nothing to the user.
-        if error.errno and (error.filename is None or str(error.filename) == str(partial)):
-            error.filename, error.filename2 = str(path), None
+        name_failed_write(error, path)
         raise
-    finally:
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a new hidden folder in `parent`. It is deleted afterwards, with whatever was not moved out of it."""
+    with partial_name(parent) as folder:
+        folder.mkdir()
+        yield folder
+
+
+def name_failed_write(error: OSError, path: Path) -> None:
+    """A failed write names no file, and a temporary name would mean nothing to the user."""
+    if error.errno and (error.filename is None or PARTIAL_PREFIX in str(error.filename)):
+        error.filename, error.filename2 = str(path), None
+
+
+def remove_leftovers(folder: Path, *, recursive: bool = True) -> None:
+    """Delete the partial files of commands that were killed. Those of a running command are never touched."""
+    for lock_file in list((folder.rglob if recursive else folder.glob)(f"{PARTIAL_PREFIX}*{_LOCK_SUFFIX}")):
         with contextlib.suppress(OSError):
-            partial.unlink()
+            # Listed first: a writer that has yet to take its lock has no other file.
+            partials = list(lock_file.parent.glob(f"{lock_file.stem}*"))
+            with lock_file.open("rb+") as file:
+                if not lock(file, wait=False):
+                    continue
+            lock_file.unlink()  # Windows refuses this while the writer has it open.
+            for partial in partials:
+                _remove(partial)
+
+
+def lock(file: IO[bytes], *, wait: bool = True) -> bool:
+    """Lock an open file until it is closed. False if another holds it, or if the file system has no locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError:
+            return False
+    return True
+
+
+@contextlib.contextmanager
+def partial_name(folder: Path, suffix: str = "") -> Iterator[Path]:
+    """Yield an unused name in `folder`. Whatever has that name afterwards is deleted."""
+    stem = f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}"
+    partial, lock_file = folder / f"{stem}{suffix}", folder / f"{stem}{_LOCK_SUFFIX}"
+    try:
+        with lock_file.open("xb") as file:
+            lock(file)
+            yield partial
+    finally:
+        _remove(partial)
+        _remove(lock_file)
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> None:
