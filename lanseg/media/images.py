@@ -8,23 +8,27 @@ import os
 import re
 import struct
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from lanseg.config.fields import Size
+from lanseg.media.color import profile_to_srgb, to_sdr
 from lanseg.system.errors import LansegError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"),
+    *(".avif", ".heic", ".heif", ".hif"),
+)
 MAX_PIXELS = 128_000_000
 MAX_IMAGE_BYTES = 512 << 20
 
-_DECODERS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_DECODERS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "HEIF")
 _REDUCED = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -32,14 +36,9 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
 _JPEG_END, _PNG_END = b"\xff\xd9", b"IEND\xaeB`\x82"
-_BASELINE, _CODES, _SCAN = 0xC0, 0xC4, 0xDA
-# Within a JPEG's scan, 0xFF is followed only by padding or a restart.
-_JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")
-_AFTER_A_SCAN = {_CODES, 0xCC, *range(0xD9, 0xDE), *range(0xE0, 0xF0), 0xFE}
-_STANDARD_CODE_LENGTHS = bytes.fromhex("10 0002010303020403050504040000017d")
-_HOLE = bytes(256)
-_CAMERA_PADDING = 8  # Webcams leave a few spare bytes after a sound picture, or any number of zeros.
+_CAMERA_PADDING = 8  # Webcams leave a few spare bytes after a valid picture, or any number of zeros.
 
+pillow_heif.register_heif_opener()
 # MAX_PIXELS takes the place of Pillow's lower warning level.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -63,18 +62,24 @@ def read_frame(
         eighth = _decode_strictly(data) if thorough and is_jpeg(image) else None
         size = _upright_size(image)
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
-            if eighth is not None and reduction == 8:
-                return eighth, size
-            pixels = decode_with_opencv(data, _REDUCED[reduction])
-            return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), size
+            pixels = eighth if eighth is not None and reduction == 8 else _decode_rgb(data, _REDUCED[reduction])
+            return profile_to_srgb(pixels, image.info.get("icc_profile")), size
         if _is_deep_color_png(image):
-            pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH), cv2.COLOR_BGR2RGB)
-            pixels = _to_eight_bits(pixels, bit_depth)
+            pixels = _to_eight_bits(_decode_rgb(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH), bit_depth)
+            pixels = profile_to_srgb(pixels, image.info.get("icc_profile"))
         elif image.mode == "RGB" and is_plain_png(image, data):
-            pixels = cv2.cvtColor(decode_with_opencv(data, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+            pixels = _decode_rgb(data, cv2.IMREAD_COLOR)
         else:
             pixels = as_rgb(ImageOps.exif_transpose(image), bit_depth)
         return _reduce(pixels, reduction), (pixels.shape[1], pixels.shape[0])
+
+
+def is_animation(path: str | Path) -> bool:
+    """A second picture in a JPEG, a TIFF or a HEIC file is a preview or a depth map, and not a frame."""
+    if str(path).lower().endswith((".gif", ".png", ".webp", ".avif")):
+        with contextlib.suppress(LansegError), opened(path) as image:
+            return image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False)
+    return False
 
 
 def own_bit_depth(path: str) -> int | None:
@@ -115,8 +120,8 @@ def opened(path: str | Path, data: bytes | None = None) -> Iterator[Image.Image]
     except Image.DecompressionBombError:
         raise LansegError(f"{path} is {too_large}") from None
     except UnidentifiedImageError:
-        raise LansegError(f"{path} is not an image ({', '.join(_DECODERS)}). Copy or export it again.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error, cv2.error) as error:
+        raise LansegError(f"{path} is not an image ({', '.join(_DECODERS)}), or is cut short. Copy it again.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, cv2.error) as error:
         raise _unreadable(path, error) from None
 
 
@@ -137,6 +142,11 @@ def decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
     return pixels
 
 
+def _decode_rgb(data: bytes, flags: int) -> np.ndarray:
+    pixels = decode_with_opencv(data, flags)
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+
+
 def orientation(image: Image.Image) -> int:
     if image.format == "PNG" and "exif" not in image.info:
         return 1  # Pillow would decode the whole file to look for a late EXIF block.
@@ -148,31 +158,16 @@ def _decode_strictly(data: bytes) -> np.ndarray | None:
 
     OpenCV and Pillow go on when the codes and the pixels do not end together, as after a lost byte.
     """
-    _check_scan(data)
-    if data.endswith(_HOLE[:_CAMERA_PADDING] + _JPEG_END):
+    if data.endswith(bytes(_CAMERA_PADDING) + _JPEG_END):
         return None
     try:
         return simplejpeg.decode_jpeg(data, min_height=1, min_width=1, min_factor=8, strict=True)
     except ValueError as error:
         spare = re.search(r"(\d+) extraneous bytes before marker 0x(..)", str(error))
         is_padding = spare and (int(spare[1]) < _CAMERA_PADDING or not 0xD0 <= int(spare[2], 16) <= 0xD9)
-        if "Corrupt JPEG" in str(error) and not is_padding:
+        if re.search("Corrupt JPEG|marker|Premature end", str(error)) and not is_padding:
             raise OSError(error) from None
     return None
-
-
-def _check_scan(data: bytes) -> None:
-    """Decoders paint over an overwritten stretch and go on. JPEG has no checksum, so a few wrong bits still pass."""
-    start, kind, headers = 2, 0, defaultdict[int, bytes](bytes)
-    while kind != _SCAN and (marker := _JPEG_MARKER.search(data, start)):
-        kind, start = marker[1][0], marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2], "big")
-        headers[kind] += data[marker.end() : start]
-    if not (marker := _JPEG_MARKER.search(data, start)) or marker[1][0] not in _AFTER_A_SCAN:
-        raise OSError("it has stray bytes among its pixels")
-    # Codes that were fitted to the picture can spell a flat area in zeros, and some cameras pad the end with them.
-    is_standard = _BASELINE in headers and _STANDARD_CODE_LENGTHS in headers[_CODES]
-    if is_standard and _HOLE in data[start : marker.start()].rstrip(b"\0"):
-        raise OSError("a stretch of it is blank")
 
 
 def _upright_size(image: Image.Image) -> Size:
@@ -202,7 +197,14 @@ def as_rgb(image: Image.Image, bit_depth: int | None = None) -> np.ndarray:
         grey = _to_eight_bits(np.nan_to_num(np.asarray(image, np.float32)), bit_depth)
         return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     image.info.pop("transparency", None)
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    pixels = np.array(image if image.mode in ("RGB", "CMYK") else image.convert("RGB"))
+    pixels = profile_to_srgb(pixels, image.info.get("icc_profile"))
+    if tags := image.info.get("nclx_profile"):
+        pixels = to_sdr(pixels, tags["transfer_characteristics"], tags["color_primaries"])
+    # What an editor erased is still stored. Simulators, though, save whole frames with an alpha of 0.
+    if image.mode in ("RGBA", "LA") and (alpha := np.asarray(image.getchannel("A"))).any():
+        pixels[alpha == 0] = 0
+    return pixels
 
 
 def _reduce(pixels: np.ndarray, reduction: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from lanseg.media.images import image_size, read_frame, read_image
 from lanseg.system.errors import LansegError
@@ -20,12 +20,12 @@ def distance(one, other):
     [
         *[("jpg", mode) for mode in ("RGB", "L", "CMYK")],
         *[("png", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")],
-        *[(suffix, "RGB") for suffix in ("bmp", "tif", "webp", "ppm", "JPEG")],
+        *[(suffix, "RGB") for suffix in ("bmp", "tif", "webp", "ppm", "JPEG", "avif", "heic")],
     ],
 )
 def test_every_ordinary_kind_reads_as_rgb(tmp_path, suffix, mode):
     picture = Image.fromarray(photo()).convert(mode)
-    picture.save(path := tmp_path / f"道路 1.{suffix}", quality=98, subsampling=0)
+    picture.save(path := tmp_path / f"道路 1.{suffix}", quality=98, subsampling="4:4:4")
     image = read_image(path)
     assert (image.shape, image.dtype, image.flags.writeable) == ((40, 64, 3), np.uint8, True)
     assert distance(image, np.asarray(picture.convert("RGB"))) < 6
@@ -36,12 +36,12 @@ def test_sixteen_bit_grey_is_scaled_not_clipped(tmp_path):
     assert distance(read_image(save(tmp_path / "a.png", grey.astype(np.uint16) * 257))[..., 1], grey) == 0
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "heic"])
 @pytest.mark.parametrize(("tag", "turns"), [(3, 2), (6, 1), (8, 3)])
 def test_exif_turns_it_upright(tmp_path, suffix, tag, turns):
     exif = Image.Exif()
     exif[0x0112] = tag
-    Image.fromarray(np.rot90(photo(), turns)).save(path := tmp_path / f"a.{suffix}", exif=exif, quality=98)
+    Image.fromarray(np.rot90(photo(), turns)).save(path := tmp_path / f"a.{suffix}", exif=exif.tobytes(), quality=98)
     assert image_size(path) == (64, 40)
     assert distance(read_image(path), photo()) < 8
 
@@ -58,12 +58,12 @@ def test_a_reduction_averages_blocks_and_rounds_up(tmp_path, suffix, reduction):
 
 @pytest.mark.parametrize(
     ("suffix", "zero_filled"),
-    [*((suffix, False) for suffix in ("jpg", "png", "bmp", "webp")), ("jpg", True), ("png", True)],
+    [*((suffix, False) for suffix in ("jpg", "png", "bmp", "webp", "avif", "heic")), ("jpg", True), ("png", True)],
 )
 def test_a_cut_short_file_is_an_error_even_when_reduced(tmp_path, capfd, suffix, zero_filled):
     data = (path := save(tmp_path / f"a.{suffix}", photo(size=(256, 160)))).read_bytes()
     path.write_bytes(data[: len(data) * 3 // 4].ljust(len(data) * zero_filled, b"\0"))
-    with pytest.raises(LansegError, match=rf"a\.{suffix} is cut short"):
+    with pytest.raises(LansegError, match=rf"a\.{suffix} .*is cut short"):
         read_image(path, 8)
     assert capfd.readouterr().err == ""
 
@@ -114,3 +114,28 @@ def test_twelve_and_sixteen_bits_fill_the_range(tmp_path, scale, is_grey):
     deep = pixels.astype(np.uint16) * scale
     cv2.imwrite(str(tmp_path / "a.png"), deep[..., 0] if is_grey else deep[..., ::-1])
     assert distance(read_image(tmp_path / "a.png"), pixels) < 1
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "heic"])
+def test_an_icc_profile_is_applied_and_a_damaged_one_is_ignored(tmp_path, suffix):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    # With its red and blue primaries exchanged, and another name.
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    for profile, expected in ((srgb, [200, 90, 30]), (swapped, [30, 90, 200]), (b"damaged", [200, 90, 30])):
+        Image.new("RGB", (32, 32), (200, 90, 30)).save(path := tmp_path / f"a.{suffix}", icc_profile=profile)
+        assert read_image(path, 2)[8, 8].tolist() == pytest.approx(expected, abs=4)
+
+
+def test_an_hdr_photo_is_taken_to_standard_range(tmp_path):
+    tags = {"color_primaries": 9, "transfer_characteristics": 18, "matrix_coefficients": 9, "save_nclx_profile": True}
+    Image.new("RGB", (64, 64), (191,) * 3).save(tmp_path / "a.heic", **tags)  # HLG's white is at 75%.
+    assert read_image(tmp_path / "a.heic").min() > 230
+
+
+def test_what_is_fully_transparent_is_black_unless_everything_is(tmp_path):
+    pixels = np.dstack([photo(), np.zeros((40, 64), np.uint8)])
+    assert np.array_equal(read_image(save(tmp_path / "a.png", pixels)), photo())
+    pixels[20:, :, 3] = 255
+    image = read_image(save(tmp_path / "a.png", pixels))
+    assert not image[:20].any() and np.array_equal(image[20:], photo()[20:])
