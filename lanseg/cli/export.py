@@ -8,13 +8,24 @@ from typing import Any
 
 from lanseg.cli.infer import add_trust_argument, note
 
+_EXAMPLES = """examples:
+  lanseg export --weights runs/first --out lanes.onnx
+  lanseg export --weights runs/first --int8 --data my-frames --out lanes-int8.onnx
+  lanseg export --format paddle --out starter-paddle"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--weights", type=Path, metavar="RUN|CKPT", help="the model to export (default: the starter)")
+    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
+    parser.add_argument(
+        "--weights",
+        type=Path,
+        metavar="MODEL",
+        help="a run folder, a checkpoint, starter (the default) or starter-paint",
+    )
     add_trust_argument(parser)
     parser.add_argument("--format", type=str.lower, choices=("onnx", "paddle"), default="onnx", help="default: onnx")
     parser.add_argument("--out", required=True, type=Path, metavar="PATH", help="a .onnx file, or a folder")
-    parser.add_argument("--int8", action="store_true", help="quantise the ONNX export, and check what that loses")
+    parser.add_argument("--int8", action="store_true", help="quantise the ONNX export, and measure the loss in IoU")
     parser.add_argument(
         "--data",
         type=Path,
@@ -43,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _print_int8(report: dict[str, Any]) -> None:
     against = "their labels" if report["labelled"] else "the float export's probabilities, since they have no labels"
     print(f"Calibrated on {report['calibrated_on']}. Scored on {report['scored_on']}, against {against}:")
-    print(f"  {'':<7}{'Lane IoU':>10}{'MB':>9}{'ms a frame':>13}")
+    print(f"  {'':<7}{'Lane IoU':>10}{'MB':>9}{'ms/frame':>13}")
     for name in ("float", "int8"):
         row = report[name]
         print(f"  {name:<7}{row['lane_iou']:>10.4f}{row['bytes'] / 1e6:>9.2f}{row['ms']:>13.1f}")

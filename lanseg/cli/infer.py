@@ -23,9 +23,15 @@ if TYPE_CHECKING:
 
 BENCHMARKS = ("tusimple", "culane", "apollo")
 _OUTPUTS = ("overlays", "masks", "lanes")
+_SEGMENT_MINUTES = 10
+_EXAMPLES = """examples:
+  lanseg infer photos/ clip.mp4
+  lanseg infer clip.mp4 --weights runs/first --outputs lanes --lane-width 3.7
+  lanseg infer rtsp://camera.local/road --outputs none --json"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
     parser.add_argument(
         "inputs",
         nargs="+",
@@ -35,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_model_arguments(parser)
     parser.add_argument(
-        "--out", default=Path("results"), type=Path, metavar="DIR", help="gets a folder an output (default: results)"
+        "--out", default=Path("results"), type=Path, metavar="DIR", help="output directory (default: results)"
     )
     parser.add_argument(
         "--outputs",
@@ -44,12 +50,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="overlays,masks,lanes|none",
         help="what to write (default: all); lanes alone is quickest",
     )
-    parser.add_argument("--json", action="store_true", help="print a JSON line an image or frame, and nothing else")
+    parser.add_argument("--json", action="store_true", help="print one JSON line for each image or frame")
     parser.add_argument("--format", type=str.lower, choices=BENCHMARKS, help="also write that benchmark's submission")
-    parser.add_argument("--smooth", action="store_true", help="steady a video's lanes, and bridge short gaps")
+    parser.add_argument(
+        "--smooth",
+        action=argparse.BooleanOptionalAction,
+        help="smooth a video's lanes and bridge short gaps (the default), or give each frame's lanes as traced",
+    )
     parser.add_argument("--lane-width", type=float, metavar="METRES", help="gives the car's offset in metres")
     parser.add_argument(
         "--camera", type=Path, metavar="FILE", help="height, pitch and OpenCV's intrinsics, for results in metres"
+    )
+    parser.add_argument(
+        "--segment-minutes",
+        type=float,
+        metavar="MINUTES",
+        help=f"length of each file of a live recording (default: {_SEGMENT_MINUTES})",
+    )
+    parser.add_argument(
+        "--keep-segments", type=int, metavar="N", help="delete all but a live recording's newest N segments"
     )
 
 
@@ -58,8 +77,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         "--weights",
         action="append",
         type=Path,
-        metavar="RUN|CKPT|EXPORT",
-        help="the model (default: the starter); repeat the flag to average several",
+        metavar="MODEL",
+        help="a run folder, a checkpoint, an export, starter (the default) or starter-paint; repeat to average",
     )
     add_trust_argument(parser)
     parser.add_argument("--tta", action="store_true", help="also average a mirror image and two more scales")
@@ -68,7 +87,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             f"--crop-{side}",
             metavar="ROWS|auto",
-            help=f"rows of {what} in these frames (default: the model's own crop; auto for the starter)",
+            help=f"rows of {what} to leave out, or auto to find them (default: chosen for the model)",
         )
 
 
@@ -88,12 +107,9 @@ def load_predictor(arguments: argparse.Namespace, **options: Any) -> Predictor:
     crop = {"--crop-top": arguments.crop_top, "--crop-bottom": arguments.crop_bottom}
     top, bottom = (parse_rows(rows, flag) for flag, rows in crop.items())
     options |= {"tta": arguments.tta, "device": arguments.device, "trust_code": arguments.trust_code}
-    predictor = Predictor(arguments.weights, crop_top=top, crop_bottom=bottom, **options)
-    for text in predictor.notes:
-        note(text)
-    predictor.ensemble.cropper.note = note
+    predictor = Predictor(arguments.weights, crop_top=top, crop_bottom=bottom, on_note=note, **options)
     for flag, rows in crop.items():
-        if rows is not None and all(backend.card.geometry.birds_eye for backend in predictor.ensemble.backends):
+        if rows is not None and all(backend.card.geometry.birds_eye for backend in predictor.backends):
             warn_no_effect(flag, "the model has a bird's-eye view, which is not cropped")
     return predictor
 
@@ -108,70 +124,74 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not (arguments.outputs or arguments.json or arguments.format):
         raise LansegError("--outputs none leaves nothing to write. Add --json, or choose an output.")
-    out = OutputFolder(arguments.out, arguments.outputs)
+    out = OutputFolder(arguments.out, arguments.outputs, note)
     if any(map(is_live, arguments.inputs)):
-        _watch(arguments, out)
+        _record(arguments, out)
     else:
-        _mark_files(arguments, out)
+        _run_on_files(arguments, out)
     return 0
 
 
-def _mark_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
+def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.predict.inputs import find_inputs
     from lanseg.predict.submissions import open_submission
 
     job = _start_job(arguments, out)  # First, so that a model that cannot run is refused before a long search.
     if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):
         raise LansegError(f"Every input is an earlier result in {out.root}. Give the originals, or another --out.")
-    out.refuse_overwriting(file for each in inputs for file in out.files(each).values())
+    out.refuse_overwriting(file for each in inputs for file in out.files(each.name, each.is_video).values())
     if any(each.is_video for each in inputs):
         _require_video_output(arguments)
-    elif arguments.smooth:
-        warn_no_effect("--smooth", "it acts on videos, and no input is one")
+    elif arguments.smooth is not None:
+        warn_no_effect("--smooth" if arguments.smooth else "--no-smooth", "it acts on videos, and no input is one")
+    for flag, value in (("--segment-minutes", arguments.segment_minutes), ("--keep-segments", arguments.keep_segments)):
+        if value is not None:
+            warn_no_effect(flag, "it acts on a camera or a stream")
 
     results = {}
     if arguments.format:
-        submission = open_submission(arguments.format, inputs, job.ensemble)
+        submission = open_submission(arguments.format, inputs, job.predictor)
         if written := job.submit(submission):
             results["submission"] = written
         for text in submission.notes if written else ["The submission would lack frames, so it was not written."]:
             note(text)
     else:
-        job.mark(inputs)
+        job.run(inputs)
 
     if job.done:
-        kinds = {kind for each in {each.is_video: each for each in job.done}.values() for kind in out.files(each)}
+        kinds = {kind for is_video in {each.is_video for each in job.done} for kind in out.files("", is_video)}
         folders = {kind: out.root / kind for kind in _OUTPUTS if kind in kinds}
-        _summarise(
-            arguments, f"Marked {len(job.done):,} {'files' if len(job.done) > 1 else 'file'}.", folders | results
-        )
+        files = "files" if len(job.done) > 1 else "file"
+        _summarise(arguments, f"Ran inference on {len(job.done):,} {files}.", folders | results)
     if job.failed:
         raise LansegError(f"{len(job.failed):,} of {len(job.done) + len(job.failed):,} files failed, as named above.")
 
 
-def _watch(arguments: argparse.Namespace, out: OutputFolder) -> None:
+def _record(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.media.live import LiveSource
 
     if len(arguments.inputs) > 1 or arguments.format:
         raise LansegError("A camera or a stream has no end, so it goes with no other input and no --format.")
     _require_video_output(arguments)
+    minutes = _SEGMENT_MINUTES if arguments.segment_minutes is None else arguments.segment_minutes
+    if not minutes > 0 or (arguments.keep_segments is not None and arguments.keep_segments < 1):
+        raise LansegError("--segment-minutes and --keep-segments must be above 0.")
     source = LiveSource(arguments.inputs[0], note)
     job = _start_job(arguments, out)
-    note(f"Watching {source.name}. Ctrl-C ends it.")
+    note(f"Reading {source.name}. Press Ctrl-C to stop.")
     with _stopping_gently(lambda: setattr(source, "stopped", True)):
-        count, files = job.watch(source)
-    counts = f"dropped {source.dropped:,} to stay on the newest; reconnections: {source.reconnections}"
-    _summarise(arguments, f"Marked {count:,} frames, and {counts}.", files)
+        files = job.record(source, 60 * minutes, arguments.keep_segments)
+    counts = f"Frames dropped to keep up: {source.dropped:,}. Reconnections: {source.reconnections}."
+    _summarise(arguments, f"Ran inference on {job.frames:,} frames. {counts}", files)
 
 
 def _start_job(arguments: argparse.Namespace, out: OutputFolder) -> Job:
     from lanseg.predict.infer import Job
 
-    ensemble = load_predictor(arguments, camera=arguments.camera, lane_width=arguments.lane_width).ensemble
-    ensemble.cropper.checks_own_crop = True
-    if traced := _traced_classes(ensemble.classes):
-        note(traced)
-    return Job(ensemble, out, arguments.smooth, _print_line if arguments.json else None)
+    predictor = load_predictor(arguments, camera=arguments.camera, lane_width=arguments.lane_width)
+    if untraced := _untraced_classes(predictor.classes):
+        note(untraced)
+    return Job(predictor, out, arguments.smooth is not False, _print_line if arguments.json else None)
 
 
 def _print_line(line: Mapping[str, Any]) -> None:
@@ -222,12 +242,10 @@ def _require_video_output(arguments: argparse.Namespace) -> None:
         raise LansegError("A video has overlays and lanes, but no masks. Choose one of them with --outputs.")
 
 
-def _traced_classes(classes: Classes) -> str | None:
-    """Kinds are guessed from names, so they are worth saying unless there is one class and it is traced."""
-    others = [name for name, kind in zip(classes.names, classes.kinds, strict=True) if kind == "other"]
+def _untraced_classes(classes: Classes) -> str | None:
+    if not (others := [name for name, kind in zip(classes.names, classes.kinds, strict=True) if kind == "other"]):
+        return None
     lanes = [name for name in classes.names[1:] if name not in others]
-    if not others:
-        return f"Lanes are traced from {', '.join(lanes)}." if len(lanes) > 1 else None
     return (
         f"Lanes are traced from {', '.join(lanes) or 'no class'}. Only the masks show {', '.join(others)}. "
         "A class's name decides this: see docs/lanes.md."

@@ -12,19 +12,24 @@ from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image, ImageOps
 
+from lanseg.config.fields import Size
 from lanseg.geometry import size_of
-from lanseg.media.video import Clip, import_av
+from lanseg.media.video import Clip
 
 _BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with. Untagged, players guess by the frame's size.
-_OPTIONS = {"preset": "superfast", "crf": "23"}
+# With these two tools back on, the quickest preset gives the next one's size and quality in half the time.
+_OPTIONS = {"preset": "ultrafast", "crf": "25", "x264-params": "cabac=1:deblock=1"}
 # Fragments keep a recording playable after a kill or a power cut. On a normal end it becomes a plain MP4.
 _LIVE_FLAGS, _LIVE_OPTIONS = "+frag_keyframe+hybrid_fragmented", {"tune": "zerolatency", "g": "50"}
 
 
-def to_planes(picture: np.ndarray) -> np.ndarray:
-    """RGB as the encoder takes it. This is apart from the writer, so that worker threads can do it."""
-    width, height = size_of(picture)
+def to_planes(picture: np.ndarray, size: Size) -> np.ndarray:
+    """RGB as the encoder takes it, in a video of that size. It is apart from the writer, so that threads can do it."""
+    width, height = size
+    if size_of(picture) != size:
+        picture = np.asarray(ImageOps.pad(Image.fromarray(picture), size, Image.Resampling.BILINEAR))
     if width % 2 or height % 2:  # The only pixel format that every browser plays needs even sides.
         picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
     return cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
@@ -33,7 +38,8 @@ def to_planes(picture: np.ndarray) -> np.ndarray:
 @contextlib.contextmanager
 def video_writer(file: Path, clip: Clip, *, live: bool = False) -> Iterator[Callable[[np.ndarray, Any], None]]:
     """Yields a function that takes a frame's planes and its time in seconds. With no frame, there is no file."""
-    av = import_av(clip.name)
+    import av
+
     stream, last = None, -1
 
     def write(planes: np.ndarray, time: Fraction | float) -> None:
@@ -57,8 +63,8 @@ def video_writer(file: Path, clip: Clip, *, live: bool = False) -> Iterator[Call
 
 def _add_stream(container: Any, first: Any, clip: Clip, options: dict[str, str]) -> Any:
     stream = container.add_stream("libx264", clip.rate, options)
-    stream.width, stream.height, stream.pix_fmt = first.width, first.height, "yuv420p"
     context = stream.codec_context
+    context.width, context.height, context.pix_fmt = first.width, first.height, "yuv420p"
     # Ticks that divide a frame exactly, and are fine enough for a phone's uneven timing.
     context.time_base = Fraction(1, clip.rate.numerator * math.ceil(10_000 / clip.rate.numerator))
     context.colorspace = _BT601

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.media.urls import hide_password
-from lanseg.media.video import Clip, Frame, VideoFile, import_av, open_container
+from lanseg.media.video import Clip, Frame, VideoFile, open_stream
 from lanseg.system.errors import LansegError
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "tcp", "udp")
 _OPEN_SECONDS, _SILENCE_SECONDS = 10.0, 5.0
 _RETRY_SECONDS, _POLL_SECONDS = 0.5, 0.1
+_UNDECODABLE_SECONDS = 15.0
+"""A receiver may have to wait 10 s for a key frame. After that, a stream with no frame is not video."""
 _MAX_WAITING = 2000
 """Packets. Each key frame clears them, but some streams have none."""
 
@@ -34,8 +36,10 @@ class LiveSource(Clip):
         self._address = f"{self._scheme}://{rest}" if is_url else address
         if is_url and self._scheme not in _SCHEMES:
             raise LansegError(f"Cannot read {self.name}: a stream starts with one of {'://, '.join(_SCHEMES)}://.")
-        self._av, self._note = import_av(self.name), note
+        self._note = note
         self.dropped = self.reconnections = 0
+        self.is_endless = True
+        """False once the URL turns out to be a file on a web server."""
         self.stopped = False
         """Set it to end the frames. It is no Event, because a signal handler must not wait for a lock."""
         self._arrived = threading.Condition()
@@ -44,24 +48,24 @@ class LiveSource(Clip):
 
     @property
     def label(self) -> str:
-        """For file names. A URL's path is left out, since some cameras take their password there."""
-        host = self.name.partition("://")[2].rpartition("@")[2].partition("/")[0].partition("?")[0]
-        return re.sub(r"[^A-Za-z0-9-]+", "-", host or Path(self.name).name).strip("-")[:60] or "live"
+        """The host and port, or the device, for file names."""
+        return re.sub(r"[^A-Za-z0-9]+", "-", Path(self.name).name).strip("-")[:60] or "live"
 
     def __iter__(self) -> Generator[Frame, None, None]:
+        import av
+
         try:
-            container = self._open()
-        except self._av.FFmpegError as error:
-            advice = (
-                "Check the address, user and password." if self._scheme else "Check that it is plugged in and free."
-            )
-            raise LansegError(f"Cannot open {self.name}: {error.strerror}. {advice}") from None
+            container, stream = self._open()
+        except av.FFmpegError as error:
+            advice = "its address, user and password, and that it sends video" if self._scheme else "that it is free"
+            raise LansegError(f"Cannot open {self.name}: {error.strerror}. Check {advice}.") from None
         if self._scheme.startswith("http") and container.duration and container.size > 0:
             container.close()
+            self.is_endless = False
             yield from self._recording()
             return
-        self.describe(container.streams.video[0])
-        receiver = threading.Thread(target=self._receive, args=(container,), name="receiver", daemon=True)
+        self._describe(stream)
+        receiver = threading.Thread(target=self._receive, args=(container, stream), name="receiver", daemon=True)
         receiver.start()
         try:
             yield from self._newest()
@@ -79,7 +83,9 @@ class LiveSource(Clip):
                 yield frame
 
     def _newest(self) -> Iterator[Frame]:
-        count, start = 0, None
+        import av
+
+        count, start, last_frame = 0, None, time.monotonic()
         while not self.stopped:
             with self._arrived:
                 if not self._waiting:
@@ -88,48 +94,49 @@ class LiveSource(Clip):
                 passed, self._skipped = self._skipped, 0
             newest = None
             for decoder, packet, arrival in packets:
+                if decoder is not self._decoder and count:  # A new connection has its own wait for a key frame.
+                    last_frame = arrival
+                self._decoder = decoder
                 try:
                     for picture in decoder.decode(packet):
                         passed += newest is not None
                         newest = picture, arrival
-                except self._av.FFmpegError:
+                except av.FFmpegError:
                     passed += 1  # Damaged on the way, or it refers to a frame from before we joined.
             # What had piled up while the stream was being opened is no sign of a slow model.
             self.dropped += passed if count else 0
             if newest:
                 start = newest[1] if start is None else start
-                yield Frame(count + self.dropped, newest[1] - start, self.upright(newest[0]))
-                count += 1
+                yield Frame(count + self.dropped, newest[1] - start, self._to_rgb(newest[0]))
+                count, last_frame = count + 1, time.monotonic()
+            elif (packets or not count) and time.monotonic() - last_frame > _UNDECODABLE_SECONDS:
+                raise LansegError(
+                    f"{self.name} has sent no frame that can be decoded for {_UNDECODABLE_SECONDS:.0f} seconds. "
+                    "Check that a video player shows it."
+                )
 
-    def _open(self) -> Any:
+    def _open(self) -> tuple[Any, Any]:
         options = {"analyzeduration": "1000000", "fpsprobesize": "3"}
         if self._scheme.startswith("rtsp"):
             # Over UDP, a busy receiver loses parts of frames.
             options |= {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
             # PyAV's own time-out does not cover the closing of a session.
             options["timeout"] = str(round(_SILENCE_SECONDS * 1e6))
-        container = open_container(
-            self._address,
-            format=None if self._scheme else "v4l2",
-            options=options,
-            timeout=(_OPEN_SECONDS, _SILENCE_SECONDS),
-        )
-        if not container.streams.video or container.streams.video[0].codec_context is None:
-            container.close()
-            raise LansegError(f"{self.name} has no video track that can be decoded.")
-        return container
+        kind, timeout = None if self._scheme else "v4l2", (_OPEN_SECONDS, _SILENCE_SECONDS)
+        return open_stream(self._address, self.name, format=kind, options=options, timeout=timeout)
 
-    def _receive(self, container: Any) -> None:
+    def _receive(self, container: Any, stream: Any) -> None:
         while container is not None:
             with container:
-                cause = self._demux(container)
+                cause = self._demux(container, stream)
                 if not self.stopped:
                     self._note(f"Lost {self.name} ({cause}). Reconnecting until Ctrl-C.")
-            container = self._reconnect()
+            container, stream = self._reconnect()
 
-    def _demux(self, container: Any) -> str:
+    def _demux(self, container: Any, stream: Any) -> str:
         """Returns why it ended."""
-        stream = container.streams.video[0]
+        import av
+
         decoder = stream.codec_context
         try:
             for packet in container.demux(stream):
@@ -138,7 +145,7 @@ class LiveSource(Clip):
                 if not packet.size:
                     continue
                 if not self._scheme:  # A camera lends its few buffers, and stalls until they are back.
-                    packet, lent = self._av.Packet(bytes(packet)), packet
+                    packet, lent = av.Packet(bytes(packet)), packet
                     packet.is_keyframe = lent.is_keyframe
                     del lent
                 with self._arrived:
@@ -147,20 +154,22 @@ class LiveSource(Clip):
                         self._waiting = []
                     self._waiting.append((decoder, packet, time.monotonic()))
                     self._arrived.notify()
-        except self._av.ExitError:
+        except av.ExitError:
             return "it fell silent"
-        except self._av.FFmpegError as error:
-            return error.strerror
+        except av.FFmpegError as error:
+            return str(error.strerror)
         return "it ended"
 
-    def _reconnect(self) -> Any:
+    def _reconnect(self) -> tuple[Any, Any]:
+        import av
+
         while not self.stopped:
             time.sleep(_RETRY_SECONDS)
             try:
-                container = self._open()
-            except (self._av.FFmpegError, LansegError):
+                opened = self._open()
+            except (av.FFmpegError, LansegError):
                 continue
             self.reconnections += 1
             self._note(f"Reconnected to {self.name}.")
-            return container
-        return None
+            return opened
+        return None, None

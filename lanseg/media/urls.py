@@ -1,13 +1,24 @@
-"""Keeps a stream's password out of all that is printed or written."""
+"""Recognises a stream's URL, and keeps its secrets out of everything that is printed or written."""
 
 from __future__ import annotations
 
 import re
 
-# Up to the last @, because people do not escape the @, / or # in a password.
-_AFTER_THE_USER = re.compile(r"(:/+[^:/]*:).*@", re.DOTALL)
-_NAMED_SECRET = re.compile(r"([?&;/_][\w.-]*(?:pass|pwd|psw|token|secret|key|auth|sig)[\w.-]*=)[^&]*", re.IGNORECASE)
+# A Path turns :// into :/. A scheme has two letters or more, unlike a Windows drive.
+_URL = re.compile(r"([A-Za-z][\w+.-]+):/+(.*)", re.DOTALL)
+# An @ after the first / may end a password that has a / in it, so such a URL shows no host at all.
+_HOST = re.compile(r"(?:[^/?#]*@)?((?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d+)?)(?:[/?#][^@]*)?")
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
 
 
 def hide_password(text: str) -> str:
-    return _NAMED_SECRET.sub(r"\1***", _AFTER_THE_USER.sub(r"\1***@", text))
+    """`text` with a URL in it cut down to its scheme, host and port. Cameras take keys in every other part."""
+    return _URL.sub(_public_part, text)
+
+
+def _public_part(url: re.Match[str]) -> str:
+    host = _HOST.fullmatch(url[2])
+    return f"{url[1]}://{host[1] if host else '***'}"

@@ -1,6 +1,6 @@
 """The ways to run a model: a checkpoint in Paddle, an ONNX export, or an export in Paddle's inference format.
 
-Each imports its library only when it is loaded, so an ONNX export runs where Paddle is not installed.
+Each imports its library only when it is loaded, so the starters and ONNX exports run where Paddle is not installed.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import os
 import pickletools
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -20,23 +20,20 @@ import numpy as np
 
 from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
 from lanseg.models.custom import require_trust
-from lanseg.models.starter import STARTER
+from lanseg.models.starter import graph_of, is_starter
 from lanseg.system.errors import LansegError
-from lanseg.system.hardware import require_kernels
+from lanseg.system.hardware import GPU_BUILD, paddle_builds, require_kernels
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
 
 if TYPE_CHECKING:
     from paddle import Tensor, nn
 
-ONNX_CARD_KEY = "lanseg"
-PADDLE_CARD_FILE = "lanseg.json"
+ONNX_METADATA_KEY, ONNX_STRIDE_KEY = "lanseg", "stride"
+PADDLE_METADATA_FILE = "lanseg.json"
 PADDLE_PREFIX = "model"
 INPUT_NAME, OUTPUT_NAME = "images", "probabilities"
-STARTER_NOTE = (
-    "Using the starter model, which marks lane paint on any camera. A model trained on yours does better: "
-    "see docs/starter.md."
-)
+_CUDA = "CUDAExecutionProvider"
 
 # Read now, because importing Paddle sets it.
 _CHOSEN_THREADS = os.environ.get("OMP_NUM_THREADS", "")
@@ -46,7 +43,7 @@ class Backend(Protocol):
     card: ModelCard
     on_gpu: bool
     any_size: bool
-    """False for an export, which takes only the size on its card."""
+    """False for an export, which takes only the size in its metadata."""
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 N×H×W×3 on the network's grid, to float32 probabilities N×C×H×W."""
@@ -55,13 +52,15 @@ class Backend(Protocol):
 def load_backends(paths: Sequence[Path], device: str = "auto", trust_code: bool = False) -> list[Backend]:
     """Open whatever `--weights` names. Every checkpoint is read and vetted before Paddle is imported for any."""
     checkpoints = {path: read_trusted(path, trust_code) for path in paths if not is_export(path)}
-    backends: list[Backend] = []
-    for path in paths:
-        if path in checkpoints:
-            backends.append(build_backend(checkpoints[path], device))
-        else:
-            backends.append(PaddleExportBackend(path, device) if is_paddle_export(path) else OnnxBackend(path, device))
-    return backends
+
+    def load(path: Path) -> Backend:
+        if is_export(path):
+            return PaddleExportBackend(path, device) if is_paddle_export(path) else OnnxBackend(path, device)
+        if is_starter(path) and not _only_paddle_has_gpu(device):
+            return StarterBackend(graph_of(path), checkpoints[path], device)
+        return build_backend(checkpoints[path], device)
+
+    return [load(path) for path in paths]
 
 
 def load_backend(path: Path, device: str = "auto", trust_code: bool = False) -> Backend:
@@ -73,18 +72,18 @@ def is_export(path: Path) -> bool:
 
 
 def is_paddle_export(path: Path) -> bool:
-    return (path / PADDLE_CARD_FILE).is_file()
+    return (path / PADDLE_METADATA_FILE).is_file()
 
 
-def read_paddle_card(folder: Path) -> ModelCard:
-    file = folder / PADDLE_CARD_FILE
+def read_paddle_metadata(folder: Path) -> ModelCard:
+    file = folder / PADDLE_METADATA_FILE
     return ModelCard.parse(file.read_text("utf-8-sig", errors="replace"), file)
 
 
 def read_trusted(path: Path, trust_code: bool) -> Checkpoint:
     checkpoint = read_checkpoint(file := find_checkpoint(path))
     require_trust(checkpoint.card, path, trust_code)
-    if file.resolve() == STARTER.resolve():  # It is for any camera, and so are its exports.
+    if is_starter(file):  # It is for any camera, and so are its exports.
         geometry = checkpoint.card.geometry.model_copy(update={"auto_crop": True})
         return replace(checkpoint, card=checkpoint.card.model_copy(update={"geometry": geometry}))
     return checkpoint
@@ -128,7 +127,7 @@ class PaddleExportBackend:
     any_size = False
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
-        self.card = read_paddle_card(folder)
+        self.card = read_paddle_metadata(folder)
         self._device = _paddle_device(device)
         self.on_gpu = self._device != "cpu"
         paddle = import_paddle()
@@ -160,37 +159,67 @@ class OnnxBackend:
     def __init__(self, file: Path, device: str = "auto") -> None:
         if not file.is_file():
             raise LansegError(f"{file} does not exist. `lanseg export --format onnx` writes such a file.")
-        onnxruntime = import_onnxruntime(f"Running {file}")
+        metadata = self._open(file, device, {})
+        if ONNX_METADATA_KEY not in metadata:
+            raise LansegError(f"{file} does not hold its classes and geometry. Write it with `lanseg export`.")
+        self.card = ModelCard.parse(metadata[ONNX_METADATA_KEY], file)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return self._session.run(None, {INPUT_NAME: images})[0]
+
+    def _open(self, file: Path, device: str, weights: Mapping[str, np.ndarray]) -> dict[str, str]:
+        """Returns the graph's metadata. `weights` are those that it does not hold itself."""
+        onnxruntime = import_onnxruntime()
         gpu = _gpu_number(device)
-        has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
         providers: list[Any] = ["CPUExecutionProvider"]
-        if gpu is not None and has_cuda:
+        if gpu is not None and _CUDA in onnxruntime.get_available_providers():
             # From 1.21, this finds the CUDA and cuDNN that pip installed, which are on no library path.
             if hasattr(onnxruntime, "preload_dlls"):
                 with contextlib.redirect_stdout(sys.stderr):
                     onnxruntime.preload_dlls()
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
+            providers.insert(0, (_CUDA, {"device_id": gpu}))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.intra_op_num_threads = _thread_count()
         # Threads that spin between batches would take the cores that decode and draw.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(tensor) for tensor in weights.values()]
+        if weights:
+            options.add_external_initializers(list(weights), self._weights)
         try:
             self._session = onnxruntime.InferenceSession(str(file), options, providers=providers)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise DamagedCheckpointError(f"{file} is damaged, or is not ONNX: {first_line(error)}") from None
-        self.on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
+        self.on_gpu = _CUDA in self._session.get_providers()
         if gpu is not None and device != "auto" and not self.on_gpu:
             raise LansegError(
-                f"--device {device}: ONNX Runtime finds no such CUDA device. Install onnxruntime-gpu in place of "
-                "onnxruntime, or use --device cpu."
+                f"--device {device}: ONNX Runtime finds no such CUDA device. docs/export.md says how to install its "
+                "GPU build. Or use --device cpu."
             )
-        if not (card := self._session.get_modelmeta().custom_metadata_map.get(ONNX_CARD_KEY)):
-            raise LansegError(f"{file} does not hold its classes and geometry. Write it with `lanseg export`.")
-        self.card = ModelCard.parse(card, file)
+        return self._session.get_modelmeta().custom_metadata_map
+
+
+class StarterBackend(OnnxBackend):
+    """A shipped checkpoint in its shipped graph, which takes any size that is a multiple of the network's stride."""
+
+    any_size = True
+
+    def __init__(self, graph: Path, checkpoint: Checkpoint, device: str = "auto") -> None:
+        self.card = checkpoint.card
+        self._stride = int(self._open(graph, device, checkpoint.weights)[ONNX_STRIDE_KEY])
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {INPUT_NAME: images})[0]
+        height, width = images.shape[1:3]
+        if height % self._stride or width % self._stride:  # As the network in Paddle pads.
+            images = np.pad(images, ((0, 0), (0, -height % self._stride), (0, -width % self._stride), (0, 0)), "edge")
+        return super().__call__(images)[:, :, :height, :width]
+
+
+def _only_paddle_has_gpu(device: str) -> bool:
+    """A machine that is set up for training has Paddle's GPU build, and seldom ONNX Runtime's."""
+    if device == "auto" or _gpu_number(device) is None or _CUDA in import_onnxruntime().get_available_providers():
+        return False
+    return GPU_BUILD in paddle_builds()
 
 
 def turn_off_telemetry() -> None:
@@ -198,12 +227,12 @@ def turn_off_telemetry() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def import_onnxruntime(purpose: str) -> ModuleType:
+def import_onnxruntime() -> ModuleType:
     turn_off_telemetry()
     try:
         import onnxruntime
-    except ImportError:
-        raise LansegError(f"{purpose} needs ONNX Runtime: pip install onnxruntime") from None
+    except ImportError as error:
+        raise LansegError(f"ONNX Runtime cannot be imported ({error}). Install it: pip install onnxruntime") from None
     return onnxruntime
 
 
@@ -216,9 +245,9 @@ def _thread_count() -> int:
 
 
 def _gpu_number(device: str) -> int | None:
-    """The card that `device` asks for, or that `auto` tries first."""
+    """The GPU that `device` asks for, or that `auto` tries first."""
     if not (match := re.fullmatch(r"cpu|auto|(?:gpu|cuda)(?::(\d+))?", device.strip().lower())):
-        raise LansegError(f"Unknown device {device!r}. Choose auto, cpu, gpu, or gpu:N for card N.")
+        raise LansegError(f"Unknown device {device!r}. Choose auto, cpu, gpu, or gpu:N for GPU number N.")
     return None if match[0] == "cpu" else int(match[1] or 0)
 
 
@@ -226,13 +255,13 @@ def _paddle_device(device: str) -> str:
     if (gpu := _gpu_number(device)) is not None:
         require_kernels([gpu])
     paddle = import_paddle()
-    cards = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
-    if gpu is None or (device == "auto" and not cards):
+    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    if gpu is None or (device == "auto" and not count):
         paddle.base.core.set_num_threads(_thread_count())
         return "cpu"
-    if gpu >= cards:
+    if gpu >= count:
         raise LansegError(
-            f"--device {device}: Paddle sees {cards} CUDA devices. `lanseg doctor` says why; or use --device cpu."
+            f"--device {device}: Paddle sees {count} CUDA devices. `lanseg doctor` says why; or use --device cpu."
         )
     return f"gpu:{gpu}"
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
+import cv2
 import numpy as np
 
-from lanseg.config.fields import Size
 from lanseg.geometry import Geometry, size_of
 from lanseg.lanes import Ruler
 from lanseg.predict.backends import Backend, OnnxBackend
-from lanseg.predict.crops import Cropper, Mount, Rows
+from lanseg.predict.crops import Cropper, Framing, Rows, find_framing
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
@@ -25,17 +26,27 @@ _MAX_BATCH = 16
 # A CPU gains from a batch only while it stays in the cache.
 _BATCH_PIXELS = {"cpu": 1 << 17, "gpu": 1 << 22}
 _SMALL_GRID = 1 << 18
+_TOP_EDGE = 0.1
+"""Training leaves some room above the labels. Markings that reach into this fraction of the view may be cut off."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_Planes = list[np.ndarray]
-"""One array for each view of a frame."""
+
+
+class Shot(NamedTuple):
+    """A frame, and how it is to be taken to the network."""
+
+    image: np.ndarray
+    framing: Framing
+    may_widen: bool = False
+    """Whether to look above the model's own crop if that seems to hide the road."""
+    is_video: bool = False
 
 
 class _Prepared(NamedTuple):
-    image: np.ndarray
+    shot: Shot
     geometries: list[Geometry]
-    inputs: _Planes
+    inputs: list[np.ndarray]
 
 
 class Ensemble:
@@ -54,7 +65,6 @@ class Ensemble:
         self.backends, self.tta, self.ruler = tuple(backends), tta, ruler
         self.cropper = Cropper([backend.card.geometry for backend in backends], *crop)
         self.bit_depth = backends[0].card.config.data.bit_depth
-        self.workers = min(usable_cores(), _MAX_WORKERS)
         self.classes = backends[0].card.classes
         names = names or [f"model {number}" for number in range(1, len(backends) + 1)]
         for name, backend in zip(names, backends, strict=True):
@@ -66,7 +76,6 @@ class Ensemble:
         self._views: list[tuple[Backend, Geometry]] = []
         self._votes: list[int] = []
         self._seconds, self._frames = 0.0, 0
-        self._last_mounts: dict[Size, Mount] = {}
         most_scales = len(TTA_SCALES) if tta and any(backend.any_size for backend in backends) else 1
         for backend in backends:
             scales = TTA_SCALES if tta and backend.any_size else TTA_SCALES[:1]
@@ -76,7 +85,7 @@ class Ensemble:
     @property
     def batch_size(self) -> int:
         fits = (
-            _BATCH_PIXELS["gpu" if backend.on_gpu else "cpu"] // (geometry.size[0] * geometry.size[1])
+            _BATCH_PIXELS["gpu" if backend.on_gpu else "cpu"] // math.prod(geometry.size)
             for backend, geometry in self._views
         )
         return max(1, min(_MAX_BATCH, *fits))
@@ -86,70 +95,58 @@ class Ensemble:
         """The mean time that the networks have taken so far."""
         return self._seconds / max(self._frames, 1)
 
-    def geometries(self, frame: Size) -> list[Geometry]:
-        """Each model's geometry, with the crop that the last frame of this size had."""
-        mount = self._last_mounts.get(frame, Mount())
-        return [self.cropper.fit(backend.card.geometry, frame, mount) for backend in self.backends]
+    def predict_one(self, shot: Shot) -> Prediction:
+        return self._predict([self._prepare(shot)])[0]
 
-    def predict(self, image: np.ndarray, mount: Mount | None = None) -> Prediction:
-        frame = self._prepare(image, mount or self.cropper.of_one(image))
-        return self._merge(frame, self._scores([frame.inputs])[0])
-
-    def run(
+    def predict_many(
         self,
         items: Iterable[Item],
-        read: Callable[[Item], np.ndarray | None],
+        read: Callable[[Item], Shot],
         use: Callable[[Item, Prediction], Result],
-        *,
         batch_size: int | None = None,
-        group: Callable[[Item], Hashable] | None = None,
-        mount: Callable[[Item, np.ndarray], Mount] | None = None,
         failed: Callable[[Item, LansegError], None] | None = None,
     ) -> Iterator[Result]:
-        """Yield `use(item, prediction)` in order, leaving out the items that `read` gives None for.
+        """As `Predictor.map`. `read` and `use` run in worker threads, and Paddle in the caller's."""
+        workers = min(usable_cores(), _MAX_WORKERS)
 
-        `read` and `use` run in worker threads and Paddle in the caller's, with a few frames in memory at once.
-        Unless `mount` is given, an `auto` crop is found once for each `group` and size in a list of items.
-        With `failed`, an item's error goes there, and the rest go on.
-        """
-        mount_of = mount or self.cropper.for_items(items, read, group)
-
-        def report(item: Item, error: LansegError) -> None:
-            if failed is None:
-                raise error
-            failed(item, error)
-
-        def prepare(item: Item) -> tuple[Item, _Prepared] | None:
+        def attempt(function: Callable[..., Any], item: Item, *rest: Any) -> list[Any]:
             try:
-                image = read(item)
-                return None if image is None else (item, self._prepare(image, mount_of(item, image)))
+                return [function(item, *rest)]
             except LansegError as error:
-                report(item, error)
-                return None
+                if failed is None:
+                    raise
+                failed(item, error)
+                return []
 
-        def score() -> Iterator[tuple[Item, Prediction]]:
-            prepared = filter(None, ordered_map(prepare, items, self.workers, self.workers))
+        def in_threads(function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+            results = ordered_map(lambda each: attempt(function, *each), arguments, workers, workers + 1)
+            return itertools.chain.from_iterable(results)
+
+        def in_batches() -> Iterator[tuple[Item, Prediction]]:
+            prepared = in_threads(lambda item: (item, self._prepare(read(item))), zip(items))
             while batch := list(itertools.islice(prepared, batch_size or self.batch_size)):
-                for (item, frame), scores in zip(batch, self._scores([each.inputs for _, each in batch]), strict=True):
-                    yield item, self._merge(frame, scores)
-
-        def finish(scored: tuple[Item, Prediction]) -> list[Result]:
-            try:
-                return [use(*scored)]
-            except LansegError as error:
-                report(scored[0], error)
-                return []
-
-        def whole(item: Item) -> list[Result]:
-            if (prepared := prepare(item)) is None:
-                return []
-            return finish((item, self._merge(prepared[1], self._scores([prepared[1].inputs])[0])))
+                batch_items, frames = zip(*batch, strict=True)
+                yield from zip(batch_items, self._predict(frames), strict=True)
 
         if self._runs_in_workers:
-            results = ordered_map(whole, items, self.workers)
+            yield from in_threads(lambda item: use(item, self.predict_one(read(item))), zip(items))
         else:
-            results = ordered_map(finish, score(), self.workers, self.workers)
-        return (result for each in results for result in each)
+            yield from in_threads(use, in_batches())
+
+    def framing_of_video(self, frames: Iterable[np.ndarray], name: str) -> Framing:
+        """One for the whole video, from a few of its frames. They are read only if the crop can depend on them."""
+        if not (self.needs_framing and (sampled := list(frames))):
+            return Framing()
+        alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
+        framing = self.cropper.find(alike)
+        if self.cropper.may_hide_road:
+            framing = self._with_road_in_view([self.predict_one(Shot(each, framing)) for each in alike], framing)[1]
+        self.cropper.describe(size_of(alike[0]), framing, name)
+        return framing
+
+    @property
+    def needs_framing(self) -> bool:
+        return self.cropper.is_auto or self.cropper.may_hide_road
 
     @property
     def _runs_in_workers(self) -> bool:
@@ -159,15 +156,27 @@ class Ensemble:
             for backend, geometry in self._views
         )
 
-    def _prepare(self, image: np.ndarray, mount: Mount) -> _Prepared:
-        frame = size_of(image)
-        self._last_mounts[frame] = mount
-        geometries = [self.cropper.fit(geometry, frame, mount) for _, geometry in self._views]
-        return _Prepared(image, geometries, [geometry.to_network(image) for geometry in geometries])
+    def _prepare(self, shot: Shot) -> _Prepared:
+        geometries = [self.cropper.fit(geometry, size_of(shot.image), shot.framing) for _, geometry in self._views]
+        to_network = _quickly_to_network if shot.is_video else Geometry.to_network
+        return _Prepared(shot, geometries, [to_network(geometry, shot.image) for geometry in geometries])
 
-    def _scores(self, frames: Sequence[_Planes]) -> list[_Planes]:
+    def _predict(self, frames: Sequence[_Prepared]) -> list[Prediction]:
+        predictions = []
+        for frame, scores in zip(frames, self._scores(frames), strict=True):
+            views = zip(frame.geometries, scores, self._votes, strict=True)
+            votes = [(geometry, planes) for geometry, planes, count in views for _ in range(count)]
+            prediction = Prediction.from_scores(frame.shot.image, votes, self.backends[0].card, self.ruler)
+            if frame.shot.may_widen and self.cropper.may_hide_road:
+                [prediction], framing = self._with_road_in_view([prediction], frame.shot.framing)
+                self.cropper.describe(prediction.frame, framing, None)
+            predictions.append(prediction)
+        return predictions
+
+    def _scores(self, frames: Sequence[_Prepared]) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each frame, the probabilities in each view."""
         by_view, start = [], time.perf_counter()
-        for (backend, _), inputs in zip(self._views, zip(*frames, strict=True), strict=True):
+        for (backend, _), inputs in zip(self._views, zip(*(each.inputs for each in frames), strict=True), strict=True):
             batch = np.stack(inputs)
             scores = backend(batch)
             if self.tta:
@@ -177,15 +186,59 @@ class Ensemble:
             by_view.append(np.ascontiguousarray(scores))
         self._seconds += time.perf_counter() - start
         self._frames += len(frames)
-        return [list(scores) for scores in zip(*by_view, strict=True)]
+        return zip(*by_view, strict=True)
 
-    def _merge(self, frame: _Prepared, scores: _Planes) -> Prediction:
-        views = [
-            (geometry, planes)
-            for geometry, votes, planes in zip(frame.geometries, self._votes, scores, strict=True)
-            for _ in range(votes)
-        ]
-        return Prediction.from_scores(frame.image, views, self.backends[0].card, self.ruler)
+    def _with_road_in_view(self, cropped: list[Prediction], framing: Framing) -> tuple[list[Prediction], Framing]:
+        """One camera's predictions in the model's own crop, or new ones in a taller view if that crop hides the road.
+
+        The horizon alone is wrong in a few frames in a hundred, which would change the results on the model's own
+        camera. So the model must also find markings in the rows that were hidden.
+        """
+        top = min(geometry.first_row(cropped[0].frame) for geometry, _ in cropped[0].views) / cropped[0].frame[1]
+        edge = top + _TOP_EDGE * (1 - top)
+        if all(edge < _highest_marking(each) < math.inf for each in cropped):
+            return cropped, framing  # The usual case, which is spared the search for the horizon.
+        high = replace(find_framing([each.image for each in cropped]), is_high=True, data=framing.data)
+        if self.cropper.hides_road(top, high):
+            taller = [self.predict_one(Shot(each.image, high)) for each in cropped]
+            if 2 * sum(_highest_marking(each) < top for each in taller) >= len(taller):
+                return taller, high
+        return cropped, framing
+
+    # The rest is only for evaluation/ and labelling/, until they use Predictor.map and Predictor.scan.
+
+    def predict(self, image: np.ndarray, mount: Framing) -> Prediction:
+        return self.predict_one(Shot(image, mount))
+
+    def run(
+        self,
+        items: Iterable[Item],
+        read: Callable[[Item], np.ndarray],
+        use: Callable[[Item, Prediction], Result],
+        *,
+        mount: Callable[[Item, np.ndarray], Framing],
+        **options: Any,
+    ) -> Iterator[Result]:
+        return self.predict_many(items, lambda item: Shot(image := read(item), mount(item, image)), use, **options)
+
+
+def _highest_marking(prediction: Prediction) -> float:
+    """As a fraction of the frame's height. Infinite if there is none."""
+    geometry, scores = prediction.views[0]
+    if not len(rows := np.flatnonzero(scores[0].min(axis=1) < 0.5)):
+        return math.inf
+    first, end = geometry.first_row(prediction.frame), geometry.end_row(prediction.frame)
+    return (first + rows[0] / scores.shape[1] * (end - first)) / prediction.frame[1]
+
+
+def _quickly_to_network(geometry: Geometry, image: np.ndarray) -> np.ndarray:
+    """Five times as quick as the area filter. Up to a ratio of 2, interpolation also gives every pixel some weight."""
+    seen = image[geometry.first_row(size_of(image)) : geometry.end_row(size_of(image))]
+    if geometry.birds_eye:
+        return geometry.to_network(image)
+    while (halves := np.greater(size_of(seen), np.multiply(geometry.size, 2))).any():
+        seen = cv2.resize(seen, (np.array(size_of(seen)) // (1 + halves)).tolist(), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(seen, geometry.size, interpolation=cv2.INTER_LINEAR)
 
 
 def _scaled(geometry: Geometry, scale: float) -> Geometry:

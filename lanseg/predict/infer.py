@@ -8,106 +8,111 @@ import os
 import shutil
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lanseg.media.images import own_bit_depth, read_image
 from lanseg.media.live import LiveSource
-from lanseg.predict.ensemble import Ensemble
+from lanseg.media.video import Clip, open_video
 from lanseg.predict.inputs import Input
-from lanseg.predict.outputs import OutputFolder, lanes_entry
+from lanseg.predict.outputs import OutputFolder, frame_entry, image_entry, video_writers
 from lanseg.predict.prediction import Prediction
+from lanseg.predict.predictor import Predictor
 from lanseg.predict.submissions import Submission
-from lanseg.predict.video import Line, mark_live, mark_video
 from lanseg.report.draw import printable
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import progress
+from lanseg.system.results import files_of
 
 
 @dataclass
 class Job:
-    ensemble: Ensemble
+    predictor: Predictor
     out: OutputFolder
-    smooth: bool = False
-    on_line: Callable[[Line], None] | None = None
+    smooth: bool = True
+    on_line: Callable[[dict[str, Any]], None] | None = None
     """Hears of the lanes of each image and frame, in order."""
     done: list[Input] = field(default_factory=list)
     failed: list[Input] = field(default_factory=list)
+    frames: int = 0
+    """Of all videos so far."""
 
-    def mark(self, inputs: Sequence[Input]) -> None:
+    def run(self, inputs: Sequence[Input]) -> None:
         for _ in self._images([each for each in inputs if not each.is_video]):
             pass
-        for video in (each for each in inputs if each.is_video):
+        for source in (each for each in inputs if each.is_video):
             try:
-                self._video(video)
-                self.done.append(video)
+                with (
+                    open_video(Path(source.path)) as video,
+                    self.out.writing(self.out.files(source.name, True)) as files,
+                ):
+                    self._write_frames(
+                        self.predictor.track(video, smooth=self.smooth), video, source.public_path, files
+                    )
+                self.done.append(source)
             except LansegError as error:
-                self._fail(video, error)
+                self._fail(source, error)
 
     def submit(self, submission: Submission) -> Path | None:
-        """Mark the submission's images and write it, unless one is missing: that would lower a score unseen."""
-        target = self.out.root / submission.file_name
-        with self.out.writing_submission(target) as partial:
-            submission.write(partial, self._images(submission.inputs, submission))
+        """Run on the submission's images and write it, unless one is missing: that would lower a score unseen."""
+        targets = {"submission": self.out.root / submission.file_name}
+        self.out.refuse_overwriting(files_of(targets["submission"]))
+        with self.out.writing(targets) as partials:
+            submission.write(partial := partials["submission"], self._images(submission.inputs, submission))
             if self.failed:
-                shutil.rmtree(partial.parent)
-        return None if self.failed else target
+                shutil.rmtree(partial, ignore_errors=True) if partial.is_dir() else partial.unlink(missing_ok=True)
+        return None if self.failed else targets["submission"]
 
-    def watch(self, source: LiveSource) -> tuple[int, dict[str, Path]]:
-        """Mark a live source until it is stopped. Returns the number of frames, and the files.
+    def record(self, source: LiveSource, seconds: float, keep: int | None = None) -> dict[str, Path]:
+        """Run on a live source until it is stopped, in segments of which the newest `keep` stay. Returns the last.
 
         A recording cannot be made again, so it gets a new name, and is written in place to outlive any failure.
         """
-        stem = f"{source.label}_{time.strftime('%Y%m%d-%H%M%S')}"
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        choices = (self.out.files(Input(f"{name}.mp4", name)) for name in names)
-        files = next(each for each in choices if not any(map(os.path.lexists, each.values())))
-        lines = mark_live(self.ensemble, source, files.get("overlays"), files.get("lanes"), smooth=self.smooth)
-        count = 0
-        try:
-            with progress(printable(source.name)) as report, contextlib.closing(lines):
-                for count, line in enumerate(lines, 1):
-                    report(count, None)
-                    if self.on_line:
-                        self.on_line({"video": source.name, **line})
-        finally:
-            for file in filter(Path.is_file, files.values()):
-                self.out.results.record(file, file)
-        return count, files if count else {}
+        name, files = f"{source.label}_{time.strftime('%Y%m%d-%H%M%S')}", dict[str, Path]()
+        kept: deque[dict[str, Path]] = deque(maxlen=keep and keep + 1)
+        with contextlib.closing(self.predictor.track(source, smooth=self.smooth)) as predictions:
+            segments = itertools.groupby(predictions, lambda each: source.is_endless and (each.time or 0) // seconds)
+            for number, (_, segment) in enumerate(segments, 1):
+                ending = f"_{number:04d}" if source.is_endless else ""
+                name = self.out.reserve(name, ending)
+                kept.append(files := self.out.files(name + ending, True))
+                for file in filter(self.out.results.proves, kept[0].values() if keep and len(kept) > keep else ()):
+                    file.unlink()
+                try:
+                    self._write_frames(segment, source, source.name, files)
+                finally:
+                    for file in filter(Path.is_file, files.values()):
+                        self.out.results.record(file, file)
+        return files
 
-    def _video(self, video: Input) -> None:
-        with contextlib.ExitStack() as stack:
-            files = {kind: stack.enter_context(self.out.writing(file)) for kind, file in self.out.files(video).items()}
-            report = stack.enter_context(progress(printable(video.name)))
-            paths = Path(video.path), files.get("overlays"), files.get("lanes")
-            lines = stack.enter_context(contextlib.closing(mark_video(self.ensemble, *paths, smooth=self.smooth)))
-            for count, (line, length) in enumerate(lines, 1):
-                report(count, length)
+    def _write_frames(
+        self, predictions: Iterable[Prediction], clip: Clip, name: str, files: Mapping[str, Path]
+    ) -> None:
+        """The loop over a video's frames, live or not. For a new output, add a writer in outputs.py."""
+        with video_writers(files, clip) as writers, progress(printable(name)) as report:
+            for prediction in predictions:
+                for write in writers:
+                    write(prediction)
+                self.frames += 1
+                report((prediction.number or 0) + 1, clip.length)
                 if self.on_line:
-                    self.on_line({"video": video.path, **line})
+                    self.on_line({"video": name, **frame_entry(clip, prediction)})
 
     def _images(self, images: Sequence[Input], submission: Submission | None = None) -> Iterator[Any]:
-        def write(source: Input, prediction: Prediction) -> tuple[Input, Line | None, Any]:
-            self.out.write(source, prediction)
-            line = lanes_entry(source, prediction) if self.on_line else None
+        def write(source: Input, prediction: Prediction) -> tuple[Input, Any, Any]:
+            self.out.write_image(source, prediction)
+            line = image_entry(source, prediction) if self.on_line else None
             return source, line, submission.entry(source, prediction) if submission else None
 
-        depths = bit_depths(images, self.ensemble.bit_depth)
-        results = self.ensemble.run(
-            images,
-            lambda source: read_image(source.path, bit_depth=depths[folder_of(source)]),
-            write,
-            group=folder_of,
-            failed=self._fail,
-        )
         with progress("Images") as report:
-            for source, line, entry in results:
+            for source, line, entry in self.predictor.map(
+                images, write, read=lambda each: each.path, failed=self._fail
+            ):
                 self.done.append(source)
                 report(len(self.done) + len(self.failed), len(images))
-                if self.on_line and line:
+                if self.on_line:
                     self.on_line(line)
                 yield entry
 
@@ -117,17 +122,12 @@ class Job:
         sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
 
 
+# The rest is only for labelling/, until it leaves the reading of images to Predictor.map.
+
+
 def folder_of(source: Input) -> str:
-    return os.path.dirname(source.path) or os.curdir  # noqa: PTH120 (a Path costs too much in a long list)
+    return os.path.dirname(source.path)  # noqa: PTH120
 
 
 def bit_depths(images: Sequence[Input], models: int | None) -> dict[str, int | None]:
-    """The model's depth. One that was trained on 8 bits has none, so a folder of deeper images gets its own."""
-    folders = defaultdict(list)
-    for source in images:
-        folders[folder_of(source)].append(source.path)
-    depths = {}
-    for folder, files in folders.items():
-        deep = (file for file in files if file.lower().endswith((".png", ".tif", ".tiff", ".pgm", ".ppm")))
-        depths[folder] = models or max(filter(None, map(own_bit_depth, deep)), default=None)
-    return depths
+    return defaultdict(lambda: models)

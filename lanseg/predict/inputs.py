@@ -6,24 +6,22 @@ import functools
 import glob
 import itertools
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from lanseg.annotations import culane, tusimple
 from lanseg.data.discovery.own_output import is_run_or_export
 from lanseg.data.discovery.source import some_of
 from lanseg.media.images import IMAGE_SUFFIXES
-from lanseg.media.urls import hide_password
+from lanseg.media.urls import hide_password, is_url
+from lanseg.media.video import VIDEO_SUFFIXES, is_video
 from lanseg.system.errors import LansegError
-from lanseg.system.results import is_result, results_in
+from lanseg.system.results import results_in
 
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".mxf"),
-    *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".h264", ".264", ".hevc", ".h265", ".265", ".mjpeg", ".mjpg"),
-)
 _MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _LIST_SUFFIXES = (".txt", ".json")
 
@@ -33,51 +31,59 @@ class Input:
     path: str
     name: str
     """What its outputs are called: a relative path with slashes and no suffix, unique in any letter case."""
-
-    @property
-    def is_video(self) -> bool:
-        return self.path.lower().endswith(VIDEO_SUFFIXES)
+    is_video: bool = False
+    public_path: str = ""
+    """What results call it: the path as it was given, or if that was absolute, the part below the input."""
+    listed_as: str | None = None
+    """Its name in a TuSimple or CULane list."""
+    rows: tuple[float, ...] = ()
+    """Its `h_samples` in a TuSimple file."""
 
 
 def find_inputs(
     words: Sequence[str], skip: Callable[[str], bool] = lambda _: False, note: Callable[[str], None] = lambda _: None
 ) -> list[Input]:
     """Every image and video that `words` name, once, except those that `skip` is true of. `note` hears of the rest."""
-    found: dict[str, tuple[str, str]] = {}
+    found: dict[str, tuple[Input, Path]] = {}
     for word in words:
-        root, files, others = _expand(str(Path(word).expanduser()) if word.startswith("~") else word)
-        for file in files:
-            if not skip(file):
-                absolute = os.path.abspath(file)  # noqa: PTH100 (resolving would rename a linked file)
-                found.setdefault(absolute, (file, os.path.relpath(file, root)))
+        root, inputs, others = _expand(str(Path(word).expanduser()) if word.startswith("~") else word)
+        for each in inputs:
+            if not skip(each.path):
+                found.setdefault(os.path.abspath(each.path), (each, root))  # noqa: PTH100 (a link keeps its own name)
         if kinds := Counter(PurePath(file).suffix.lower() or "with no suffix" for file in others if not skip(file)):
             counts = some_of([f"{count:,} {suffix}" for suffix, count in kinds.most_common()], shown=8)
-            note(f"Files in {word} that are not a known kind of image or video are passed over: {counts}.")
-    names = _unique_names(list(found), [relative for _, relative in found.values()])
-    return [Input(file, name) for (file, _), name in zip(found.values(), names, strict=True)]
+            note(f"Skipped the files in {word} that are not images or videos: {counts}.")
+    below = [os.path.relpath(each.path, root) for each, root in found.values()]
+    inputs = []
+    for (each, _), relative, name in zip(found.values(), below, _unique_names(list(found), below), strict=True):
+        public = relative if PurePath(each.path).is_absolute() else each.path
+        inputs.append(replace(each, name=name, is_video=is_video(each.path), public_path=public))
+    return inputs
 
 
-def _expand(word: str) -> tuple[Path, list[str], list[str]]:
-    """The folder that names start from, the files that one argument means, and those that are passed over."""
-    path, shown = Path(word), hide_password(word)
-    if path.is_file():
-        return (*_read_list(path), []) if path.suffix.lower() in _LIST_SUFFIXES else (path.parent, [word], [])
+def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
+    """The folder that names start from, the inputs that one argument means, and the files that are skipped."""
+    path = Path(word)
+    if is_url(word) and not os.path.exists(word):  # noqa: PTH110 (Path raises for a long name, and shows it)
+        raise LansegError(f"{hide_password(word)} is a URL, and this takes files. Save it as a file first.")
+    if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
+        return *_read_list(path), []
     if path.is_dir():
         root, files = path, list(walk(word))
-    elif glob.has_magic(word):
+    elif glob.has_magic(word) and not path.is_file():
         root = Path(*itertools.takewhile(lambda part: Path(part) == Path(glob.escape(part)), path.parts))
-        matches = sorted(glob.glob(word, recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
+        matches = sorted(glob.glob(word, recursive=True), key=_in_counting_order)  # noqa: PTH207 (it may be absolute)
         files = [file for match in matches for file in (walk(match) if Path(match).is_dir() else [match])]
-    elif path.suffix.lower() in _MEDIA_SUFFIXES:
-        return path.parent, [word], []  # It is reported with the other unreadable files, and the rest go on.
+    elif path.is_file() or path.suffix.lower() in _MEDIA_SUFFIXES:
+        return path.parent, [Input(word, "")], []  # A missing one is reported later, and the rest go on.
     else:
         raise LansegError(
-            f"{shown} does not exist. Give an image, a video, a folder, a pattern such as '*.jpg', or a stream's URL."
+            f"{word} does not exist. Give an image, a video, a folder, a pattern such as '*.jpg', or a stream's URL."
         )
     files = _without_own_output(root, files)
-    if not (media := [file for file in files if file.lower().endswith(_MEDIA_SUFFIXES)]):
+    if not (media := [Input(file, "") for file in files if file.lower().endswith(_MEDIA_SUFFIXES)]):
         raise LansegError(
-            f"There is no image or video in {shown}, apart from any that lanseg wrote. "
+            f"There is no image or video in {word}, apart from any that lanseg wrote. "
             f"These count: {' '.join(sorted(_MEDIA_SUFFIXES))}."
         )
     return root, media, [file for file in files if not file.lower().endswith(_MEDIA_SUFFIXES)]
@@ -96,7 +102,7 @@ def _without_own_output(root: Path, files: list[str]) -> list[str]:
         return results_in(folder) or above
 
     def is_own(file: Path) -> bool:
-        return (own := own_in(file.parent)) is None or file in own or is_result(file)
+        return (own := own_in(file.parent)) is None or file in own or file in results_in(file)
 
     return [file for file in files if not is_own(Path(file))]
 
@@ -111,31 +117,39 @@ def walk(top: str) -> Iterator[str]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from (f"{folder.rstrip(os.sep)}{os.sep}{name}" for name in sorted(files) if not name.startswith("."))
+        visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        folders[:] = sorted(visible, key=_in_counting_order)
+        files.sort(key=_in_counting_order)
+        yield from (f"{folder.rstrip(os.sep)}{os.sep}{name}" for name in files if not name.startswith("."))
 
 
-def _read_list(file: Path) -> tuple[Path, list[str]]:
+def _in_counting_order(name: str) -> tuple[list[int | str], str]:
+    """Sorts 2 before 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name
+
+
+def _read_list(file: Path) -> tuple[Path, list[Input]]:
     """A TuSimple task file or a CULane list. Its names start at the data set's root, which is at or above it."""
     if file.suffix.lower() == ".json":
-        names = [record.raw_file for record in tusimple.read_records(file)]
+        rows = {record.raw_file: tuple(record.h_samples) for record in tusimple.read_records(file)}
     else:
-        names = culane.read_list(file)
-    above = file.absolute().parents
-    for root in (*above, file.parent / "test_set"):
-        if any((root / name).is_file() for name in names[:20]):
-            return root, [str(root / name) for name in names]
-    example = f", such as {names[0]}," if names else ""
+        rows = dict.fromkeys(culane.read_list(file), ())
+    for root in (*file.absolute().parents, file.parent / "test_set"):
+        if any((root / name).is_file() for name in itertools.islice(rows, 20)):
+            return root, [Input(str(root / name), "", listed_as=name, rows=rows[name]) for name in rows]
+    example = f", such as {next(iter(rows))}," if rows else ""
     raise LansegError(f"None of the images that {file} lists{example} is in its folder or one above. Move it there.")
 
 
 def _unique_names(absolute: Sequence[str], relative: Sequence[str]) -> list[str]:
-    """Names that clash get their folders, then their suffix, then a number."""
-    paths = [PurePosixPath(*(part for part in PurePath(name).parts if part != "..")) for name in relative]
-    if len({_key(path) for path in paths}) < len(paths):
-        parts = [PurePath(file).parts[1:] for file in absolute]
-        shared = next((depth for depth, level in enumerate(zip(*parts, strict=False)) if len(set(level)) > 1), 0)
-        paths = [PurePosixPath(*each[shared:]) for each in parts]
+    """Names that clash get as few of their folders as tell them apart, then their suffix, then a number."""
+    parts = [PurePath(file).parts[1:] for file in absolute]
+    depths = [sum(part != ".." for part in PurePath(name).parts) for name in relative]
+    distinct = len({_key("/".join(each)) for each in parts})
+    for more in itertools.count():
+        paths = [PurePosixPath(*each[-depth - more :]) for each, depth in zip(parts, depths, strict=True)]
+        if len(set(map(_key, paths))) >= distinct:
+            break
     stems = [str(path.with_suffix("")) for path in paths]
     uses = Counter(map(_key, stems))
     taken = {key for key, count in uses.items() if count == 1}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -18,11 +19,15 @@ from lanseg.report import draw
 class Prediction:
     """The arrays have the frame's height and width. They and the lanes are each made when first asked for."""
 
+    number: int | None = None
+    """Of a video's frame, from 0."""
+    time: float | None = None
+    """Of a video's frame, in seconds from the start."""
+    views: Views = ()
     # Not cached_property: before Python 3.12 it holds one lock for all instances, and frames are traced in parallel.
     _image: np.ndarray | Callable[[], np.ndarray]
     _pixels: tuple[np.ndarray, np.ndarray] | None = None
     _road: Road | None = None
-    _views: Views = ()
     _rules: LaneRules | None = None
     _ruler: Ruler | None = None
 
@@ -40,7 +45,7 @@ class Prediction:
     ) -> Prediction:
         """`image` may be a function that decodes it, which is spared if the `frame`'s size is given."""
         self = cls.__new__(cls)
-        self._image, self._views, self._rules, self._ruler, self.classes = image, views, card.lanes, ruler, card.classes
+        self._image, self.views, self._rules, self._ruler, self.classes = image, views, card.lanes, ruler, card.classes
         self.frame = frame or size_of(self.image)
         return self
 
@@ -53,42 +58,31 @@ class Prediction:
             self._image = self._image()
         return self._image
 
-    @image.setter
-    def image(self, image: np.ndarray) -> None:
-        self._image = image
-
     @property
     def mask(self) -> np.ndarray:
         """Class numbers, as uint8."""
         return self._mask_and_confidence()[0]
-
-    @mask.setter
-    def mask(self, mask: np.ndarray) -> None:
-        # Lanes that are yet to be traced must follow the new mask, and not the probabilities behind the old one.
-        self._pixels, self._views = (mask, self.confidence), ()
 
     @property
     def confidence(self) -> np.ndarray:
         """The probability of each pixel's class; 0 where the network did not look."""
         return self._mask_and_confidence()[1]
 
-    @confidence.setter
-    def confidence(self, confidence: np.ndarray) -> None:
-        self._pixels = self.mask, confidence
-
     @property
     def road(self) -> Road:
         if self._road is None:
-            if self._views:
-                road = trace_scores(self._views, self.frame, self.classes, self._rules)
+            if self.views:
+                road = trace_scores(self.views, self.frame, self.classes, self._rules)
             else:
                 road = find_lanes(self.mask, self.classes, self.confidence)
             self._road = self._ruler.measure(road) if self._ruler else road
         return self._road
 
-    @road.setter
-    def road(self, road: Road) -> None:
-        self._road = road
+    def with_road(self, road: Road) -> Prediction:
+        """The same frame with other lanes, such as a tracker's."""
+        other = copy.copy(self)
+        other._road = road
+        return other
 
     @property
     def lanes(self) -> list[Lane]:
@@ -96,7 +90,7 @@ class Prediction:
 
     @property
     def offset(self) -> float | None:
-        """How far the camera is from the centre of its lane, as a share of the lane's width."""
+        """How far the camera is from the centre of its lane, as a fraction of the lane's width."""
         return self.road.offset
 
     @property
@@ -120,12 +114,19 @@ class Prediction:
         return self.road.curvature_per_m
 
     def overlay(self) -> np.ndarray:
-        """The frame with the mask and the lanes drawn on it, as RGB."""
-        picture = draw.overlay(self.image, self.mask, self.classes)
+        """The frame as RGB, with the lanes drawn on it, and the mask of the classes that the lanes do not show."""
+        whole_lanes = ("slot", "line") if self._rules else ("slot",)
+        tinted = [index for index, kind in enumerate(self.classes.kinds) if index and kind not in whole_lanes]
+        if not tinted:
+            picture = self.image.copy()
+        elif len(tinted) == len(self.classes) - 1:
+            picture = draw.overlay(self.image, self.mask, self.classes)
+        else:
+            picture = draw.overlay(self.image, self.mask * np.isin(self.mask, tinted), self.classes)
         draw.draw_lanes(picture, self.road)
         return picture
 
     def _mask_and_confidence(self) -> tuple[np.ndarray, np.ndarray]:
         if self._pixels is None:
-            self._pixels = source_mask(self._views, self.frame)
+            self._pixels = source_mask(self.views, self.frame)
         return self._pixels

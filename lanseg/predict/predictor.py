@@ -1,38 +1,52 @@
-"""The public way to use a trained model."""
+"""The public way to use a trained model. The commands use it too."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from lanseg.checkpoint import ModelCard
 from lanseg.classes import Classes
 from lanseg.lanes import Ruler, Tracker
 from lanseg.media.images import MAX_PIXELS, as_rgb, read_image
-from lanseg.models.starter import STARTER
-from lanseg.predict.backends import STARTER_NOTE, Backend, load_backends
-from lanseg.predict.crops import parse_rows
-from lanseg.predict.ensemble import Ensemble
+from lanseg.media.live import LiveSource, is_live
+from lanseg.media.urls import hide_password, is_url
+from lanseg.media.video import Frame, Video, is_video, open_video
+from lanseg.models.starter import resolve_weights
+from lanseg.predict.backends import Backend, load_backends
+from lanseg.predict.crops import SAMPLE_FRAMES, Framing, parse_rows
+from lanseg.predict.ensemble import Ensemble, Shot
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 
+STARTER_NOTE = "Using the starter model. A model that is trained on your own camera does better: see docs/starter.md."
+_SAMPLED_FRAMES = 80
+"""The most that are decoded twice, to find a short video's crop."""
+_SETTLING_FRAMES, _SETTLING_SECONDS = 6, 0.5
+
 PathLike = str | os.PathLike[str]
 Source = PathLike | np.ndarray | Image.Image
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Predictor:
-    """Marks the lanes in images: `Predictor("runs/first")("road.jpg").lanes`.
+    """Detects the lanes in images and video: `Predictor("runs/first")("road.jpg").lanes`.
 
-    `weights` is a run folder, a checkpoint or an export, or a list of them to average; with none, it is the starter.
-    `tta` also averages a mirror image and two more scales. `device` is auto, cpu, gpu or gpu:N. `crop_top` and
-    `crop_bottom` are rows of the frames, or "auto". A `camera` file or the `lane_width` gives results in metres.
-    `trust_code` lets a checkpoint import the network that it names. `notes` gathers what was chosen for the user.
+    `weights` is a run folder, a checkpoint, an export, "starter" (the default) or "starter-paint", or a list of them
+    to average. `tta` also averages a mirror image and two more scales. `device` is auto, cpu, gpu or gpu:N. `crop_top`
+    and `crop_bottom` are rows of the frames, or "auto". A `camera` file or the `lane_width` gives results in metres.
+    `trust_code` lets a checkpoint import the network that it names. What was chosen for the user is gathered in
+    `notes`, and each note also goes to `on_note` at once.
     """
 
     def __init__(
@@ -46,66 +60,169 @@ class Predictor:
         crop_bottom: int | str | None = None,
         camera: PathLike | None = None,
         lane_width: float | None = None,
+        on_note: Callable[[str], None] | None = None,
     ) -> None:
         crop = parse_rows(crop_top, "crop_top"), parse_rows(crop_bottom, "crop_bottom")
         ruler = Ruler.of(camera, lane_width)
-        self.notes: list[str] = []
-        if weights is None:
-            self.paths, self.notes = [STARTER], [STARTER_NOTE]
-        else:
-            given = [weights] if isinstance(weights, str | os.PathLike) else weights
-            self.paths = [Path(each).expanduser() for each in given]
+        given = [weights] if weights is None or isinstance(weights, str | os.PathLike) else weights
+        self.paths = [resolve_weights(each) for each in given]
         backends = load_backends(self.paths, device, trust_code)
-        self.ensemble = Ensemble(backends, tta, self.paths, crop=crop, ruler=ruler)
-        self.ensemble.cropper.note = self.notes.append
-        self.notes += ruler.notes if ruler else []
+        self._start(Ensemble(backends, tta, self.paths, crop=crop, ruler=ruler), on_note)
+        for text in [*([STARTER_NOTE] if weights is None else []), *(ruler.notes if ruler else [])]:
+            self._note(text)
         for path, backend in zip(self.paths, backends, strict=True):
             if tta and not backend.any_size:
-                self.notes.append(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
+                self._note(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
 
     @classmethod
     def from_backends(cls, backends: Sequence[Backend], tta: bool = False, **options: Any) -> Predictor:
+        """For networks that are in memory already, as in training."""
         predictor = cls.__new__(cls)
-        predictor.ensemble, predictor.paths, predictor.notes = Ensemble(backends, tta, **options), [], []
-        predictor.ensemble.cropper.note = predictor.notes.append
+        predictor.paths = []
+        predictor._start(Ensemble(backends, tta, **options), None)
         return predictor
 
     @property
+    def backends(self) -> tuple[Backend, ...]:
+        return self.ensemble.backends
+
+    @property
+    def card(self) -> ModelCard:
+        """The first model's metadata."""
+        return self.backends[0].card
+
+    @property
     def classes(self) -> Classes:
-        return self.ensemble.classes
+        return self.card.classes
+
+    @property
+    def seconds_per_frame(self) -> float:
+        """The mean time that the networks have taken so far."""
+        return self.ensemble.seconds_per_frame
 
     def __call__(self, image: Source) -> Prediction:
         """`image` is a file, a Pillow image, or an RGB uint8 array H×W×3, of any size."""
-        return self.ensemble.predict(self._read(image))
+        return self.ensemble.predict_one(self._photo(image))
 
     def stream(self, images: Iterable[Source]) -> Iterator[Prediction]:
         """Predictions in order, made in batches as they are asked for. Memory does not grow with their number."""
         _require_many(images)
-        if not isinstance(images, Sequence):
-            # Frames are read ahead, and a camera loop may fill the same array again.
-            images = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
-        return self.ensemble.run(images, self._read, lambda _, prediction: prediction, group=_folder)
+        # Images are read ahead, and a camera loop may fill the same array again.
+        return self.map(images if isinstance(images, Sequence) else map(_copied, images), lambda _, found: found)
 
-    def track(self, frames: Iterable[Source], *, fps: float = 25.0, smooth: bool = False) -> Iterator[Prediction]:
-        """Predictions for the frames of one video, whose lanes each have a `track`. No frame is read ahead."""
-        _require_many(frames)
+    def map(
+        self,
+        items: Iterable[Item],
+        use: Callable[[Item, Prediction], Result],
+        *,
+        read: Callable[[Item], Any] = lambda item: item,
+        data: Callable[[Item], str] = lambda _: "",
+        keep_crop: bool = False,
+        batch_size: int | None = None,
+        failed: Callable[[Item, LansegError], None] | None = None,
+    ) -> Iterator[Result]:
+        """As `stream`, but yields `use(item, prediction)`. `read` gives an item's image. Both run in worker threads.
+
+        `data` names an item's data set, for a model that has a crop for each of several. `keep_crop` says that the
+        images are from the model's own camera. With `failed`, an item's error goes there, and the other items go on.
+        """
+
+        def shot(item: Item) -> Shot:
+            photo = self._photo(read(item))
+            return Shot(photo.image, replace(photo.framing, data=data(item)), may_widen=not keep_crop)
+
+        return self.ensemble.predict_many(items, shot, use, batch_size, failed)
+
+    def track(
+        self, frames: PathLike | Video | LiveSource | Iterable[Source], *, fps: float = 25.0, smooth: bool = True
+    ) -> Generator[Prediction, None, None]:
+        """Predictions for one video, each with its `number` and `time`, whose lanes each have a `track`.
+
+        `frames` is a video file, a stream's URL, or images at `fps` a second, of which none is read ahead.
+        With `smooth=False`, each frame's lanes are as they were traced.
+        """
         if not (isinstance(fps, Real) and 0 < fps < math.inf):
             raise LansegError(f"fps is the number of frames a second, above 0; got {fps!r}.")
-        return self._track(frames, fps, smooth)
+        if isinstance(frames, str) and is_live(frames):
+            frames = LiveSource(frames, self._note)
+        if isinstance(frames, LiveSource):
+            predictions = self._one_by_one(iter(frames), frames.name)
+        elif isinstance(frames, Video) or (isinstance(frames, str | os.PathLike) and is_video(os.fspath(frames))):
+            predictions = self.scan(frames)
+        else:
+            _require_many(frames)
+            images: Iterable[Any] = frames
+            numbered = (Frame(at, at / fps, self._read(_copied(each))) for at, each in enumerate(images))
+            predictions = self._one_by_one(numbered, "the first frame")
+        return self._tracked(predictions, Tracker(smooth, self.ensemble.ruler))
 
-    def masks(self, images: Iterable[Source]) -> list[np.ndarray]:
-        return [prediction.mask for prediction in self.stream(images)]
+    def scan(
+        self, video: PathLike | Video, keep: Callable[[int], bool] = lambda _: True
+    ) -> Generator[Prediction, None, None]:
+        """Predictions for the frames of a video file whose number `keep` is true of, in one crop and with no tracks."""
+        with video if isinstance(video, Video) else open_video(Path(video).expanduser()) as opened:
+            framing = self.ensemble.framing_of_video(_sampled(Path(opened.file)), opened.name)
+            yield from self.ensemble.predict_many(
+                opened.frames(keep), lambda frame: Shot(frame.image, framing, is_video=True), _placed
+            )
 
-    def _track(self, frames: Iterable[Source], fps: float, smooth: bool) -> Iterator[Prediction]:
-        tracker, mount_of = Tracker(smooth, self.ensemble.ruler), self.ensemble.cropper.as_they_come()
-        for number, frame in enumerate(frames):
-            image = self._read(frame.copy() if isinstance(frame, np.ndarray) else frame)
-            prediction = self.ensemble.predict(image, mount_of(image, number / fps))
-            prediction.road = tracker.update(prediction.road, image, number / fps)
-            yield prediction
+    def _one_by_one(self, frames: Generator[Frame, None, None], name: str) -> Generator[Prediction, None, None]:
+        """With no look ahead, which would be delay. The crop is the first frame's, and then the first seconds'."""
+        seen: list[np.ndarray] = []
+        framing = Framing()
+        with contextlib.closing(frames):
+            for frame in frames:
+                if len(seen) < _SETTLING_FRAMES and frame.time >= len(seen) * _SETTLING_SECONDS:
+                    seen.append(frame.image)
+                    if len(seen) in (1, _SETTLING_FRAMES):
+                        framing = self.ensemble.framing_of_video(seen, name)
+                yield _placed(frame, self.ensemble.predict_one(Shot(frame.image, framing, is_video=True)))
+
+    @staticmethod
+    def _tracked(predictions: Generator[Prediction, None, None], tracker: Tracker) -> Generator[Prediction, None, None]:
+        # Tracing is mostly Python, so in several threads it would only queue for the interpreter.
+        with contextlib.closing(predictions):
+            for prediction in predictions:
+                yield prediction.with_road(tracker.update(prediction.road, prediction.image, prediction.time))
+
+    def _start(self, ensemble: Ensemble, on_note: Callable[[str], None] | None) -> None:
+        self.ensemble, self._on_note = ensemble, on_note
+        self.notes: list[str] = []
+        ensemble.cropper.note = self._note
+
+    def _note(self, text: str) -> None:
+        self.notes.append(text)
+        if self._on_note:
+            self._on_note(text)
+
+    def _photo(self, source: object) -> Shot:
+        image = self._read(source)
+        framing = self.ensemble.cropper.find([image])
+        self.ensemble.cropper.describe((image.shape[1], image.shape[0]), framing, None)
+        return Shot(image, framing, may_widen=True)
 
     def _read(self, image: object) -> np.ndarray:
-        return _as_rgb(image, self.ensemble.bit_depth)
+        if isinstance(image, str | os.PathLike):
+            if is_url(text := os.fspath(image)):
+                raise LansegError(f"{hide_password(text)} is not a file. For a stream, use predictor.track(url).")
+            return read_image(Path(image), bit_depth=self.ensemble.bit_depth)
+        if isinstance(image, Image.Image):
+            image = as_rgb(ImageOps.exif_transpose(image), self.ensemble.bit_depth)
+        return _checked(image)
+
+
+def _sampled(file: Path) -> Iterator[np.ndarray]:
+    with open_video(file) as video:
+        yield from video.sample(SAMPLE_FRAMES, _SAMPLED_FRAMES)
+
+
+def _placed(frame: Frame, prediction: Prediction) -> Prediction:
+    prediction.number, prediction.time = frame.number, float(frame.time)
+    return prediction
+
+
+def _copied(image: Source) -> Source:
+    return image.copy() if isinstance(image, np.ndarray) else image
 
 
 def _require_many(images: object) -> None:
@@ -113,15 +230,7 @@ def _require_many(images: object) -> None:
         raise LansegError("This takes many images. For one, call the predictor itself: predictor(image).")
 
 
-def _folder(image: Source) -> Path | None:
-    return Path(image).parent if isinstance(image, str | os.PathLike) else None
-
-
-def _as_rgb(image: object, bit_depth: int | None) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        return read_image(Path(image), bit_depth=bit_depth)
-    if isinstance(image, Image.Image):
-        image = as_rgb(ImageOps.exif_transpose(image), bit_depth)
+def _checked(image: object) -> np.ndarray:
     if not isinstance(image, np.ndarray):
         raise LansegError(
             f"An image is a path, a Pillow image or an array, not a {type(image).__name__}. "

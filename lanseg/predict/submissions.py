@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePath
@@ -13,16 +14,20 @@ import numpy as np
 from lanseg.annotations import culane, tusimple
 from lanseg.annotations.apollo import frame_name
 from lanseg.classes import Classes
-from lanseg.predict.ensemble import Ensemble
 from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
+from lanseg.predict.predictor import Predictor
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
+from lanseg.system.text import opening_of
 
-TUSIMPLE_MOST_LANES, CULANE_MOST_LANES = 5, 4
+_LANE_CAPS = (
+    ((1280, 720), re.compile(r"(^|/)clips/(0313-1|0313-2|0530|0531|0601)/\d+(_\d+)?/\d+\.jpg$"), 5),
+    ((1640, 590), re.compile(r"(^|/)driver_\d+_\d+frame/"), 4),
+)
+"""TuSimple's and CULane's own frames, by their size and name, with the most lanes that are labelled in one."""
 _TUSIMPLE_ROWS, _TUSIMPLE_HEIGHT = range(160, 720, 10), 720
 _TUSIMPLE_TIME_LIMIT_MS = 200
-_TUSIMPLE_TASK_FILES = ("label_data*.json", "test_tasks*.json", "test_label*.json", "../test_label*.json")
 
 
 class Submission(Protocol):
@@ -37,21 +42,38 @@ class Submission(Protocol):
     def write(self, path: Path, entries: Iterable[Any]) -> None: ...
 
 
-def open_submission(kind: str, inputs: Sequence[Input], ensemble: Ensemble) -> Submission:
+def open_submission(kind: str, inputs: Sequence[Input], predictor: Predictor) -> Submission:
     if video := next((each for each in inputs if each.is_video), None):
         raise LansegError(f"--format {kind} takes images, and {video.path} is a video. Run it on its own.")
     kinds: dict[str, Callable[..., Submission]] = {"tusimple": _TuSimple, "culane": _CULane, "apollo": _Apollo}
-    return kinds[kind](inputs, ensemble)
+    return kinds[kind](inputs, predictor)
 
 
-def surest_lanes(prediction: Prediction, most: int) -> list[np.ndarray]:
-    """A benchmark labels only so many lanes in a frame, so any more can only count as false. The car's own stay."""
-    kept = sorted(prediction.lanes, key=lambda lane: (lane.ego is None, -lane.confidence))[:most]
+def submitted_lanes(prediction: Prediction, name: str) -> list[np.ndarray]:
+    """The points of all lanes, unless the image is a benchmark's own. There, lanes past its cap can only be false."""
+    caps = (cap for size, pattern, cap in _LANE_CAPS if prediction.frame == size and pattern.search(name))
+    return most_confident_lanes(prediction, next(caps, None))
+
+
+def most_confident_lanes(prediction: Prediction, count: int | None) -> list[np.ndarray]:
+    """The two beside the car always stay."""
+    kept = sorted(prediction.lanes, key=lambda lane: (lane.ego is None, -lane.confidence))[:count]
     return [lane.points for lane in prediction.lanes if lane in kept]
 
 
-def tusimple_lanes(prediction: Prediction, rows: Sequence[float]) -> list[list[int]]:
-    return tusimple.lanes_to_rows(surest_lanes(prediction, TUSIMPLE_MOST_LANES), rows, prediction.frame[0])
+def at_rows(polylines: Iterable[np.ndarray], rows: Sequence[float], width: int) -> list[list[int]]:
+    """Each lane's x where, from its near end, it first crosses each row. One that crosses none is left out."""
+    lanes, ys = [], np.array(rows, float)[:, None]
+    for points in (each for each in polylines if len(each) > 1):
+        # Our pixel centres are at +0.5, and the data set counts whole pixels.
+        (x0, y0), (x1, y1) = (points[:-1] - 0.5).T, (points[1:] - 0.5).T
+        crosses = (np.minimum(y0, y1) <= ys) & (ys <= np.maximum(y0, y1))
+        xs = np.rint(x0 + (x1 - x0) * (ys - y0) / np.where(y0 == y1, 1, y1 - y0))
+        crosses &= (xs >= 0) & (xs < width)
+        if crosses.any():
+            first = xs[np.arange(len(ys)), crosses.argmax(axis=1)]
+            lanes.append(np.where(crosses.any(axis=1), first, tusimple.ABSENT).astype(int).tolist())
+    return lanes
 
 
 def submission_ids(classes: Classes) -> np.ndarray:
@@ -67,27 +89,29 @@ def submission_ids(classes: Classes) -> np.ndarray:
 class _TuSimple:
     file_name = "tusimple.json"
 
-    def __init__(self, inputs: Sequence[Input], ensemble: Ensemble) -> None:
-        self._ensemble, self.notes = ensemble, list[str]()
+    def __init__(self, inputs: Sequence[Input], predictor: Predictor) -> None:
+        self._predictor, self.notes = predictor, list[str]()
         places = {each: _split_path(each, lambda folder: folder == "clips") for each in inputs}
         self._names = {each: name for each, (_, name) in places.items()}
         roots = sorted({root for root, _ in places.values() if root})
-        files = [file for root in roots for pattern in _TUSIMPLE_TASK_FILES for file in sorted(root.glob(pattern))]
-        self._rows = {record.raw_file: record.h_samples for file in files for record in tusimple.read_records(file)}
+        files = [file for root in roots for file in (*sorted(root.glob("*.json")), *root.glob("../test_label*.json"))]
+        records = [each for file in files if "h_samples" in opening_of(file) for each in tusimple.read_records(file)]
+        self._rows = {record.raw_file: record.h_samples for record in records}
         # A clip has 20 frames, and the evaluator refuses any but the listed one.
-        self.inputs = [each for each in inputs if self._names[each] in self._rows] or inputs
+        self.inputs = [each for each in inputs if each.listed_as or self._names[each] in self._rows] or inputs
         if left_out := len(inputs) - len(self.inputs):
-            self.notes.append(f"Left out {left_out:,} images that no TuSimple label or task file beside clips/ lists.")
+            self.notes.append(f"Skipped {left_out:,} images that no TuSimple label or task file beside clips/ lists.")
         _refuse_repeats(self.inputs, self._names.__getitem__)
 
     def entry(self, source: Input, prediction: Prediction) -> dict[str, Any]:
         name, scale = self._names[source], prediction.frame[1] / _TUSIMPLE_HEIGHT
-        rows = [round(row) for row in self._rows.get(name, np.multiply(_TUSIMPLE_ROWS, scale))]
-        return {"raw_file": name, "lanes": tusimple_lanes(prediction, rows), "h_samples": rows}
+        rows = list(source.rows or self._rows.get(name) or (round(row * scale) for row in _TUSIMPLE_ROWS))
+        lanes = at_rows(submitted_lanes(prediction, name), rows, prediction.frame[0])
+        return {"raw_file": name, "lanes": lanes, "h_samples": rows}
 
     def write(self, path: Path, entries: Iterable[dict[str, Any]]) -> None:
         records = list(entries)
-        run_time = round(self._ensemble.seconds_per_frame * 1000, 1)
+        run_time = round(self._predictor.seconds_per_frame * 1000, 1)
         path.write_text("".join(json.dumps({**each, "run_time": run_time}) + "\n" for each in records), "utf-8")
         if run_time > _TUSIMPLE_TIME_LIMIT_MS:
             self.notes.append(
@@ -99,16 +123,18 @@ class _TuSimple:
 class _CULane:
     file_name = "culane"
 
-    def __init__(self, inputs: Sequence[Input], ensemble: Ensemble) -> None:
+    def __init__(self, inputs: Sequence[Input], predictor: Predictor) -> None:
         self.inputs, self.notes = inputs, list[str]()
         _refuse_repeats(inputs, self._name)
 
     @staticmethod
     def _name(source: Input) -> str:
-        return _split_path(source, lambda folder: folder.startswith("driver_"))[1].rpartition(".")[0] + culane.SUFFIX
+        name = _split_path(source, lambda folder: folder.startswith("driver_"))[1]
+        inside = "/".join(part for part in name.split("/") if part != "..")  # A list may name files above itself.
+        return inside.rpartition(".")[0] + culane.SUFFIX
 
     def entry(self, source: Input, prediction: Prediction) -> tuple[str, str]:
-        return self._name(source), culane.format_lanes(surest_lanes(prediction, CULANE_MOST_LANES))
+        return (name := self._name(source)), culane.format_lanes(submitted_lanes(prediction, name))
 
     def write(self, path: Path, entries: Iterable[tuple[str, str]]) -> None:
         for name, text in entries:
@@ -119,11 +145,11 @@ class _CULane:
 class _Apollo:
     file_name = "apollo.zip"
 
-    def __init__(self, inputs: Sequence[Input], ensemble: Ensemble) -> None:
-        self._ids = submission_ids(ensemble.classes)
+    def __init__(self, inputs: Sequence[Input], predictor: Predictor) -> None:
+        self._ids = submission_ids(predictor.classes)
         self.inputs = [each for each in inputs if not each.path.lower().endswith("_bin.png")] or inputs
         labels = len(inputs) - len(self.inputs)
-        self.notes = [f"Left out {labels:,} labels (*_bin.png)."] if labels else []
+        self.notes = [f"Skipped {labels:,} labels (*_bin.png)."] if labels else []
         _refuse_repeats(self.inputs, lambda each: frame_name(each.path))
 
     def entry(self, source: Input, prediction: Prediction) -> tuple[str, bytes]:
@@ -138,6 +164,8 @@ class _Apollo:
 def _split_path(source: Input, is_top: Callable[[str], bool]) -> tuple[Path | None, str]:
     """The data set's root, and the name that its lists give the image, wherever in the set the user pointed."""
     parts = Path(source.path).absolute().parts
+    if source.listed_as:
+        return None, source.listed_as
     for index in reversed(range(len(parts) - 1)):
         if is_top(parts[index]):
             return Path(*parts[:index]), "/".join(parts[index:])

@@ -30,6 +30,8 @@ from tests.predict.models import (
     write_run,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def run_export(weights, kind, out, *words):
     return main(["export", "--weights", str(weights), "--format", kind, "--out", str(out), *map(str, words)])
@@ -37,8 +39,8 @@ def run_export(weights, kind, out, *words):
 
 def assert_same_masks(export_path, checkpoint):
     images = [road(seed)[0] for seed in range(3)]
-    for ours, theirs in zip(Predictor(export_path).masks(images), Predictor(checkpoint).masks(images), strict=True):
-        assert iou(ours, theirs) >= 0.995
+    for ours, theirs in zip(Predictor(export_path).stream(images), Predictor(checkpoint).stream(images), strict=True):
+        assert iou(ours.mask, theirs.mask) >= 0.995
 
 
 def test_an_onnx_file_stands_alone(tmp_path):
@@ -159,7 +161,7 @@ def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, c
     assert capfd.readouterr() == ("", "") and "quantiz" not in caplog.text
     report, roads = result["int8"], [road(100 + index) for index in range(6)]
     for name, model in (("float", run), ("int8", result["path"])):
-        masks = np.stack(Predictor(model).masks([image for image, _ in roads]))
+        masks = np.stack([each.mask for each in Predictor(model).stream([image for image, _ in roads])])
         assert report[name]["lane_iou"] == pytest.approx(iou(masks, np.stack([each[1] for each in roads])), abs=1e-3)
     assert report["float"]["lane_iou"] - report["int8"]["lane_iou"] < 0.005
     assert result["bytes"] == report["int8"]["bytes"] < report["float"]["bytes"]

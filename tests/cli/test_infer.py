@@ -9,7 +9,6 @@ from PIL import Image
 
 from lanseg.classes import Classes
 from lanseg.cli import main
-from lanseg.predict.predictor import Predictor
 from lanseg.system.results import RECORD_FILE
 from tests.predict.models import card, file_size_limit, iou, onnx_export, road, save, trained_run, write_run
 from tests.predict.videos import read_video, write_video
@@ -85,6 +84,7 @@ def test_a_video_beside_an_image_of_the_same_name(tmp_path):
     assert (tmp_path / "out/masks/a_png.png").is_file()
 
 
+@pytest.mark.slow
 def test_an_onnx_export_runs_where_paddle_cannot_be_imported(tmp_path):
     image, truth = road(1)
     program = "import sys; sys.modules['paddle'] = None; from lanseg.cli import main; sys.exit(main())"
@@ -136,10 +136,10 @@ def test_a_submission_does_not_replace_a_data_set_of_its_name(tmp_path):
 
 def test_it_says_what_it_does_not_trace_or_read(tmp_path, capsys):
     run = write_run(tmp_path / "run", card(Classes.from_names(["background", "drivable_area"])))
-    save(tmp_path / "in" / "a.png", road(1)[0]).with_suffix(".heic").touch()
+    save(tmp_path / "in" / "a.png", road(1)[0]).with_suffix(".raw").touch()
     assert infer(tmp_path / "in", out=tmp_path / "out", weights=run) == 0
     notes = capsys.readouterr().err
-    assert "traced from no class. Only the masks show drivable_area" in notes and "1 .heic" in notes
+    assert "traced from no class. Only the masks show drivable_area" in notes and "1 .raw" in notes
     assert json.loads((tmp_path / "out/lanes/a.json").read_text())["lanes"] == []
 
 
@@ -153,21 +153,21 @@ def test_the_lanes_are_the_same_whatever_the_outputs(tmp_path, capsys):
     written = [(tmp_path / "lanes" / name).read_text() for name in files(tmp_path / "lanes")]
     assert written == [(tmp_path / "all" / name).read_text() for name in files(tmp_path / "lanes")]
     printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    assert [line.pop("video", None) for line in printed] == [None, *[str(tmp_path / "in" / "b.mp4")] * 3]
+    assert [line.pop("video", None) for line in printed] == [None, *["b.mp4"] * 3]
     assert printed == [json.loads(line) for line in "".join(written).splitlines()]
     assert all(line["offset_m"] == pytest.approx(3.7 * line["offset"], abs=0.5) for line in printed)
 
 
-@pytest.mark.parametrize(("depth", "grey"), [(None, 8), (12, 125)])
-def test_sixteen_bit_frames_get_the_models_depth_or_else_one_for_their_folder(tmp_path, depth, grey):
+@pytest.mark.parametrize(("depth", "expected"), [(None, [125, 8]), (12, [125, 125])])
+def test_sixteen_bit_frames_get_the_models_depth_or_else_each_its_own(tmp_path, depth, expected):
     for brightest in (4095, 4096):
         pixels = np.full((144, 256), 2000, np.uint16)
         pixels[-1, -1] = brightest
         save(tmp_path / "in" / f"{brightest}.png", pixels)
     run = write_run(tmp_path / "run", card(data={"bit_depth": depth}))
     assert infer(tmp_path / "in", out=tmp_path / "out", weights=run) == 0
-    greys = [np.asarray(Image.open(file))[40, 200, 0] for file in (tmp_path / "out/overlays").iterdir()]
-    assert greys == pytest.approx([grey, grey], abs=1)
+    greys = [np.asarray(Image.open(file))[40, 200, 0] for file in sorted(tmp_path.glob("out/overlays/*"))]
+    assert greys == pytest.approx(expected, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +185,7 @@ def test_a_card_with_absurd_numbers_is_damaged(tmp_path, capsys, part, change):
     assert "is damaged" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_sigterm_during_a_video_is_quiet_and_leaves_no_file(tmp_path):
     clip, out = write_video(tmp_path / "a.mp4", [road(1)[0]] * 200), tmp_path / "out"
@@ -209,25 +210,9 @@ def test_a_full_disk_names_the_result_and_leaves_no_part_of_it(tmp_path, capsys,
     assert str(tmp_path / "out/overlays/a.") in said and "ulimit -f" in said and not files(tmp_path / "out")
 
 
-@pytest.mark.core
-def test_with_no_weights_it_is_the_starter_whose_export_also_finds_its_crop(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    image, truth = road(1, (640, 360))
-    save(tmp_path / "a.png", image)
-    assert main(["infer", "a.png"]) == 0
-    said = capsys.readouterr().err
-    assert "starter" in said and "Found the horizon" in said
-    mask = np.asarray(Image.open("results/masks/a.png"))
-    assert iou(mask, truth) > 0.4
-    assert main(["export", "--format", "paddle", "--out", "deployed"]) == 0
-    assert "starter" in capsys.readouterr().err
-    for predictor in (Predictor(), Predictor("deployed")):
-        assert iou(predictor(image).mask, mask) > 0.995 and predictor.notes[-1].startswith("Found the horizon")
-
-
 def test_a_misplaced_url_keeps_its_password_out_of_the_error(capsys):
     with pytest.raises(SystemExit):
         main(["infer", "a.jpg", "--out", "x", "rtsp://user:secret@127.0.0.1/road"])
     error = capsys.readouterr().err
-    assert "127.0.0.1/road" in error
+    assert "rtsp://127.0.0.1" in error and "road" not in error
     assert "secret" not in error

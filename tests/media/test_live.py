@@ -4,23 +4,27 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lanseg.cli import main
+from lanseg.media import live
 from lanseg.media.live import LiveSource, is_live
 from lanseg.media.urls import hide_password
+from lanseg.predict.infer import Job
+from lanseg.predict.outputs import OutputFolder
+from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
-from tests.predict.models import onnx_export, road, trained_run
-from tests.predict.streams import PASSWORD, RtspCamera, http_camera, stamp_of, wait_for
+from tests.predict.models import ColourModel, road, trained_run
+from tests.predict.streams import PASSWORD, USER, RtspCamera, http_camera, stamp_of, wait_for
 from tests.predict.videos import read_video, write_video
 
 
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
-    pytest.importorskip("av")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
@@ -32,6 +36,7 @@ def camera(tmp_path):
     camera.stop()
 
 
+@pytest.mark.slow
 def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(camera):
     source, stamps = LiveSource(camera.url, print), []
     frames = iter(source)
@@ -47,9 +52,21 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_rest_are_counted(camera):
     assert source.dropped == frame.number - 4 > 40
 
 
+@pytest.mark.slow
 def test_the_command_outlasts_a_break_hides_the_password_and_ends_well_on_ctrl_c(camera, tmp_path):
     out, printed = tmp_path / "out", tmp_path / "printed.jsonl"
-    command = [sys.executable, "-m", "lanseg", "infer", camera.url, "--weights", onnx_export(), "--out", out, "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "lanseg",
+        "infer",
+        camera.url,
+        "--weights",
+        "starter-paint",
+        "--out",
+        out,
+        "--json",
+    ]
     with printed.open("w") as stdout:
         child = subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
     try:
@@ -63,22 +80,25 @@ def test_the_command_outlasts_a_break_hides_the_password_and_ends_well_on_ctrl_c
         said = child.communicate(timeout=30)[1]
     finally:
         child.kill()
-    assert child.returncode == 0 and "reconnections: 1" in said and "viewer:***@127.0.0.1" in said
+    assert child.returncode == 0 and "Reconnections: 1" in said and "rtsp://127.0.0.1:" in said
     lines = [json.loads(line) for line in printed.read_text().splitlines()]
     (overlay,), (lanes,) = (out / "overlays").iterdir(), (out / "lanes").iterdir()
     assert len(read_video(overlay)[0]) == len(lines) == len(lanes.read_text().splitlines())
     assert lines[-1]["frame"] - lines[-1]["dropped"] == len(lines) - 1
-    assert all(lane["track"] for lane in lines[-1]["lanes"]) and len(lines[-1]["lanes"]) >= 2
+    assert all(lane["track"] for lane in lines[-1]["lanes"]) and lines[-1]["lanes"]
     for file in (printed, *(each for each in out.rglob("*") if each.is_file())):
-        assert PASSWORD.encode() not in str(file).encode() + file.read_bytes() + said.encode()
+        shown = str(file).encode() + file.read_bytes() + said.encode()
+        assert not any(secret.encode() in shown for secret in (PASSWORD, USER, "/road"))
 
 
+@pytest.mark.slow
 def test_a_wrong_password_is_an_error_that_does_not_show_it(camera):
-    with pytest.raises(LansegError, match=r"viewer:\*\*\*@.*401") as caught:
+    with pytest.raises(LansegError, match=r"rtsp://127.0.0.1:\d+: .*401") as caught:
         next(iter(LiveSource(camera.url.replace(PASSWORD, "mistyped"), print)))
     assert "mistyped" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_motion_jpeg_goes_on_after_the_server_hangs_up(tmp_path):
     notes = []
     with http_camera(tmp_path) as url:
@@ -102,13 +122,77 @@ def test_cameras_and_urls_are_live_and_files_are_not():
     assert not any(map(is_live, ["video0", "C://clips/a.mp4", "/dev/shm/video0.mp4", "clips/*.mp4"]))
 
 
-@given(st.text("XYZ@:/#?&%=", min_size=1).map("Q{}".format), st.sampled_from(["rtsp://me:{}@host/a", "rtsp:/:{}@host"]))
-def test_no_part_of_a_password_is_shown(password, form):
-    assert hide_password(form.format(password)) == form.format("***")
+@pytest.mark.slow
+def test_a_stream_of_rubbish_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(live, "_UNDECODABLE_SECONDS", 0.5)
+    with http_camera(tmp_path) as url, pytest.raises(LansegError, match="no frame that can be decoded"):
+        next(iter(LiveSource(f"{url}/live-rubbish", print)))
+
+
+def record(url, out, frames, seconds=600, keep=None):
+    source, lines = LiveSource(url, print), []
+
+    def count(line):
+        lines.append(line)
+        source.stopped = len(lines) >= frames
+
+    Job(Predictor.from_backends([ColourModel()]), OutputFolder(out), on_line=count).record(source, seconds, keep)
+    return [line["frame"] for line in lines]
+
+
+def recorded(out):
+    """Each segment's frame numbers."""
+    segments = [[json.loads(line)["frame"] for line in file.open()] for file in sorted(out.glob("lanes/*"))]
+    videos = [read_video(file)[0] for file in sorted(out.glob("overlays/*"))]
+    assert list(map(len, videos)) == list(map(len, segments)) and all(each[0].time == 0 for each in videos)
+    return segments
+
+
+@pytest.mark.slow
+def test_two_streams_from_one_host_at_one_moment_get_separate_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "strftime", lambda _: "noon")
+    with http_camera(tmp_path) as url, ThreadPoolExecutor() as pool:
+        numbers = list(pool.map(lambda count: record(f"{url}/live{count}", tmp_path, count), (3, 4)))
+    assert sorted(recorded(tmp_path)) == sorted(numbers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keep", [None, 2])
+def test_a_recording_comes_in_segments_which_stay_unless_asked(tmp_path, keep):
+    with http_camera(tmp_path) as url:
+        numbers = record(f"{url}/live", tmp_path, 12, 0.1, keep)
+    segments = recorded(tmp_path)
+    frames = list(itertools.chain(*segments))
+    assert (
+        (len(segments) == 2 and frames == numbers[-len(frames) :]) if keep else len(segments) > 2 and frames == numbers
+    )
+
+
+SECRET = st.text("XYZ@:/#?&%= ").map("Q{}Q".format)
+
+
+@given(SECRET, st.sampled_from(["rtsp://me:{}@host/a", "rtsp:/{}@host", "http://host/{}", "http://host:1?a={}"]))
+def test_no_part_of_a_secret_is_shown_wherever_it_is(secret, form):
+    assert hide_password(form.format(secret)).partition("://")[2] in ("host", "host:1", "***")
 
 
 @pytest.mark.parametrize(
-    "form", ["http://host:80/a?user=b&Password={}&c=1", "rtsp://host/user=a_password={}", "http://host/?token={}"]
+    ("url", "shown"),
+    [
+        ("rtsp://TOKEN@cam.local:554/key/1?odd=x", "rtsp://cam.local:554"),
+        ("rtsp://me:p@ss@[::1]:8554/a", "rtsp://[::1]:8554"),
+        ("rtsp://me:password", "rtsp://***"),
+        ("--out=udp://host:1?key=a", "--out=udp://host:1"),
+        ("C:/clips/a.mp4", "C:/clips/a.mp4"),
+    ],
 )
-def test_a_password_among_the_parameters_is_hidden(form):
-    assert hide_password(form.format("abc")) == form.format("***")
+def test_only_the_scheme_host_and_port_are_shown(url, shown):
+    assert hide_password(url) == shown
+
+
+@pytest.mark.parametrize("words", [["infer"], ["infer", "a.jpg"], ["suggest"], ["export", "--out", "a.onnx", "--data"]])
+@pytest.mark.parametrize("url", ["htp://SECRET@127.0.0.1/SECRET.mp4", "rtsp:/127.0.0.1/SECRET.mp4"])
+def test_a_url_that_cannot_be_used_is_not_shown_in_the_error(tmp_path, monkeypatch, capfd, words, url):
+    monkeypatch.chdir(tmp_path)
+    assert main([*words, url]) == 2
+    assert "SECRET" not in "".join(capfd.readouterr())

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -44,7 +45,7 @@ class RtspCamera:
     def __init__(self, folder):
         if not shutil.which("mediamtx"):
             pytest.skip("needs the RTSP server mediamtx, from conda-forge")
-        self._av, self._config, self.sent = pytest.importorskip("av"), folder / "mediamtx.yml", 0
+        self._config, self.sent = folder / "mediamtx.yml", 0
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
         self.url = f"rtsp://{USER}:{PASSWORD}@127.0.0.1:{self._port}/road"
@@ -80,10 +81,9 @@ class RtspCamera:
             return not probe.connect_ex(("127.0.0.1", self._port))
 
     def _feed(self):
-        av = self._av
         with contextlib.suppress(av.FFmpegError), av.open(self.url, "w", "rtsp", {"rtsp_transport": "tcp"}) as out:
             stream = out.add_stream("libx264", RATE, {"preset": "ultrafast", "tune": "zerolatency", "g": "10"})
-            stream.width, stream.height = 256, 144
+            stream.codec_context.width, stream.codec_context.height = 256, 144
             while not self._stopped.wait(1 / RATE):
                 out.mux(stream.encode(av.VideoFrame.from_ndarray(stamped(self.sent + 1), format="rgb24")))
                 self.sent += 1
@@ -91,7 +91,10 @@ class RtspCamera:
 
 @contextlib.contextmanager
 def http_camera(folder):
-    """Yields the server's URL. /live is Motion JPEG that breaks off every 10 frames, and the rest is `folder`."""
+    """Yields the server's URL. /live is Motion JPEG that breaks off every 10 frames, and the rest is `folder`.
+
+    /live-rubbish has noise in place of each JPEG.
+    """
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
@@ -106,6 +109,7 @@ def http_camera(folder):
             with contextlib.suppress(ConnectionError):
                 for number in range(10):
                     jpeg = cv2.imencode(".jpg", stamped(number))[1].tobytes()
+                    jpeg = np.random.default_rng(number).bytes(len(jpeg)) if "rubbish" in self.path else jpeg
                     head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                     self.wfile.write(head.encode() + jpeg + b"\r\n")
                     time.sleep(1 / RATE)

@@ -10,6 +10,8 @@ from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import card, iou, onnx_export, road, save, trained_run, write_run
 
+pytestmark = pytest.mark.slow
+
 OWN_NETWORK = """
 from lanseg.models import build_model
 def build(class_count):
@@ -58,7 +60,7 @@ def test_telemetry_is_off_by_the_time_onnx_runtime_is_imported(tmp_path, chosen,
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_cudas_libraries_are_loaded_before_onnx_runtime_tries_a_card(monkeypatch):
-    file, onnxruntime, calls = onnx_export(), backends.import_onnxruntime("This"), []
+    file, onnxruntime, calls = onnx_export(), backends.import_onnxruntime(), []
     session = onnxruntime.InferenceSession
 
     def on_the_cpu(*arguments, providers):

@@ -1,10 +1,9 @@
-import json
-
 import numpy as np
 import pytest
 
 from lanseg.cli import main
 from lanseg.geometry import Geometry
+from lanseg.predict.crops import find_framing
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import ColourModel, drive, road, save, trained_run
@@ -24,18 +23,28 @@ def test_rows_are_those_of_the_frame_and_each_side_is_apart():
         assert seen_rows(Predictor.from_backends([ColourModel()], crop=crop)(image)) == rows
 
 
-def test_auto_is_found_once_for_each_folder_and_size(tmp_path):
-    cameras = {"high": drive(4, 60, 30), "low": drive(4, 150)}
-    files = [save(tmp_path / name / f"{i}.png", each) for name in cameras for i, each in enumerate(cameras[name])]
-    files.append(save(tmp_path / "low" / "small.png", cameras["high"][0][::2, ::2]))
+def test_each_image_gets_its_own_crop_whatever_else_is_in_its_folder(tmp_path):
+    images = [drive(1, 60)[0], *drive(3, 150)]
+    files = [save(tmp_path / f"{index}.png", image) for index, image in enumerate(images)]
     predictor = Predictor.from_backends([ColourModel(geometry=ANY_CAMERA)])
     rows = [seen_rows(each) for each in predictor.stream(files)]
-    assert len(set(rows[:4])) == len(set(rows[4:8])) == 1
-    assert rows[0] == pytest.approx((28, 240), abs=8) and rows[4] == pytest.approx((128, 270), abs=8)
-    assert rows[8][0] < 30
-    assert len(predictor.notes) == 3 and f"--crop-top {rows[0][0]} --crop-bottom {270 - rows[0][1]}" in str(
-        predictor.notes
-    )
+    assert rows[0] == pytest.approx((22, 270), abs=8) and rows[1] == pytest.approx((128, 270), abs=8)
+    assert rows == [seen_rows(each) for each in predictor.stream(files[::-1])][::-1]
+    assert rows == [seen_rows(predictor(image)) for image in images]
+
+
+def test_a_video_gets_one_crop_which_a_note_gives(tmp_path):
+    video = write_video(tmp_path / "a.mp4", [*drive(1, 150, 30), *drive(7, 60, 30)])
+    predictor = Predictor.from_backends([ColourModel(geometry=ANY_CAMERA)])
+    [(top, end)] = {seen_rows(each) for each in predictor.track(video)}
+    assert (top, end) == pytest.approx((28, 240), abs=8)
+    assert f"--crop-top {top} --crop-bottom {270 - end}." in predictor.notes[0]
+
+
+def test_a_starter_that_was_trained_on_whole_frames_is_cropped_only_if_asked():
+    model, image = ColourModel(geometry=ANY_CAMERA.model_copy(update={"crop_top": 0})), drive(1, 150)[0]
+    assert seen_rows(Predictor.from_backends([model])(image)) == (0, 270)
+    assert seen_rows(Predictor.from_backends([model], crop=("auto", None))(image))[0] > 100
 
 
 def test_tracking_settles_on_a_crop_with_no_future_frame():
@@ -52,20 +61,22 @@ def test_a_crop_that_is_no_number_of_rows_is_refused(rows):
         Predictor("unread", crop_top=rows)
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.mp4"])
-def test_a_users_model_keeps_its_crop_and_a_note_says_if_that_hides_the_road(tmp_path, capsys, name):
-    def infer(horizon, *words):
-        frames = drive(4, horizon)
-        file = save(tmp_path / name, frames[0]) if name == "a.png" else write_video(tmp_path / name, frames)
-        assert main(["infer", str(file), "--weights", str(trained_run()), "--outputs", "none", "--json", *words]) == 0
-        printed = capsys.readouterr()
-        return min(lane["points"][-1][1] for lane in json.loads(printed.out.splitlines()[0])["lanes"]), printed.err
+@pytest.mark.parametrize(("horizon", "top"), [(20, 0), (80, 90), (150, 90)])
+def test_a_users_model_keeps_its_crop_unless_that_hides_the_road(tmp_path, horizon, top):
+    predictor, frames = Predictor.from_backends([ColourModel()]), drive(4, horizon)
+    video = write_video(tmp_path / "a.mp4", frames)
+    found = [predictor(frames[0]), *predictor.stream(frames), *predictor.track(frames), *predictor.track(video)]
+    assert {seen_rows(each)[0] for each in found} == {top}
+    assert ("above the model's own crop" in str(predictor.notes)) == (top == 0)
+    assert list(predictor.map(frames[:1], lambda _, each: seen_rows(each)[0], keep_crop=True)) == [90]
+    assert seen_rows(Predictor.from_backends([ColourModel()], crop=(90, None))(frames[0]))[0] == 90
 
-    top, said = infer(20)
-    assert top >= 89 and "seems to hide" in said
-    other_top, said = infer(20, "--crop-top", "auto")
-    assert other_top != top and "using --crop-top 0 " in said and "seems to hide" not in said
-    assert "note" not in infer(100)[1]
+
+def test_a_high_horizon_with_no_marking_under_it_leaves_a_users_crop_alone():
+    image = drive(1, 20)[0]
+    image[:95] = image[:95] // 2
+    assert find_framing([image]).horizon < 0.12
+    assert seen_rows(Predictor.from_backends([ColourModel()])(image))[0] == 90
 
 
 def test_a_crop_that_leaves_nothing_fails_only_that_file(tmp_path, capsys):

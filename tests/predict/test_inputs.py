@@ -49,7 +49,10 @@ def test_clashing_names_get_their_folder_or_suffix(make):
     assert names("both") == ["b_jpg_2", "b_png", "b_jpg"]
 
 
-@given(st.sets(st.from_regex(r"[xX]/([yY]/)?[aA](_jpg|_jpg_2|\.jpg)?\.(jpg|JPG|png)", fullmatch=True), min_size=1))
+PARTS = ("x/", "X/"), ("", "y/", "Y/"), "aA", ("", "_jpg", "_jpg_2", ".jpg"), (".jpg", ".JPG", ".png")
+
+
+@given(st.sets(st.tuples(*map(st.sampled_from, PARTS)).map("".join), min_size=1))
 def test_names_are_unique_in_any_letter_case(files):
     files = sorted(files)
     chosen = _unique_names([f"/{file}" for file in files], [file[2:] for file in files])
@@ -70,3 +73,14 @@ def test_an_argument_that_names_nothing_is_an_error(make, word, message):
     make("in/notes.md")
     with pytest.raises(LansegError, match=message):
         names(word)
+
+
+def test_frames_come_in_counting_order(make):
+    make("in/10/1.jpg", "in/2/f10.jpg", "in/2/f9.jpg", "in/1/1.jpg")
+    assert names("in") == names("in/*/*.jpg") == ["1/1", "2/f9", "2/f10", "10/1"]
+
+
+def test_results_are_named_with_no_more_of_an_absolute_path_than_they_need(make, tmp_path):
+    make("alice/client/day/a.jpg", "bob/night/a.jpg")
+    inputs = find_inputs([str(tmp_path / "alice/client/day"), "bob/night/a.jpg"])
+    assert [(each.name, each.public_path) for each in inputs] == [("day/a", "a.jpg"), ("night/a", "bob/night/a.jpg")]

@@ -9,6 +9,7 @@ from PIL import Image
 from lanseg.classes import Classes
 from lanseg.config.schema import BirdsEye
 from lanseg.geometry import Geometry
+from lanseg.lanes import Road
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import FRAME, ColourModel, card, iou, road, save, trained_run, write_run
@@ -137,7 +138,7 @@ def test_a_device_that_is_not_there_is_an_error(device, message):
 @pytest.mark.gpu
 def test_a_gpu_gives_the_masks_of_the_cpu():
     on_gpu = Predictor(trained_run())
-    if not on_gpu.ensemble.backends[0].on_gpu:
+    if not on_gpu.backends[0].on_gpu:
         pytest.skip("no CUDA device")
     image = road(4)[0]
     assert iou(on_gpu(image).mask, Predictor(trained_run(), device="cpu")(image).mask) > 0.99
@@ -147,3 +148,23 @@ def test_a_sixteen_bit_pillow_image_is_scaled():
     grey = road(1)[0][..., 0]
     found = Predictor.from_backends([ColourModel()])(Image.fromarray(grey.astype(np.uint16) * 257))
     assert np.array_equal(found.image[..., 0], grey)
+
+
+@pytest.mark.parametrize("size", [(200, 120), (256, 144), (1001, 303), (360, 640)])
+def test_a_videos_frame_gives_the_mask_that_the_same_image_does(size):
+    predictor, image = Predictor.from_backends([ColourModel()]), road(1, size)[0]
+    assert iou(next(predictor.track([image])).mask, predictor(image).mask) > 0.95
+
+
+def test_tracking_is_smoothed_unless_asked_and_numbers_the_frames():
+    predictor, frames = Predictor.from_backends([ColourModel()]), [*[road(1)[0]] * 3, np.full((144, 256, 3), 70, "u1")]
+    *_, last = predictor.track(frames, fps=30)
+    assert (last.number, last.time, len(last.lanes)) == (3, 0.1, 2)
+    assert list(predictor.track(frames, smooth=False))[-1].lanes == []
+
+
+@pytest.mark.parametrize(("kind", "is_tinted"), [("line", True), ("other", True), ("slot", False)])
+def test_the_overlay_needs_a_mask_only_for_what_the_lanes_do_not_show(kind, is_tinted):
+    classes = Classes.from_names(["background", "a"], kinds=("background", kind))
+    found = Predictor.from_backends([ColourModel(classes)])(road(1)[0]).with_road(Road(frame=FRAME))
+    assert (found.overlay()[60:] != found.image[60:]).any() == is_tinted

@@ -1,14 +1,14 @@
 import struct
 
+import av
 import numpy as np
-import pytest
 
 
 def write_video(path, images, rate=25, *, pixels="yuv420p", stamps=None, rotation=0, mirrored=False):
-    av = pytest.importorskip("av")
     with av.open(str(path), "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}) as container:
         stream = container.add_stream("libx264", rate, {"crf": "12", "preset": "veryfast"})
-        stream.height, stream.width, stream.pix_fmt = *images[0].shape[:2], pixels
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *images[0].shape[:2], pixels
         for index, image in enumerate(images):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), format="rgb24")
             frame.pts = stamps[index] if stamps else index
@@ -28,7 +28,11 @@ def _set_matrix(path, anticlockwise, across):
 
 
 def read_video(path):
-    with pytest.importorskip("av").open(str(path)) as container:
+    with av.open(str(path)) as container:
         stream = container.streams.video[0]
-        facts = {"codec": stream.codec_context.name, "pixels": stream.format.name, "rate": stream.average_rate}
+        facts = {
+            "codec": stream.codec_context.name,
+            "pixels": stream.codec_context.format.name,
+            "rate": stream.average_rate,
+        }
         return list(container.decode(stream)), facts

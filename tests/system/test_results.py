@@ -1,15 +1,24 @@
 """`infer` replaces only what it can prove it wrote, and never reads it."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
+import lanseg
 from lanseg.classes import Classes
 from lanseg.cli import main
-from lanseg.system.results import RECORD_FILE, is_result, results_in
-from tests.predict.models import card, road, save, write_run
+from lanseg.predict.infer import Job
+from lanseg.predict.inputs import find_inputs
+from lanseg.predict.outputs import OutputFolder
+from lanseg.predict.predictor import Predictor
+from lanseg.system.files import remove_leftovers
+from lanseg.system.results import results_in
+from tests.predict.models import ColourModel, card, road, save, write_run
 from tests.predict.videos import write_video
 
 
@@ -41,41 +50,79 @@ def put(file, text):
         ("apollo.zip", "mine", "apollo"),
     ],
 )
-@pytest.mark.parametrize("earlier", ["nothing", "results", "results with no record"])
+@pytest.mark.parametrize("earlier", ["nothing", "results"])
 def test_a_users_file_stops_everything(infer, tmp_path, capsys, name, text, kind, earlier):
     out = tmp_path / "results"
     if earlier != "nothing":
         assert infer("in", "--format", kind) == 0
-    if earlier == "results with no record":
-        (out / RECORD_FILE).unlink()
     put(out / name, text)
     before = contents(out)
     assert infer("in", "--format", kind, "--crop-top", "60") == 2
     assert contents(out) == before and "not a result of" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("has_record", [True, False])
-def test_a_mask_that_was_corrected_is_the_users(infer, tmp_path, has_record):
+def test_a_mask_that_was_corrected_is_the_users(infer, tmp_path):
     assert infer("in") == 0
     masks = tmp_path / "results/masks"
-    if not has_record:
-        (masks.parent / RECORD_FILE).unlink()
-    assert is_result(masks) and results_in(masks) == {masks / "driver_1/a.png"}
+    assert results_in(masks) == {masks / "driver_1/a.png"}
     mask = Image.open(masks / "driver_1/a.png")
     mask.putpixel((0, 0), 1)
-    (mask if has_record else Image.fromarray(np.asarray(mask))).save(masks / "driver_1/a.png")
+    mask.save(masks / "driver_1/a.png")
     assert infer("in") == 2 and infer("in", "--outputs", "lanes") == 0
-    assert not is_result(masks) and not results_in(masks)
+    assert not results_in(masks)
 
 
-def test_results_from_before_the_record_are_ours_and_stay_so(infer, tmp_path):
-    write_video(tmp_path / "clip.mp4", [road(1)[0]] * 2)
-    runs = [("clip.mp4",), *(("in", "--format", kind) for kind in ("culane", "tusimple", "apollo"))]
-    assert [infer(*words) for words in runs] == [0] * 4
-    (tmp_path / "results" / RECORD_FILE).unlink()
-    assert all(map(is_result, (tmp_path / "results").iterdir()))
-    assert infer("in", "--outputs", "lanes", "--crop-top", "60") == 0
-    assert [infer(*words) for words in runs] == [0] * 4
+@pytest.mark.parametrize("kind", ["culane", "tusimple", "apollo"])
+def test_earlier_results_are_replaced(infer, tmp_path, kind):
+    assert infer("in", "--format", kind) == 0
+    before = contents(tmp_path / "results")
+    assert infer("in", "--format", kind, "--crop-top", "80") == 0
+    after = contents(tmp_path / "results")
+    assert before.keys() == after.keys() and all(before[file] != after[file] for file in after)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.mp4"])
+def test_commands_side_by_side_keep_both_results_and_each_others_partial_files(tmp_path, name):
+    notes, out = [], tmp_path / "out"
+    jobs = [Job(Predictor.from_backends([ColourModel()]), OutputFolder(out, note=notes.append)) for _ in range(3)]
+    for folder, seed in (("day", 1), ("night", 2)):
+        file = save(tmp_path / folder / "a.png", road(seed)[0])
+        write_video(file.with_suffix(".mp4"), [road(seed)[0]] * 2)
+
+    def run(job, folder):
+        [source] = find_inputs([str(tmp_path / folder / name)])
+        job.out.refuse_overwriting(job.out.files(source.name, source.is_video).values())
+        job.run([source])
+
+    def in_the_middle(_):
+        jobs[0].on_line = None
+        OutputFolder(out)
+        run(jobs[1], "night")
+
+    jobs[0].on_line = in_the_middle
+    run(jobs[0], "day")
+    assert sorted(file.stem for file in out.glob("overlays/*")) == ["a", "a_2"] and "a_2" in notes[0]
+    assert len({file.read_text() for file in out.glob("lanes/*")}) == 2
+    # The same result again needs no second copy.
+    run(jobs[2], "night" if name == "a.mp4" else "day")
+    assert len(list(out.glob("lanes/*"))) == 2
+
+
+@pytest.mark.slow
+def test_partial_files_stay_while_their_command_runs_and_go_once_it_is_killed(infer, tmp_path):
+    write_video(tmp_path / "clip.mp4", [road(1)[0]] * 200)
+    command = [sys.executable, "-m", "lanseg", "infer", "clip.mp4", "--weights", "starter-paint", "--json"]
+    environment = {**os.environ, "PYTHONPATH": str(Path(lanseg.__file__).parents[1])}
+    # Unread, the pipe fills and holds the command in the middle of the video.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as child:
+        child.stdout.readline()
+        partials = set(tmp_path.rglob(".partial-*"))
+        assert infer("in") == 0
+        remove_leftovers(tmp_path)
+        assert len(partials) >= 3 and partials <= set(tmp_path.rglob(".partial-*"))
+        child.kill()
+    assert all(file.exists() for file in partials)
+    assert infer("in") == 0 and not list(tmp_path.rglob(".partial-*"))
 
 
 def test_other_results_and_runs_among_the_inputs_are_passed_over(infer, tmp_path, capsys):

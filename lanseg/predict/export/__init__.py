@@ -1,1 +1,1 @@
-"""Writing a model for deployment, and proving that it agrees."""
+"""Writing a model for deployment, and checking that it agrees."""

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from lanseg.checkpoint import ModelCard
-from lanseg.models.starter import STARTER
+from lanseg.models.starter import is_starter, resolve_weights
 from lanseg.predict import backends
-from lanseg.predict.export import convert
+from lanseg.predict.export import convert, starter
 from lanseg.predict.export.check import compare, find_frames
+from lanseg.predict.predictor import STARTER_NOTE
 from lanseg.system.errors import LansegError, unknown_name
-from lanseg.system.files import PARTIAL_PREFIX, require_room
+from lanseg.system.files import remove_leftovers, require_room, scratch_folder
 
 FORMATS = ("onnx", "paddle")
 _CHECK_FRAMES = 5
@@ -31,7 +30,7 @@ def export(
     int8: bool = False,
     trust_code: bool = False,
 ) -> dict[str, Any]:
-    """Write a run or a checkpoint, or with none the starter, as ONNX or in Paddle's inference format.
+    """Write a run, a checkpoint or a starter (the default) as ONNX or in Paddle's inference format.
 
     It is checked, and for `int8` calibrated, on `data`: a data set or images, by default the run's own.
     Returns the export's `path`, with the results of the checks.
@@ -40,32 +39,39 @@ def export(
         raise unknown_name("format", kind, FORMATS)
     if int8 and kind != "onnx":
         raise LansegError("--int8 uses ONNX Runtime's quantiser, so it needs --format onnx.")
-    source = STARTER if weights is None else Path(weights).expanduser()
+    source = resolve_weights(weights)
     if backends.is_export(source):
         raise LansegError(f"{source} is an export already. Give --weights the run folder or checkpoint it came from.")
     checkpoint = backends.read_trusted(source, trust_code)
     find_target = onnx_target if kind == "onnx" else paddle_target
     target = find_target(Path(out).expanduser())
-    if kind == "onnx":
+    has_graph = kind == "onnx" and is_starter(source)
+    if has_graph:
+        convert.require_packages("onnx")
+    elif kind == "onnx":
         convert.require_converter()
     # Paddle cuts a file short with no error. On the way to ONNX, the weights are on the disk more than once.
     size = sum(tensor.nbytes for tensor in checkpoint.weights.values()) + _GRAPH_BYTES
     require_room(target, size if kind == "paddle" else (4 if int8 else 2) * size)
     # On the CPU, the comparison is free of TF32's rounding.
-    network = backends.build_backend(checkpoint, "cpu")
+    network = backends.load_backend(source, "cpu") if has_graph else backends.build_backend(checkpoint, "cpu")
     frames = find_frames(network.card, source, None if data is None else Path(data).expanduser(), need_real=int8)
     checked = frames.to_check(_CHECK_FRAMES)
     checked_on = frames.describe(len(checked))
-    notes, quantised = [backends.STARTER_NOTE] if weights is None else [], None
+    notes, quantised = [STARTER_NOTE] if weights is None else [], None
 
     # The nearest folder that exists is on the right disk for a rename, and a failure then leaves no new folder.
     nearby = next(folder for folder in target.absolute().parents if folder.is_dir())
-    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearby) as name:
-        scratch = Path(name)
+    remove_leftovers(nearby, recursive=False)
+    with scratch_folder(nearby) as scratch:
         try:
-            result = convert.save_program(network, scratch / "paddle")
-            if kind == "onnx":
-                result = convert.to_onnx(result, scratch / "model.onnx", network.card.model_dump_json())
+            if isinstance(network, backends.PaddleBackend):
+                result = convert.save_program(network, scratch / "paddle")
+                if kind == "onnx":
+                    metadata = {backends.ONNX_METADATA_KEY: network.card.model_dump_json()}
+                    result = convert.to_onnx(result, scratch / "model.onnx", metadata)
+            else:
+                result = starter.to_onnx(source, checkpoint, scratch / "model.onnx")
             agreement = compare(network, backends.load_backend(result, "cpu"), map(frames.image, checked))
         except LansegError:
             require_room(target, size)  # The disk may have filled meanwhile, and that is then the cause.
@@ -97,7 +103,7 @@ def export(
 
 
 _PADDLE_FILES = {
-    backends.PADDLE_CARD_FILE,
+    backends.PADDLE_METADATA_FILE,
     *(f"{backends.PADDLE_PREFIX}.{suffix}" for suffix in ("json", "pdmodel", "pdiparams", "pdiparams.info")),
 }
 
@@ -121,23 +127,16 @@ def paddle_target(out: Path) -> Path:
 
 
 def _is_onnx_export(file: Path) -> bool:
-    from lanseg.predict.export.convert import require_converter
-
-    require_converter()
-    import onnx
-    from google.protobuf.message import DecodeError
-
     try:
-        properties = onnx.load(file, "protobuf", load_external_data=False).metadata_props
-        ModelCard.parse({each.key: each.value for each in properties}[backends.ONNX_CARD_KEY], file)
-    except (OSError, DecodeError, KeyError, LansegError):
+        backends.OnnxBackend(file, "cpu")
+    except LansegError:
         return False
     return True
 
 
 def _is_paddle_export(folder: Path) -> bool:
     try:
-        backends.read_paddle_card(folder)
+        backends.read_paddle_metadata(folder)
     except (OSError, LansegError):
         return False
     return all(file.name in _PADDLE_FILES and file.is_file() for file in folder.iterdir())

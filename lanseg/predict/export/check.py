@@ -1,4 +1,4 @@
-"""The frames that an export is checked and calibrated on."""
+"""Checks that an export agrees with its checkpoint, and finds the frames to check and calibrate it on."""
 
 from __future__ import annotations
 
@@ -20,13 +20,16 @@ from lanseg.geometry import size_of, source_mask
 from lanseg.media.images import read_image
 from lanseg.media.video import sample_frames
 from lanseg.predict.backends import Backend
-from lanseg.predict.crops import SAMPLE_FRAMES, spread
 from lanseg.predict.inputs import find_inputs
 from lanseg.scenes import render_scene
 from lanseg.system.errors import LansegError
 
+MAX_DIFFERENCE = 0.005
+MIN_LANE_IOU = 0.995
+_ROUNDING = 1e-5
+_BATCH = 2  # With an odd number of frames, two batch sizes are tried.
 _GENERATED = 64
-_MAX_VIDEOS = 4
+_MAX_VIDEOS, _FRAMES_OF_A_VIDEO = 4, 24
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Frames:
 
     def truth(self, item: Any, frame: Size) -> np.ndarray | None:
         return self.dataset.read_label(item, frame) if self.dataset else None
+
+
+def spread(items: Sequence[Any], count: int) -> list[Any]:
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
 
 
 def find_frames(card: ModelCard, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
@@ -97,16 +104,10 @@ def _of_files(card: ModelCard, data: Path) -> Frames:
     inputs = find_inputs([str(data)])
     items: list[Any] = [each.path for each in inputs if not each.is_video]
     for video in spread([each for each in inputs if each.is_video], _MAX_VIDEOS):
-        items += sample_frames(Path(video.path), 2 * SAMPLE_FRAMES)
+        items += sample_frames(Path(video.path), _FRAMES_OF_A_VIDEO)
     if not items:
         raise LansegError(f"--data {data} holds no image to check the export on.")
     return Frames(card, data, items[1::2], items[::2])
-
-
-MAX_DIFFERENCE = 0.005
-MIN_LANE_IOU = 0.995
-_ROUNDING = 1e-5
-_BATCH = 2  # With an odd number of frames, two batch sizes are tried.
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Agreement:
     difference: float
     """The largest difference between two probabilities. It tells models apart even where both masks are empty."""
     lane_iou: float | None
-    """Of the pixels that either calls a marking, the share that both give the same class. None with no such pixel."""
+    """Of the pixels that either calls a marking, the fraction with one class in both. None if there is none."""
 
     @property
     def holds(self) -> bool:

@@ -31,23 +31,29 @@ def require_converter() -> None:
             f"ONNX export needs Paddle 3, and this is {version}. Checkpoints move between versions, so export in "
             'another environment with `pip install ".[cpu,onnx]"`, or use --format paddle.'
         )
-    if missing := [name for name in ("paddle2onnx", "onnx", "onnxruntime") if not importlib.util.find_spec(name)]:
-        advice = 'In lanseg\'s folder: pip install ".[onnx]"'
-        if "paddle2onnx" in missing and sys.version_info >= (3, 13):
-            advice = "paddle2onnx 2.1 has no wheel for this Python. Export under 3.10–3.12; the file runs on any."
-        raise LansegError(f"ONNX export needs {', '.join(missing)}. {advice}")
+    if sys.version_info >= (3, 13) and not importlib.util.find_spec("paddle2onnx"):
+        raise LansegError(
+            "ONNX export needs paddle2onnx, which has no wheel for this Python. Export under Python 3.10 to 3.12; "
+            "the file runs on any."
+        )
+    require_packages("paddle2onnx", "onnx")
 
 
-def save_program(checkpoint: PaddleBackend, folder: Path) -> Path:
+def require_packages(*names: str) -> None:
+    if missing := [name for name in names if not importlib.util.find_spec(name)]:
+        raise LansegError(f'ONNX export needs {", ".join(missing)}. In lanseg\'s folder: pip install ".[onnx]"')
+
+
+def save_program(checkpoint: PaddleBackend, folder: Path, *, any_size: bool = False) -> Path:
     paddle = import_paddle()
     from lanseg.predict.export.deployed import Deployed
 
-    width, height = checkpoint.card.geometry.size
+    width, height = (None, None) if any_size else checkpoint.card.geometry.size
     images = paddle.static.InputSpec([None, height, width, 3], "uint8", backends.INPUT_NAME)
     try:
         with warnings.catch_warnings(), backends.on_device("cpu"):
             warnings.simplefilter("ignore")
-            layer = Deployed(checkpoint.network, checkpoint.card.normalisation)
+            layer = Deployed(checkpoint.network, checkpoint.card.normalisation, any_size=any_size)
             layer.eval()
             program = paddle.jit.to_static(layer, input_spec=[images], full_graph=True)
             paddle.jit.save(program, str(folder / backends.PADDLE_PREFIX))
@@ -55,11 +61,11 @@ def save_program(checkpoint: PaddleBackend, folder: Path) -> Path:
         raise
     except Exception as error:  # Tracing re-raises whatever kind the traced code raised.
         raise LansegError(f"Paddle {paddle.__version__} cannot export this network: {first_line(error)}") from error
-    (folder / backends.PADDLE_CARD_FILE).write_text(checkpoint.card.model_dump_json(indent=2), encoding="utf-8")
+    (folder / backends.PADDLE_METADATA_FILE).write_text(checkpoint.card.model_dump_json(indent=2), encoding="utf-8")
     return folder
 
 
-def to_onnx(folder: Path, file: Path, card: str) -> Path:
+def to_onnx(folder: Path, file: Path, metadata: dict[str, str]) -> Path:
     import onnx
 
     # The converter has its own process because it prints from C++, and aborts on what it cannot convert.
@@ -81,6 +87,6 @@ def to_onnx(folder: Path, file: Path, card: str) -> Path:
     used = {name for node in model.graph.node for name in node.input}
     for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
         model.graph.node.remove(node)
-    onnx.helper.set_model_props(model, {backends.ONNX_CARD_KEY: card})
+    onnx.helper.set_model_props(model, metadata)
     onnx.save(model, file)
     return file

@@ -17,7 +17,7 @@ import numpy as np
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.geometry import Geometry, size_of, source_mask
-from lanseg.predict.backends import INPUT_NAME, ONNX_CARD_KEY, Backend, OnnxBackend, first_line, import_onnxruntime
+from lanseg.predict.backends import INPUT_NAME, ONNX_METADATA_KEY, Backend, OnnxBackend, first_line, import_onnxruntime
 from lanseg.predict.crops import Cropper
 from lanseg.predict.export.check import Frames
 from lanseg.system.errors import LansegError
@@ -25,7 +25,7 @@ from lanseg.system.errors import LansegError
 MAX_LOSS = 0.005
 _CALIBRATION_FRAMES, _SCORED_FRAMES = 48, 100
 _FLOAT_ENDS = ((0, 0), (0.1, 0.2), (0.25, 0.35), (0.45, 0.45))
-"""The shares of the convolutions, at the start and at the end, that stay float in each try. The last always does.
+"""The fractions of the convolutions, at the start and at the end, that stay float in each try. The last always does.
 
 Those layers work on the finest grid, where rounding moves a thin line's edges.
 """
@@ -66,11 +66,11 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
     float_ms, int8_ms = _milliseconds([exact, OnnxBackend(result, "cpu")], inputs[0])
     if int8_ms >= float_ms:
         note(
-            f"On this processor int8 is slower than float: {int8_ms:.1f} ms a frame against {float_ms:.1f}. It is "
+            f"On this processor int8 is slower than float: {int8_ms:.1f} ms per frame against {float_ms:.1f}. It is "
             "smaller, and may be quicker on one with int8 instructions (VNNI, or Arm's dot product)."
         )
     if frames.source is None:
-        note("It was calibrated on generated scenes. Give --data images or video from your camera for a surer result.")
+        note("It was calibrated on generated scenes. For a more reliable result, give --data your own frames.")
     return result, {
         "calibrated_on": frames.describe(len(calibration)),
         "scored_on": frames.describe(len(scored)),
@@ -86,7 +86,7 @@ def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[
     """Each model's mean IoU over the marking classes.
 
     With no labels, it is the IoU to be expected if `exact`'s probabilities are right. The two masks' own IoU would
-    count every flip of a pixel on the fence, though such a flip is as likely to mend as to spoil.
+    count every flip of a borderline pixel, though such a flip is as likely to be right as wrong.
     """
     classes = range(1, len(frames.card.classes))
     common, either = np.zeros((2, 2, len(classes)))
@@ -112,10 +112,9 @@ def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[
 def _on_the_grid(frames: Frames, items: Sequence[Any]) -> Iterator[tuple[Any, Size, Geometry, np.ndarray]]:
     """Each item with its size, the geometry that `infer` would give it, and the network's input."""
     cropper = Cropper([frames.card.geometry])
-    mount_of = cropper.for_items(items, frames.image, None)
     for item in items:
         image = frames.image(item)
-        geometry = cropper.fit(frames.card.geometry, size_of(image), mount_of(item, image))
+        geometry = cropper.fit(frames.card.geometry, size_of(image), cropper.find([image]))
         yield item, size_of(image), geometry, geometry.to_network(image)[None]
 
 
@@ -123,7 +122,7 @@ def _fold(file: Path) -> tuple[Path, list[str], list[int]]:
     """With the batch norms inside the convolutions. Returns the file, its nodes in order, and which are those."""
     import onnx
 
-    onnxruntime, folded = import_onnxruntime("--int8"), file.with_name("folded.onnx")
+    onnxruntime, folded = import_onnxruntime(), file.with_name("folded.onnx")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath, options.log_severity_level = str(folded), 3
@@ -166,7 +165,7 @@ def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndar
         raise LansegError(f"ONNX Runtime cannot quantise this network: {first_line(error)}") from error
     model = onnx.load(result)
     del model.graph.value_info[:]
-    onnx.helper.set_model_props(model, {ONNX_CARD_KEY: frames.card.model_dump_json()})
+    onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: frames.card.model_dump_json()})
     onnx.save(model, result)
 
 
