@@ -9,7 +9,7 @@ from lanseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from lanseg.api import Trainer, batches, build_model, open_dataset, train
-    from lanseg.data.check.audit import check
+    from lanseg.data.audit import check
     from lanseg.evaluation.score import evaluate
     from lanseg.predict.export.api import export
     from lanseg.predict.predictor import Predictor
@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {
     "LansegError": "lanseg.system.errors",
     "Predictor": "lanseg.predict.predictor",
-    "check": "lanseg.data.check.audit",
+    "check": "lanseg.data.audit",
     "evaluate": "lanseg.evaluation.score",
     "export": "lanseg.predict.export.api",
 }

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
-    from lanseg.data.check.audit import audit
+    from lanseg.data.audit import audit
     from lanseg.system.progress import progress
 
     request = Request(arguments.config, {"data": arguments.path}, arguments.set)

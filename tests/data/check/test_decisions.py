@@ -6,7 +6,7 @@ import pytest
 
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
-from lanseg.data.check.audit import check
+from lanseg.data.audit import check
 from lanseg.data.check.decisions import decision_lines, self_contained
 from lanseg.data.formats import open_dataset
 from lanseg.media.images import read_image
