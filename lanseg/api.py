@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from lanseg import models
 from lanseg.config.load import TRAIN_FLAGS, load_config
 from lanseg.config.request import Request, as_assignments
-from lanseg.data import formats
 from lanseg.data.check.framing import choose_geometry
 from lanseg.data.check.survey import check_dataset
 from lanseg.data.dataset import Dataset
 from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.data.loader.batches import Batch, Stream
 from lanseg.data.loader.sampler import Sampler, repeat_factors
+from lanseg.data.sets import check_sets
 from lanseg.models.custom import OBJECT_PREFIX, name_of
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.pool import usable_cores
@@ -111,10 +111,10 @@ class Trainer:
         return self._fit()
 
 
-def open_dataset(path: PathLike, **options: Any) -> Dataset:
+def open_dataset(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
     """Detect a data set's format and check every file. `options` are the keys of the config's `data` section."""
     config = load_config(flags={f"data.{key}": _plain(value) for key, value in {"path": path, **options}.items()}).data
-    return check_dataset(formats.open_dataset(config), skip_bad=config.skip_bad)[0]
+    return check_sets(config)
 
 
 def batches(

@@ -108,7 +108,7 @@ class Classes(BaseModel):
         if len(set(self.names)) != count:
             raise ValueError("two classes have the same name")
         if any(len(each) != count for each in (self.colors, self.kinds, self.submission_ids or self.names)):
-            raise ValueError("every class needs one colour, kind and id")
+            raise ValueError("every class needs one color, kind and id")
         swapped = [index for pair in self.flip_pairs for index in pair]
         if len(set(swapped)) != len(swapped) or not all(0 < index < count for index in swapped):
             raise ValueError("flip pairs must be distinct foreground classes")

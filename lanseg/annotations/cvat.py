@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.parsers import expat
 
+from lanseg.annotations.drafts import CONFIRMED
 from lanseg.system.errors import LansegError
 from lanseg.system.text import read_text
 
@@ -31,6 +32,8 @@ class Image:
     size: tuple[str | None, str | None]
     subset: str
     shapes: list[Shape]
+    is_confirmed: bool = False
+    """Whether it has the tag by which a person accepts a model's shapes."""
 
 
 @dataclass
@@ -61,14 +64,15 @@ def read_annotations(path: Path) -> Annotations:
             (image.get("width"), image.get("height")),
             image.get("subset", ""),
             [Shape(shape.tag, shape.attrib) for shape in image if shape.tag != "tag"],
+            any(tag.get("label", "").strip().lower() == CONFIRMED for tag in image.iterfind("tag")),
         )
         for image in root.iterfind("image")
     ]
     video = _video(root, path) if root.find("track") is not None else None
     lists = [*(image.shapes for image in images), *(video.shapes.values() if video else ())]
     drawn = {shape.attributes.get("label", "").strip() for shapes in lists for shape in shapes}
-    # Older versions give labels no type, so only its use shows a tag.
-    tags = {tag.get("label", "").strip() for tag in root.iter("tag")} - drawn
+    # Older versions and imports give labels no type, so only its use shows a tag.
+    tags = {CONFIRMED, *(tag.get("label", "").strip() for tag in root.iter("tag"))} - drawn
     declared = [
         label.findtext("name", "").strip()
         for label in root.iterfind("meta//labels/label")

@@ -31,6 +31,8 @@ class Record:
     lanes: list[list[float]]
     run_time: float = 0.0
     line: int = 0
+    classes: tuple[str, ...] = ()
+    """Each lane's type, a number or a name, which several projects add to the format."""
 
 
 def read_records(path: Path) -> list[Record]:
@@ -82,7 +84,15 @@ def _record(fields: Any, path: Path, line: int) -> Record:
     # The benchmark's own description gives a time for each frame of the clip, of which the last is scored.
     times = fields.get("run_time") or 0
     run_time = _numbers(times[-1:] if isinstance(times, list) else [times], "run_time", where)[0]
-    return Record(name.strip().replace("\\", "/").removeprefix("./"), rows, lanes, run_time, line)
+    return Record(
+        name.strip().replace("\\", "/").removeprefix("./"), rows, lanes, run_time, line, _classes(fields.get("classes"))
+    )
+
+
+def _classes(value: Any) -> tuple[str, ...]:
+    """From a list, or from one text such as "1 3 3 2"."""
+    words = value.replace(",", " ").split() if isinstance(value, str) else value if isinstance(value, list) else []
+    return tuple("" if word is None else str(word).strip().removesuffix(".0") for word in words)
 
 
 def _numbers(values: Any, what: str, where: str) -> list[float]:

@@ -13,13 +13,22 @@ from lanseg.system.errors import LansegError
 if TYPE_CHECKING:
     from rich.console import Console
 
-_SHOWN_PAIRS = 10
+_EXAMPLES = """examples:
+  lanseg check data/lanes
+  lanseg check data/lanes --set data.line_width=8 --json
+  lanseg check data/mine data/CULane"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a data set's folder, or its list, YAML, JSON or XML file")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    parser.add_argument(
+        "path",
+        nargs="+",
+        metavar="PATH",
+        help="a data set's folder, or its list, YAML, JSON or XML file; give several to check them together",
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     add_settings(parser)
+    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -47,20 +56,38 @@ def run(arguments: argparse.Namespace) -> int:
 def _print_report(report: dict[str, Any]) -> None:
     from rich.console import Console
 
-    from lanseg.data.check.decisions import lines_of, other_notes
-    from lanseg.report.draw import printable
-
     console = Console(markup=False, emoji=False, highlight=False)
+    sets = report.get("sets", {"": report})
+    for number, each in enumerate(sets.values()):
+        _print_summary(console, each, is_first=not number)
+    for name, each in sets.items():
+        _print_details(console, each, f" of {name}" if name else "")
+    if report["bad"]:
+        _say(console, "", f"Bad samples ({len(report['bad']):,}):", *(f"  {each['problem']}" for each in report["bad"]))
 
-    def say(text: str = "") -> None:
-        console.print(printable(text), soft_wrap=True)
+
+def _print_summary(console: Console, report: dict[str, Any], is_first: bool) -> None:
+    from lanseg.data.check.decisions import lines_of, other_notes
 
     counts = ", ".join(f"{count:,} {split}" for split, count in report["counts"].items() if count)
     frame = ", mostly {}x{}".format(*report["frame"]) if report["frame"] else ""
-    say(f"{report['root']}: {report['format']} format, {counts}{frame}")
-    lines = lines_of(report["decisions"])
-    for line in [*lines, *other_notes(lines, report["notes"])]:
-        say(line)
+    problem = f"{len(report['bad']):,} bad samples, listed at the end." if report["bad"] else "Cannot be trained on."
+    _say(
+        console,
+        *([] if is_first else [""]),
+        f"Data:     {report['root']} ({report['format']} format)",
+        f"Images:   {counts}{frame}",
+        f"Classes:  {', '.join(each['name'] for each in report['classes'])}",
+        f"Result:   {'Ready to train. Every file can be read.' if report['ok'] else problem}",
+        *(f"Note:     {note}" for note in other_notes(lines_of(report["decisions"]), report["notes"])),
+    )
+
+
+def _print_details(console: Console, report: dict[str, Any], of_set: str) -> None:
+    from lanseg.data.check.decisions import lines_of
+    from lanseg.report.draw import printable
+
+    _say(console, "", f"How the files{of_set} were read", *(f"  {line}" for line in lines_of(report["decisions"])))
     rows = [
         [printable(each["name"]), f"{each['share']:.3%}", f"{each['train_images']:,}", f"{each['val_images']:,}"]
         for each in report["classes"]
@@ -73,22 +100,17 @@ def _print_report(report: dict[str, Any]) -> None:
         ]
         _print_table(console, ["--size", "Best possible IoU", "Default on"], rows)
         view = "the bird's-eye view" if report["crop_top"] is None else f"a crop of {report['crop_top']} rows"
-        say()
-        say(f"Suggested crop: --crop-top {report['suggested_crop_top']}. The sizes above are with {view}.")
+        _say(
+            console, "", f"Suggested crop: --crop-top {report['suggested_crop_top']}. The sizes above are with {view}."
+        )
     if report["contact_sheet"]:
-        say(f"Contact sheet: {report['contact_sheet']}")
-    for key, title in (("duplicates", "Also in"), ("near_duplicates", "Nearly the same as an image in")):
-        if pairs := report[key]:
-            say()
-            say(f"{title} the training set, which flatters the score ({len(pairs):,}):")
-            for pair in pairs[:_SHOWN_PAIRS]:
-                say(f"  {pair['split']} {pair['name']}, train {pair['train']}")
-            if len(pairs) > _SHOWN_PAIRS:
-                say("  ... --json lists them all.")
-    say()
-    say(f"Bad samples ({len(report['bad']):,}):" if report["bad"] else "Every file can be read.")
-    if report["bad"]:
-        console.out("\n".join(f"  {printable(each['problem'])}" for each in report["bad"]))
+        _say(console, f"Contact sheet: {report['contact_sheet']}")
+
+
+def _say(console: Console, *lines: str) -> None:
+    from lanseg.report.draw import printable
+
+    console.out("\n".join(map(printable, lines)))
 
 
 def _print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:

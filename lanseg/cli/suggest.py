@@ -16,45 +16,65 @@ if TYPE_CHECKING:
 
 MAX_COUNT = 1000
 
+_EXAMPLES = """examples:
+  lanseg suggest drive.mp4 --out labels
+  lanseg suggest drive.mp4 --weights runs/first --out labels
+  lanseg suggest photos --count 50 --format cvat --data data/lanes"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="videos, images, folders and patterns")
     parser.add_argument("--count", default=20, type=int, metavar="N", help="frames to pick (default: 20)")
     parser.add_argument(
-        "--format", default="labelme", type=str.lower, choices=("labelme", "cvat"), help="default: labelme"
+        "--format",
+        default="labelme",
+        type=str.lower,
+        choices=("labelme", "cvat"),
+        help="the labelling tool (default: labelme)",
     )
     parser.add_argument(
         "--out",
         default=Path("to-label"),
         type=Path,
         metavar="DIR",
-        help="a new folder, or that of an earlier round, which is only added to (default: to-label)",
+        help="output directory; frames are added to those already there (default: to-label)",
     )
-    parser.add_argument("--data", metavar="PATH", help="a data set whose frames, and their likes, are passed over")
+    parser.add_argument(
+        "--data",
+        action="append",
+        metavar="PATH",
+        help="a labelled data set, whose frames and similar ones are skipped; can be repeated",
+    )
     add_settings(parser)
     add_model_arguments(parser)
+    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lanseg.data.sets import reserved_files
     from lanseg.labelling.folder import LabelFolder
     from lanseg.labelling.frames import Footage
     from lanseg.labelling.suggest import suggest
     from lanseg.media.live import is_live
-    from lanseg.predict.sources.files import find_inputs
+    from lanseg.predict.inputs import find_inputs
 
     if not 1 <= arguments.count <= MAX_COUNT:
         raise LansegError(f"--count is from 1 to {MAX_COUNT:,}; got {arguments.count:,}. For more, run more rounds.")
     if any(map(is_live, arguments.inputs)):
         raise LansegError("A camera or a stream cannot be read twice. Record it, and give the file.")
     folder = LabelFolder(arguments.out.expanduser(), arguments.format)
-    labelled = [dataset for dataset in (folder.dataset, _open_data(arguments)) if dataset]
-    ensemble = load_predictor(arguments).ensemble
-    ensemble.cropper.checks_own_crop = True
-    if not (inputs := find_inputs(arguments.inputs, skip=folder.holds, note=note)):
-        raise LansegError(f"Every input is in {folder.root} already. Give new videos or images.")
+    labelled = [*filter(None, [folder.dataset]), *_open_data(arguments)]
+    predictor = load_predictor(arguments)
+    reserved = reserved_files(arguments.inputs, labelled)
+    found = find_inputs(arguments.inputs, skip=folder.holds, note=note)
+    inputs = [each for each in found if each.path not in reserved]
+    if skipped := len(found) - len(inputs):
+        note(f"Skipped {skipped:,} files that are masks, or validation or test images.")
+    if not inputs:
+        raise LansegError(f"Every input is in {folder.root} already, or is skipped. Give new videos or images.")
 
-    footage = Footage(ensemble, inputs)
-    seen = suggest(footage, arguments.count, folder, labelled)
+    footage = Footage(predictor, inputs)
+    seen = suggest(footage, arguments.count, folder, labelled, reserved.held_out)
     if folder.drafts:
         _summarise(folder, seen, arguments.count)
     if footage.failed:
@@ -64,26 +84,28 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _open_data(arguments: argparse.Namespace) -> Dataset | None:
+def _open_data(arguments: argparse.Namespace) -> list[Dataset]:
+    """Each by itself, since their classes need not match."""
     from lanseg.config.load import load_config
     from lanseg.data.formats import open_dataset
+    from lanseg.data.sets import as_it_is, refuse_stray_sets
 
     config = load_config(arguments.config, {"data.path": arguments.data}, arguments.set).data
-    if config.path:
-        return open_dataset(config, hold_out=False)
-    if arguments.config or arguments.set:
+    refuse_stray_sets(config)
+    if not config.paths and (arguments.config or arguments.set):
         warn_no_effect("--config" if arguments.config else "--set", "it says how to read --data, and there is none")
-    return None
+    return [open_dataset(as_it_is(config.of_set(index))) for index in range(len(config.paths))]
 
 
 def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
+    from lanseg.annotations.drafts import HOW_TO_CONFIRM
     from lanseg.data.discovery.source import some_of
     from lanseg.report.draw import printable
 
     if len(folder.drafts) < count:
         note(f"That is fewer than {count:,}: there are no more frames, apart from repeats and those already labelled.")
     if bare := [draft.image for draft in folder.drafts if not draft.shapes]:
-        note(f"The model found nothing in {some_of(bare)}. Draw any lanes there, or they train as road with none.")
+        note(f"The model found nothing in {some_of(bare)}. Draw the lanes there, or confirm that there are none.")
     drawn = {shape.label for draft in folder.drafts for shape in draft.shapes}
     if folder.dataset and (new := sorted(drawn - set(folder.dataset.classes.names))):
         note(f"The folder had no class {', '.join(new)}. Relabel those shapes, or give --weights of its own classes.")
@@ -92,9 +114,10 @@ def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
     else:
         edit = f"import {folder.files['upload']} into a CVAT project, and export over {folder.files['annotations']}"
     lines = [
-        f"Picked {len(folder.drafts):,} of {seen:,} frames into {folder.root}. They are model-labelled.",
+        f"Picked {len(folder.drafts):,} of {seen:,} frames into {folder.root}. They are model-labelled drafts.",
         f"  look       {folder.files['sheet']}",
         f"  correct    {edit}",
         f"  then       {quoted('lanseg', 'check', folder.root)}",
+        f"A draft counts as a label once you change it. If one is already right, {HOW_TO_CONFIRM[folder.format]}.",
     ]
     print("\n".join(map(printable, lines)))

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -19,18 +17,18 @@ from lanseg.config.unused import warn_unused_in_reading
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.check import framing
 from lanseg.data.check.decisions import decisions
-from lanseg.data.check.duplicates import near_duplicates
 from lanseg.data.check.facts import Progress
-from lanseg.data.check.survey import SPLITS, Findings, examine_dataset
+from lanseg.data.check.survey import SPLITS, Findings, examine_and_split
 from lanseg.data.dataset import Dataset, Sample, Survey
 from lanseg.data.memo import digest, worker_count
-from lanseg.data.sets import open_sets
+from lanseg.data.sets import join, read_sets
 from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.media.images import image_size, read_image
 from lanseg.report import draw
-from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder
 from lanseg.system.pool import ordered_map
+
+PathLike = str | os.PathLike[str]
 
 _WIDTHS = (256, 512, 768, 1024, 1536)
 _ROUND_TRIP_PIXELS = 30_000_000
@@ -39,68 +37,100 @@ _TILES, _COLUMNS, _TILE_SIDE = 16, 4, 400
 
 
 def check(
-    path: str | os.PathLike[str],
+    path: PathLike | Sequence[PathLike],
     *,
-    config: str | os.PathLike[str] | None = None,
+    config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """What `lanseg check --json` prints. `config` and `settings` are its `--config` and `--set`.
+    """What `lanseg check --json` prints, for one data set or several. `settings` is its `--set`.
 
     Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
     """
-    if isinstance(path, list | tuple):
-        raise LansegError("lanseg.check takes one data set at a time.")
-    assignments = as_assignments(settings or {})
-    return audit(
-        Request(None if config is None else os.fspath(config), {"data": os.fspath(path)}, assignments), progress
-    )
+    paths = [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+    request = Request(None if config is None else os.fspath(config), {"data": paths}, as_assignments(settings or {}))
+    return audit(request, progress)
 
 
 def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
+    """The report of one data set. For several, their totals, with each one's own report under "sets"."""
     config = request()
-    if len(config.data.paths) > 1:
-        raise LansegError("`lanseg check` takes one data set at a time.")
-    dataset = open_sets(config.data)[0]
-    warn_unused_in_reading(request, "check", also=dataset.unused_keys)
-    findings = examine_dataset(dataset, progress)
-    obstacle = findings.obstacle()
+    found = examine_and_split(read_sets(config.data), progress)
+    joined = join([each.dataset for each in found])
+    warn_unused_in_reading(request, "check", also=joined.unused_keys)
+    prefixes = [f"{name}/" for name in joined.sets] or [""]
+    reports = [_report(config, findings, prefixes, index) for index, findings in enumerate(found)]
+    if not joined.sets:
+        return reports[0]
+    named = dict(zip(joined.sets, reports, strict=True))
+    return {
+        **dict.fromkeys(reports[0]),
+        "ok": all(report["ok"] for report in reports),
+        "root": str(joined.root),
+        "format": joined.format,
+        "counts": {split: sum(report["counts"][split] for report in reports) for split in SPLITS},
+        "classes": _balance(found),
+        "bad": [each | {"name": f"{name}/{each['name']}"} for name, report in named.items() for each in report["bad"]],
+        **{
+            key: [f"{name}: {text}" for name, report in named.items() for text in report[key]]
+            for key in ("errors", "notes")
+        },
+        **{key: [pair for report in reports for pair in report[key]] for key in ("duplicates", "near_duplicates")},
+        "sizes": [],
+        "sets": named,
+    }
+
+
+def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: int) -> dict[str, Any]:
+    dataset, obstacle, bad = findings.usable(), findings.obstacle(), findings.bad
+
+    def pairs(are_exact: bool) -> list[dict[str, str]]:
+        return [
+            {
+                "split": each.split,
+                "name": prefixes[each.set] + each.held_out.name,
+                "train": prefixes[index] + each.train.name,
+            }
+            for each in findings.copies
+            if each.is_exact == are_exact
+        ]
+
     report: dict[str, Any] = {
-        "ok": not len(findings.bad) and not obstacle,
+        "ok": not len(bad) and not obstacle,
         "root": str(dataset.root),
         "format": dataset.format,
         "decisions": decisions(dataset),
-        "counts": {split: len(getattr(dataset, split)) for split in SPLITS},
-        "classes": _balance(findings),
+        "counts": {split: len(findings.splits[split]) for split in SPLITS},
+        "classes": _balance([findings]),
+        "whole_lanes": dataset.whole_lanes,
         "bad": [
-            {"name": findings.samples[position].name, "problem": problem}
-            for position, problem in zip(findings.bad, findings.problems(), strict=True)
+            {"name": sample.name, "problem": problem}
+            for sample, problem in zip(findings.at(bad), findings.problems(bad), strict=True)
         ],
         "errors": [obstacle] if obstacle else [],
         "notes": [*dataset.notes, *findings.doubts()],
-        "duplicates": [pair for split in SPLITS[1:] for pair in _pairs(split, findings.leaks(split))],
-        "near_duplicates": [pair for split in SPLITS[1:] for pair in _pairs(split, near_duplicates(findings, split))],
+        "duplicates": pairs(True),
+        "near_duplicates": pairs(False),
         "frame": None,
         "suggested_crop_top": None,
         "crop_top": None,
         "sizes": [],
         "contact_sheet": None,
     }
-    if split := next((split for split in SPLITS[:2] if len(findings.good[split])), None):
-        survey = findings.survey(split)
+    if split := next((split for split in SPLITS[:2] if getattr(dataset, split)), None):
+        survey, samples = findings.survey(split), getattr(dataset, split)
         report |= {"frame": list(survey.frame), "suggested_crop_top": framing.suggest_crop(survey)}
-        samples = [findings.samples[position] for position in findings.good[split]]
         if strays := framing.stray_note(survey, [sample.name for sample in samples]):
             report["notes"].append(strays)
-        marked = [sample for sample, top in zip(samples, survey.label_tops, strict=True) if not np.isnan(top)]
-        if marked:
-            report |= _ceilings(config, dataset, survey, marked)
+        if marked := [sample for sample, top in zip(samples, survey.label_tops, strict=True) if not np.isnan(top)]:
+            crops = config.data.own(index).model_dump(include={"crop_top", "crop_bottom"}, exclude_none=True)
+            report |= _ceilings(config.replace(geometry=config.geometry.replace(**crops)), dataset, survey, marked)
         report["contact_sheet"] = _write_sheet(dataset, _representatives(samples, survey))
     return report
 
 
-def _balance(findings: Findings) -> list[dict[str, Any]]:
-    train, val = (findings.facts.of("pixels", findings.good[split]) for split in SPLITS[:2])
+def _balance(found: Sequence[Findings]) -> list[dict[str, Any]]:
+    train, val = (np.concatenate([each.facts.of("pixels", each.good[split]) for each in found]) for split in SPLITS[:2])
     totals = train.sum(axis=0, dtype=np.int64) + val.sum(axis=0, dtype=np.int64)
     return [
         {
@@ -110,12 +140,8 @@ def _balance(findings: Findings) -> list[dict[str, Any]]:
             "train_images": int(np.count_nonzero(train[:, index])),
             "val_images": int(np.count_nonzero(val[:, index])),
         }
-        for index, name in enumerate(findings.dataset.classes.names)
+        for index, name in enumerate(found[0].dataset.classes.names)
     ]
-
-
-def _pairs(split: str, pairs: Sequence[tuple[Sample, Sample]]) -> list[dict[str, str]]:
-    return [{"split": split, "name": own.name, "train": twin.name} for own, twin in pairs]
 
 
 def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
@@ -162,7 +188,7 @@ def _representatives(samples: Sequence[Sample], survey: Survey) -> list[Sample]:
 
 
 def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
-    """Into the cache, or the temporary folder: data folders are often read-only, and a picture there is a sample."""
+    """Into the cache: data folders are often read-only, and a picture there is a sample."""
 
     def tile(sample: Sample) -> tuple[str, np.ndarray]:
         image = read_image(sample.image, bit_depth=dataset.bit_depth)
@@ -173,9 +199,8 @@ def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
     sheet = draw.contact_sheet(list(ordered_map(tile, samples, worker_count())), _COLUMNS)
     entries = list(zip(dataset.classes.names, dataset.classes.colors, strict=True))[1:]
     sheet = np.vstack([sheet, draw.legend(entries, sheet.shape[1])])
-    name = f"lanseg-check-{digest(str(dataset.root), repr(dataset.read_label), Path.home())[:12]}.jpg"
-    for folder in (cache_folder() / "sheets", Path(tempfile.gettempdir())):
-        with contextlib.suppress(OSError):
-            draw.save_image(folder / name, sheet)
-            return str(folder / name)
+    file = cache_folder() / "sheets" / f"check-{digest(str(dataset.root), repr(dataset.read_label))[:12]}.jpg"
+    with contextlib.suppress(OSError):
+        draw.save_image(file, sheet)
+        return str(file)
     return None

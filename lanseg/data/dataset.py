@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
+import cv2
 import numpy as np
 
 from lanseg.classes import Classes
+from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.media.images import image_size
+
+State = Literal["labelled", "empty", "draft"]
+"""An `empty` label has no shapes, and may not have been drawn yet. A `draft` is a model's, untouched."""
 
 BANDS = 64
+
+_PROBED_LABELS = 24
+_SHORT = 0.4
+"""A piece of a label is short, like a dash, under this fraction of the height that the lanes span."""
+_MOSTLY_LONG = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +45,7 @@ class Sample:
     """The format's own part of a label file that many samples share."""
     set: int = 0
     """Which of several joined data sets it is from."""
+    state: State = "labelled"
 
 
 class LabelReader(Protocol):
@@ -65,7 +79,7 @@ class Dataset:
     """What deserves a warning, as sentences to print."""
     decisions: Mapping[str, str] = field(default_factory=dict)
     """How it was read, by topic: format, names, values, colors, background, ignored, shapes, bit_depth, split."""
-    passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The files that no sample uses, by reason."""
     bit_depth: int | None = None
     """What `read_image` is to be given. None if no image has more than 8 bits."""
@@ -73,6 +87,8 @@ class Dataset:
     """The keys, such as `data.colors`, that can have no effect on this data, each with the reason."""
     path: str = field(default="", compare=False)
     """What it was opened from, resolved. `root` may be a folder inside it, or the folder that holds it."""
+    config: DataConfig = field(default=DataConfig(), compare=False)
+    """The settings that it was opened with."""
     sets: Mapping[str, Dataset] = field(default_factory=dict)
     """By name, the data sets that it joins. Empty for a single one."""
 
@@ -80,6 +96,29 @@ class Dataset:
     def parts(self) -> list[Dataset]:
         """Indexed by `Sample.set`."""
         return list(self.sets.values()) or [self]
+
+    def noting(self, *notes: str) -> Dataset:
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+    def skipping(self, reason: str, names: Sequence[str], *notes: str) -> Dataset:
+        """With these files counted as skipped, and the notes added, if there are any such files."""
+        return dataclasses.replace(self.noting(*notes), skipped={**self.skipped, reason: names}) if names else self
+
+    @functools.cached_property
+    def whole_lanes(self) -> bool:
+        """Whether the labels follow each lane through the gaps between its dashes, and do not mark only the paint.
+
+        Line shapes do. Masks and polygons do if few of their pieces are short. It reads a few checked labels.
+        """
+        is_lane = np.zeros(256, np.uint8)
+        is_lane[: len(self.classes)] = [kind in ("line", "slot") for kind in self.classes.kinds]
+        is_long: list[bool] = []
+        for sample in self.train[:: len(self.train) // _PROBED_LABELS + 1]:
+            if (lanes := self.lanes(sample)) is not None:
+                is_long += [True] * len(lanes)
+            else:
+                is_long += _are_long(cv2.LUT(self.read_label(sample, image_size(sample.image)), is_lane))
+        return bool(is_long) and np.mean(is_long).item() >= _MOSTLY_LONG
 
     def lanes(self, sample: Sample) -> list[np.ndarray] | None:
         """The true lanes as N×2 points in the frame, with pixel centres at +0.5. Points may pass the frame's edge.
@@ -93,6 +132,13 @@ class Dataset:
         if any(points is None for points in lanes):
             return None
         return [points for points in lanes if points is not None and len(points) > 1]
+
+
+def _are_long(mask: np.ndarray) -> list[bool]:
+    """For each connected piece that is more than a speck."""
+    pieces = cv2.connectedComponentsWithStats(mask)[2][1:]
+    lengths = np.hypot(pieces[:, cv2.CC_STAT_WIDTH], pieces[:, cv2.CC_STAT_HEIGHT])
+    return (lengths[lengths > len(mask) / 100] >= _SHORT * cv2.boundingRect(mask)[3]).tolist()
 
 
 @dataclass(frozen=True)
@@ -116,5 +162,3 @@ class Survey:
     """Of the training and validation masks as they are read, in order. A copy of the data set has the same."""
     fingerprints: dict[str, np.ndarray] = field(default_factory=dict)
     """For each split, the fingerprint of each sample's picture: N×FINGERPRINT_BYTES of uint8."""
-    pictures: dict[str, np.ndarray] = field(default_factory=dict)
-    """For each split, a hash of each sample's pixels."""

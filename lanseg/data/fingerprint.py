@@ -1,7 +1,9 @@
 """Knowing a frame by its picture, whatever its name, folder, size or compression.
 
-A fingerprint is 256 bits: the signs of the picture's middle spatial frequencies. The lowest frequencies are left out,
-because they hold the sky, the road and the bonnet, which all frames of a camera share.
+A fingerprint is 256 bits: the signs of fixed random mixtures of the picture's middle spatial frequencies, so the number
+of bits that differ measures the angle between two pictures (SimHash). The lowest frequencies are left out, because they
+hold the sky, the road and the bonnet, which all frames of a camera share. Checkpoints store fingerprints, so the way
+they are computed must not change.
 """
 
 from __future__ import annotations
@@ -19,9 +21,14 @@ from lanseg.media.images import image_size, read_image
 FINGERPRINT_BYTES = 32
 NEAR = 20
 """The most bits in which a copy differs. Compressing or resizing changes about 10, and driving on 50 to 130."""
+ALIKE = 50
+"""The most bits in which frames of one place differ, such as those within a second of each other on a highway."""
 
 _SIDE = 64
-_BAND = np.s_[4:20, 4:20]
+_BAND = np.s_[2:16, 2:16]
+_MIXTURES = (
+    np.unpackbits(np.frombuffer(hashlib.shake_128(b"lanseg").digest(FINGERPRINT_BYTES * 14 * 14), np.uint8)) - 0.5
+)
 _MIN_SIDE = 48
 """The fewest pixels that still hold the band's frequencies well."""
 _NOISE = 4.0
@@ -51,9 +58,8 @@ def fingerprint_of(image: np.ndarray, frame: Size | None = None, reduction: int 
     # Even contrast keeps a timestamp or a street lamp from outweighing a dark road.
     detail = small - cv2.GaussianBlur(small, (0, 0), 2)
     detail /= cv2.GaussianBlur(np.abs(detail), (0, 0), 3) + _NOISE
-    # The margin keeps rounding errors from deciding a frequency that a drawn picture lacks.
-    if (signs := cv2.dct(detail)[_BAND] > 1e-3).any():
-        return np.packbits(signs)
+    if np.abs(band := cv2.dct(detail)[_BAND].ravel()).max() > 1e-3:
+        return np.packbits(_MIXTURES.reshape(-1, len(band)) @ band > 0)
     # A picture with no such detail is known only by its exact pixels.
     return np.frombuffer(hashlib.blake2b(image.tobytes(), digest_size=FINGERPRINT_BYTES).digest(), np.uint8)
 
@@ -77,6 +83,10 @@ def find_copies(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
     return nearest
 
 
+def are_alike(one: np.ndarray, other: np.ndarray) -> bool:
+    return cv2.norm(one, other, cv2.NORM_HAMMING) <= ALIKE
+
+
 @functools.lru_cache(maxsize=64)
 def _averaging(length: int, reduction: int) -> np.ndarray:
     """The matrix that averages a side down to _SIDE. A reduced image's last pixel may lie partly outside the frame."""
@@ -86,7 +96,7 @@ def _averaging(length: int, reduction: int) -> np.ndarray:
 
 
 def _parts(fingerprints: np.ndarray) -> np.ndarray:
-    """_PARTS×N numbers. Each takes its bits from all over the band, so that no part is common to many frames."""
+    """_PARTS×N numbers, of _PART_BITS bits each."""
     bits = np.unpackbits(fingerprints, axis=1, count=_PART_BITS * _PARTS).reshape(-1, _PART_BITS, _PARTS)
     return np.einsum("nbp,b->pn", bits, (1 << np.arange(_PART_BITS)).astype(np.uint16))
 

@@ -1,20 +1,35 @@
-"""Remembering what was read from files until they change. A cache that cannot be read or written only costs time."""
+"""Remembering what was read from files until they change, within a size limit.
+
+A cache that cannot be read or written only costs time.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import json
+import math
 import os
-from collections.abc import Callable, Sequence
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
 from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.version import __version__
 
+DEFAULT_LIMIT_GB = 50
+
 _MAX_WORKERS = 16
+_SPARE_DISK_BYTES = 2 << 30
+"""Checkpoints often share the disk, and matter more."""
+_MONTH = 30 * 24 * 3600
+_KEPT_FOR = {"samples": 0, "sheets": 0, "checks": _MONTH, "frames": _MONTH, "inline": _MONTH}
+"""Seconds, by folder. Checks are small and slow to repeat, and a run cannot make its images again as it trains."""
 
 
 def digest(*parts: object) -> str:
@@ -51,3 +66,75 @@ def read_each(root: Path, read: Callable[[str], Any], paths: Sequence[str]) -> l
         with contextlib.suppress(OSError):
             write_whole(file, json.dumps({key: known[key] for key in keys}))
     return [known[key] for key in keys]
+
+
+def mark_as_used(file: Path) -> None:
+    """Keep a cached image from eviction. Touching it renews all that is cached about it, so that is done rarely."""
+    with contextlib.suppress(OSError):
+        if file.stat().st_mtime < time.time() - _KEPT_FOR[file.relative_to(cache_folder()).parts[0]] / 2:
+            os.utime(file)
+
+
+class CacheSpace:
+    """Keeps the cache within LANSEG_CACHE_GB, by deleting the files that were used longest ago.
+
+    Files that were used since this object was made stay: a data set larger than the cache would otherwise replace
+    every entry before reading it again.
+    """
+
+    def __init__(self) -> None:
+        self.started = time.time() - 2  # Some file systems round times down by this much.
+        self._limit, self._granted, self._lock = _stated_limit(), 0.0, threading.Lock()
+
+    def reserve(self, size: int) -> bool:
+        """Whether this many more bytes may be written. Raises OSError."""
+        with self._lock:
+            if size > self._granted:
+                room = self._make_room(size)
+                # Other processes write too, so the folder is measured again long before this one could fill it.
+                self._granted = max(room / 16, size) if room >= size else 0
+            if has_room := size <= self._granted:
+                self._granted -= size
+            return has_room
+
+    def _make_room(self, size: int) -> float:
+        (root := cache_folder()).mkdir(parents=True, exist_ok=True)
+        files = sorted(
+            (status.st_mtime + kept, status.st_size, path)
+            for name, kept in _KEPT_FOR.items()
+            for path, status in _files_below(str(root / name))
+        )
+        used = sum(length for _, length, _ in files)
+        disk = used + shutil.disk_usage(root).free
+        limit = min(
+            min(DEFAULT_LIMIT_GB * 1e9, disk / 2) if self._limit is None else self._limit, disk - _SPARE_DISK_BYTES
+        )
+        # Measuring is slow, so the last hundredth is not used, and a full cache frees a tenth at once.
+        if used + size > 0.99 * limit >= size:
+            for kept_until, length, path in files:
+                if used + size <= 0.9 * limit or kept_until >= self.started:
+                    break
+                with contextlib.suppress(OSError):
+                    Path(path).unlink()
+                    used -= length
+        return limit - used if used + size <= 0.99 * limit else 0
+
+
+def _stated_limit() -> float | None:
+    if not (text := os.environ.get("LANSEG_CACHE_GB", "").strip()):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 <= (gigabytes := float(text)) < math.inf:
+            return gigabytes * 1e9
+    raise LansegError(f"LANSEG_CACHE_GB is {text!r:.40}, which is not a size. Give gigabytes, such as 20 or 0.5.")
+
+
+def _files_below(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Other processes may be deleting them."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files_below(entry.path)
+            else:
+                with contextlib.suppress(OSError):
+                    yield entry.path, entry.stat(follow_symlinks=False)

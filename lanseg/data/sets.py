@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,15 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig, find_set, home_of
 from lanseg.config.fields import Size
+from lanseg.data.check.survey import accept, examine_and_split
 from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, Survey
+from lanseg.data.discovery import pairing
+from lanseg.data.discovery.folder_splits import FolderSplits
+from lanseg.data.discovery.source import OTHER_FOLDERS, Source, folder_of, is_held_out
 from lanseg.data.formats import open_dataset, with_stated_traits
+from lanseg.data.labels.advice import guess_layouts, is_mask
 from lanseg.data.labels.class_map import map_classes, mismatch
-from lanseg.data.labels.class_names import declared_classes, declared_scheme, folded
+from lanseg.data.labels.class_names import declared_classes, declared_scheme, folded, with_lines
 from lanseg.data.memo import digest
 from lanseg.system.errors import LansegError, quoted
 
@@ -37,7 +43,7 @@ def set_names(paths: Sequence[str]) -> list[str]:
     """Each set's folder, with as many folders before it as tell it from the others."""
     real = [os.path.realpath(Path(path).expanduser()) for path in paths]
     if twice := [path for path, place in zip(paths, real, strict=True) if real.count(place) > 1]:
-        raise LansegError(f"--data has {twice[0]} twice. Give it once: data.sets.N.weight gives a set more of the run.")
+        raise LansegError(f"--data has {twice[0]} twice. Give it once: data.sets.N.weight samples a set more often.")
     homes = [home_of(path) for path in paths]
     parts = [(home if homes.count(home) == 1 else Path(place)).parts for home, place in zip(homes, real, strict=True)]
 
@@ -54,7 +60,18 @@ def refuse_stray_sets(config: DataConfig) -> None:
 
 
 def open_sets(config: DataConfig) -> list[Dataset]:
-    """Every set of `config`, all with the same classes."""
+    """As `read_sets`. If one has no validation split, all are checked, and split as a run would split them."""
+    sets = read_sets(config)
+    return sets if all(each.val for each in sets) else [each.usable() for each in examine_and_split(sets)]
+
+
+def check_sets(config: DataConfig) -> Dataset:
+    """Every set of `config`, checked, split and joined."""
+    return join([accept(each, skip_bad=config.skip_bad) for each in examine_and_split(read_sets(config))])
+
+
+def read_sets(config: DataConfig) -> list[Dataset]:
+    """Every set of `config` in its own splits, all with the same classes."""
     refuse_stray_sets(config)
     if len(config.paths) < 2:
         return [open_dataset(config.of_set(0) if config.paths else config)]
@@ -62,8 +79,9 @@ def open_sets(config: DataConfig) -> list[Dataset]:
         raise LansegError("With several --data, each has its own map: write data.sets.N.class_map, counting from 1.")
     set_names(config.paths)
     sets = list(_with_one_list_of_classes(config))
-    classes = with_stated_traits(sets[0].classes, config)
-    return [dataclasses.replace(each, classes=classes) for each in sets]
+    lines = {number for each in sets for number, kind in enumerate(each.classes.kinds) if kind == "line"}
+    classes = with_stated_traits(with_lines(sets[0].classes, lines), config)
+    return [dataclasses.replace(each, classes=classes, config=config.of_set(at)) for at, each in enumerate(sets)]
 
 
 def _with_one_list_of_classes(config: DataConfig) -> Iterator[Dataset]:
@@ -139,6 +157,7 @@ def join(sets: Sequence[Dataset]) -> Dataset:
         notes=tuple(f"{name}: {note}" for name, each in named.items() for note in each.notes),
         bit_depth=max(depths, default=None),
         unused_keys=_unused_keys(sets),
+        config=sets[0].config,
         sets=named,
     )
 
@@ -155,17 +174,46 @@ def renamed(sample: Sample, set_name: str, index: int) -> Sample:
     return dataclasses.replace(sample, name=f"{set_name}/{sample.name}", group=group, set=index)
 
 
-def leaks_between(dataset: Dataset, surveys: Sequence[Survey]) -> list[tuple[Sample, Sample]]:
-    """The validation samples of joined sets whose picture another set trains on, each with its twin there."""
-    train, val = (np.concatenate([each.pictures[split] for each in surveys]) for split in ("train", "val"))
-    twins: dict[int, list[Sample]] = {}
-    for position in np.flatnonzero(np.isin(train, val)).tolist():
-        twins.setdefault(train[position], []).append(dataset.train[position])
-    pairs = (
-        (sample, next((twin for twin in twins.get(picture, []) if twin.set != sample.set), None))
-        for sample, picture in zip(dataset.val, val, strict=True)
-    )
-    return [(sample, twin) for sample, twin in pairs if twin]
+@dataclass(frozen=True)
+class Reserved:
+    """Real paths of files that are not frames to learn from."""
+
+    held_out: set[str]
+    masks: set[str]
+
+    def __contains__(self, path: object) -> bool:
+        real = os.path.realpath(str(path))
+        return real in self.held_out or real in self.masks
+
+
+def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Reserved:
+    """Those of the `known` data sets, and those below any of the `inputs` that is a folder, which may be a data set."""
+    held_out, masks, sets = [], [], list(known)
+    for folder in filter(Path.is_dir, (Path(each).expanduser().absolute() for each in inputs)):
+        source = Source(folder, config := as_it_is(DataConfig(path=str(folder))))
+        splits = FolderSplits(source)
+        held_out += [
+            source.path(name)
+            for name in source.files
+            if splits(folder_of(name)) in ("val", "test") or is_held_out(folder_of(name))
+        ]
+        # A folder may have a name such as to_label, and hold frames.
+        for _, group in itertools.groupby(pairing.separate(source.images)[1], folder_of):
+            masks += paths if is_mask((paths := list(map(source.path, group)))[0]) else []
+        try:
+            sets.append(open_dataset(config))
+        except LansegError:
+            masks += [source.path(name) for _, layout in guess_layouts(source) for name in layout.labels]
+    for each in sets:
+        held_out += [sample.image for sample in (*each.val, *each.test)]
+        held_out += [str(each.root / name) for name in each.skipped.get(OTHER_FOLDERS, ())]
+        masks += [sample.label for sample in (*each.train, *each.val, *each.test) if sample.label]
+    return Reserved(set(map(os.path.realpath, held_out)), set(map(os.path.realpath, masks)))
+
+
+def as_it_is(config: DataConfig) -> DataConfig:
+    """Settings that list a data set's frames even while it is being labelled."""
+    return config.replace(use_drafts=True, empty_frames="negative", first_is_background=True)
 
 
 def join_surveys(surveys: Sequence[Survey], weights: Sequence[float]) -> Survey:

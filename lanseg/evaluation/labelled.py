@@ -14,7 +14,7 @@ from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
 from lanseg.config.schema import Config
-from lanseg.data.check.survey import SPLITS, examine_dataset
+from lanseg.data.check.survey import examine_dataset
 from lanseg.data.dataset import Dataset
 from lanseg.data.formats import open_dataset
 from lanseg.data.labels.class_names import are_made_up, numbers_by_name
@@ -61,7 +61,7 @@ def open_for_model(
         if config.path is None:  # The run had no data of its own.
             config = config.model_copy(update={"path": str(generated_folder()), "exclude": []})
         try:
-            dataset = open_dataset(config, hold_out=False)
+            dataset = open_dataset(config)
             if same_classes:
                 dataset = _in_order_of(card.classes, dataset, config)
                 _require_same_classes(card.classes, dataset)
@@ -93,9 +93,8 @@ def _without_bad_files(dataset: Dataset) -> Dataset:
     findings = examine_dataset(dataset)
     if not len(findings.bad):
         return dataset
-    train, val, test = ([findings.samples[index] for index in findings.good[split].tolist()] for split in SPLITS)
     note = f"data.skip_bad leaves out {len(findings.bad):,} bad samples. `lanseg check` lists them."
-    return dataclasses.replace(dataset, train=train, val=val, test=test, notes=(*dataset.notes, note))
+    return findings.usable().noting(note)
 
 
 def _readings(card: ModelCard, path: Path | None) -> Iterator[DataConfig]:
@@ -108,7 +107,7 @@ def _readings(card: ModelCard, path: Path | None) -> Iterator[DataConfig]:
         return
     scheme = next((name for name, each in SCHEMES.items() if each.classes.names == card.classes.names), None)
     # Which files to leave out is a choice about one data set.
-    moved = own.model_copy(update={"format": None, "skip_bad": False, "exclude": [], "classes": own.classes or scheme})
+    moved = own.replace(format=None, skip_bad=False, exclude=[], use_drafts=None, classes=own.classes or scheme)
     yield moved
     bare = DataConfig(val_share=own.val_share, bit_depth=own.bit_depth)
     if moved.model_copy(update={"path": None}) != bare:
@@ -120,7 +119,7 @@ def _in_order_of(model: Classes, dataset: Dataset, config: DataConfig) -> Datase
     numbers = numbers_by_name(dataset.classes.names, model.names)
     if config.classes or numbers in (None, list(range(len(model)))):
         return dataset
-    return open_dataset(config.model_copy(update={"classes": list(model.names)}), hold_out=False)
+    return open_dataset(config.model_copy(update={"classes": list(model.names)}))
 
 
 def _require_same_classes(model: Classes, dataset: Dataset) -> None:

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.checkpoint import CHECKPOINT_FILE, find_checkpoint
-from lanseg.data.check.survey import SPLITS
+from lanseg.data.check.survey import SPLITS, examine_and_split
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import some_of, split_of
-from lanseg.data.discovery.split import make_split
 from lanseg.system.errors import LansegError, unknown_name
 
 _REPEAT = re.compile(r"#\d+$")
@@ -51,7 +50,6 @@ def choose_samples(
     other: Path | None,
     run_list: Path | None,
     prefixes: Sequence[str],
-    val_share: float | None,
 ) -> Choice:
     """`dataset` has only the splits that its files give. `other` is its path, unless it is the run's own data.
 
@@ -84,8 +82,10 @@ def choose_samples(
         return _as_the_run_did(dataset, chosen, set(names), absent, run_list)
     notes = []
     if dataset.train:
-        train, val, note = make_split(dataset.train, val_share)
-        dataset, notes = dataclasses.replace(dataset, train=train, val=val), [note]
+        [findings] = examine_and_split([dataset])
+        train, val = (findings.at(findings.splits[name]) for name in ("train", "val"))
+        notes = list(findings.dataset.notes[len(dataset.notes) :])
+        dataset = dataclasses.replace(dataset, train=train, val=val)
         if not other:
             notes.append("The run's val.txt is not at hand. If files were added since, some may be training images.")
     return Choice(_samples(dataset, chosen), f"--split {chosen}", notes)

@@ -119,7 +119,6 @@ def _of_one_set(
             other=None if is_own_data(card, path) else path,
             run_list=validation_list(weights),
             prefixes=[prefix] if prefix or len(own_paths) < 2 else [f"{name}/" for name in set_names(own_paths)],
-            val_share=load_config(recipe, None, assignments, Config(data=card.config.data)).data.val_share,
         )
     subject = f"{len(choice.samples):,} images of {dataset.root} ({choice.description})"
     folders = [dataset.root, list_file.parent] if list_file else [dataset.root]

@@ -1,4 +1,4 @@
-"""The rule that picks frames: each stands for many that the model is unsure of, and that no other pick resembles."""
+"""The rule that picks frames: each stands for many uncertain frames that no other pick resembles."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ SAME = 1.0
 MAX_POOL = 2000
 
 _LEAST_PAINT = 0.01
-"""As a share of the pixels. It keeps a speck on a bare road from looking like a frame that is all wrong."""
+"""As a fraction of the pixels. It keeps a speck on a bare road from looking like a frame that is all wrong."""
 _LEAST_WEIGHT = 0.05
-"""A model can be sure and wrong, as at night when it has only seen day."""
+"""A model can be confident and wrong, as at night when it has only seen day."""
 
 Place = TypeVar("Place")
 
@@ -30,6 +30,7 @@ class Candidate(Generic[Place]):
     """Where to find the frame again."""
     thumbnail: np.ndarray
     uncertainty: float
+    fingerprint: np.ndarray | None = None
 
 
 def thumbnail_of(image: np.ndarray) -> np.ndarray:
@@ -46,7 +47,7 @@ def uncertainty_of(prediction: Prediction) -> float:
 
 
 class Pool(Generic[Place]):
-    """At most `limit` candidates of a stream of any length: the least sure of each of its equal stretches."""
+    """At most `limit` candidates of a stream of any length: the most uncertain of each of its equal stretches."""
 
     def __init__(self, limit: int = MAX_POOL) -> None:
         self.candidates: list[Candidate[Place]] = []
@@ -55,13 +56,13 @@ class Pool(Generic[Place]):
     def add(self, candidate: Candidate[Place]) -> None:
         kept = self.candidates
         if self.seen == self._limit * self._stretch:
-            kept[:] = [_least_sure(kept[start : start + 2]) for start in range(0, len(kept), 2)]
+            kept[:] = [_most_uncertain(kept[start : start + 2]) for start in range(0, len(kept), 2)]
             self._stretch *= 2
-        kept.append(_least_sure([kept.pop(), candidate]) if self.seen % self._stretch else candidate)
+        kept.append(_most_uncertain([kept.pop(), candidate]) if self.seen % self._stretch else candidate)
         self.seen += 1
 
 
-def _least_sure(candidates: Sequence[Candidate[Place]]) -> Candidate[Place]:
+def _most_uncertain(candidates: Sequence[Candidate[Place]]) -> Candidate[Place]:
     return max(candidates, key=lambda candidate: candidate.uncertainty)
 
 

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import os
 import re
-import tempfile
 import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -14,21 +13,21 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.annotations.drafts import Draft, Shape, cvat_xml, labelme_json
+from lanseg.annotations.drafts import Draft, Shape, cvat_xml, labelme_json, write_image
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset
 from lanseg.data.discovery.source import is_picture, stem_of
 from lanseg.data.discovery.walk import walk
 from lanseg.data.formats import open_dataset
+from lanseg.data.sets import as_it_is
 from lanseg.geometry import size_of
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
-from lanseg.system.files import PARTIAL_PREFIX
+from lanseg.system.files import remove_leftovers, scratch_folder
 
 WIDTH_FILE = "line_width.txt"
-_LINE_SHARE = 0.01
+_LINE_FRACTION = 0.01
 """Of the frame's width. CULane draws 16 px on 1640, and LabelMe 10 px."""
-_JPEG_QUALITY = 95
 _MAX_STEM_BYTES = 200
 _ROUND_FILES = {"sheet": "contact_sheet{}.html", "annotations": "annotations{}.xml", "upload": "for_cvat{}.zip"}
 
@@ -58,8 +57,8 @@ class LabelFolder:
     def adding(self) -> Iterator[None]:
         """The round is written aside, and moved in when it is whole."""
         self.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=self.root) as scratch:
-            self._aside = Path(scratch)
+        remove_leftovers(self.root, recursive=False)
+        with scratch_folder(self.root) as self._aside:
             (self._aside / self._pictures).mkdir(exist_ok=True)
             yield
             files = [file for file in sorted(self._aside.rglob("*")) if file.is_file()]
@@ -73,7 +72,7 @@ class LabelFolder:
     def add(self, name: str, image: np.ndarray, shapes: list[Shape]) -> Draft:
         stem = self._new_stem(name)
         self.drafts.append(draft := Draft(f"{stem}.jpg", size_of(image), shapes))
-        (self._aside / self._pictures / draft.image).write_bytes(draw.encode_jpeg(image, _JPEG_QUALITY))
+        write_image(self._aside / self._pictures / draft.image, image, draft)
         if self.format == "labelme":
             (self._aside / f"{stem}.json").write_text(labelme_json(draft), "utf-8")
         return draft
@@ -83,7 +82,7 @@ class LabelFolder:
         aside["sheet"].write_text(sheet, "utf-8")
         # Labels that are there already keep the width that they have been read with.
         if self.dataset is None and not os.path.lexists(self.root / WIDTH_FILE):
-            width = max(round(_LINE_SHARE * np.median([draft.size[0] for draft in self.drafts])), 2)
+            width = max(round(_LINE_FRACTION * np.median([draft.size[0] for draft in self.drafts])), 2)
             (self._aside / WIDTH_FILE).write_text(f"{width}\n", "utf-8")
         if self.format == "cvat":
             aside["annotations"].write_text(cvat_xml(self.drafts, labels), "utf-8")
@@ -94,12 +93,12 @@ class LabelFolder:
 
     def _open(self) -> Dataset:
         try:
-            dataset = open_dataset(DataConfig(path=str(self.root)), hold_out=False)
+            dataset = open_dataset(as_it_is(DataConfig(path=str(self.root))))
         except LansegError as error:
             cause = str(error).partition("\n")[0]
             raise LansegError(
-                f"--out {self.root} holds pictures, and frames can only be added to a data set that reads. "
-                f"Choose a new folder, or mend this one: {cause}"
+                f"--out {self.root} holds pictures, but cannot be read as a data set: {cause} "
+                "Fix that, or choose a new folder."
             ) from None
         if dataset.format != self.format:
             way = f"--format {dataset.format}" if dataset.format in ("labelme", "cvat") else "it as --data"

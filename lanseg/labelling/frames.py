@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import sys
 from collections import defaultdict
@@ -9,16 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from lanseg.data.fingerprint import fingerprint_of
 from lanseg.labelling.choice import Candidate, thumbnail_of, uncertainty_of
-from lanseg.media.images import read_image
-from lanseg.media.video import Frame, VideoFile, sample_frames
-from lanseg.predict.crops import SAMPLE_FRAMES, Mount
-from lanseg.predict.ensemble import Ensemble
-from lanseg.predict.infer import bit_depths, folder_of
+from lanseg.media.video import open_video
+from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.sources.files import Input
+from lanseg.predict.predictor import Predictor
 from lanseg.report.draw import printable
 from lanseg.system.errors import LansegError
 from lanseg.system.progress import progress
@@ -40,20 +37,17 @@ class Place(NamedTuple):
 class Footage:
     """A file that cannot be read is reported and listed in `failed`, and the rest go on."""
 
-    def __init__(self, ensemble: Ensemble, inputs: Sequence[Input]) -> None:
-        self.ensemble = ensemble
+    def __init__(self, predictor: Predictor, inputs: Sequence[Input]) -> None:
+        self.predictor = predictor
         self._images = [each for each in inputs if not each.is_video]
         self._videos = [each for each in inputs if each.is_video]
-        self._depths = bit_depths(self._images, ensemble.bit_depth)
-        self._image_mount = ensemble.cropper.for_items(self._images, self._read, folder_of)
-        self._video_mounts: dict[Input, Mount] = {}
         self.failed: list[Input] = []
 
     def candidates(self, count: int) -> Iterator[Candidate[Place]]:
         def weigh(source: Input, prediction: Prediction) -> Candidate[Place]:
             return _candidate(Place(source), prediction)
 
-        weighed = self.ensemble.run(self._images, self._read, weigh, mount=self._image_mount, failed=self._fail)
+        weighed = self.predictor.map(self._images, weigh, read=lambda each: each.path, failed=self._fail)
         with progress("Images") as report:
             for done, candidate in enumerate(weighed, 1):
                 report(done + len(self.failed), len(self._images))
@@ -69,30 +63,20 @@ class Footage:
         numbers = defaultdict(set)
         for place in places:
             if place.frame is None:
-                image = self._read(place.source)
-                yield place, self.ensemble.predict(image, self._image_mount(place.source, image))
+                yield place, self.predictor(place.source.path)
             else:
                 numbers[place.source].add(place.frame)
         for source, wanted in numbers.items():
-            with VideoFile(Path(source.path)) as video, progress(f"Saving from {printable(source.name)}") as report:
-                frames = video.frames(_reporting(wanted.__contains__, report, max(wanted) + 1))
-                for frame in itertools.islice(frames, len(wanted)):
-                    yield Place(source, frame.number), self.ensemble.predict(frame.image, self._video_mounts[source])
+            with progress(f"Saving from {printable(source.name)}") as report:
+                found = self.predictor.scan(source.path, _reporting(wanted.__contains__, report, max(wanted) + 1))
+                with contextlib.closing(found):
+                    yield from ((Place(source, each.number), each) for each in itertools.islice(found, len(wanted)))
 
     def _candidates_in(self, source: Input, count: int) -> Iterator[Candidate[Place]]:
-        def weigh(frame: Frame, prediction: Prediction) -> Candidate[Place]:
-            return _candidate(Place(source, frame.number), prediction)
-
-        path = Path(source.path)
-        mounts = self.ensemble.cropper.look(sample_frames(path, SAMPLE_FRAMES), path)
-        mount = self._video_mounts[source] = next(iter(mounts.values()), Mount())
-        with VideoFile(path) as video, progress(printable(source.name)) as report:
+        with open_video(Path(source.path)) as video, progress(printable(source.name)) as report:
             step = frame_step(video.expected_length, float(video.rate), count)
-            frames = video.frames(_reporting(lambda number: number % step == 0, report, video.expected_length or None))
-            yield from self.ensemble.run(frames, lambda frame: frame.image, weigh, mount=lambda *_: mount)
-
-    def _read(self, source: Input) -> np.ndarray:
-        return read_image(source.path, bit_depth=self._depths[folder_of(source)])
+            keep = _reporting(lambda number: number % step == 0, report, video.expected_length or None)
+            yield from (_candidate(Place(source, each.number), each) for each in self.predictor.scan(video, keep))
 
     def _fail(self, source: Input, error: LansegError) -> None:
         self.failed.append(source)
@@ -106,7 +90,9 @@ def frame_step(length: int, rate: float, count: int) -> int:
 
 
 def _candidate(place: Place, prediction: Prediction) -> Candidate[Place]:
-    return Candidate(place, thumbnail_of(prediction.image), uncertainty_of(prediction))
+    return Candidate(
+        place, thumbnail_of(prediction.image), uncertainty_of(prediction), fingerprint_of(prediction.image)
+    )
 
 
 def _reporting(

@@ -40,4 +40,9 @@ def contact_sheet(tiles: Sequence[Html], seen: int, colors: Mapping[str, Color])
         wide=True,
     )
     headlines = {"frames picked": f"{len(tiles):,}", "frames looked at": f"{seen:,}"}
-    return markup.page("Frames to label", "Model-labelled: correct them before you train.", headlines, [frames])
+    return markup.page(
+        "Frames to label",
+        "These are a model's drafts. Correct or confirm each one before you train.",
+        headlines,
+        [frames],
+    )

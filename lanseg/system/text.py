@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import re
 from pathlib import Path
 
 import charset_normalizer
@@ -12,22 +10,19 @@ from lanseg.system.errors import LansegError
 
 MAX_TEXT_BYTES = 1 << 30
 
-_ENCODINGS = ["utf_8", "utf_16", "gb2312", "gb18030", "cp1252"]
+_LEGACY_ENCODINGS = ["utf_16", "gb2312", "cp1252"]
 _OPENING_BYTES = 1 << 16
-# In each of the encodings, a character ends wherever an even number of bytes ends in one of these.
-_WHOLE_CHARACTERS = re.compile(rb"(?:..)*.[\x00-\x2f]", re.DOTALL)
 
 
 def decode(raw: bytes) -> str | None:
     """None if the bytes are not text."""
-    matches = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf)
-    fits = {encoding: each for each in matches for encoding in each.could_be_from_charset}
-    # The library's own ranking puts a few words of Russian or Greek below the GBK that they also spell. It also gives
-    # GBK every tie, though Fußgänger spells only characters that are too rare to be in GB2312.
-    order = ("utf_16", "gb18030", "cp1252") if "gb2312" in fits else ("utf_16", "cp1252", "gb18030")
-    others = [fits[encoding] for encoding in order if encoding in fits]
-    match = fits.get("utf_8") or min(others, key=lambda each: each.chaos, default=None)
-    return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = raw.decode("utf-8-sig")  # A detector takes a few words of valid UTF-8 for GBK.
+    except UnicodeDecodeError:
+        if (match := charset_normalizer.from_bytes(raw, cp_isolation=_LEGACY_ENCODINGS).best()) is None:
+            return None
+        text = str(match)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -44,11 +39,9 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def opening_of(path: Path) -> str:
-    """The start of a file, to recognise it by. Empty if it cannot be read as text."""
+    """The ASCII characters at the start of a file, to recognise its format by. Empty if it cannot be read."""
     try:
         with path.open("rb") as file:
-            raw = file.read(_OPENING_BYTES)
+            return file.read(_OPENING_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
     except OSError:
         return ""
-    whole = _WHOLE_CHARACTERS.match(raw) if len(raw) == _OPENING_BYTES else None
-    return decode(whole[0] if whole else raw) or ""

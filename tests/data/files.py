@@ -49,6 +49,7 @@ def write_pairs(root, masks, image="images/{}.jpg", mask="masks/{}.png", first=0
 
 
 def opened(path, **settings):
+    """In the splits that its files give."""
     return open_dataset(DataConfig(path=str(path), **settings))
 
 

@@ -34,6 +34,12 @@ def test_a_timestamp_does_not_make_dark_frames_alike(scenes):
     assert find_copies(others, [first]).tolist() == [-1, -1, -1]
 
 
+def test_fingerprints_are_those_that_checkpoints_store():
+    rows, columns = np.mgrid[:90, :160]
+    picture = np.dstack([(rows * columns // 9 % 256).astype(np.uint8)] * 3)
+    assert fingerprint_of(picture).tobytes().hex() == "9841377bedab723175d6cf47a4372247cbee002b13d70b67d22cf82bc9cb21f1"
+
+
 def test_blank_pictures_are_known_by_their_pixels():
     black, grey = (fingerprint_of(np.full((40, 64, 3), level, np.uint8)) for level in (0, 90))
     assert find_copies([black, grey], [grey]).tolist() == [-1, 0]

@@ -10,9 +10,6 @@ import pytest
 
 import lanseg
 from lanseg.cli import main
-from lanseg.config.data import DataConfig
-from lanseg.config.schema import TrainConfig
-from lanseg.training.plan.data import load_data
 from tests.training.runs import assert_identical, flat, last, rows, write_roads
 
 SGD = {"model": "lanelite", "norm": "group", "size": (64, 32), "steps": 4, "save_every": 2, "batch_size": 4, "lr": 0.5}
@@ -146,17 +143,3 @@ def test_other_data_is_not_taken_for_one_of_the_sets_unannounced(sets, tmp_path)
         lanseg.evaluate(run, [whole, other])
     scores = lanseg.evaluate(run, [whole, other], settings={"data.sets.2.class_map": {"stripe": "right"}})
     assert scores["by_data"]["other"]["iou"]["right"] is not None
-
-
-def test_a_picture_that_one_set_validates_and_another_trains_on_is_named(sets, tmp_path):
-    later = write_roads(tmp_path / "later", 3, 2, seed=2)
-    shutil.copy(sets[0] / "val/images/val1.png", later / "train/images/train2.png")
-    shutil.copy(later / "val/images/val0.png", later / "train/images/train0.png")  # Its own set's note names this one.
-
-    def notes(**own):
-        config = DataConfig(path=[str(sets[0]), str(later)], sets={2: own})
-        return [note for note in load_data(config, TrainConfig(), None).dataset.notes if "in another" in note]
-
-    (note,) = notes()
-    assert "score: high/val/images/val1.png = later/train/images/train2.png. Keep" in note
-    assert notes(exclude=["train/images/train2.png"]) == []

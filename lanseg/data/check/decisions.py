@@ -16,7 +16,7 @@ _TITLES = {
     "format": "Format",
     "names": "Class names",
     "values": "Mask values",
-    "colors": "Mask colours",
+    "colors": "Mask colors",
     "background": "Background",
     "ignored": "Ignored",
     "shapes": "Shapes",
@@ -34,7 +34,7 @@ def decisions(dataset: Dataset) -> dict[str, Any]:
         "flip_pairs": [[classes.names[left], classes.names[right]] for left, right in classes.flip_pairs],
         "passed_over": [
             {"reason": reason, "count": len(names), "examples": list(names[:3])}
-            for reason, names in dataset.passed_over.items()
+            for reason, names in dataset.skipped.items()
         ],
     }
 
@@ -71,13 +71,13 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
         *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
         f"Class kinds (data.kinds): {'; '.join(kinds)}",
         f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
-        f"Passed over: {'; '.join(passed) or 'none'}",
+        f"Skipped: {'; '.join(passed) or 'none'}",
     ]
     return list(map(_printable, lines))
 
 
 def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataConfig:
-    """The settings to store with a model: a colour table in place of its file, and the bit depth that was found."""
+    """The settings to store with a model: a color table in place of its file, and the bit depth that was found."""
     update: dict[str, Any] = {"bit_depth": dataset.bit_depth} if dataset else {}
     sets = {number: each.replace(colors=_table(each.colors)) for number, each in config.sets.items()}
     return config.replace(**update, colors=_table(config.colors), sets=sets)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.data.discovery.source import SPLIT_WORDS, Source, split_of, words_of
+from lanseg.data.discovery.source import SPLIT_WORDS, Source, is_picture, split_of, words_of
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, read_text
@@ -20,6 +21,8 @@ MAX_LINE = 16384
 _LONG_TAIL = 4  # parts of a path, enough to tell one sequence's frame from another's
 _DEEPEST = 16
 _SEPARATORS = "\t;,|"
+_SEPARATOR = re.compile(rf"[\"' ]*([{_SEPARATORS}])")
+"""A row's separator is whatever follows its first path."""
 _PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
 _PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s{_SEPARATORS}\"']|$)", re.IGNORECASE)
 _LABEL_HEADINGS = {"label", "labels", "mask", "masks", "annotation", "gt", "target", "seg", "segmentation"}
@@ -141,18 +144,15 @@ class Locator:
 
 def _parse(line: str) -> tuple[list[str], str | None]:
     """The paths in a row, and the split that it names."""
-    ends = [match.end() for match in _PATH_END.finditer(line)]
-    for separator in _SEPARATORS:
-        if ends and separator in line:
-            cells = [
-                cell.strip(_PADDING) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ]
-            paths = [cell for cell in cells if cell.lower().endswith(IMAGE_SUFFIXES)]
-            if len(paths) == len(ends):
-                return paths, next((SPLIT_WORDS[cell.lower()] for cell in cells if cell.lower() in SPLIT_WORDS), None)
-    # With spaces between and within paths, only a suffix shows where one ends.
-    paths = [line[start:end].lstrip(_PADDING + _SEPARATORS) for start, end in zip([0, *ends], ends, strict=False)]
-    return paths, SPLIT_WORDS.get(line[ends[-1] :].strip(_PADDING).lower()) if ends else None
+    if not (ends := [match.end() for match in _PATH_END.finditer(line)]):
+        return [], None
+    if separator := _SEPARATOR.match(line, ends[0]):
+        cells = next(csv.reader([line], delimiter=separator[1], skipinitialspace=True))
+    else:  # With spaces between and within paths, only a suffix shows where one ends.
+        cells = [line[start:end] for start, end in itertools.pairwise([0, *ends, len(line)])]
+    cells = [cell.strip(_PADDING) for cell in cells]
+    split = next((SPLIT_WORDS[cell.lower()] for cell in cells if cell.lower() in SPLIT_WORDS), None)
+    return [cell for cell in cells if is_picture(cell)], split
 
 
 def _label_comes_first(heading: str) -> bool:

@@ -20,7 +20,7 @@ from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset, LabelReader, Sample
 from lanseg.data.discovery.walk import walk
 from lanseg.media.images import IMAGE_SUFFIXES
-from lanseg.system.errors import LansegError
+from lanseg.system.errors import LansegError, quoted
 from lanseg.system.text import MAX_TEXT_BYTES, decode, read_text
 
 SPLIT_WORDS = {
@@ -29,6 +29,8 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _WORD = re.compile(r"(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)|\d+|[^\W\da-zA-Z_]+")
+OTHER_FOLDERS = "images that are in no split"
+_HELD_OUT = re.compile(r"(?:^|_)(?:h[oe]ld_?out|eval|evaluation|unseen)(?:_|$)|^dev$")
 _MANY = 200
 _OWN_OUTPUT = "files that lanseg wrote"
 
@@ -43,7 +45,7 @@ class Format(Protocol):
         """Quick, and quiet about files of other formats."""
 
     def read(self, source: Source) -> Dataset:
-        """The splits as the data gives them. `open_dataset` then excludes, makes a split and sets flip pairs.
+        """The splits as the data gives them. `open_dataset` then applies the settings that all formats share.
 
         What is wrong with one sample is left for its label reader to raise, so that all are reported together.
         """
@@ -58,7 +60,7 @@ class Source:
         """The folder that the user named, if this is one below it."""
         self._files = files
         self._prefix = os.path.join(root, "")  # noqa: PTH118
-        self._passed_over: dict[str, list[str]] = {}
+        self._skipped: dict[str, list[str]] = {}
         self._used: set[str] = set()
         self._tails: dict[int, dict[str, list[str]]] = {}
 
@@ -73,7 +75,7 @@ class Source:
     @property
     def own_output(self) -> list[str]:
         """What lanseg wrote below the root, which `files` lacks."""
-        return self._passed_over.get(_OWN_OUTPUT, [])
+        return self._skipped.get(_OWN_OUTPUT, [])
 
     @functools.cached_property
     def images(self) -> list[str]:
@@ -129,11 +131,11 @@ class Source:
         return some_of(names)
 
     def leave_out(self, reason: str, names: Sequence[str]) -> list[str]:
-        """Count these files as passed over. Returns a note that says so, if there are any."""
+        """Count these files as skipped. Returns a note that says so, if there are any."""
         if not names:
             return []
-        self._passed_over.setdefault(reason, []).extend(names)
-        return [f"{reason[0].upper()}{reason[1:]} are left out: {some_of(names)}."]
+        self._skipped.setdefault(reason, []).extend(names)
+        return [f"{reason[0].upper()}{reason[1:]} are skipped: {some_of(names)}."]
 
     def path(self, name: str) -> str:
         return self._prefix + name
@@ -168,10 +170,17 @@ class Source:
         unused: Mapping[str, str],
         **decisions: str,
     ) -> Dataset:
-        """`samples` are (split, sample). Those with no split are for training. The rest is as `Dataset` describes."""
-        splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
+        """`samples` are (split, sample), where None is no split. The rest is as `Dataset` describes."""
+        splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": [], "skip": []}
+        samples = list(samples)
+        has_train = any(split == "train" for split, _ in samples)
+        # With no folder named train, the frames in no split are the training set, unless they say that they are not.
+        has_plain = any(not split and not self._says_held_out(sample) for split, sample in samples)
         for split, sample in samples:
-            splits[split or "train"].append(sample)
+            is_other = not split and (has_train or (has_plain and self._says_held_out(sample)))
+            splits[(self.config.other_folders or "skip") if is_other else split or "train"].append(sample)
+        if said := self.leave_out(OTHER_FOLDERS, [sample.name for sample in splits["skip"]]):
+            notes = [*notes, f"{said[0]} To use them, set data.other_folders to train, val or test."]
         self._leave_out_the_rest([sample for split in splits.values() for sample in split])
         return Dataset(
             self.root,
@@ -183,15 +192,20 @@ class Source:
             splits["test"],
             notes=tuple(notes),
             decisions=decisions,
-            passed_over=self._passed_over,
+            skipped=self._skipped,
             unused_keys=unused,
         )
+
+    def _says_held_out(self, sample: Sample) -> bool:
+        """By its folder, or by the name of the file that lists it."""
+        listing = sample.origin.rpartition(":")[0] or (sample.label if sample.shapes else None) or ""
+        return is_held_out(folder_of(sample.name)) or is_held_out(stem_of(self.name(listing)))
 
     def _leave_out_the_rest(self, samples: Sequence[Sample]) -> None:
         if self._files is None:
             return
         paths = {path for sample in samples for path in (sample.image, sample.label)}
-        known = self._used.union(*self._passed_over.values())
+        known = self._used.union(*self._skipped.values())
         rest = [name for name in self._files if name not in known and self._prefix + name not in paths]
         self.leave_out("pictures that no sample uses", [name for name in rest if is_picture(name)])
         self.leave_out("files that this format does not read", [name for name in rest if not is_picture(name)])
@@ -220,6 +234,12 @@ def split_of(path: str) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=4096)
+def is_held_out(path: str) -> bool:
+    """Whether a part of it, such as `holdout` or `eval_set`, says that it is not for training, but names no split."""
+    return any(_HELD_OUT.search("_".join(words_of(part))) for part in path.split("/"))
+
+
 def folder_of(name: str) -> str:
     return name.rpartition("/")[0]
 
@@ -232,6 +252,17 @@ def stem_of(name: str) -> str:
 def some_of(names: Sequence[str], shown: int = 3) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
+
+
+def as_setting(key: str, value: object) -> str:
+    """The flag that gives a key this value, ready to paste."""
+    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6)
+    return quoted("--set", f"{key}={text.strip()[1:-1]}")
+
+
+def natural_order(name: str) -> str:
+    """A key by which frame 9 comes before frame 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:

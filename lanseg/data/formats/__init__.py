@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from lanseg.annotations.drafts import HOW_TO_CONFIRM
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.pairing import role_of
-from lanseg.data.discovery.source import Format, Source, folder_of, some_of, split_of
-from lanseg.data.discovery.split import make_split
+from lanseg.data.discovery.source import Format, Source, as_setting, folder_of, natural_order, some_of, split_of
 from lanseg.data.formats import (
     apollo,
     bdd100k,
@@ -53,12 +54,14 @@ FORMATS: dict[str, Format] = {
 
 _BYSTANDERS = (*ARCHIVES, ".md", ".pdf", "license", "readme", "readme.txt", ".ini")
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".ppm", ".pgm")
+# A stretch of empty frames is long from this fraction of its split, within these counts.
+_LONG_STRETCH, _SHORTEST_LONG_STRETCH, _ALWAYS_LONG_STRETCH = 0.15, 5, 100
 
 
-def open_dataset(config: DataConfig, *, hold_out: bool = True) -> Dataset:
-    """The samples and classes at `config.path`. Files are found here, and checked by `check_dataset`.
+def open_dataset(config: DataConfig) -> Dataset:
+    """The samples and classes at `config.path`, in the splits that the data gives.
 
-    Without `hold_out`, data that gives no validation split is left with none.
+    Files are found here. `check_dataset` reads them, and makes a validation split if there is none.
     """
     # With a map, the data's own classes are read first.
     declared = None if config.class_map is None or declared_scheme(config) else declared_classes(config)
@@ -66,11 +69,16 @@ def open_dataset(config: DataConfig, *, hold_out: bool = True) -> Dataset:
     if config.format and config.format not in FORMATS:
         raise LansegError(f"data.format: {unknown_name('format', config.format, FORMATS)}")
     dataset = _exclude(stated.read(source) if config.images or config.labels else _recognise(source), source)
+    dataset = _without_empty(_without_drafts(dataset, config), config)
     if config.class_map is not None:
         dataset = map_classes(dataset, config.class_map, declared, "data.class_map", is_declared=bool(declared))
     path = os.path.realpath(os.path.expanduser(config.paths[0]))  # noqa: PTH111
-    dataset = dataclasses.replace(dataset, classes=with_stated_traits(dataset.classes, config), path=path)
-    dataset = _with_split(dataset, config, hold_out)
+    dataset = dataclasses.replace(
+        dataset, classes=with_stated_traits(dataset.classes, config), path=path, config=config
+    )
+    counts = f"{len(dataset.train):,} train, {len(dataset.val):,} val, {len(dataset.test):,} test"
+    unused = {"data.val_share": "the data has its own validation split"} if dataset.val else {}
+    dataset = _with(dataset, unused=unused, split=f"the data's own: {counts}")
     if config.format and config.images:
         dataset = _with(dataset, unused={"data.format": "the suffix of data.labels decides"})
     why = dataset.decisions["format"] + (", and data.format says so" if config.format == dataset.format else "")
@@ -97,24 +105,62 @@ def _recognise(source: Source) -> Dataset:
     return dataset
 
 
-def _with(
-    dataset: Dataset, notes: Sequence[str] = (), unused: Mapping[str, str] | None = None, **decisions: str
-) -> Dataset:
+def _with(dataset: Dataset, unused: Mapping[str, str] | None = None, **decisions: str) -> Dataset:
     return dataclasses.replace(
-        dataset,
-        notes=(*dataset.notes, *notes),
-        unused_keys={**dataset.unused_keys, **(unused or {})},
-        decisions={**dataset.decisions, **decisions},
+        dataset, unused_keys={**dataset.unused_keys, **(unused or {})}, decisions={**dataset.decisions, **decisions}
     )
 
 
-def _with_split(dataset: Dataset, config: DataConfig, hold_out: bool) -> Dataset:
-    if hold_out and dataset.train and not dataset.val:
-        train, val, note = make_split(dataset.train, config.val_share)
-        return _with(dataclasses.replace(dataset, train=train, val=val), [note], split=note)
-    counts = f"{len(dataset.train):,} train, {len(dataset.val):,} val, {len(dataset.test):,} test"
-    unused = {"data.val_share": "the data has its own validation split"} if dataset.val else {}
-    return _with(dataset, unused=unused, split=f"the data's own: {counts}")
+def _keeping(dataset: Dataset, stays: Callable[[Sample], bool]) -> tuple[Dataset, list[str]]:
+    """The data set with only these samples, and the names of the others."""
+    splits = dataset.train, dataset.val, dataset.test
+    train, val, test = (list(filter(stays, split)) for split in splits)
+    gone = [sample.name for split in splits for sample in split if not stays(sample)]
+    return dataclasses.replace(dataset, train=train, val=val, test=test), gone
+
+
+def _without_drafts(dataset: Dataset, config: DataConfig) -> Dataset:
+    """A model that trains on its own drafts learns its mistakes, and scores perfectly on them."""
+    dataset, drafts = _keeping(dataset, lambda sample: sample.state != "draft" or bool(config.use_drafts))
+    how = f"To confirm one that is right as it is, {HOW_TO_CONFIRM.get(dataset.format)}."
+    if drafts and not (dataset.train or dataset.val or dataset.test):
+        raise LansegError(
+            f"{dataset.root} has no labels yet: its {len(drafts):,} frames are a model's drafts, which nobody has "
+            f"changed or confirmed. Correct them. {how} If you have checked them all, add:\n"
+            f"  {as_setting('data.use_drafts', True)}"
+        )
+    note = f"Skipped {len(drafts):,} drafts that nobody has changed or confirmed: {some_of(drafts)}. {how}"
+    return dataset.skipping("unconfirmed drafts", drafts, note)
+
+
+def _without_empty(dataset: Dataset, config: DataConfig) -> Dataset:
+    """Labelling tools save a road with no lanes just as they save a frame that nobody has looked at."""
+    labelled, empty = _keeping(dataset, lambda sample: sample.state != "empty")
+    if not (empty and (labelled.train or labelled.val or labelled.test)):
+        return dataset
+    if config.empty_frames == "skip":
+        return labelled.skipping("images with no shapes", empty)
+    # A test split may come with no labels at all.
+    for samples in () if config.empty_frames else (dataset.train, dataset.val):
+        if sign := _sign_of_unfinished_work(samples):
+            raise LansegError(
+                f"In {dataset.root}, {sign}. They may not be labelled yet, or show no lanes. Say which:\n"
+                f"  {as_setting('data.empty_frames', 'skip')}      # not labelled yet: leave them out\n"
+                f"  {as_setting('data.empty_frames', 'negative')}  # they show no lanes: train on them"
+            )
+    return dataset.noting(f"Images with no shapes count as having no lanes: {some_of(empty)}.")
+
+
+def _sign_of_unfinished_work(samples: Sequence[Sample]) -> str | None:
+    empty = [sample.name for sample in samples if sample.state == "empty"]
+    if len(empty) > max(len(samples) / 2, 2):
+        return f"{len(empty):,} of {len(samples):,} images have no shapes, such as {empty[0]}"
+    long = min(max(_LONG_STRETCH * len(samples), _SHORTEST_LONG_STRETCH), _ALWAYS_LONG_STRETCH)
+    ordered = sorted(samples, key=lambda sample: natural_order(sample.name)) if len(empty) >= long else []
+    for state, group in itertools.groupby(ordered, lambda sample: sample.state):
+        if state == "empty" and len(stretch := list(group)) >= long:
+            return f"the {len(stretch):,} images from {stretch[0].name} to {stretch[-1].name} have no shapes"
+    return None
 
 
 def _with_bit_depth(dataset: Dataset, config: DataConfig) -> Dataset:
@@ -149,19 +195,14 @@ def _open_source(config: DataConfig) -> Source:
     if config.images or config.labels:
         return source
     # Archives unpack into folders of their own, which are no part of the samples' names.
-    while (
-        len(
-            tops := {
-                name.partition("/")[0] for name in source.files if "/" in name or not name.lower().endswith(_BYSTANDERS)
-            }
-        )
-        == 1
-    ):
-        top = tops.pop()
-        if not (source.root / top).is_dir() or split_of(top):
-            break
-        source = source.below(top)
+    while len(tops := _tops(source)) == 1 and (source.root / tops[0]).is_dir() and not split_of(tops[0]):
+        source = source.below(tops[0])
     return source
+
+
+def _tops(source: Source) -> list[str]:
+    data = (name for name in source.files if "/" in name or not name.lower().endswith(_BYSTANDERS))
+    return list({name.partition("/")[0] for name in data})
 
 
 def _detect(source: Source) -> str | None:
@@ -195,25 +236,18 @@ def _layouts() -> str:
 def _exclude(dataset: Dataset, source: Source) -> Dataset:
     if not (entries := source.config.exclude):
         return dataset
-    hits: Counter[str] = Counter()
-    gone = []
-
-    def stays(sample: Sample) -> bool:
-        hits.update(matched := source.exclusions(sample))
-        gone.extend([sample.name] if matched else [])
-        return not matched
-
-    train, val, test = (list(filter(stays, split)) for split in (dataset.train, dataset.val, dataset.test))
-    if not train and (dataset.train or not (val or test)):
+    matches = {sample.name: source.exclusions(sample) for sample in (*dataset.train, *dataset.val, *dataset.test)}
+    kept, gone = _keeping(dataset, lambda sample: not matches[sample.name])
+    if not kept.train and (dataset.train or not (kept.val or kept.test)):
         raise LansegError(f"data.exclude ({', '.join(entries)}) leaves no training images in {dataset.root}.")
+    hits = Counter(entry for name in gone for entry in matches[name])
     notes = [
         f"data.exclude: {entry} leaves out {hits[entry]:,} images."
         if hits[entry]
-        else f"data.exclude: {entry} matches nothing. Paths look like {(train or val or test)[0].name}."
+        else f"data.exclude: {entry} matches nothing. Paths look like {next(iter(matches))}."
         for entry in entries
     ]
-    passed_over = {**dataset.passed_over, **({"images in data.exclude": gone} if gone else {})}
-    return _with(dataclasses.replace(dataset, train=train, val=val, test=test, passed_over=passed_over), notes)
+    return kept.noting(*notes).skipping("images in data.exclude", gone)
 
 
 def _name_repeats(dataset: Dataset) -> Dataset:
@@ -224,7 +258,7 @@ def _name_repeats(dataset: Dataset) -> Dataset:
         seen[sample.name] += 1
         if (count := seen[sample.name]) == 1:
             return sample
-        return Sample(f"{sample.name}#{count}", sample.image, sample.label, sample.group, sample.origin, sample.shapes)
+        return dataclasses.replace(sample, name=f"{sample.name}#{count}")
 
     train, val, test = (list(map(unique, split)) for split in (dataset.train, dataset.val, dataset.test))
     return dataclasses.replace(dataset, train=train, val=val, test=test)

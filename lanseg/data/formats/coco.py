@@ -80,9 +80,12 @@ def read(source: Source) -> Dataset:
                 f"{file} {cause}. COCO has lists of images (id, file_name), categories (id, name) and annotations "
                 "(image_id, category_id, segmentation)."
             ) from None
-    classes, merged, notes = class_names.classes_of_labels(source.config, labels, source.root)
+    classes, merged, notes = class_names.classes_of_labels(source.config, labels, source.use(*used))
+    read_files = set(used)
+    bare = [source.name(file) for file in files if file not in read_files and _OPENING.search(opening_of(file))]
+    notes += source.leave_out("COCO files with no annotations", bare)
     reader = CocoLabels(classes.names, source.config.line_width or shapes.DEFAULT_WIDTH, merged)
-    segmentations = (each for _, sample in samples.values() for _, _, each in sample.shapes[1])
+    annotations = [each for _, sample in samples.values() for each in sample.shapes[1]]
     return drawn_dataset(
         source,
         "coco",
@@ -91,7 +94,8 @@ def read(source: Source) -> Dataset:
         samples.values(),
         notes + splits.notes(),
         labels=labels,
-        has_lines=not source.config.line_width or any(map(_is_line, segmentations)),
+        drawn=((category or "", _is_line(segmentation)) for _, category, segmentation in annotations),
+        has_lines=not source.config.line_width or any(_is_line(segmentation) for _, _, segmentation in annotations),
         format=f"annotations are in {source.use(*used)}",
         names="from the categories, in the order of their ids",
         shapes=f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
@@ -121,13 +125,17 @@ def _category_names(document: dict[str, Any]) -> list[str]:
     categories = sorted(document["categories"], key=lambda category: _id(category["id"]).zfill(12))
     used = {_id(annotation["category_id"]) for annotation in document["annotations"]}
     parents = {each.get("supercategory") for each in categories if each.get("supercategory") != each["name"]}
-    return [str(each["name"]).strip() for each in categories if _id(each["id"]) in used or each["name"] not in parents]
+    return [
+        class_names.as_label(each["name"])
+        for each in categories
+        if _id(each["id"]) in used or each["name"] not in parents
+    ]
 
 
 def _samples(
     source: Source, file: Path, document: dict[str, Any], splits: FolderSplits
 ) -> Iterator[tuple[str | None, Sample]]:
-    categories = {_id(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+    categories = {_id(category["id"]): class_names.as_label(category["name"]) for category in document["categories"]}
     by_image = defaultdict(list)
     for each in document["annotations"]:
         entry = each.get("id", "?"), categories.get(_id(each["category_id"])), each.get("segmentation")
@@ -154,7 +162,10 @@ def _samples(
                 image = source.path(ours[-1])
         own = (entry.get("width"), entry.get("height")), by_image[_id(entry["id"])]
         name = source.name(image)
-        yield split or splits(folder_of(name)), Sample(name, image, str(file), shapes=own)
+        yield (
+            split or splits(folder_of(name)),
+            Sample(name, image, str(file), shapes=own, state="labelled" if own[1] else "empty"),
+        )
 
 
 def _region(segmentation: Any, width: int, frame: Size) -> shapes.Region:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -13,15 +14,17 @@ import numpy as np
 
 from lanseg.annotations.culane import SUFFIX, read_lanes
 from lanseg.classes import IGNORE
+from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery.listfile import Locator, read_rows, with_siblings
 from lanseg.data.discovery.source import Source, folder_of, split_of
 from lanseg.data.labels import slots
 from lanseg.data.labels.census import Census
-from lanseg.data.labels.class_names import fixed_classes
 from lanseg.data.labels.drawn import drawn_dataset
 from lanseg.data.labels.masks import MaskLabels
+from lanseg.data.memo import read_each
+from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of
 
 LAYOUT = "list/train_gt.txt and driver_*/video/00000.jpg, with 00000.lines.txt or laneseg_label_w16/"
@@ -42,7 +45,7 @@ class CULaneLabels:
         return self.masks(sample, frame)
 
     def lines(self, sample: Sample) -> Lines | None:
-        file = Path(sample.label if sample.label and sample.label.endswith(SUFFIX) else _lines_file(sample.image))
+        file = Path(_lanes_of(sample))
         return [(self.slots[0], points + 0.5) for points in read_lanes(file)] if file.is_file() else None
 
 
@@ -75,20 +78,38 @@ def read(source: Source) -> Dataset:
 
 
 def of_samples(source: Source, samples: Sequence[tuple[str | None, Sample]], notes: list[str], why: str) -> Dataset:
-    classes, numbers = fixed_classes(source.config, slots.slot_classes(2))
+    config = source.config
     masked = [sample for _, sample in samples if not str(sample.label).lower().endswith(SUFFIX)]
-    scales = _scales(Census(source, masked))
-    lookup = {value: numbers[slot] for scale in scales for slot, value in enumerate(scale, 1)}
-    advice = "CULane's masks number lanes 1 to 4. To read every value as a class, add --set data.format=list."
-    masks = MaskLabels.from_values({0: 0, IGNORE: IGNORE, **lookup}, advice=advice)
-    labels = CULaneLabels(masks, source.config.line_width or slots.DEFAULT_WIDTH, tuple(numbers[1:]))
+    files = [_lanes_of(sample) for _, sample in samples]
+    # Masks that come with no lines at all are not the download, and keep their own numbers like any other masks.
+    if config.slots is None and masked and not any(map(os.path.isfile, files)):
+        config = config.replace(slots=True)
+    classes, numbers = slots.lane_classes(config, 4, lambda: max(read_each(source.root, _lane_count, files), default=0))
+    labels = CULaneLabels(
+        _masks(config, Census(source, masked), numbers), config.line_width or slots.DEFAULT_WIDTH, numbers
+    )
+    if len(numbers) > 4:  # The masks cannot say which of more slots a lane is in.
+        samples = [(split, dataclasses.replace(sample, label=_lanes_of(sample))) for split, sample in samples]
+        masked = []
     source.use(*(_lines_file(sample.image) for sample in masked))  # They give the lanes for scoring.
     decisions: dict[str, Any] = slots.decisions(labels.width, labels.slots) | (
-        masks.describe(classes) if masked else {}
+        labels.masks.describe(classes) if masked else {}
     )
     if len(masked) == len(samples):
         del decisions["shapes"]
     return drawn_dataset(source, "culane", classes, labels, samples, notes, format=why, **decisions)
+
+
+def _masks(config: DataConfig, census: Census, numbers: Sequence[int]) -> MaskLabels:
+    if not slots.wants_slots(config):
+        white = 1 if census.white_is_lane() else IGNORE
+        return MaskLabels.from_values({**dict.fromkeys(range(IGNORE), 1), 0: 0, IGNORE: white})
+    lookup = {value: number for scale in _scales(census) for value, number in zip(scale, numbers, strict=False)}
+    advice = (
+        "CULane's masks number lanes 1 to 4. To read all lanes as one class, add --set data.slots=false. "
+        "To read every value as a class, add --set data.format=list."
+    )
+    return MaskLabels.from_values({0: 0, IGNORE: IGNORE, **lookup}, advice=advice)
 
 
 def _scales(census: Census) -> list[Sequence[int]]:
@@ -116,6 +137,17 @@ def _listed(source: Source, split: str | None, file: Path) -> Iterator[tuple[str
         image = locate(row.image)
         label = locate(row.label) if has_masks and row.label else _lines_file(image)
         yield split, Sample(source.name(image), image, label, origin=f"{file}:{row.line}")
+
+
+def _lanes_of(sample: Sample) -> str:
+    return sample.label if sample.label and sample.label.lower().endswith(SUFFIX) else _lines_file(sample.image)
+
+
+def _lane_count(path: str) -> int:
+    try:
+        return len(read_lanes(Path(path)))
+    except LansegError:  # The check reports it.
+        return 0
 
 
 def _lines_file(image: str) -> str:

@@ -12,15 +12,16 @@ from pathlib import Path
 
 import numpy as np
 
+from lanseg.annotations import drafts
 from lanseg.annotations.cvat import Image, Shape, Video, read_annotations
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Lines, Sample
+from lanseg.data.dataset import Dataset, Lines, Sample, State
 from lanseg.data.discovery.folder_splits import FolderSplits
 from lanseg.data.discovery.listfile import Locator
 from lanseg.data.discovery.source import Source, folder_of, is_picture, probes, some_of, split_of, stem_of
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.drawn import drawn_dataset, line_width
-from lanseg.data.memo import file_version
+from lanseg.data.memo import file_version, read_each
 from lanseg.media.images import MAX_PIXELS
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of
@@ -100,13 +101,14 @@ def read(source: Source) -> Dataset:
         paths = _find(source, file, images)
         if images and not any(map(file_version, paths)):
             raise LansegError(f"None of the images in {file} is there, such as {images[0].name}. {_SAVE_IMAGES}")
-        for image, path in zip(images, paths, strict=True):
+        drafted = read_each(file, drafts.drafted_checksum, paths)
+        for image, path, checksum in zip(images, paths, drafted, strict=True):
             name = source.name(path)
             split = split_of(image.subset) or split_of(file.name) or splits(folder) or splits(folder_of(name))
-            samples.append((split, Sample(name, path, str(file), shapes=(image.size, image.shapes))))
+            samples.append(
+                (split, Sample(name, path, str(file), shapes=(image.size, image.shapes), state=_state(image, checksum)))
+            )
     _refuse_repeats([sample for _, sample in samples])
-    if bare := [sample.name for _, sample in samples if not sample.shapes[1]]:
-        notes.append(f"Images with no shapes count as having no lanes: {some_of(bare)}.")
     classes, merged, decided = class_names.classes_of_labels(source.config, labels, files[0])
     reader = CvatLabels(classes.names, line_width(source), merged)
     has_lines = any(shape.kind in ("polyline", "points") for _, sample in samples for shape in sample.shapes[1])
@@ -119,11 +121,27 @@ def read(source: Source) -> Dataset:
         samples,
         decided + notes + splits.notes(),
         labels=labels,
+        drawn=(
+            (shape.attributes.get("label", "").strip(), shape.kind == "polyline")
+            for _, sample in samples
+            for shape in sample.shapes[1]
+        ),
         has_lines=has_lines,
         format=f"annotations are in {source.use(*files)}",
         names="from its labels, without the tags",
         shapes=f"the higher z_order is on top, or else the smaller shape{widths}",
     )
+
+
+def _state(image: Image, drafted: str | None) -> State:
+    """CVAT forgets which shapes were imported from a model, but knows those that its own models drew."""
+    if image.is_confirmed:
+        return "labelled"
+    written = [shape.attributes for shape in image.shapes]
+    if drafted:
+        points = [(each.get("label", "").strip(), re.split("[,;]", each.get("points", ""))) for each in written]
+        return "draft" if drafts.checksum(points) == drafted else "labelled"
+    return "empty" if not written else "draft" if all(each.get("source") == "auto" for each in written) else "labelled"
 
 
 def _is_cvat(file: Path) -> bool:

@@ -78,7 +78,7 @@ def _refuse_rivals(source: Source, pairs: Mapping[str, str], masks: list[str]) -
 
 
 def _differ(one: str, other: str) -> bool:
-    """By their outlines, so that numbers and colours compare."""
+    """By their outlines, so that numbers and colors compare."""
     try:
         masks = [np.atleast_3d(read_raw_mask(path)) for path in (one, other)]
     except LansegError:  # A JPEG is there to be looked at.

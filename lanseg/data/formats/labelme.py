@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import tempfile
-from collections.abc import Iterator, Sequence
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanseg.annotations import drafts
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery import pairing
@@ -21,7 +23,7 @@ from lanseg.data.discovery.source import Source, folder_of, read_json
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.class_files import NAME_FILES, class_files
 from lanseg.data.labels.drawn import drawn_dataset, line_width
-from lanseg.data.memo import digest, file_version, read_each
+from lanseg.data.memo import digest, file_version, mark_as_used, read_each
 from lanseg.media import images
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
@@ -43,8 +45,18 @@ _AREAS = {
 _LINES = {"line": 2, "linestrip": 1}
 _LEAST_POINTS = {**_AREAS, **_LINES, "point": 1, "points": 1}
 
-_Summary = tuple[str, bool, list[str], bool]
-"""The image's path, whether it is also inline, the labels, and whether any shape needs a width."""
+
+class _Summary(NamedTuple):
+    """What opening a data set needs of each file. It is cached."""
+
+    image: str = ""
+    is_inline: bool = False
+    shapes: Sequence[tuple[str, str]] = ()
+    """Each label and type, once."""
+    checksum: str | None = None
+    """Of the shapes, if the file is still flagged as a model's draft."""
+    looks_untouched: bool = False
+    """For a draft whose image has lost the checksum: no shape is new, and no point was dragged."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,7 @@ class LabelMeLabels:
         return lines
 
     def _class_of(self, shape: dict[str, Any]) -> int:
-        return class_names.class_of_label(_label(shape), self.names, self.merged)
+        return class_names.class_of_label(class_names.as_label(shape.get("label")), self.names, self.merged)
 
     def _region(self, shape: dict[str, Any], frame: Size) -> shapes.Region:
         points = _points(shape)
@@ -122,16 +134,16 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Dataset:
     names = _documents(source)
-    summaries = dict(zip(names, read_each(source.root, _summarise, [source.path(name) for name in names]), strict=True))
+    summaries = _summaries(source, [source.path(name) for name in names])
     pictures = [] if source.file else pairing.separate(source.images)[0]
     beside = {label: image for image, label in pairing.pair(pictures, names).items()}
     locators: dict[str, Locator] = {}
     samples, splits = [], FolderSplits(source)
-    for name, summary in summaries.items():
-        label, folder = source.path(name), folder_of(name)
+    for name, (label, summary) in zip(names, summaries.items(), strict=True):
+        folder = folder_of(name)
         if summary is None and name not in beside and not _looks_right(label):
             continue  # Some other JSON file.
-        written, is_inline, *_ = summary or ("", False)
+        written, is_inline, *_ = summary or _Summary()
         # Renaming both files leaves imagePath stale, so the image with the same name comes first.
         locate = locators.setdefault(folder, Locator(source, source.root / folder))
         image = source.path(beside[name]) if name in beside else locate(written or f"{Path(name).stem}.jpg")
@@ -142,8 +154,7 @@ def read(source: Source) -> Dataset:
         samples.append((splits(folder) or splits(folder_of(beside.get(name, ""))), Sample(sample_name, image, label)))
     used = {sample.name for _, sample in samples}
     bare = source.leave_out("images with no JSON file", [name for name in pictures if name not in used])
-    found = [summaries[source.name(str(each.label))] for _, each in samples if not source.exclusions(each)]
-    return of_samples(source, samples, splits.notes() + bare, 'JSON files have "shapes"', found)
+    return of_samples(source, samples, splits.notes() + bare, 'JSON files have "shapes"', summaries)
 
 
 def of_samples(
@@ -151,12 +162,21 @@ def of_samples(
     samples: Sequence[tuple[str | None, Sample]],
     notes: list[str],
     why: str,
-    summaries: Sequence[_Summary | None] | None = None,
+    summaries: Mapping[str, _Summary | None] | None = None,
 ) -> Dataset:
-    if summaries is None:
-        paths = [str(sample.label) for _, sample in samples if not source.exclusions(sample)]
-        summaries = read_each(source.root, _summarise, paths)
-    labels = sorted({label for summary in summaries if summary for label in summary[2]})
+    summaries = summaries or _summaries(source, [str(sample.label) for _, sample in samples])
+    own = [summaries[str(sample.label)] or _Summary() for _, sample in samples]
+    flagged = [sample.image for (_, sample), summary in zip(samples, own, strict=True) if summary.checksum]
+    drafted = dict(zip(flagged, read_each(source.root, drafts.drafted_checksum, flagged), strict=True))
+    stated = []
+    used: list[tuple[str, str]] = []
+    for (split, sample), summary in zip(samples, own, strict=True):
+        checksum = drafted.get(sample.image)
+        is_draft = checksum == summary.checksum if checksum else summary.looks_untouched
+        stated.append((split, dataclasses.replace(sample, state="draft") if is_draft else sample))
+        if (source.config.use_drafts or not is_draft) and not source.exclusions(sample):
+            used += summary.shapes
+    labels = sorted({label for label, _ in used} - {""})
     labels.sort(key=str.lower)
     names, origin = "from the shapes' labels, in alphabetical order", source.root
     if file := next(class_files(source, NAME_FILES), None):
@@ -164,15 +184,16 @@ def of_samples(
         names, origin = f"from {source.use(file.path)}", file.path
     classes, merged, decided = class_names.classes_of_labels(source.config, labels, origin)
     reader = LabelMeLabels(classes.names, line_width(source), merged)
-    has_lines = any(summary[3] for summary in summaries if summary)
+    has_lines = any(kind not in _AREAS for _, kind in used)
     return drawn_dataset(
         source,
         "labelme",
         classes,
         reader,
-        samples,
+        stated,
         decided + notes,
         labels=labels,
+        drawn=((label, kind in _LINES) for label, kind in used),
         has_lines=has_lines,
         format=why,
         names=names,
@@ -197,31 +218,42 @@ def _read_document(path: str) -> dict[str, Any]:
     return document
 
 
-def _label(shape: dict[str, Any]) -> str:
-    return str(shape.get("label", "")).strip()
+def _summaries(source: Source, paths: list[str]) -> dict[str, _Summary | None]:
+    found = read_each(source.root, _summarise_file, paths)
+    return {path: fields and _Summary(*fields) for path, fields in zip(paths, found, strict=True)}
 
 
-def _summarise(path: str) -> _Summary | None:
+def _summarise_file(path: str) -> _Summary | None:
     try:
         document = _read_document(path)
     except LansegError:
         return None
-    labels = sorted({_label(shape) for shape in document["shapes"]} - {""})
-    has_lines = any(_kind(shape) not in _AREAS for shape in document["shapes"])
-    return str(document.get("imagePath") or "").strip(), bool(document.get("imageData")), labels, has_lines
+    written, flags = document["shapes"], document.get("flags")
+    labels = [class_names.as_label(shape.get("label")) for shape in written]
+    kinds = sorted(set(zip(labels, map(_kind, written), strict=True)))
+    summary = _Summary(str(document.get("imagePath") or "").strip(), bool(document.get("imageData")), kinds)
+    if not (isinstance(flags, dict) and flags.get(drafts.MODEL_LABELLED)):
+        return summary
+    points = [shape.get("points") for shape in written]
+    # Drafts have one decimal, and a mouse gives many.
+    is_dragged = bool(re.search(r"\.\d\d", str(points)))
+    is_drawn = any(shape.get("description") != drafts.MODEL_LABELLED for shape in written)
+    checksum = drafts.checksum(zip(labels, points, strict=True))
+    return summary._replace(checksum=checksum, looks_untouched=not (is_dragged or is_drawn))
 
 
 def _unpack_image(label: str) -> str | None:
     """Write an inline image to the cache, so that it is read like any other."""
-    name = f"{digest(label, file_version(label))}.png"
-    for folder in (cache_folder() / "inline", Path(tempfile.gettempdir()) / f"lanseg-inline-{digest(Path.home())[:8]}"):
-        try:
-            if not (folder / name).is_file():
-                data = str(_read_document(label).get("imageData")).rpartition("base64,")[2]
-                write_whole(folder / name, base64.b64decode(data))
-            return str(folder / name)
-        except OSError:
-            continue
-        except (LansegError, ValueError):
-            break
-    return None
+    file = cache_folder() / "inline" / f"{digest(label, file_version(label))}.png"
+    try:
+        if not file.is_file():
+            write_whole(file, base64.b64decode(str(_read_document(label).get("imageData")).rpartition("base64,")[2]))
+        mark_as_used(file)
+    except OSError as error:
+        raise LansegError(
+            f"Cannot unpack the image in {label} to {file.parent}: {error.strerror}. Set LANSEG_CACHE to a folder "
+            "that can be written."
+        ) from None
+    except (LansegError, ValueError):
+        return None
+    return str(file)

@@ -16,6 +16,8 @@ _OTHER_FORMATS = {
     '"polygonlabels"': "Label Studio's own shapes. Export the project as COCO or YOLO",
     '"brushlabels"': "Label Studio's own brush strokes. Export the project as PNG masks",
     '"shape_attributes"': "VIA's own shapes. Export the project as COCO",
+    '"file_name"': "images in COCO's form, but no annotations. Label them, and export the project again",
+    '"annotations"': "no annotations. Label some images, and export the project again",
     "<bndbox>": "boxes in Pascal VOC's form, and no outlines. Export masks or polygons",
 }
 

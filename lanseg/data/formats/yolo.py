@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.description import descriptions, listed_images, root_of, the_description
 from lanseg.data.discovery.folder_splits import FolderSplits
-from lanseg.data.discovery.source import Source, folder_of, some_of, stem_of, words_of
+from lanseg.data.discovery.source import Source, folder_of, stem_of, words_of
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.class_files import NAME_FILES, ClassFile, class_files, names_by_id
 from lanseg.data.labels.drawn import drawn_dataset
@@ -77,11 +78,11 @@ def read(source: Source) -> Dataset:
     file, description = the_description(source)
     if file and ((root := root_of(source, file, description)) != source.root or source.file):
         source = Source(root, source.config)
-    listed = list(listed_images(source, file, description)) if file else []
+    listed: list[tuple[str | None, str, str]] = list(listed_images(source, file, description)) if file else []
     splits = FolderSplits(source)
     if not listed:
         names = pairing.separate(source.images)[0]
-        listed = [(splits(folder_of(name)) or "train", source.path(name), "") for name in names]
+        listed = [(splits(folder_of(name)), source.path(name), "") for name in names]
     images = list(dict.fromkeys(source.name(image) for _, image, _ in listed))
     masks_dir = str(description.get("masks_dir", "masks")).strip("./\\") if description.keys() & _MASK_KEYS else None
     labels = _masks(source, images, masks_dir) if masks_dir else pairing.pair(images, _texts(source))
@@ -129,10 +130,17 @@ def of_samples(
         "yolo",
         classes,
         reader,
-        samples,
+        [
+            (split, dataclasses.replace(each, state="empty") if _is_empty(each.label) else each)
+            for split, each in samples
+        ],
         decided + notes,
         labels=names,
-        has_lines=not source.config.line_width or any(read_each(source.root, _has_line, labels)),
+        drawn=_drawn(
+            source, labels, {at: classes.names[number] for at, number in enumerate(numbers) if number != IGNORE}
+        ),
+        has_lines=not source.config.line_width
+        or any(is_line for _, is_line in _drawn(source, labels, dict(enumerate(names)))),
         format=why,
         names=f"from {source.use(origin)}" if origin else "made up from the ids, since no file names them",
         shapes=f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
@@ -174,8 +182,7 @@ def _unpaired(source: Source, bare: list[str], used: set[str]) -> list[str]:
                 f"{source.path(label)} has no image, and {image} has no label. If they belong together, give them one "
                 "name, or say how the names differ in data.images and data.labels. If not, remove that label."
             )
-    notes = [f"Images with no label file count as having no lanes: {some_of(bare)}."] if bare else []
-    return notes + source.leave_out("label files that no image uses", spare)
+    return source.leave_out("label files that no image uses", spare)
 
 
 def _stated_names(
@@ -255,14 +262,26 @@ def _ids(path: str) -> list[int]:
         return []
 
 
-def _outlines(path: str) -> Iterator[np.ndarray]:
-    """The check reports a file that cannot be read."""
-    with contextlib.suppress(LansegError, ValueError):
-        yield from (shapes.as_points(fields[1:], least=3) for _, fields in _rows(path))
+def _is_empty(label: str | None) -> bool:
+    version = file_version(label)
+    return label is None or (version is not None and version[0] < len("0 0 0 0 0"))
 
 
-def _has_line(path: str) -> bool:
-    return any(map(shapes.has_no_area, _outlines(path)))
+def _drawn(source: Source, labels: Sequence[str], names: dict[int, str]) -> Iterator[tuple[str, bool]]:
+    for kinds in read_each(source.root, _ids_and_lines, labels):
+        yield from ((names[number], is_line) for number, is_line in kinds if number in names)
+
+
+def _ids_and_lines(path: str) -> list[tuple[int, bool]]:
+    try:
+        return list(
+            {
+                (_class_id(row[0]), bool(shapes.has_no_area(shapes.as_points(row[1:], least=3))))
+                for _, row in _rows(path)
+            }
+        )
+    except (LansegError, ValueError):  # The check reports it.
+        return []
 
 
 def _hold_keypoints(labels: Sequence[str]) -> bool:

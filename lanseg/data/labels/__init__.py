@@ -1,1 +1,1 @@
-"""Masks, shapes, colours and class names."""
+"""Masks, shapes, colors and class names."""

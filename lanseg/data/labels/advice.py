@@ -39,9 +39,9 @@ def what_is_there(source: Source) -> str:
 
 def patterns_to_paste(source: Source) -> str:
     source = source.as_given
-    layouts = _layouts(source)
+    layouts = guess_layouts(source)
     if not layouts:
-        images = next((name for name in source.images if not _is_mask(source.path(name))), "images/a.jpg")
+        images = next((name for name in source.images if not is_mask(source.path(name))), "images/a.jpg")
         folder, suffix = images[: images.rfind("/") + 1], PurePosixPath(images).suffix
         flags = _flags(f"{folder}{{name}}{suffix}", "LABELS/{name}.png")
         return f"\nIf each image has a label file, say where, in place of LABELS:\n  {flags}"
@@ -62,7 +62,7 @@ def _flags(images: str, labels: str) -> str:
     return quoted(*(word for assignment in assignments for word in ("--set", assignment)))
 
 
-def _layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
+def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
     """Found from a few photos, and the files that share the rarest word or number of their paths."""
     files = [*source.images, *source.ending(".txt", ".json")]
     holders = defaultdict(list)
@@ -71,7 +71,7 @@ def _layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
             holders[token].append(name)
     # An odd step does not fall in with images and masks that alternate.
     spread = source.images[:: len(source.images) // 60 * 2 + 1]
-    photos = [name for name in spread if not _is_mask(source.path(name))]
+    photos = [name for name in spread if not is_mask(source.path(name))]
     found: dict[tuple[str, str], Layout] = {}
     for photo in photos[:: len(photos) // _PROBES + 1]:
         shared = [token for token in _tokens(photo)[::-1] if len(holders.get(token, ())) > 1]
@@ -131,11 +131,11 @@ def _tokens(name: str) -> list[str]:
 
 def _is_label(path: str) -> bool:
     if is_picture(path):
-        return _is_mask(path)
+        return is_mask(path)
     return bool(re.search(r'"shapes"|"Lines"|\A\s*[\d.]+[\s,]+-?[\d.]+[\s,]', opening_of(Path(path))))
 
 
-def _is_mask(path: str) -> bool:
+def is_mask(path: str) -> bool:
     """Neighbouring pixels of a photo mostly differ."""
     try:
         rows = np.atleast_3d(read_raw_mask(path))[::8]

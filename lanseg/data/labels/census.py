@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,10 +9,10 @@ import numpy as np
 
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import Sample
-from lanseg.data.discovery.source import Source
+from lanseg.data.discovery.source import Source, as_setting
 from lanseg.data.labels.masks import color_runs, count_values, read_with_palette, unpack_color
 from lanseg.data.memo import read_each
-from lanseg.system.errors import LansegError, quoted
+from lanseg.system.errors import LansegError
 
 MAX_SHADES = 16
 """More scattered values than this come from smoothing or a lossy save."""
@@ -25,7 +24,7 @@ _ENOUGH_MASKS = 20
 
 
 class Census:
-    """The values and colours in masks from all over the data set. Any that it misses are refused by the check."""
+    """The values and colors in masks from all over the data set. Any that it misses are refused by the check."""
 
     def __init__(self, source: Source, samples: Sequence[Sample]):
         paths = list(dict.fromkeys(each.label for each in samples if each.label and not source.exclusions(each)))
@@ -38,7 +37,7 @@ class Census:
         painted = Counter(color for _, packed, _ in contents for color in packed)
         self.colors = [unpack_color(color) for color in self._common(painted, len(contents))]
         self.palette = {unpack_color(color) for _, _, packed in contents for color in packed}
-        """The colours in which the values of grey and palette masks are shown."""
+        """The colors in which the values of grey and palette masks are shown."""
         self.is_on_black = 2 * sum(0 in packed or 0 in shown for _, packed, shown in contents) > len(contents)
         self.values = [value for value in self._common(self.holders, len(self.masks)) if 0 < value < IGNORE]
         """Those that may be foreground classes."""
@@ -68,12 +67,11 @@ class Census:
         names = {value: "ignore" if value == IGNORE else f"class_{value}" for value in others}
         if len(others) == 1:
             names = {others[0]: "lane"}
-        text = json.dumps({self.commonest: "background", **names}).replace('"', "")
-        return quoted("--set", f"data.values={text}")
+        return as_setting("data.values", {self.commonest: "background", **names})
 
 
 def _tally(path: str) -> tuple[list[tuple[int, int]], list[int], list[int]]:
-    """A mask's values with their pixels, its true colours, and its palette's. The check reports an unreadable one."""
+    """A mask's values with their pixels, its true colors, and its palette's. The check reports an unreadable one."""
     try:
         raw, palette = read_with_palette(path)
     except LansegError:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import yaml
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample
-from lanseg.data.labels.class_names import are_made_up, folded, is_background, is_ignore, make_classes
+from lanseg.data.discovery.source import as_setting
+from lanseg.data.labels.class_names import are_made_up, folded, is_background, is_ignore, make_classes, with_lines
 from lanseg.system.errors import LansegError, quoted, unknown_name
 
 
@@ -70,7 +70,11 @@ def map_classes(
     if None in numbers:
         raise mismatch(dataset, class_map, wanted, key)
     if wanted.names == dataset.classes.names:
-        wanted = dataset.classes  # A public set knows its colours and kinds.
+        wanted = dataset.classes  # A public set knows its colors and kinds.
+    # A line stays one under a new name, unless lanseg only assumed that numbered masks show lanes.
+    is_assumed = are_made_up(dataset.classes.names) and not isinstance(dataset.read_label, LineReader)
+    lines = [number or 0 for number, kind in zip(numbers, dataset.classes.kinds[1:], strict=True) if kind != "other"]
+    wanted = wanted if is_assumed else with_lines(wanted, lines)
     result = renumbered(dataset, wanted, [0, *(number or 0 for number in numbers)])
     if moved := [f"{old} as {new}" for old, new in zip(own, names, strict=True) if folded(old) != folded(new)]:
         said = f"{dataset.decisions.get('names', 'its own')}; read with {', '.join(moved)}"
@@ -94,11 +98,10 @@ def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes
         choices = free or list(wanted.names[1:])
         guesses[name] = [*difflib.get_close_matches(name, choices, 1), choices[0]][0]
     changed = {name: new for name, new in guesses.items() if new != name}
-    written = yaml.safe_dump(changed, default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6)
     return (
         f"The classes of {dataset.root} ({', '.join(guesses)}) do not match the run's "
         f"({', '.join(wanted.names[1:])}). Say what each becomes: one of the run's, background or ignore. "
-        f"These are guesses to correct:\n  --set {quoted(f'{key}={written.strip()}')}"
+        f"These are guesses to correct:\n  {as_setting(key, changed)}"
     )
 
 

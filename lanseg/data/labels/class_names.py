@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
 from lanseg.annotations.apollo import SCHEMES, Scheme
-from lanseg.classes import IGNORE, Classes
+from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.config.data import DataConfig
+from lanseg.data.discovery.source import as_setting
 from lanseg.data.labels.masks import UNKNOWN
 from lanseg.system.errors import LansegError, unknown_name
 
@@ -64,6 +65,13 @@ def declared_classes(config: DataConfig) -> Classes | None:
     classes = make_classes([name.strip() for name in names], "data.classes")
     if any(map(is_background, classes.names[1:])):
         raise LansegError(f"data.classes: the background must come first, in {', '.join(classes.names)}.")
+    first = classes.names[0]
+    if kind_by_name(first) and not (is_background(first) or may_be_background(first) or config.first_is_background):
+        raise LansegError(
+            f"data.classes starts with {first}, which would become the background. List the background first, or say "
+            f"that {first} is it:\n  {as_setting('data.classes', ['background', *classes.names])}\n"
+            f"  {as_setting('data.first_is_background', True)}"
+        )
     return classes
 
 
@@ -97,7 +105,7 @@ def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]
     """A public set's classes, and what each of them becomes: `data.classes` reorders, renames or merges them."""
     declared = declared_classes(config) or own
     if len(declared) == 2:
-        return declared, [0, *[1] * (len(own) - 1)]
+        return with_lines(declared, [1]), [0, *[1] * (len(own) - 1)]
     if len(declared) != len(own):
         raise LansegError(
             f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
@@ -124,8 +132,15 @@ def classes_of_labels(
     return declared, tuple(map(folded, marked)), renumbering(["background", *marked], declared)[1]
 
 
+def as_label(value: object) -> str:
+    """A class name from JSON. Empty for null and for whatever else is neither text nor a number."""
+    return str(value).strip() if type(value) in (str, int, float) else ""
+
+
 def class_of_label(label: str, names: Sequence[str], merged: Sequence[str]) -> int:
     """Raises ValueError, in words that follow "a shape has"."""
+    if not label:
+        raise ValueError("no label")
     if folded(label) in (known := list(map(folded, names))):
         return known.index(folded(label))
     if folded(label) in merged:
@@ -133,6 +148,12 @@ def class_of_label(label: str, names: Sequence[str], merged: Sequence[str]) -> i
     if is_background(label) or is_ignore(label):
         return IGNORE if is_ignore(label) else 0
     raise ValueError(f"the label {label!r}, which is not among the classes ({', '.join(names)})")
+
+
+def with_lines(classes: Classes, lines: Collection[int]) -> Classes:
+    """These classes are known to be lines, unless their names say otherwise, as `stop_line` does."""
+    unknown = [number for number in lines if 0 < number < len(classes) and not kind_by_name(classes.names[number])]
+    return classes.with_kinds({classes.names[number]: "line" for number in unknown if classes.kinds[number] == "other"})
 
 
 def with_flip_pairs(classes: Classes, pairs: Sequence[tuple[str, str]]) -> Classes:

@@ -1,4 +1,4 @@
-"""Tables that say what class each colour or value of a mask is."""
+"""Tables that say what class each color or value of a mask is."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ PRESETS = {
 
 
 def matching_preset(seen: Collection[Color]) -> str | None:
-    """The preset whose road colour (its first) and most of whose fellows are the ones in these masks."""
+    """The preset whose road color (its first) and most of whose fellows are the ones in these masks."""
     for name, table in PRESETS.items():
         if next(iter(table)) in seen and sum(color in table for color in seen) >= max(0.8 * len(seen), 2):
             return name
@@ -38,7 +38,7 @@ def matching_preset(seen: Collection[Color]) -> str | None:
 
 
 def load_table(setting: str | Mapping[str, str]) -> Table:
-    """From `data.colors`: a preset's name, a file, or a map of colours to names."""
+    """From `data.colors`: a preset's name, a file, or a map of colors to names."""
     if not isinstance(setting, str):
         return table_of(entries_of(setting, "data.colors", of_colors=True))
     if setting.strip().lower() in PRESETS:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from lanseg.classes import Classes
+from lanseg.classes import Classes, kind_by_name
 from lanseg.data.dataset import Dataset, LabelReader, Sample
 from lanseg.data.discovery.source import Source
-from lanseg.data.labels.class_names import is_ignore, origin_of_names
+from lanseg.data.labels.class_names import folded, is_ignore, origin_of_names, with_lines
 from lanseg.data.labels.shapes import DEFAULT_WIDTH
 from lanseg.system.errors import LansegError
 from lanseg.system.text import read_text
@@ -38,10 +39,19 @@ def drawn_dataset(
     *,
     names: str,
     labels: Iterable[str] = (),
+    drawn: Iterable[tuple[str, bool]] = (),
     has_lines: bool = True,
     **decisions: str,
 ) -> Dataset:
-    """`names` says where the class names are from, and `labels` are all that the shapes may carry."""
+    """`names` says where the class names are from, and `labels` are all that the shapes may carry.
+
+    `drawn` has each shape's label, and whether it is a line. It is read only if a name does not say what its class is.
+    """
+    if not all(map(kind_by_name, classes.names[1:])):
+        numbers = {folded(name): number for number, name in enumerate(classes.names)}
+        # With two classes, every other label is merged into the second.
+        votes = Counter((numbers.get(folded(label), len(classes) == 2), is_line) for label, is_line in drawn)
+        classes = with_lines(classes, [each for each in numbers.values() if votes[each, True] > votes[each, False]])
     unused = dict.fromkeys(("data.colors", "data.values"), f"{format_name} labels are shapes, not masks")
     if not has_lines:
         unused["data.line_width"] = "the labels hold no lines"

@@ -1,4 +1,4 @@
-"""Working out what the values and colours in a set of masks mean."""
+"""Working out what the values and colors in a set of masks mean."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
-from lanseg.classes import IGNORE, Classes, kind_by_name
+from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.source import Source
+from lanseg.data.discovery.source import Source, as_setting
 from lanseg.data.labels import class_names, colors
 from lanseg.data.labels.census import MAX_NUMBERED, MAX_SHADES, Census
 from lanseg.data.labels.class_files import (
@@ -23,7 +23,8 @@ from lanseg.data.labels.class_files import (
     names_by_id,
 )
 from lanseg.data.labels.class_names import is_background, is_ignore
-from lanseg.data.labels.masks import MaskLabels
+from lanseg.data.labels.masks import MaskLabels, read_raw_mask
+from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
 
 _NAME_THEM = "Name them in data.classes."
@@ -31,7 +32,7 @@ _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _MOSTLY = 0.8
 _UNLABELLED = ("unlabeled", "unlabelled", "void", "none", "unknown", "other")
 _IN_ORDER_OF_IDS = ("label_colors.txt", "labelmap.txt")
-"""CVAT writes these. The order of any other colour table says nothing about grey masks."""
+"""CVAT writes these. The order of any other color table says nothing about grey masks."""
 
 
 class _Reading(NamedTuple):
@@ -54,16 +55,46 @@ def mask_dataset(
     """For samples whose labels are mask files. The config decides, then files beside the data, then the masks."""
     census = Census(source, [sample for _, sample in samples])
     classes, labels, decided, names, origin = _interpret(source, census, stated)
+    _refuse_marking_as_background(source, classes, names, census)
+    if source.nearest("labelmap.txt"):  # CVAT exports a blank mask for every frame that is not labelled yet.
+        blank = read_each(source.root, _is_blank, [sample.label or "" for _, sample in samples])
+        samples = [
+            (split, dataclasses.replace(sample, state="empty") if is_blank else sample)
+            for (split, sample), is_blank in zip(samples, blank, strict=True)
+        ]
     unused = {"data.line_width": "the labels are masks, not lines"}
     if class_names.declared_scheme(source.config):
         unused |= dict.fromkeys(("data.colors", "data.values"), "data.classes names a scheme of ApolloScape ids")
     elif census.colors and not census.masks:
-        unused["data.values"] = "the masks hold colours, which data.colors names"
+        unused["data.values"] = "the masks hold colors, which data.colors names"
     decisions |= labels.describe(classes, values=bool(census.masks), colors=bool(origin))
     decisions["names"] = class_names.origin_of_names(source.config, names)
     if origin:
         decisions["colors"] = f"from {origin}: {decisions['colors']}"
     return source.dataset(format_name, classes, labels, samples, [*notes, *decided], unused=unused, **decisions)
+
+
+def _refuse_marking_as_background(source: Source, classes: Classes, origin: str, census: Census) -> None:
+    first, config = classes.names[0], source.config
+    if is_background(first) or may_be_background(first) or config.first_is_background or config.classes:
+        return
+    meanings = {as_setting("data.first_is_background", True): f"{first} is the background"}
+    if census.masks and not (config.values or config.colors):
+        merged = {as_setting("data.classes", list(class_names.BINARY)): "every marking is one class"}
+        shifted = {as_setting("data.classes", ["background", *classes.names]): f"0 is the background, and 1 is {first}"}
+        meanings = ({} if census.white_is_lane() else shifted) | merged | meanings
+    raise LansegError(
+        f"The class names {origin} ({', '.join(classes.names)}) in {source.root} have no background, so {first} would "
+        "become it. Add a class named background there, or say what the masks mean:"
+        + "".join(f"\n  {setting}  # {meaning}" for setting, meaning in meanings.items())
+    )
+
+
+def _is_blank(path: str) -> bool:
+    try:
+        return not read_raw_mask(path).any()
+    except LansegError:  # The check reports it.
+        return False
 
 
 def _interpret(source: Source, census: Census, stated: ClassFile | None) -> _Reading:
@@ -78,9 +109,9 @@ def _interpret(source: Source, census: Census, stated: ClassFile | None) -> _Rea
         values = dict(sorted((config.values or {}).items()))
         return _by_table(table, values, "data.values" if values else "data.colors", census, declared)
     if preset := colors.matching_preset(census.colors):
-        reading = _by_table(colors.PRESETS[preset], {}, f"the {preset} colour table", census, declared)
+        reading = _by_table(colors.PRESETS[preset], {}, f"the {preset} color table", census, declared)
         note = (
-            f"The masks have {preset}'s colours: lane markings are the one foreground class. data.colors changes that."
+            f"The masks have {preset}'s colors: lane markings are the one foreground class. data.colors changes that."
         )
         return reading._replace(notes=[note, *reading.notes])
     notes = []
@@ -190,15 +221,10 @@ def _by_names(
         return None
     if len(names) == 1 and file.path.name.lower() not in NAME_FILES:
         names = ["background", *names]
-    if len(names) > 1 and not is_background(names[0]):
-        if len(names) in census.values or (declared and names[0] in declared.names[1:]):
-            names = ["background", *names]
-            notes.append(f"{file.path} has no background line, so 0 is the background and {names[1]} is 1.")
-        else:
-            notes.append(
-                f"{file.path} has no background line, so its first, {names[0]}, is class 0 and taken as the "
-                "background. If that is a marking, add the line `background` above it."
-            )
+    has_no_background = len(names) > 1 and not is_background(names[0])
+    if has_no_background and (len(names) in census.values or (declared and names[0] in declared.names[1:])):
+        names = ["background", *names]
+        notes.append(f"{file.path} has no background line, so 0 is the background and {names[1]} is 1.")
     try:
         named = class_names.make_classes(names, file.path)
     except LansegError:
@@ -236,10 +262,7 @@ def _by_table(
     classes, labels = colors.table_labels(table, values, None if merges else declared, origin)
     if declared and merges and classes.names[0] == declared.names[1]:
         classes, labels = colors.table_labels(table, values, declared, origin)
-    notes = []
-    if not declared and not is_background(first := classes.names[0]):
-        notes.append(f"{origin} names no background, so {first} is taken as it. If that is a marking, name one.")
-    reading = _Reading(classes, labels, notes, f"from {origin}", origin if table else "")
+    reading = _Reading(classes, labels, [], f"from {origin}", origin if table else "")
     if merges:
         reading = _as_declared(reading, declared)
     if _WHITE in table or IGNORE in values or not census.holders[IGNORE]:
@@ -248,7 +271,7 @@ def _by_table(
         labels = dataclasses.replace(reading.labels, lookup=reading.labels.lookup[:IGNORE] + b"\1")
         note = f"Grey masks of 0 and 255 are read as {' and '.join(reading.classes.names)}."
         return reading._replace(labels=labels, notes=[*reading.notes, note])
-    fix = "give 255 a class in data.values" if values else 'give "255,255,255" a class in the colour table'
+    fix = "give 255 a class in data.values" if values else 'give "255,255,255" a class in the color table'
     return reading._replace(notes=[*reading.notes, _white_ignored(census, fix)])
 
 

@@ -1,4 +1,4 @@
-"""Mask files, and the tables that turn their values or colours into classes."""
+"""Mask files, and the tables that turn their values or colors into classes."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ _GREYS = np.repeat(np.arange(256, dtype=np.uint8), 3).reshape(256, 3)
 
 
 def read_raw_mask(path: str | Path) -> np.ndarray:
-    """Palette indices or grey values (H×W), or RGB (H×W×3) where the file has true colour."""
+    """Palette indices or grey values (H×W), or RGB (H×W×3) where the file has true color."""
     return read_with_palette(path)[0]
 
 
 def read_with_palette(path: str | Path) -> tuple[np.ndarray, np.ndarray]:
-    """As `read_raw_mask`, with the colour (256×3) in which each value of an H×W mask is shown."""
+    """As `read_raw_mask`, with the color (256×3) in which each value of an H×W mask is shown."""
     data = images.read_bytes(path)
     with images.opened(path, data) as image:
         if images.is_jpeg(image):
@@ -58,7 +58,7 @@ def count_values(mask: np.ndarray) -> np.ndarray:
 
 
 def color_runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The colours (as 0xRRGGBB) and lengths of a mask's runs."""
+    """The colors (as 0xRRGGBB) and lengths of a mask's runs."""
     packed, lengths = runs_of(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGRA).view("<u4"))
     return packed & 0xFFFFFF, lengths
 
@@ -69,13 +69,13 @@ def unpack_color(packed: int) -> Color:
 
 @dataclass(frozen=True)
 class MaskLabels:
-    """Reads `sample.label` as a mask file. A value or colour in no class is an error, never background."""
+    """Reads `sample.label` as a mask file. A value or color in no class is an error, never background."""
 
     lookup: bytes
     """The class of each of the 256 values."""
     colors: tuple[tuple[Color, int], ...] = ()
     palette_by_index: bool = False
-    """Whether only true-colour masks go by `colors`, and a palette's index counts whatever colour it is shown in."""
+    """Whether only true-color masks go by `colors`, and a palette's index counts whatever color it is shown in."""
     advice: str = "Correct the mask, or name every class in data.classes or data.values."
 
     @classmethod
@@ -95,7 +95,7 @@ class MaskLabels:
         return replace(self, lookup=self.lookup.translate(table), colors=colors)
 
     def describe(self, classes: Classes, *, values: bool = True, colors: bool = False) -> dict[str, str]:
-        """What the mask's values, its colours or both are read as, by the topics of `Dataset.decisions`."""
+        """What the mask's values, its colors or both are read as, by the topics of `Dataset.decisions`."""
         entries = {
             "values": [(str(value), number) for value, number in enumerate(self.lookup) if values],
             "colors": [("{},{},{}".format(*color), number) for color, number in self.colors if colors],
@@ -138,7 +138,7 @@ class MaskLabels:
         return np.repeat(classes, lengths).reshape(raw.shape)
 
     def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
-        """Whether its colours carry the meaning and not its indices, which a PNG optimiser may reorder."""
+        """Whether its colors carry the meaning and not its indices, which a PNG optimiser may reorder."""
         shown = {tuple(color) for color in palette[count_values(raw) > 0].tolist()}
         in_table = shown & {color for color, _ in self.colors}
         return in_table == shown or bool(in_table - {(0, 0, 0)})
@@ -147,15 +147,15 @@ class MaskLabels:
         runs, lengths = color_runs(pixels)
         packed, which = np.unique(runs, return_inverse=True)
         counts = np.bincount(which, lengths).astype(int)
-        # A photograph taken for a mask has a million colours, and a few are enough to say so.
+        # A photograph taken for a mask has a million colors, and a few are enough to say so.
         commonest = np.argsort(-counts, kind="stable")[: len(self.colors) + IGNORE]
         found = {unpack_color(int(packed[index])): int(counts[index]) for index in commonest}
         if not self.colors:
-            raise LansegError(f"{path} is an RGB mask, and there is no colour table. {_table_to_write(list(found))}")
+            raise LansegError(f"{path} is an RGB mask, and there is no color table. {_table_to_write(list(found))}")
         table = dict(self.colors)
-        if strays := {"colour {},{},{}".format(*color): n for color, n in found.items() if color not in table}:
+        if strays := {"color {},{},{}".format(*color): n for color, n in found.items() if color not in table}:
             raise LansegError(
-                f"{path} has {_describe(strays)}, not in the colour table. Correct the mask, or add to data.colors."
+                f"{path} has {_describe(strays)}, not in the color table. Correct the mask, or add to data.colors."
             )
         classes = np.array([table[unpack_color(color)] for color in packed.tolist()], np.uint8)
         return np.repeat(classes[which], lengths).reshape(pixels.shape[:2])

@@ -1,32 +1,49 @@
-"""Lanes given as lines, drawn as classes that number them from the left."""
+"""The classes of TuSimple's and CULane's lanes: one for all, or a slot for each position across the road."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanseg.classes import IGNORE, Classes
+from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.data.labels.class_names import BINARY, declared_classes, fixed_classes
 from lanseg.data.labels.shapes import Shape, paint, stroke
 
 DEFAULT_WIDTH = 16
 """Pixels, as in CULane's own masks."""
 
 
-def slot_classes(each_side: int) -> Classes:
-    """`left_1` and `right_1` bound the car's lane."""
+def wants_slots(config: DataConfig) -> bool:
+    """Several names in `data.classes` can only be those of slots."""
+    return bool(config.slots) or (config.slots is None and len(declared_classes(config) or BINARY) > 2)
+
+
+def lane_classes(config: DataConfig, usual: int, most_lanes: Callable[[], int]) -> tuple[Classes, tuple[int, ...]]:
+    """The classes, and the class of each slot from the left. The benchmark's own data has the `usual` slots."""
+    if not wants_slots(config):
+        return fixed_classes(config, Classes.from_names(BINARY))[0], (1, 1)
+    named = len(declared_classes(config) or BINARY) - 1
+    each_side = usual // 2 if config.slots == "fixed" else (max(usual, named, most_lanes()) + 1) // 2
+    # left_1 and right_1 bound the car's lane.
     left = [f"left_{number}" for number in range(each_side, 0, -1)]
     right = [f"right_{number}" for number in range(1, each_side + 1)]
-    return Classes.from_names(["background", *left, *right], kinds=["background", *["slot"] * (2 * each_side)])
+    own = Classes.from_names(["background", *left, *right], kinds=["background", *["slot"] * (2 * each_side)])
+    classes, numbers = fixed_classes(config, own)
+    return classes, tuple(numbers[1:])
 
 
 def decisions(width: int, slots: Sequence[int]) -> dict[str, Any]:
+    shapes = {"shapes": f"lines are {width} px wide"}
+    if len(set(slots)) == 1:
+        return {**shapes, "names": "one class for all lanes (data.slots=true gives each position its own)"}
     return {
-        "names": "places on the road, counted outwards from the car",
-        "shapes": f"lines are {width} px wide",
-        "ignored": f"lanes beyond the {len(slots)} places" if len(set(slots)) > 1 else "nothing",
+        **shapes,
+        "names": "lane positions, counted outwards from the car",
+        "ignored": f"lanes beyond the {len(slots)} slots",
     }
 
 

@@ -1,10 +1,10 @@
-"""Files that give classes their names, mask values or colours, as labelling tools and people write them."""
+"""Files that give classes their names, mask values or colors, as labelling tools and people write them."""
 
 from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,27 @@ _NAME_KEYS = ("name", "classname", "labelname", "title", "class", "label", "cate
 _VALUE_KEYS = ("pixelvalue", "value", "id", "index", "idx", "classid", "labelid", "labelidx", "gray", "grey")
 _COLOR_KEYS = ("color", "colour", "rgb", "colorrgb", "rgbvalues", "hex")
 _SECTIONS = ("colors", "colours", "classes", "labels", "categories", "names", "id2label")
+_SEPARATORS = "\t;|,"
+_LONGEST_ROW = 300
 _PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
 _HEX = re.compile(r"#([0-9a-f]{6})", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:rgb)?[(\[\"']*(-?\d{1,9}(?:\.\d{1,20})?(?:e\+?\d{1,2})?)[)\]\"']*", re.IGNORECASE)
-_LABELMAP_ROW = re.compile(r"(.+):(\d{1,3},\d{1,3},\d{1,3}):[^:]*:[^:]*")
-"""CVAT's name:r,g,b:parts:actions, whose name may be a number or hold a colon."""
-_MAX_ID = 64
-_FORM = "needs a colour, as r,g,b or #rrggbb, and a class name"
+_FORM = "needs a color, as r,g,b or #rrggbb, and a class name"
+
+_GAP = r"(?:\s*[\t,;:=|]\s*|\s+)"
+_COLOR = r"(?P<color>#[0-9a-f]{6}|(?:rgb)?[(\[\"']?\d+(?:\s*[,;|]\s*|\s+)\d+(?:\s*[,;|]\s*|\s+)\d+[)\]\"']?)"
+_ID = r"(?P<id>\d{1,9})"
+_COLOR_ROWS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        r"(?P<name>.+):(?P<color>\d+,\d+,\d+):[^:]*:[^:]*",  # CVAT's name:r,g,b:parts:actions
+        rf"{_COLOR}{_GAP}(?P<name>.+?)(?:\s*[\t,;|]\s*{_ID})?",
+        rf"(?:{_ID}\s*[\t,;:=|]\s*|(?P<spaced>\d{{1,9}}) +(?=\D+\s\d+\s+\d))?(?P<name>.+?){_GAP}{_COLOR}",
+    )
+]
+"""The lines of a color table with no header."""
+_FOUR_NUMBERS = re.compile(r"(?<!\w)(?!(?<=\w )\d\d?[,;|\t])(\d+)[\s,;|]+(\d+)[\s,;|]+(\d+)[\s,;|]+(\d+)(?![\w-])")
+"""A color and an id. In `lane 1,255,0,0`, though, the 1 belongs to the name."""
 
 
 class Entry(NamedTuple):
@@ -37,21 +51,8 @@ class Entry(NamedTuple):
     color: Color | None = None
 
 
-class _Row(NamedTuple):
-    """A line with no header above it: the numbers on either side of its name."""
-
-    origin: str
-    text: str
-    before: list[int]
-    name: str
-    after: list[int]
-    color: Color | None
-    is_spaced: bool
-    """Whether only spaces part the name from the numbers, so that one of them may belong to it."""
-
-
 def read_table(file: Path, *, of_colors: bool = False) -> list[Entry]:
-    """With `of_colors`, every row must have a colour."""
+    """With `of_colors`, every row must have a color."""
     if file.suffix.lower() == ".json":
         return entries_of(read_json(file, MAX_TABLE_BYTES), str(file), of_colors=of_colors)
     if file.suffix.lower() in (".yaml", ".yml"):
@@ -97,7 +98,7 @@ def _checked(entries: Iterable[Entry], of_colors: bool) -> list[Entry]:
             raise LansegError(f"{entry.origin} {_FORM if of_colors else 'needs a class name'}.")
         if entry.color and not all(0 <= channel <= 255 for channel in entry.color):
             shown = ",".join(map(str, entry.color))
-            raise LansegError(f"{entry.origin}: {shown} is not a colour. Each number is from 0 to 255.")
+            raise LansegError(f"{entry.origin}: {shown} is not a color. Each number is from 0 to 255.")
     return entries
 
 
@@ -127,22 +128,54 @@ def _from_record(record: Mapping[Any, Any], origin: str) -> Entry:
 
 
 def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
-    for index, (_, line) in enumerate(rows[:5]):  # A title may come above the header.
-        headings = _cells(line) if len(_cells(line)) > 1 else line.split()
-        keys = set(map(_key, headings))
-        if keys & set(_NAME_KEYS) and (keys & {*_VALUE_KEYS, *_COLOR_KEYS, "r", "red"}) and _delimiter(line) != " ":
-            return [_under(headings, _cells(text, _delimiter(line)), origin) for origin, text in rows[index + 1 :]]
-    if not rows:
-        return []
-    labelmap = [Entry(at, _text(m[1]), color=_color(m[2])) for at, line in rows if (m := _LABELMAP_ROW.fullmatch(line))]
-    if len(labelmap) == len(rows):
-        return labelmap
-    parsed = [_split(origin, line) for origin, line in rows]
-    is_colored = [bool(row.color) or len(row.before) >= 3 or len(row.after) >= 3 for row in parsed]
-    if of_colors or any(is_colored):
-        start = next((index for index, row in enumerate(parsed) if row.color or len(row.before + row.after) > 1), 0)
-        return list(_colored(parsed[start:]))
-    return _named([(origin, re.split(r"\s#\s", line)[0].rstrip()) for origin, line in rows])
+    lines = [line for _, line in rows]
+    for index, line in enumerate(lines[:5]):  # A title may come above the header.
+        keys = set(map(_key, re.split(f"[{_SEPARATORS}]", line)))
+        if keys & set(_NAME_KEYS) and keys & {*_VALUE_KEYS, *_COLOR_KEYS, "r", "red"}:
+            delimiter = csv.Sniffer().sniff(line, _SEPARATORS).delimiter
+            headings, *table = csv.reader(lines[index:], delimiter=delimiter, skipinitialspace=True)
+            return [_under(headings, cells, at) for (at, _), cells in zip(rows[index + 1 :], table, strict=False)]
+    rows = [(origin, re.sub(r"\s#(?![0-9a-fA-F]{6}\b).*", "", line).strip(" \t,;")) for origin, line in rows]
+    if not (of_colors or any(_color_row(line) for _, line in rows)):
+        return _named(rows)
+    # A title or a header has no numbers that could be a color.
+    rows = rows[next((at for at, (_, line) in enumerate(rows) if re.search(r"#|\d\W+\d", line)), 0) :]
+    return _with_ids(rows) if any(_FOUR_NUMBERS.search(line) for _, line in rows) else [_colored(*row) for row in rows]
+
+
+def _with_ids(rows: Sequence[tuple[str, str]]) -> list[Entry]:
+    """With no header, a fourth number is known to be the id only if it counts the rows."""
+    found = [_FOUR_NUMBERS.search(line) for _, line in rows]
+    counting = [[*range(start, start + len(rows))] for start in (0, 1)]
+    columns = [column for column in (1, 4) if [match and int(match[column]) for match in found] in counting]
+    if len(columns) != 1:
+        origin, line = next(row for row, match in zip(rows, found, strict=True) if match)
+        raise LansegError(
+            f"{origin}: {line[:80]!r} has four numbers, and does not say which is not part of the color. "
+            "Save the table as CSV with a header, such as name,r,g,b,id."
+        )
+    entries = []
+    for (origin, line), match in zip(rows, filter(None, found), strict=True):
+        color = ",".join(match[column] for column in (1, 2, 3, 4) if column not in columns)
+        entry = _colored(origin, line[: match.start()] + color + line[match.end() :])
+        entries.append(entry._replace(value=int(match[columns[0]])))
+    return entries
+
+
+def _color_row(line: str) -> re.Match[str] | None:
+    return (
+        next(filter(None, (form.fullmatch(line) for form in _COLOR_ROWS)), None) if len(line) <= _LONGEST_ROW else None
+    )
+
+
+def _colored(origin: str, line: str) -> Entry:
+    where = f"{origin}: {line[:80]!r}"
+    if not (match := _color_row(line)):
+        return Entry(where, "")
+    fields = match.groupdict()
+    return Entry(
+        where, _text(fields["name"]), _number(fields.get("id") or fields.get("spaced")), _color(fields["color"])
+    )
 
 
 def _named(rows: Sequence[tuple[str, str]]) -> list[Entry]:
@@ -152,7 +185,7 @@ def _named(rows: Sequence[tuple[str, str]]) -> list[Entry]:
         return [Entry(at, _text(m[2].rstrip(",;")), int(m[1])) for (at, _), m in zip(rows, numbered, strict=True) if m]
     if len(rows) == 1:
         line = re.sub(r"^\[([^,]*,.*)\]$", r"\1", rows[0][1])
-        return [Entry(rows[0][0], name) for name in _cells(line, _delimiter(line, "\t;,", ",")) if name]
+        return [Entry(rows[0][0], name) for name in map(_text, re.split("[\t;,]", line)) if name]
     # `lane 1` is a name, unless `background 0` shows that a space parts names from values.
     is_spaced = any(is_background(line.rpartition(" ")[0]) for _, line in rows)
     lines = ("=".join(line.rsplit(" ", 1)) if is_spaced else line for _, line in rows)
@@ -163,76 +196,11 @@ def _named(rows: Sequence[tuple[str, str]]) -> list[Entry]:
 
 
 def _under(headings: list[str], cells: list[str], origin: str) -> Entry:
-    """A colour that was written as r,g,b without quotes spills into the next two columns."""
+    """A color that was written as r,g,b without quotes spills into the next two columns."""
     at = next((index for index, heading in enumerate(headings) if _key(heading) in _COLOR_KEYS), len(cells))
     if len(cells) >= len(headings) + 2 and _color(cells[at : at + 3]):
         cells[at : at + 3] = [",".join(cells[at : at + 3])]
     return _from_record(dict(zip(headings, cells, strict=False)), origin)
-
-
-def _split(origin: str, line: str) -> _Row:
-    cells = [cell for cell in _cells(re.sub(r"\s#(?![0-9a-fA-F]{6}\b).*", "", line)) if cell]
-    codes = [match for cell in cells if (match := _HEX.search(cell))]
-    words = [[word for word in re.split(r"[\s,]+", _HEX.sub("", cell)) if word.strip("()[]")] for cell in cells]
-    at = next((index for index, own in enumerate(words) if None in map(_number, own)), len(words))
-    before, after = ([_number(word) for own in side for word in own] for side in (words[:at], words[at + 1 :]))
-    after = after[: [*after, None].index(None)]  # What follows, such as CVAT's parts and actions, says nothing here.
-    name, is_spaced = (_HEX.sub("", cells[at]) if at < len(cells) else ""), False
-    if len(before) < 3 and len(after) < 3 and not codes and name:
-        numbers = list(map(_number, words[at]))
-        first, last = numbers.index(None), len(numbers) - numbers[::-1].index(None)
-        before, after = before + numbers[:first], numbers[last:] + after
-        name, is_spaced = " ".join(words[at][first:last]), last - first < len(numbers)
-    sides = [[number for number in side if number is not None] for side in (before, after)]
-    return _Row(origin, line, sides[0], _text(name), sides[1], _color(codes[0][0]) if codes else None, is_spaced)
-
-
-def _colored(rows: Sequence[_Row]) -> Iterator[Entry]:
-    """A fourth number is the class's id. Only the whole table shows whether it comes first or last."""
-    runs = [max(row.before, row.after, key=len) for row in rows]
-    ends = _id_ends([row.name for row in rows], runs) if all(len(run) == 4 for run in runs) else []
-    for row, run in zip(rows, runs, strict=True):
-        other, where = (row.after if run is row.before else row.before), f"{row.origin}: {row.text[:80]!r}"
-        if row.color:
-            yield Entry(where, row.name, run[0] if run else None, row.color)
-        elif len(run) == 3 and row.is_spaced and run is row.before:
-            yield Entry(where, " ".join([row.name, *map(str, other)]), None, _color(run))
-        elif len(run) == 3 and len(other) <= 1:
-            yield Entry(where, row.name, other[0] if other else None, _color(run))
-        elif len(run) != 4 or not row.name:
-            raise LansegError(f"{where} {_FORM}.")
-        elif len({(run[end], _color(run[1:] if end == 0 else run[:3])) for end in ends}) == 1:
-            yield Entry(where, row.name, run[ends[0]], _color(run[1:] if ends[0] == 0 else run[:3]))
-        elif not ends and row.is_spaced and run is row.after and 0 < run[0] < _MAX_ID and not 0 < run[3] < 16:
-            yield Entry(where, f"{row.name} {run[0]}", None, _color(run[1:]))  # lane 1 255 0 0
-        else:
-            raise LansegError(
-                f"{where} has four numbers, and does not show which is not part of the colour. "
-                "Give the table a header, such as name,r,g,b,id."
-            )
-
-
-def _id_ends(names: Sequence[str], runs: Sequence[list[int]]) -> list[int]:
-    """The ends (0 and -1) whose numbers go one to one with the names. Small numbers are the likelier ids."""
-    columns = {end: [run[end] for run in runs] for end in (0, -1)}
-    ends = [
-        end
-        for end, ids in columns.items()
-        if len(set(zip(ids, names, strict=True))) == len(set(ids)) == len(set(names))
-    ]
-    small = [end for end in ends if max(columns[end]) < max(_MAX_ID, len(runs) + 1)]
-    may_be_opacity = set(columns[-1]) in ({1}, {255})
-    return small or ([] if may_be_opacity else ends)
-
-
-def _delimiter(line: str, choices: str = "\t;|:=,", otherwise: str = " ") -> str:
-    outside_quotes = re.sub(r'"[^"]*"', "", line)
-    return next((choice for choice in choices if choice in outside_quotes), otherwise)
-
-
-def _cells(line: str, delimiter: str | None = None) -> list[str]:
-    delimiter = delimiter or _delimiter(line, otherwise=",")
-    return [_text(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
 def _key(heading: object) -> str:
@@ -251,6 +219,6 @@ def _number(value: object) -> int | None:
 def _color(value: object) -> Color | None:
     if match := _HEX.fullmatch(_text(value)):
         value = list(bytes.fromhex(match[1]))
-    words = value if isinstance(value, list) else re.split(r"[\s,;|]+", _text(value).strip("()[] "))
+    words = value if isinstance(value, list) else re.split(r"[\s,;|]+", _text(value).removeprefix("rgb").strip("()[] "))
     numbers = [number for word in words[:4] if (number := _number(word)) is not None]
     return (numbers[0], numbers[1], numbers[2]) if len(numbers) == len(words) == 3 else None

@@ -13,10 +13,10 @@ import numpy as np
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
 from lanseg.data.check.decisions import decision_lines, self_contained
-from lanseg.data.check.survey import check_dataset, name_pairs
-from lanseg.data.dataset import Dataset, Survey
+from lanseg.data.check.survey import accept, examine_and_split
+from lanseg.data.dataset import Dataset, Sample, Survey
 from lanseg.data.loader.sampler import Sampler, balanced, repeat_factors
-from lanseg.data.sets import join, join_surveys, leaks_between, open_sets
+from lanseg.data.sets import join, join_surveys, read_sets
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.unlabelled import open_unlabelled
@@ -38,8 +38,13 @@ class Data:
     def survey(self) -> Survey:
         return join_surveys(self.surveys, self.weights)
 
+    @property
+    def whole_lanes(self) -> bool:
+        """Whether most of what is trained on is labelled as whole lanes, and not as paint."""
+        return np.average([each.whole_lanes for each in self.dataset.parts], weights=self.weights).item() >= 0.5
+
     def fingerprint(self) -> str:
-        """Of the names, the labels and the unlabelled frames, with colons between. Format version 1 has the first."""
+        """Of the names, the labels and the unlabelled frames, with colons between."""
         # A set's own name follows its folder, which may be renamed.
         samples = [*self.dataset.train, *self.dataset.val]
         starts = [f"{name}/" for name in self.dataset.sets]
@@ -83,17 +88,15 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
             "model worse. About twenty are enough, and `lanseg suggest` picks the frames."
         )
     source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
-    checked = [
-        check_dataset(dataclasses.replace(each, test=()), skip_bad=source.skip_bad, progress=progress)
-        for each in open_sets(source)
-    ]
-    dataset, surveys = join([each for each, _ in checked]), tuple(survey for _, survey in checked)
-    if leaks := leaks_between(dataset, surveys):
-        note = (
-            f"Validation images of one set are trained on in another, which flatters the score: {name_pairs(leaks)}. "
-            "Keep each picture in one set, with data.sets.N.exclude."
-        )
-        dataset = dataclasses.replace(dataset, notes=(*dataset.notes, note))
+    sets = read_sets(source)
+    # Of the test split, only the pictures matter: their copies are not trained on.
+    pictures = [[Sample(sample.name, sample.image) for sample in each.test] for each in sets]
+    found = examine_and_split(
+        [dataclasses.replace(each, test=test) for each, test in zip(sets, pictures, strict=True)], progress
+    )
+    checked = [accept(each, skip_bad=source.skip_bad, with_test=False) for each in found]
+    dataset = join([dataclasses.replace(each, test=()) for each in checked])
+    surveys = tuple(each.survey() for each in found)
     presence = np.concatenate([survey.class_presence for survey in surveys])
     weights = tuple(source.own(index).weight for index in range(len(checked)))
     prints = {split: np.concatenate([each.fingerprints[split] for each in surveys]) for split in ("train", "val")}
@@ -104,10 +107,13 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
         dataset = dataclasses.replace(dataset, train=few, val=few)
         presence, prints = presence[chosen], dict.fromkeys(prints, prints["train"][chosen])
     if not dataset.val:
-        raise LansegError(f"{dataset.root} has no usable validation image. Add some, or try a few with --overfit N.")
+        raise LansegError(
+            f"{dataset.root} has too few labelled images to hold one out for validation. Label more, or fit the ones "
+            "that it has with --overfit N."
+        )
     if not train.unlabelled:
         return Data(dataset, surveys, presence, prints, weights)
-    frames, theirs = open_unlabelled(train.unlabelled, dataset, source.skip_bad, progress)
+    frames, theirs = open_unlabelled(train.unlabelled, dataset, sets, found, progress)
     unlabelled = Data(frames, (theirs,), theirs.class_presence, {"train": theirs.fingerprints["train"]})
-    dataset = dataclasses.replace(dataset, notes=(*dataset.notes, *frames.notes))
+    dataset = dataset.noting(*frames.notes)
     return Data(dataset, surveys, presence, prints, weights, unlabelled)

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.check.duplicates import NEAR, nearest_within
-from lanseg.data.check.survey import examine_dataset
+from lanseg.data.check.facts import Progress
+from lanseg.data.check.survey import Findings, examine_dataset
 from lanseg.data.dataset import Dataset, Sample, Survey
-from lanseg.data.memo import file_version, memo_file
-from lanseg.media.video import VideoFile, sample_frames
-from lanseg.predict.sources.files import Input, find_inputs
+from lanseg.data.fingerprint import find_copies
+from lanseg.data.memo import CacheSpace, digest, file_version, mark_as_used
+from lanseg.data.sets import Reserved, reserved_files
+from lanseg.media.video import open_video, sample_frames
+from lanseg.predict.inputs import Input, find_inputs
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
+from lanseg.system.files import cache_folder, write_whole
+from lanseg.version import __version__
 
 _VIDEO_STRIDE = 5
 _MOST_FRAMES_OF_A_VIDEO = 1000
+_ALIKE = 4.0
+"""The largest root-mean-square difference between the thumbnails of frames that look alike, in grey levels."""
+_COMPONENTS, _CANDIDATES = 12, 8
 
 
 @dataclass(frozen=True)
@@ -31,48 +41,107 @@ class _Blank:
 
 
 def open_unlabelled(
-    paths: Sequence[str], labelled: Dataset, skip_bad: bool, progress: Callable[[int, int], None]
+    paths: Sequence[str], labelled: Dataset, sets: Sequence[Dataset], found: Sequence[Findings], progress: Progress
 ) -> tuple[Dataset, Survey]:
-    """Validation images and their near copies are left out, and so are label files. The notes say how many."""
+    """Masks are skipped, and so are frames that look like a validation or test image. The notes say how many.
+
+    `labelled` joins the `sets`, and `found` is what checking each of those found.
+    """
     notes: list[str] = []
-    labels = {os.path.realpath(sample.label) for sample in (*labelled.train, *labelled.val) if sample.label}
-    inputs = find_inputs(paths, skip=lambda file: os.path.realpath(file) in labels, note=notes.append)
-    samples = [sample for each in inputs for sample in _samples(each)]
-    if not samples:
-        raise LansegError(f"--unlabelled {', '.join(paths)} holds no frame but label files.")
-    val = [Sample(sample.name, sample.image) for sample in labelled.val]
-    dataset = Dataset(
-        Path(paths[0]), "unlabelled", labelled.classes, _Blank(), samples, val, bit_depth=labelled.bit_depth
-    )
+    config = labelled.config
+    if config.keep_copies:
+        labels = {os.path.realpath(sample.label) for sample in (*labelled.train, *labelled.val) if sample.label}
+        reserved, held_out_splits = Reserved(set(), labels), ["val"]
+    else:
+        reserved, held_out_splits = reserved_files(paths, sets), ["val", "test"]
+    inputs = find_inputs(paths, skip=lambda file: os.path.realpath(file) in reserved.masks, note=notes.append)
+    space, wanted = CacheSpace(), [each for each in inputs if each.path not in reserved]
+    samples = [sample for each in wanted for sample in _samples(each, space)]
+    dataset = Dataset(Path(paths[0]), "unlabelled", labelled.classes, _Blank(), samples, bit_depth=labelled.bit_depth)
     findings = examine_dataset(dataset, progress)
-    if len(findings.bad) and not skip_bad:
-        problems = "".join(f"\n  {problem}" for problem in findings.problems(5))
-        raise LansegError(f"{len(findings.bad):,} unlabelled frames cannot be read:{problems}\nOr give --skip-bad.")
+    if len(findings.bad) and not config.skip_bad:
+        problems = "".join(f"\n  {problem}" for problem in findings.problems(findings.bad[:5]))
+        raise LansegError(
+            f"{len(findings.bad):,} unlabelled frames cannot be read:{problems}\nFix them, or add --skip-bad."
+        )
+
+    def held_out(field: str) -> np.ndarray:
+        return np.concatenate([each.facts.of(field, each.good[split]) for each in found for split in held_out_splits])
+
     good = findings.good["train"]
-    thumbnails = findings.facts.of("thumbnail", findings.good["val"]), findings.facts.of("thumbnail", good)
-    kept = good[nearest_within(*thumbnails, NEAR) < 0] if len(good) else good
+    kept = good[~_look_alike(findings.facts.of("thumbnail", good), held_out("thumbnail"))]
+    if not config.keep_copies:
+        kept = kept[find_copies(findings.facts.of("fingerprint", kept), held_out("fingerprint")) < 0]
     if not len(kept):
-        raise LansegError("Every readable frame of --unlabelled is a validation image, or nearly. Give other frames.")
+        raise LansegError(
+            f"Every readable frame of --unlabelled {', '.join(paths)} is a mask, or (nearly) a validation or test "
+            "image. Give other frames."
+        )
     notes.append(
-        f"{len(kept):,} unlabelled frames are used. Left out: {len(good) - len(kept):,} that are, or are nearly, "
-        f"validation images, and {len(findings.bad):,} that cannot be read."
+        f"{len(kept):,} unlabelled frames are used. Skipped: {len(inputs) - len(wanted) + len(good) - len(kept):,} "
+        f"that are (nearly) validation or test images, and {len(findings.bad):,} that cannot be read."
     )
-    survey = dataclasses.replace(findings, good={**findings.good, "train": kept}).survey()
-    return dataclasses.replace(dataset, train=[samples[index] for index in kept], val=(), notes=tuple(notes)), survey
+    findings = dataclasses.replace(findings, splits={**findings.splits, "train": kept})
+    return findings.usable().noting(*notes), findings.survey()
 
 
-def _samples(source: Input) -> Iterator[Sample]:
+def _look_alike(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Booleans. This is wider than a fingerprint: a video also has the frames around a held-out one, which are cheap.
+
+    A tree over the main components finds candidates, since dropping components never lengthens a distance.
+    """
+    from scipy.spatial import KDTree
+
+    is_alike = np.zeros(len(thumbnails), bool)
+    if not (len(thumbnails) and len(known)):
+        return is_alike
+    known, thumbnails = known.astype(np.float32), thumbnails.astype(np.float32)
+    radius, spread = _ALIKE * np.sqrt(known.shape[1]), known[:: len(known) // 2000 + 1]
+    axes = np.linalg.svd(spread - spread.mean(axis=0), full_matrices=False)[2][:_COMPONENTS].T
+    for column in KDTree(known @ axes).query(thumbnails @ axes, _CANDIDATES, distance_upper_bound=radius)[1].T:
+        rows = np.flatnonzero(column < len(known))
+        is_alike[rows] |= np.linalg.norm(thumbnails[rows] - known[column[rows]], axis=1) < radius
+    return is_alike
+
+
+def _samples(source: Input, space: CacheSpace) -> list[Sample]:
     if not source.is_video:
-        yield Sample(source.name, os.path.realpath(source.path))
-        return
-    # Frames are read in a shuffled order, which a video cannot serve, so they are saved once as pictures.
-    folder = memo_file("", "frames", os.path.realpath(source.path), file_version(source.path))
-    if not (done := folder / "done").exists():
-        with VideoFile(Path(source.path)) as video:
-            count = min(-(-(video.length or 10**6) // _VIDEO_STRIDE), _MOST_FRAMES_OF_A_VIDEO)
-        for index, frame in enumerate(sample_frames(Path(source.path), count)):
-            draw.save_image(folder / f"{index:06d}.jpg", frame)
-        if not folder.is_dir():
-            raise LansegError(f"{source.path} holds no frame. Check that it plays, or copy it again.")
-        done.touch()
-    yield from (Sample(f"{source.name}#{file.stem}", str(file)) for file in sorted(folder.glob("[0-9]*.jpg")))
+        return [Sample(source.name, os.path.realpath(source.path))]
+    return [Sample(f"{source.name}#{file.stem}", str(file)) for file in _saved_frames(Path(source.path), space)]
+
+
+def _saved_frames(video: Path, space: CacheSpace) -> list[Path]:
+    """Frames are read in a shuffled order, which a video cannot serve, so they are saved once as pictures."""
+    folder = cache_folder() / "frames" / digest(__version__, os.path.realpath(video), file_version(str(video)))
+    with contextlib.suppress(OSError, ValueError):
+        files = [folder / f"{index:06d}.jpg" for index in range(int((folder / "count").read_text()))]
+        if all(map(Path.is_file, files)):
+            for file in (*files, folder / "count"):
+                mark_as_used(file)
+            return files
+    with open_video(video) as opened:
+        count = min(-(-(opened.length or 10**6) // _VIDEO_STRIDE), _MOST_FRAMES_OF_A_VIDEO)
+    files = [
+        _save(draw.encode_jpeg(frame), folder / f"{index:06d}.jpg", space)
+        for index, frame in enumerate(sample_frames(video, count))
+    ]
+    if not files:
+        raise LansegError(f"{video} holds no frame. Check that it plays, or copy it again.")
+    with contextlib.suppress(OSError):
+        write_whole(folder / "count", str(len(files)))
+    return files
+
+
+def _save(jpeg: bytes, file: Path, space: CacheSpace) -> Path:
+    """Into the cache, or if that is full, into a folder that is deleted when this process ends."""
+    with contextlib.suppress(OSError):
+        if space.reserve(len(jpeg)):
+            write_whole(file, jpeg)
+            return file
+    write_whole(spare := Path(_temporary_folder().name, file.parent.name, file.name), jpeg)
+    return spare
+
+
+@functools.cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="lanseg-frames-")

@@ -61,7 +61,7 @@ def test_the_keys_that_can_do_nothing_are_known(root, tmp_path):
 def test_stored_settings_hold_the_colour_table_itself(tmp_path):
     root = write_pairs(tmp_path / "set", [stripes((0, 9, 0), (9, 0, 0), background=(0, 0, 0))] * 2)
     table = save(root / "mine.txt", "0 0 0 background\n9 0 0 b\n0 9 0 a")
-    assert not opened(root, colors=str(table)).passed_over
+    assert not opened(root, colors=str(table)).skipped
     stored = self_contained(DataConfig(path=str(root), colors=str(table))).model_dump_json()
     moved = DataConfig.model_validate_json(stored).model_copy(update={"path": str(root.rename(tmp_path / "moved"))})
     assert np.array_equal(labels(open_dataset(moved))[0], stripes(2, 1))
@@ -74,7 +74,7 @@ def test_a_data_set_has_one_bit_depth(tmp_path, setting, depth, grey):
         frame[0, 0] = brightest
         save(tmp_path / f"images/{index}.png", frame)
         save(tmp_path / f"masks/{index}.png", stripes(1))
-    dataset, survey = checked(tmp_path, bit_depth=setting)
+    dataset, survey = checked(tmp_path, bit_depth=setting, keep_copies=True)
     assert {read_image(each.image, bit_depth=dataset.bit_depth)[9, 9, 0] for each in everything(dataset)} == {grey}
     assert survey.mean[0] * 255 == pytest.approx(grey, abs=0.5)
     assert self_contained(DataConfig(), dataset).bit_depth == depth

@@ -5,7 +5,7 @@ from PIL import Image
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import GeometryConfig
 from lanseg.data.check.framing import choose_geometry, stray_note, suggest_crop
-from lanseg.data.check.survey import check_dataset
+from lanseg.data.check.survey import check_dataset, examine_dataset
 from lanseg.data.formats import open_dataset
 from lanseg.system.errors import LansegError
 
@@ -21,7 +21,8 @@ def checked(root, high_marks):
             mask[20 : 20 + side, 40 : 40 + side] = number
         Image.fromarray(mask).save(root / "train" / "masks" / f"road{index}.png")
         Image.fromarray(mask * 100 + index).save(root / "train" / "images" / f"road{index}.png")
-    dataset, survey = check_dataset(open_dataset(DataConfig(path=str(root)), hold_out=False), skip_bad=False)
+    dataset = open_dataset(DataConfig(path=str(root)))
+    survey = examine_dataset(dataset).survey()
     note = stray_note(survey, [sample.name for sample in dataset.train])
     return suggest_crop(survey), [note] if note else []
 

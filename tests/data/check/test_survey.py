@@ -1,6 +1,5 @@
 import os
 import pickle
-import shutil
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from lanseg.data.check import facts
 from lanseg.data.check.survey import check_dataset
 from lanseg.system.errors import LansegError
-from tests.data.files import checked, names, opened, photo, save, stripes, write_pairs
+from tests.data.files import checked, names, opened, pasted, photo, save, stripes, write_pairs
 
 
 @pytest.fixture
@@ -86,12 +85,6 @@ def test_a_validation_split_with_no_lanes_is_a_warning(root):
     assert "No validation label has a lane pixel" in " ".join(checked(root)[0].notes)
 
 
-def test_a_validation_image_in_the_training_set_is_named(root):
-    assert not any("also in" in note for note in checked(root)[0].notes)
-    shutil.copy(root / "images/1.jpg", root / "images/4.jpg")
-    assert "images/4.jpg = images/1.jpg" in checked(root)[0].notes[-1]
-
-
 def test_only_changed_files_are_read_again(root, decoded):
     _, first = checked(root)
     _, second = checked(root)
@@ -133,7 +126,17 @@ def test_progress_counts_to_the_end_and_the_result_pickles(root):
     assert pickle.loads(pickle.dumps(dataset)) == dataset
 
 
-@pytest.mark.parametrize(("mask", "is_doubted"), [(stripes(0, background=1), True), (stripes(1), False)])
-def test_a_lane_class_that_covers_the_frame_is_doubted(tmp_path, mask, is_doubted):
-    notes = checked(write_pairs(tmp_path, [mask] * 3))[0].notes
-    assert any("lane covers 97%" in note for note in notes) == is_doubted
+def test_a_lane_class_that_covers_the_frame_is_refused(tmp_path):
+    with pytest.raises(LansegError, match="lane covers 97%") as refusal:
+        checked(write_pairs(tmp_path, [stripes(0, background=1)] * 3))
+    assert check_dataset(pasted(tmp_path, refusal, "data.kinds"), skip_bad=False)[0].classes.kinds[1] == "other"
+
+
+@pytest.mark.parametrize("are_whole", [True, False])
+def test_masks_show_whether_lanes_are_drawn_through_their_gaps(tmp_path, are_whole):
+    mask = stripes(1, 1, 2)
+    if not are_whole:
+        mask[[24, 25, 31, 32], 10:] = 0
+    mask[30:32, 40:43] = 3
+    save(tmp_path / "classes.txt", "background\nsolid\ndashed\narrow")
+    assert checked(write_pairs(tmp_path, [mask] * 3))[0].whole_lanes == are_whole

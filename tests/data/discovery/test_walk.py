@@ -21,7 +21,7 @@ def test_a_run_inside_the_data_changes_nothing(tmp_path, label, content, out):
     save(tmp_path / out / "previews/step-1.jpg", photo())
     after = opened(tmp_path)
     assert (after.train, after.val, after.notes) == (before.train, before.val, before.notes)
-    assert f"{out}/previews/step-1.jpg" in after.passed_over["files that lanseg wrote"]
+    assert f"{out}/previews/step-1.jpg" in after.skipped["files that lanseg wrote"]
 
 
 def test_another_trainers_files_do_not_hide_the_data(tmp_path):
@@ -52,4 +52,4 @@ def test_a_review_beside_the_data_does_not_rename_its_samples(tmp_path):
     before = opened(tmp_path)
     OutFolder(tmp_path / "review", []).write("images.csv", "name,score")
     after = opened(tmp_path)
-    assert after.train == before.train and after.passed_over == {"files that lanseg wrote": ["review/images.csv"]}
+    assert after.train == before.train and after.skipped == {"files that lanseg wrote": ["review/images.csv"]}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import lanseg
 from lanseg.annotations.apollo import BY_ID, SCHEMES, frame_name
 from lanseg.classes import IGNORE
 from lanseg.config.data import DataConfig
@@ -59,7 +60,7 @@ def test_every_layout_is_found_with_no_options(originals, true_ids, layout):
     dataset = opened(originals[layout])
     assert_reads_every_frame_once(dataset, true_ids)
     assert [sample.label for sample in dataset.test] == [None, None]
-    assert len(dataset.notes) == 1
+    assert not dataset.notes
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -101,7 +102,7 @@ def test_frames_of_one_name_on_two_roads_keep_their_own_labels(root):
 
 
 def test_validation_takes_whole_records(root):
-    dataset = opened(root, val_share=0.3)
+    dataset = lanseg.open_dataset(root, val_share=0.3)
     train, val = ({sample.group for sample in split} for split in (dataset.train, dataset.val))
     assert val and not train & val
     assert train | val == {f"Road0{road}/Record00{record}" for road in (2, 3, 4) for record in (1, 2)}
@@ -201,5 +202,5 @@ def test_archives_that_were_not_unpacked_are_noted(root):
         shutil.rmtree(root / folder)
     dataset = opened(root)
     assert len(labelled(dataset)) == 4
-    assert dataset.notes[0].startswith("Images with no label are left out: Road03/")
-    assert dataset.notes[1].startswith("Labels with no image are left out: Gray_Label/Label_road02/")
+    assert dataset.notes[0].startswith("Images with no label are skipped: Road03/")
+    assert dataset.notes[1].startswith("Labels with no image are skipped: Gray_Label/Label_road02/")

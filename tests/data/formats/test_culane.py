@@ -26,7 +26,10 @@ def write_culane(root, values=(1, 2, 3, 4)):
 @pytest.mark.parametrize("values", [(1, 2, 3, 4), (5, 10, 15, 20), (50, 100, 150, 200)])
 @pytest.mark.parametrize("path", ["", "list/train_gt.txt"])
 def test_masks_number_the_lanes(tmp_path, values, path):
-    dataset, _ = checked(write_culane(tmp_path, values) / path)
+    merged, _ = checked(write_culane(tmp_path, values) / path)
+    assert merged.classes.names == ("background", "lane")
+    assert np.array_equal(merged.read_label(merged.train[0], SIZE), stripes(1, 1, 1, 1))
+    dataset, _ = checked(tmp_path / path, slots=True)
     assert (dataset.format, dataset.root) == ("culane", tmp_path)
     assert names(dataset.val)[0] == "driver_1_30frame/0515_0422.MP4/00000.jpg"
     assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, 2, 3, 4))
@@ -38,7 +41,7 @@ def test_without_masks_the_lines_are_drawn(tmp_path, removed):
     write_culane(tmp_path)
     for folder in removed:
         shutil.rmtree(tmp_path / folder)
-    dataset, _ = checked(tmp_path)
+    dataset, _ = checked(tmp_path, slots=True)
     with_lanes, without = (dataset.read_label(sample, SIZE) for sample in dataset.train[:2])
     assert ((with_lanes[35] == 2).sum(), with_lanes[20, 40], without.max()) == (16, 3, 0)
 
@@ -46,7 +49,7 @@ def test_without_masks_the_lines_are_drawn(tmp_path, removed):
 def test_an_unknown_value_is_reported(tmp_path):
     save(write_culane(tmp_path) / "laneseg_label_w16/driver_0_30frame/0515_0422.MP4/00001.png", stripes(7))
     with pytest.raises(LansegError, match=r"train_gt\.txt:2: .* value 7"):
-        checked(tmp_path)
+        checked(tmp_path, slots=True)
 
 
 def test_the_recipe_reads_it(tmp_path):
@@ -54,10 +57,32 @@ def test_the_recipe_reads_it(tmp_path):
     assert [len(dataset.train), len(dataset.val), len(dataset.test)] == [2, 2, 2]
 
 
-def test_a_fifth_lane_is_refused_with_the_setting_that_reads_it(tmp_path):
-    with pytest.raises(LansegError, match=r"value 5 .*data\.format=list"):
-        checked(write_culane(tmp_path, (1, 2, 3, 4, 5)))
-    assert len(checked(tmp_path, format="list")[0].classes) == 6
+def test_masks_with_no_lines_keep_their_numbers(tmp_path):
+    for file in write_culane(tmp_path, (1, 2, 3, 4, 5)).glob("driver_[01]*/*/*.txt"):
+        file.unlink()
+    (tmp_path / "list/test.txt").unlink()
+    with pytest.raises(LansegError, match=r"value 5 .*data\.slots=false.*data\.format=list"):
+        checked(tmp_path)
+    assert [len(checked(tmp_path, **setting)[0].classes) for setting in ({"slots": False}, {"format": "list"})] == [
+        2,
+        6,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("slots", "expected"), [(None, [1] * 7), (True, [1, 2, 3, 4, 5, 6, 7]), ("fixed", [255, 255, 1, 2, 3, 4, 255])]
+)
+def test_every_lane_of_a_users_own_data_is_kept(tmp_path, slots, expected):
+    write_culane(tmp_path, range(1, 8))
+    save(
+        tmp_path / "driver_0_30frame/0515_0422.MP4/00000.lines.txt",
+        "".join(f"{x} 39 {x} 20\n" for x in range(5, 60, 8)),
+    )
+    if slots == "fixed":
+        shutil.rmtree(tmp_path / "laneseg_label_w16")
+    dataset, _ = checked(tmp_path, slots=slots)
+    dataset = dataset if slots is None else opened(tmp_path, slots=slots, line_width=2)
+    assert dataset.read_label(dataset.train[0], SIZE)[30, 5:60:8].tolist() == expected
 
 
 def test_lanes_come_from_the_lines_even_beside_masks(tmp_path):

@@ -123,3 +123,12 @@ def test_two_frames_with_one_name_are_not_both_drawn_on_one_image(tmp_path):
     save(one_image(tmp_path, ""), document(image(ROAD) + image(LINE.format(0))))
     with pytest.raises(LansegError, match=r"images/0\.jpg twice, with different shapes"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize(("source", "count"), [("auto", 1), ("semi-auto", 2), ("file", 2)])
+def test_shapes_that_only_cvats_model_drew_are_drafts(tmp_path, source, count):
+    for index in range(2):
+        save(tmp_path / f"images/{index}.jpg", photo(index))
+    drawn = LINE.format(0).replace("/>", f' source="{source}"/>')
+    save(tmp_path / "annotations.xml", document(image(LINE.format(0)) + image(drawn, "1.jpg")))
+    assert len(opened(tmp_path).train) == count

@@ -75,7 +75,7 @@ def test_a_drives_name_changes_neither_role_nor_split(tmp_path, drive, layout):
         files = (f"{layout.format(role=role, drive=name)}/{{}}.png" for role in ("images", "masks"))
         write_pairs(tmp_path, [stripes(1)] * 2, *files)
     dataset = opened(tmp_path)
-    assert (len(dataset.train), len(dataset.val), len(dataset.test)) == (2, 2, 0)
+    assert (len(dataset.train), len(dataset.val), len(dataset.test)) == (4, 0, 0)
     assert all(each.label == str(tmp_path / each.name.replace("images", "masks")) for each in everything(dataset))
 
 
@@ -96,4 +96,4 @@ def test_lists_of_names_are_checked_against_the_images(tmp_path, file, head, row
     dataset = opened(tmp_path)
     assert (names(dataset.train), names(dataset.val)) == (["images/1.jpg", "images/2.jpg"], ["images/0.jpg"])
     missing, unlisted = dataset.notes
-    assert missing.endswith("missing: 77.") and unlisted.endswith("left out: images/3.jpg.")
+    assert missing.endswith("missing: 77.") and unlisted.endswith("skipped: images/3.jpg.")

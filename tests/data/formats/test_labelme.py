@@ -94,3 +94,20 @@ def test_check_names_a_class_that_later_shapes_cover(root):
     for index in range(3):
         save(root / f"json/shapes of {index}.json", document(index, shapes=[SHAPES[0], road]))
     assert any("dashed" in note and "later shapes cover it" in note for note in check(root)["notes"])
+
+
+@pytest.mark.parametrize("label", [None, "", [], True])
+def test_a_shape_with_no_label_is_named(root, label):
+    save(root / "json/shapes of 1.json", document(1, shapes=[SHAPES[0], {**SHAPES[1], "label": label}]))
+    assert opened(root).classes.names == ("background", "dashed", "solid")
+    with pytest.raises(LansegError, match=r"shapes of 1\.json: shape 2 has no label"):
+        checked(root)
+
+
+@pytest.mark.parametrize("settings", [{}, {"class_map": {"Spur": "voie"}}])
+def test_a_class_of_an_unknown_name_is_a_lane_if_it_is_drawn_as_lines(root, settings):
+    shapes = [{**SHAPES[at], "label": label} for at, label in ((0, "blob"), (1, "crack"), (2, "Spur"))]
+    for index in range(3):
+        save(root / f"json/shapes of {index}.json", document(index, shapes=shapes))
+    dataset, _ = checked(root, **settings)
+    assert dataset.classes.kinds[1:] == ("other", "other", "line") and dataset.whole_lanes

@@ -5,7 +5,7 @@ from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.data.labels.class_names import fixed_classes
 from lanseg.system.errors import LansegError
-from tests.data.files import SIZE, labels, opened, save, stripes, write_pairs
+from tests.data.files import SIZE, checked, labels, opened, pasted, save, stripes, write_pairs
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def write_solid_then_dashed(root, kind):
             "categories": [{"id": name, "name": name} for name, _ in shapes],
         }
         write_pairs(root, [document], mask="instances.json")
-    elif kind == "colours":
+    elif kind == "colors":
         write_pairs(root, [stripes((9, 0, 0), (0, 9, 0), background=(0, 0, 0))])
         save(root / "class_dict.csv", "background,0,0,0\nsolid,9,0,0\ndashed,0,9,0")
     else:
@@ -78,7 +78,7 @@ def write_solid_then_dashed(root, kind):
     return root
 
 
-@pytest.mark.parametrize("kind", ["yolo", "labelme", "coco", "colours", "numbers", "shades"])
+@pytest.mark.parametrize("kind", ["yolo", "labelme", "coco", "colors", "numbers", "shades"])
 def test_the_same_names_go_by_name_and_two_names_merge(tmp_path, kind):
     root = write_solid_then_dashed(tmp_path, kind)
     assert np.array_equal(labels(opened(root, classes="background, dashed, solid"))[0], stripes(2, 1))
@@ -106,6 +106,40 @@ def test_a_public_sets_classes_keep_their_kinds_and_mirrors_when_reordered():
     assert (numbers, classes.kinds[1], classes.mirror_order) == ([0, 2, 3, 1], "other", [0, 1, 3, 2])
 
 
-def test_a_first_name_that_is_taken_as_the_background_is_noted(root):
-    save(root / "classes.txt", "solid\ndashed\narrow")
-    assert "solid, is class 0 and taken as the background" in opened(root).notes[0]
+@pytest.mark.parametrize("first", ["solid", "cone", "Spur"])
+def test_a_markings_name_never_becomes_the_background(tmp_path, first):
+    save(write_pairs(tmp_path, [stripes(1)] * 3) / "classes.txt", f"{first}\ndashed")
+    with pytest.raises(LansegError, match=f"{first} would become it") as refusal:
+        opened(tmp_path)
+    meanings = {"dashed]": ("background", first), "lane]": ("background", "lane"), "first_is": (first, "dashed")}
+    for key, expected in meanings.items():
+        dataset = pasted(tmp_path, refusal, key)
+        assert dataset.classes.names[:2] == expected and np.array_equal(labels(dataset)[0], stripes(1))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"classes": ["solid", "dashed"]},
+        {"values": {0: "solid", 1: "dashed"}},
+        {"colors": {"0,0,0": "solid", "1,1,1": "x"}},
+    ],
+)
+def test_nor_does_it_in_a_setting(tmp_path, settings):
+    with pytest.raises(LansegError, match=r"solid.* would become"):
+        opened(write_pairs(tmp_path, [stripes(1)] * 3), **settings)
+
+
+def test_the_ground_may_be_the_background(tmp_path):
+    save(write_pairs(tmp_path, [stripes(1)] * 3) / "classes.txt", "road\ndashed")
+    assert opened(tmp_path).classes.names == ("road", "dashed")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("foreground", "line"), ("class_1", "line"), ("crack", "other"), ("Spur", "other")]
+)
+def test_a_masks_class_is_a_lane_only_by_its_name(tmp_path, name, kind):
+    save(write_pairs(tmp_path, [stripes(1)] * 3) / "classes.txt", f"background\n{name}")
+    dataset, _ = checked(tmp_path)
+    assert dataset.classes.kinds[1] == kind
+    assert any("data.kinds={Spur: line}" in note for note in dataset.notes) == (name == "Spur")

@@ -28,8 +28,8 @@ def test_table_files(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
-        ({"red": "lane"}, "needs a colour"),
-        ({"256,0,0": "lane"}, "not a colour"),
+        ({"red": "lane"}, "needs a color"),
+        ({"256,0,0": "lane"}, "not a color"),
         ({"1,2,3": "a", "#010203": "b"}, "both a and b"),
         ("camvd", "Did you mean 'camvid'"),
     ],

@@ -58,7 +58,7 @@ def test_an_rgb_mask_with_no_table_shows_the_table_to_write(tmp_path):
 
 def test_an_unknown_colour_is_reported(tmp_path):
     write_pairs(tmp_path, [stripes(RED, background=BLACK), stripes(RED, (9, 8, 7), background=BLACK)])
-    with pytest.raises(LansegError, match=r"1\.png has colour 9,8,7 \(80 pixels\)"):
+    with pytest.raises(LansegError, match=r"1\.png has color 9,8,7 \(80 pixels\)"):
         checked(tmp_path, colors=TABLE)
 
 

@@ -1,7 +1,9 @@
 import dataclasses
 import itertools
+import os
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import cv2
@@ -19,6 +21,7 @@ from lanseg.data.loader.batches import Stream
 from lanseg.data.loader.sampler import Sampler, repeat_factors
 from lanseg.geometry import Geometry, warp
 from lanseg.system.pool import ordered_map
+from tests.data.files import save
 
 SMALL = Geometry(size=(64, 32), frame=(100, 50))
 STORED_AS_JPEG = Geometry(size=(512, 256), frame=(100, 50))
@@ -104,6 +107,33 @@ def test_an_entry_is_small_even_for_noise(roads, tmp_path, cache):
     cv2.imwrite(source.sample_at(0).label, np.eye(512, 1536, dtype=np.uint8))
     read(source, [[0]])
     assert 0 < sum(file.stat().st_size for file in (cache / "samples").rglob("*") if file.is_file()) <= 600_000
+
+
+def test_a_full_cache_drops_what_was_used_longest_ago(roads, cache, monkeypatch):
+    def entries():
+        return {file: file.stat().st_size for file in cache.rglob("*") if file.is_file()}
+
+    source = stream(roads)
+    read(source, [range(4)])
+    own = entries()
+    others = [save(cache / f"samples/other/{index}", bytes(20_000)) for index in range(10)]
+    for age, file in enumerate([*others, *own], 1):
+        os.utime(file, (0, time.time() - 60 * age))
+    read(source, [range(4)])
+    limit = sum(entries().values()) + 1000
+    monkeypatch.setenv("LANSEG_CACHE_GB", str(limit / 1e9))
+    read(source, [range(9)])
+    assert sum(entries().values()) <= limit and len(entries().keys() - own - set(others)) == 5
+    assert own.keys() <= entries().keys() and others[0].exists() and not others[-1].exists()
+
+
+def test_a_data_set_larger_than_the_cache_keeps_its_first_entries(roads, cache, monkeypatch):
+    source, notices = stream(roads), []
+    expected = read(source, [range(27)], cache=False)
+    monkeypatch.setenv("LANSEG_CACHE_GB", "0.00005")
+    assert np.array_equal(read(source, [range(27)], notify=notices.append)[0], expected[0])
+    assert 0 < sum(file.stat().st_size for file in cache.rglob("*") if file.is_file()) <= 50_000
+    assert len(notices) == 1 and "LANSEG_CACHE_GB" in notices[0]
 
 
 def test_a_cache_that_cannot_be_written_gives_one_notice(roads, cache):
