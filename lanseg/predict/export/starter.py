@@ -36,11 +36,13 @@ def write_graph(starter: Path) -> Path:
     content = starter.read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
-    names = {(tensor.shape, tensor.tobytes()): name for name, tensor in checkpoint.weights.items()}
-    for node in (each for each in model.graph.node if each.op_type == "Constant"):
-        values = onnx.numpy_helper.to_array(node.attribute[0].t)
-        if name := names.get((values.shape, values.tobytes())):
-            node.CopyFrom(onnx.helper.make_node("Identity", [name], node.output))
+    # The converter knows a tensor by the name that Paddle generated for it.
+    names = {tensor.name: name for name, tensor in network.network.state_dict().items()}
+    for node in model.graph.node:
+        if node.op_type == "Constant" and node.output[0] in names:
+            node.CopyFrom(onnx.helper.make_node("Identity", [names.pop(node.output[0])], node.output))
+    if names:
+        raise ValueError(f"{starter} must hold only what inference uses, and not {', '.join(names.values())}")
     for name, tensor in checkpoint.weights.items():
         first, end = header[name]["data_offsets"]
         reference = onnx.numpy_helper.from_array(tensor, name)
