@@ -23,12 +23,16 @@ _WHITE = 8192
 """In the 16-bit linear light that the conversion works in."""
 
 
+def is_hdr(transfer: int) -> bool:
+    return transfer in (_PQ, _HLG)
+
+
 def to_sdr(pixels: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
-    """8-bit RGB with these tags, as standard dynamic range in BT.709. Ordinary pixels are returned as they are."""
-    if transfer not in (_PQ, _HLG) and primaries not in _TO_BT709:
+    """RGB of 8 or 16 bits with these tags, as 8-bit BT.709. Pixels that are that already are returned as they are."""
+    if not is_hdr(transfer) and primaries not in _TO_BT709:
         return pixels
-    to_light, to_signal = _tables(transfer)
-    light = cv2.LUT(pixels, to_light)
+    to_light, to_signal = _tables(transfer, np.iinfo(pixels.dtype).max + 1)
+    light = to_light[pixels]
     if primaries in _TO_BT709:
         light = cv2.transform(light, np.array(_TO_BT709[primaries]))
     return to_signal[light]
@@ -45,9 +49,9 @@ def profile_to_srgb(pixels: np.ndarray, profile: bytes | None) -> np.ndarray:
 
 
 @functools.cache
-def _tables(transfer: int) -> tuple[np.ndarray, np.ndarray]:
+def _tables(transfer: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
     """The curves are those of ITU-R BT.2100. HLG's system gamma is applied to each channel, not to the luminance."""
-    signal, shown = np.linspace(0, 1, 256), np.arange(1 << 16) / _WHITE
+    signal, shown = np.linspace(0, 1, levels), np.arange(1 << 16) / _WHITE
     if transfer == _PQ:
         root = signal ** (1 / 78.84375)
         nits = 10_000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
@@ -56,7 +60,7 @@ def _tables(transfer: int) -> tuple[np.ndarray, np.ndarray]:
         nits = _HLG_PEAK_NITS * scene**1.2
     else:
         nits = _WHITE_NITS * signal**_GAMMA
-    if transfer in (_PQ, _HLG):
+    if is_hdr(transfer):
         over = np.maximum(shown - _KNEE, 0)
         shown = np.minimum(shown, _KNEE) + over / (1 + over / (1 - _KNEE))
     to_light = np.rint(nits / _WHITE_NITS * _WHITE).clip(0, 65535).astype(np.uint16)

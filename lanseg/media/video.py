@@ -13,13 +13,14 @@ import cv2
 import numpy as np
 from PIL import ImageSequence
 
-from lanseg.media.color import to_sdr
+from lanseg.media.color import is_hdr, to_sdr
 from lanseg.media.images import MAX_PIXELS, as_rgb, is_animation, opened
 from lanseg.system.errors import LansegError
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".asf", ".ogv", ".mxf"),
     *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".h264", ".264", ".hevc", ".h265", ".265", ".mjpeg", ".mjpg"),
+    *(".m2t", ".m2v", ".y4m", ".dv", ".dav"),
 )
 
 _FALLBACK_RATE, _MAX_RATE = 25, 1000
@@ -61,7 +62,7 @@ def open_stream(address: str, name: str, **options: Any) -> tuple[Any, Any]:
     # Cameras write tags that are not UTF-8. PyAV 19 accepts them, and no longer has the option.
     if int(av.__version__.partition(".")[0]) < 19:
         options["metadata_errors"] = "replace"
-    if address.lower().endswith((".ts", ".mts", ".m2ts")):  # Joined files may number their tracks differently.
+    if address.lower().endswith((".ts", ".mts", ".m2t", ".m2ts")):  # Joined files may number their tracks differently.
         options["container_options"] = {"merge_pmt_versions": "1"}
     container = av.open(address, **options)
     for stream in container.streams.video:
@@ -98,7 +99,8 @@ class Clip:
                 self.pixel_aspect = 1 / self.pixel_aspect
         # PyAV 16 and older ignore the frame's matrix and range unless the result's differ. For RGB, they mean nothing.
         tags = {"dst_colorspace": "FCC", "src_color_range": "JPEG" if picture.color_range == _FULL_RANGE else None}
-        image = self._converter.reformat(picture, format="rgb24", **tags).to_ndarray()
+        depth = "rgb48le" if is_hdr(self._decoder.color_trc) else "rgb24"  # With 8 bits, an HDR sky shows bands.
+        image = self._converter.reformat(picture, format=depth, **tags).to_ndarray()
         if picture.interlaced_frame:
             image = _top_field(image)
         image = to_sdr(image, self._decoder.color_trc, self._decoder.color_primaries)

@@ -41,9 +41,11 @@ def test_sixteen_bit_grey_is_scaled_not_clipped(tmp_path):
 def test_exif_turns_it_upright(tmp_path, suffix, tag, turns):
     exif = Image.Exif()
     exif[0x0112] = tag
-    Image.fromarray(np.rot90(photo(), turns)).save(path := tmp_path / f"a.{suffix}", exif=exif.tobytes(), quality=98)
-    assert image_size(path) == (64, 40)
-    assert distance(read_image(path), photo()) < 8
+    Image.fromarray(np.rot90(upright := photo(size=(128, 80)), turns)).save(
+        path := tmp_path / f"a.{suffix}", exif=exif.tobytes(), quality=98
+    )
+    assert image_size(path) == (128, 80)
+    assert distance(read_image(path), upright) < 8
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])

@@ -159,7 +159,7 @@ def test_every_colour_encoding_gives_the_colours_of_the_plain_clip(tmp_path, wor
     colours = np.array([[(20, 20, 20), (60, 180, 80), (200, 170, 50), (200, 200, 200)]], np.uint8)
     plain = write_video(tmp_path / "plain.mp4", [colours.repeat(16, 0).repeat(16, 1)] * 2)
     ffmpeg("-i", plain, *words, "-c:v", "libx264", "-crf", 8, tmp_path / "a.mp4")
-    assert read(tmp_path / "a.mp4")[0].image[8, 8::16].astype(int) == pytest.approx(colours[0].astype(int), abs=10)
+    assert read(tmp_path / "a.mp4")[0].image[8, 8::16].astype(int) == pytest.approx(colours[0].astype(int), abs=8)
 
 
 @pytest.mark.slow
