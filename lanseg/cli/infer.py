@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lanseg.media.urls import hide_password, is_url
 from lanseg.system.errors import LansegError, warn_no_effect
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_model_arguments(parser)
     parser.add_argument(
-        "--out", default=Path("results"), type=Path, metavar="DIR", help="output directory (default: results)"
+        "--out", default=Path("results"), type=_path, metavar="DIR", help="output directory (default: results)"
     )
     parser.add_argument(
         "--outputs",
@@ -59,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--lane-width", type=float, metavar="METRES", help="gives the car's offset in metres")
     parser.add_argument(
-        "--camera", type=Path, metavar="FILE", help="height, pitch and OpenCV's intrinsics, for results in metres"
+        "--camera", type=_path, metavar="FILE", help="height, pitch and OpenCV's intrinsics, for results in metres"
     )
     parser.add_argument(
         "--segment-minutes",
@@ -76,7 +77,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights",
         action="append",
-        type=Path,
+        type=_path,
         metavar="MODEL",
         help="a run folder, a checkpoint, an export, starter (the default) or starter-paint; repeat to average",
     )
@@ -226,6 +227,12 @@ def _stopping_gently(stop: Callable[[], None]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _path(text: str) -> Path:
+    if is_url(text):  # As a path, its password would be in every message.
+        raise argparse.ArgumentTypeError(f"{hide_password(text)} is a URL. Give a file or a folder")
+    return Path(text)
 
 
 def _outputs(text: str) -> tuple[str, ...]:

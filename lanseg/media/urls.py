@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 # A Path turns :// into :/. A scheme has two letters or more, unlike a Windows drive.
@@ -11,7 +12,7 @@ _HOST = re.compile(r"(?:[^/?#]*@)?((?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d+)?)(?:[/?
 
 
 def is_url(text: str) -> bool:
-    return bool(_URL.match(text))
+    return bool(_URL.match(text)) and not os.path.lexists(text)
 
 
 def hide_password(text: str) -> str:

@@ -64,7 +64,7 @@ def find_inputs(
 def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
     """The folder that names start from, the inputs that one argument means, and the files that are skipped."""
     path = Path(word)
-    if is_url(word) and not os.path.exists(word):  # noqa: PTH110 (Path raises for a long name, and shows it)
+    if is_url(word):
         raise LansegError(f"{hide_password(word)} is a URL, and this takes files. Save it as a file first.")
     if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
         return *_read_list(path), []

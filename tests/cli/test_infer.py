@@ -210,9 +210,10 @@ def test_a_full_disk_names_the_result_and_leaves_no_part_of_it(tmp_path, capsys,
     assert str(tmp_path / "out/overlays/a.") in said and "ulimit -f" in said and not files(tmp_path / "out")
 
 
-def test_a_misplaced_url_keeps_its_password_out_of_the_error(capsys):
+@pytest.mark.parametrize("words", [["--out", "x"], ["--out"], ["--weights"], ["--camera"]])
+def test_a_misplaced_url_keeps_its_password_out_of_the_error(capsys, words):
     with pytest.raises(SystemExit):
-        main(["infer", "a.jpg", "--out", "x", "rtsp://user:secret@127.0.0.1/road"])
+        main(["infer", "a.jpg", *words, "rtsp://user:secret@127.0.0.1/road"])
     error = capsys.readouterr().err
     assert "rtsp://127.0.0.1" in error and "road" not in error
     assert "secret" not in error

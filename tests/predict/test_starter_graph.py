@@ -1,6 +1,7 @@
 """The starters run in ONNX Runtime. If these fail after new weights, run `python -m lanseg.predict.export.starter`."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from lanseg.predict import backends
 from lanseg.predict.export.api import export
 from lanseg.predict.predictor import Predictor
 from lanseg.scenes import render_scene
-from tests.predict.models import road, save, write_dataset, write_run
+from tests.predict.models import road, save, write_dataset
 from tests.predict.videos import write_video
 
 every_starter = pytest.mark.parametrize("name", STARTERS)
@@ -50,7 +51,7 @@ def test_the_names_mean_the_starters_unless_the_user_has_a_run_of_that_name(tmp_
     (tmp_path / "starter").mkdir()
     given = None, "starter", "starter-paint", graph_of(STARTER)
     assert list(map(resolve_weights, given)) == [STARTER, STARTER, STARTER_PAINT, STARTER]
-    write_run(tmp_path / "starter")
+    shutil.copy(STARTER, tmp_path / "starter/model.safetensors")
     assert resolve_weights("starter").resolve() == tmp_path / "starter"
 
 
