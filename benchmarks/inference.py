@@ -1,56 +1,131 @@
-"""Inference: a checkpoint against its ONNX export, video, and growth with the number of images.
+"""The speed and memory of `lanseg infer`, as ratios taken side by side. Run it on idle cores.
 
-    python benchmarks/inference.py --weights runs/first [--images FOLDER] [--video FILE] [--parts speed video ...]
+    python benchmarks/inference.py --video clip.mp4 --against ../release
+    python benchmarks/inference.py --weights runs/first --images photos --parts export growth
 
-Without --images or --video it uses generated scenes. Run it on idle cores. With --baseline, a checkout of an earlier
-version, `outputs` also times that version, and both run the export that it writes.
+command  the default command on a video, start-up counted, against that of the checkout in --against
+lanes    `--outputs lanes` against a program that only decodes the video and runs the network
+memory   the default command on the video, and on ten copies of it joined
+export   a checkpoint in Paddle against its ONNX export: the network alone, and image files
+growth   1,000 images against 10,000
+
+Without --images or --video it uses generated scenes. The `export` and `growth` parts run only when named.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
-import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
-import psutil
 
+from lanseg.media.encode import to_planes, video_writer
 from lanseg.media.images import read_image
-from lanseg.predict.ensemble import Ensemble
+from lanseg.media.video import Clip
+from lanseg.models.starter import resolve_weights
+from lanseg.predict import backends
 from lanseg.predict.export.api import export
 from lanseg.predict.export.check import compare
 from lanseg.predict.infer import Job
 from lanseg.predict.inputs import Input, find_inputs
 from lanseg.predict.outputs import OutputFolder
 from lanseg.predict.predictor import Predictor
-from lanseg.predict.video import mark_video
 from lanseg.report import draw
 from lanseg.scenes import render_scene
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.pool import usable_cores
 
-PARTS = ("speed", "agreement", "video", "outputs", "int8", "growth")
+PARTS = ("command", "lanes", "memory", "export", "growth")
 GENERATED_SIZE, SMALL_SIZE = (960, 540), (160, 90)
 ROOT = Path(__file__).resolve().parents[1]
-TIMED_TWICE = """
-import sys, time
-times = [time.perf_counter()]
-from lanseg.cli import main
-for _ in range(2):
-    assert main(sys.argv[1:]) == 0
-    times.append(time.perf_counter())
-print([times[1] - times[0], times[2] - times[1]])
+
+# The least that any program must do, on every core: no colour conversion, no resizing and no lanes.
+DECODE_AND_NETWORK = """
+import sys, av, numpy as np
+from pathlib import Path
+from lanseg.predict.backends import OnnxBackend, load_backend
+from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.pool import ordered_map, usable_cores
+keep_freed_memory()
+network = load_backend(Path(sys.argv[2]))
+batch = np.full((1, *network.card.geometry.size[::-1], 3), 90, np.uint8)
+with av.open(sys.argv[1]) as video:
+    video.streams.video[0].codec_context.thread_type = "AUTO"
+    workers = usable_cores() if isinstance(network, OnnxBackend) else 0
+    for _ in ordered_map(lambda frame: network(batch), video.decode(video=0), workers):
+        pass
 """
+# A child's own count of its peak memory would start from that of this process, which it is forked from.
+MEASURED = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], os.environ), 0)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
+sys.exit(status != 0)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s, {self.cpu_seconds:6.2f} s of CPU, {self.megabytes:4.0f} MB"
+
+
+def run(words: Sequence[object], checkout: Path = ROOT) -> Cost:
+    """Python with these arguments, as a whole process."""
+    command, start = [sys.executable, "-c", MEASURED, *map(str, words)], time.perf_counter()
+    environment = {**os.environ, "PYTHONPATH": str(checkout)}
+    done = subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return Cost(time.perf_counter() - start, *map(float, done.stdout.split()[-2:]))
+
+
+def infer(scratch: Path, *words: object, checkout: Path = ROOT) -> Cost:
+    shutil.rmtree(scratch / "out", ignore_errors=True)
+    return run(["-m", "lanseg", "infer", *words, "--out", scratch / "out"], checkout)
+
+
+def compare_costs(work: Mapping[str, Callable[[], Cost]], rounds: int) -> None:
+    """Medians, taken in turns so that a change in the machine's load meets all, and the first over the last."""
+    taken = [[function() for function in work.values()] for _ in range(rounds)]
+    costs = [Cost(*each) for each in np.median(taken, axis=0)]
+    for name, cost in zip(work, costs, strict=True):
+        print(f"  {name:<28}{cost}")
+    if len(costs) > 1:
+        print(
+            "  first over second: {:.2f}× the time, {:.2f}× the CPU time, {:.2f}× the memory".format(*np.divide(*costs))
+        )
+
+
+def repeated(video: Path, file: Path, copies: int) -> Path:
+    with av.open(str(file), "w") as out:
+        offset, stream = 0, None
+        for _ in range(copies):
+            with av.open(str(video)) as source:
+                stream = stream or out.add_stream_from_template(source.streams.video[0])
+                packets = [packet for packet in source.demux(video=0) if packet.size]
+                length = sum(packet.duration for packet in packets)
+                for packet in packets:
+                    packet.pts, packet.dts, packet.stream = packet.pts + offset, packet.dts + offset, stream
+                    out.mux(packet)
+                offset += length
+    return file
 
 
 def side_by_side(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -68,95 +143,35 @@ def print_rates(label: str, count: int, seconds: Mapping[str, float]) -> None:
     print(f"{label:<38}{rates}   ONNX is {seconds['checkpoint'] / seconds['ONNX']:.2f}×")
 
 
-def speed(models: Mapping[str, Ensemble], images: list[Input], scratch: Path) -> None:
+def against_export(weights: Path, images: list[Input], scratch: Path) -> None:
+    onnx = Path(export(weights, out=scratch / "model.onnx", data=Path(images[0].path).parent)["path"])
+    networks = {
+        "checkpoint": backends.build_backend(backends.read_trusted(weights, trust_code=False)),
+        "ONNX": backends.load_backend(onnx),
+    }
     images = images[:16]
-    backends = {name: model.backends[0] for name, model in models.items()}
-    frame = backends["ONNX"].card.geometry.to_network(read_image(images[0].path))
-    batch = np.stack([frame] * models["ONNX"].batch_size)
-    calls = {name: partial(backend, batch) for name, backend in backends.items()}
-    side_by_side(calls, 2)
-    print_rates(f"Network alone, batch {len(batch)}", len(batch), side_by_side(calls, 15))
-    jobs = {name: partial(Job(model, OutputFolder(scratch / name)).mark, images) for name, model in models.items()}
-    print_rates("Image files to masks, overlays, lanes", len(images), side_by_side(jobs, 3))
+    print(f"  {compare(*networks.values(), (read_image(each.path) for each in images))}")
+    batch = networks["ONNX"].card.geometry.to_network(read_image(images[0].path))[None]
+    calls = {name: partial(network, batch) for name, network in networks.items()}
+    print_rates("  Network alone", 1, side_by_side(calls, 15))
+    jobs = {name: Job(Predictor.from_backends([each]), OutputFolder(scratch / name)) for name, each in networks.items()}
+    seconds = side_by_side({name: partial(job.run, images) for name, job in jobs.items()}, 3)
+    print_rates("  Images to masks, overlays, lanes", len(images), seconds)
 
 
-def agreement(models: Mapping[str, Ensemble], images: list[Input]) -> None:
-    checkpoint, onnx = (model.backends[0] for model in models.values())
-    found = compare(checkpoint, onnx, (read_image(each.path) for each in images))
-    print(f"ONNX against checkpoint on {len(images)} images: {found}")
-
-
-def video(models: Mapping[str, Ensemble], file: Path, scratch: Path) -> None:
-    def mark(model: Ensemble) -> int:
-        return sum(1 for _ in mark_video(model, file, scratch / "overlay.mp4", scratch / "lanes.jsonl"))
-
-    frames = mark(models["ONNX"])
-    seconds = side_by_side({name: partial(mark, model) for name, model in models.items()}, 1)
-    print_rates(f"Video, {frames} frames, decode to encode", frames, seconds)
-
-
-def outputs(onnx: Path, file: Path, baseline: Path | None, device: str, scratch: Path) -> None:
-    """The command on a video, with every output and with lanes only. Each version and choice has its own process."""
-    choices = {"all outputs": (ROOT, []), "lanes only": (ROOT, ["--outputs", "lanes"])}
-    if baseline:
-        choices = {"baseline, all outputs": (baseline, []), **choices}
-    seconds: dict[str, list[list[float]]] = {name: [] for name in choices}
-    for _, (name, (tree, flags)) in itertools.product(range(2), choices.items()):
-        words = ["infer", file.resolve(), "--weights", onnx, "--out", scratch / name, "--device", device, *flags]
-        seconds[name].append(json.loads(run_in(tree, "-c", TIMED_TWICE, *words).splitlines()[-1]))
-    frames = len(next((scratch / "lanes only").rglob("*.jsonl")).read_text().splitlines())
-    rates = {name: frames / np.mean(each, axis=0) for name, each in seconds.items()}
-    first = next(iter(rates.values()))
-    for name, (cold, warm) in rates.items():
-        print(
-            f"{name:<24}{warm:6.1f} frames/s ({warm / first[1]:.2f}×); "
-            f"with start-up, on these {frames} frames, {cold:6.1f} ({cold / first[0]:.2f}×)"
-        )
-
-
-def run_in(tree: Path, *words: object) -> str:
-    environment = {**os.environ, "PYTHONPATH": str(tree.resolve())}
-    done = subprocess.run([sys.executable, *map(str, words)], cwd=tree, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return done.stdout
-
-
-def int8(weights: Path, data: Path | None, scratch: Path) -> None:
-    report = export(weights, out=scratch / "int8.onnx", data=data, int8=True)["int8"]
-    print(f"{report['quantised_layers']} of {report['layers']} convolutions in int8, scored on {report['scored_on']}")
-    for name in ("float", "int8"):
-        row = report[name]
-        print(f"{name:<8}lane IoU {row['lane_iou']:.4f}, {row['bytes'] / 1e6:.2f} MB, {row['ms']:.2f} ms a frame")
-
-
-def growth(onnx: Path, images: list[Input], count: int, device: str, scratch: Path) -> None:
+def growth(weights: Path, images: list[Input], count: int, scratch: Path) -> None:
     """Times the whole command, and its start-up on one image so that the rest can be compared."""
     small = [draw.encode_jpeg(cv2.resize(read_image(each.path), SMALL_SIZE)) for each in images[:16]]
-    results = []
+    costs = []
     for size in (1, count // 10, count):
         (folder := scratch / f"{size} images").mkdir()
         for index, content in zip(range(size), itertools.cycle(small)):
             (folder / f"{index}.jpg").write_bytes(content)
-        words = ["infer", str(folder), "--weights", str(onnx), "--out", f"{folder} out", "--device", device]
-        results.append(measure([sys.executable, "-m", "lanseg", *words]))
-        print(f"{size:>7,} images: {results[-1][0]:6.1f} s, peak memory {results[-1][1]:.0f} MB")
-    (start_up, _), (few_seconds, few_memory), (many_seconds, many_memory) = results
-    ratio = (many_seconds - start_up) / (few_seconds - start_up)
-    print(f"10× the images: {ratio:.1f}× the time after start-up, {many_memory / few_memory:.2f}× the memory")
-
-
-def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds, and the largest resident MB seen."""
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
-        watched = psutil.Process(child.pid)
-        while child.poll() is None:
-            peak = max(peak, watched.memory_info().rss)
-            time.sleep(0.02)
-    if child.returncode:
-        raise SystemExit(f"{' '.join(command)} failed")
-    return time.perf_counter() - start, peak / 1e6
+        costs.append(infer(scratch, folder, "--weights", weights))
+        print(f"  {size:>7,} images: {costs[-1]}")
+    start_up, few, many = costs
+    ratio = (many.seconds - start_up.seconds) / (few.seconds - start_up.seconds)
+    print(f"  10× the images: {ratio:.1f}× the time after start-up, {many.megabytes / few.megabytes:.2f}× the memory")
 
 
 def generate_images(folder: Path) -> Path:
@@ -167,58 +182,52 @@ def generate_images(folder: Path) -> Path:
 
 def generate_video(file: Path) -> Path:
     """Scenes that slide sideways, since a codec spends nothing on a still."""
-    import av
-
-    with av.open(str(file), "w") as container:
-        stream = container.add_stream("libx264", 25, {"preset": "veryfast"})
-        stream.width, stream.height = GENERATED_SIZE
-        for seed in range(6):
+    with video_writer(file, Clip(file.name)) as write:
+        for seed in range(9):
             scene = render_scene(seed, GENERATED_SIZE)[0]
             for step in range(25):
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scene, 2 * step, axis=1), "rgb24")))
-        container.mux(stream.encode())
+                write(to_planes(np.roll(scene, 2 * step, axis=1), GENERATED_SIZE), seed + step / 25)
     return file
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--weights", type=Path, required=True, metavar="RUN")
+    parser.add_argument("--weights", metavar="MODEL", help="default: each checkout's own starter")
     parser.add_argument("--images", type=Path, metavar="FOLDER")
     parser.add_argument("--video", type=Path, metavar="FILE")
-    parser.add_argument("--baseline", type=Path, metavar="FOLDER")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:3])
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--count", type=int, default=10_000, help="images in the larger run of `growth`, 20 or more")
-    parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     keep_freed_memory()
-    threads = os.environ.get("OMP_NUM_THREADS", usable_cores())
+    weights = resolve_weights(arguments.weights).resolve()
+    model = ["--weights", weights] if arguments.weights else []
+    print(f"{weights.name} on {usable_cores()} cores")
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        folder = arguments.images or generate_images(scratch / "scenes")
-        images = [each for each in find_inputs([str(folder)]) if not each.is_video]
-        onnx, words = scratch / "model.onnx", ["--weights", arguments.weights.resolve(), "--data", folder.resolve()]
-        run_in(arguments.baseline or ROOT, "-m", "lanseg", "export", *words, "--out", onnx)
-        paths = {"checkpoint": arguments.weights, "ONNX": onnx}
-        models = {name: Predictor(path, device=arguments.device).ensemble for name, path in paths.items()}
-        card = models["ONNX"].backends[0].card
-        places = ", ".join(f"{name} on the {'GPU' if m.backends[0].on_gpu else 'CPU'}" for name, m in models.items())
-        size = "×".join(map(str, card.geometry.size))
-        print(f"{card.config.model.name} at {size}; {places}; {threads} threads each on {usable_cores()} cores")
-
-        if "speed" in arguments.parts:
-            speed(models, images, scratch)
-        if "agreement" in arguments.parts:
-            agreement(models, images)
-        if "video" in arguments.parts:
-            video(models, arguments.video or generate_video(scratch / "scenes.mp4"), scratch)
-        if "outputs" in arguments.parts:
-            clip = arguments.video or generate_video(scratch / "scenes.mp4")
-            outputs(onnx, clip, arguments.baseline, arguments.device, scratch)
-        if "int8" in arguments.parts:
-            int8(arguments.weights, arguments.images, scratch)
-        if "growth" in arguments.parts:
-            growth(onnx, images, arguments.count, arguments.device, scratch)
+        video = arguments.video.resolve() if arguments.video else generate_video(scratch / "scenes.mp4")
+        default = partial(infer, scratch, video, *model)
+        for part in arguments.parts:
+            print(part)
+            if part == "command":
+                other = arguments.against and {"other checkout": partial(default, checkout=arguments.against.resolve())}
+                compare_costs({**(other or {}), "this checkout": default}, arguments.rounds)
+            elif part == "lanes":
+                least = partial(run, ["-c", DECODE_AND_NETWORK, video, weights])
+                work = {"--outputs lanes": partial(default, "--outputs", "lanes"), "decoding and the network": least}
+                compare_costs(work, arguments.rounds)
+            elif part == "memory":
+                long = partial(infer, scratch, repeated(video, scratch / "long.mp4", 10), *model)
+                compare_costs({"ten copies": long, "one copy": default}, 1)
+            else:
+                folder = arguments.images or generate_images(scratch / "scenes")
+                images = [each for each in find_inputs([str(folder)]) if not each.is_video]
+                if part == "export":
+                    against_export(weights, images, scratch)
+                else:
+                    growth(weights, images, arguments.count, scratch)
 
 
 if __name__ == "__main__":
