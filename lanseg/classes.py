@@ -43,7 +43,10 @@ _QUALIFIERS = _set(
 )
 """A name of only these words and numbers stands for what the data set is about: lanes."""
 _FILLERS = _set("other straight forward ahead through thru turn uturn merge and no bar lot slot spot traffic")
-_UNLABELLED = _set("unlabeled unlabelled void none unknown other others rest empty nothing")
+_UNLABELLED = _set(
+    "unlabeled unlabelled void none unknown other others rest empty nothing "
+    "hintergrund fond fondo fundo sfondo achtergrond bakgrund фон 배경"
+)
 _KNOWN = _LINE_WORDS | _NEVER_LANES | _MARKINGS | _GROUND | _OBJECTS | _QUALIFIERS | _FILLERS
 _WORD = "|".join(sorted((word for word in _KNOWN if len(word) > 2 or word == "no"), key=len, reverse=True))
 # Chinese has no spaces, so each term is put into English wherever it stands. Of two that overlap, the first wins.

@@ -19,7 +19,7 @@ from lanseg.config.fields import Size
 from lanseg.media.images import image_size, read_image
 
 FINGERPRINT_BYTES = 32
-NEAR = 20
+NEAR = 18
 """The most bits in which a copy differs. Compressing or resizing changes about 10, and driving on 50 to 130."""
 ALIKE = 50
 """The most bits in which frames of one place differ, such as those within a second of each other on a highway."""

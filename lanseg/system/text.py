@@ -42,6 +42,6 @@ def opening_of(path: Path) -> str:
     """The ASCII characters at the start of a file, to recognise its format by. Empty if it cannot be read."""
     try:
         with path.open("rb") as file:
-            return file.read(_OPENING_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+            return file.read(_OPENING_BYTES).replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
     except OSError:
         return ""

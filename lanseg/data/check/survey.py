@@ -250,7 +250,7 @@ def _without_copies(sets: list[Findings]) -> list[Findings]:
             is_exact = findings.facts.of("picture", own) == sets[index].facts.of("picture", position)
             copies.append(Copy(findings.samples[own], sets[index].samples[position], split, index, bool(is_exact)))
         pairs = some_of([f"{each.train.name} (same as {each.held_out.name})" for each in copies])
-        note = f"Skipped {len(copies):,} training images that are copies of validation or test images: {pairs}."
+        note = f"Copies of validation or test images are not trained on: {pairs}."
         dataset = findings.dataset.skipping("copies of held-out images", [each.train.name for each in copies], note)
         splits = {**findings.splits, "train": np.setdiff1d(findings.splits["train"], train[twins >= 0])}
         return dataclasses.replace(findings, dataset=dataset, splits=splits, copies=copies)

@@ -129,7 +129,7 @@ def _without_drafts(dataset: Dataset, config: DataConfig) -> Dataset:
             f"changed or confirmed. Correct them. {how} If you have checked them all, add:\n"
             f"  {as_setting('data.use_drafts', True)}"
         )
-    note = f"Skipped {len(drafts):,} drafts that nobody has changed or confirmed: {some_of(drafts)}. {how}"
+    note = f"Drafts that nobody has changed or confirmed are skipped ({len(drafts):,}): {some_of(drafts)}. {how}"
     return dataset.skipping("unconfirmed drafts", drafts, note)
 
 

@@ -55,7 +55,7 @@ def mask_dataset(
     """For samples whose labels are mask files. The config decides, then files beside the data, then the masks."""
     census = Census(source, [sample for _, sample in samples])
     classes, labels, decided, names, origin = _interpret(source, census, stated)
-    _refuse_marking_as_background(source, classes, names, census)
+    _refuse_marking_as_background(source, classes, labels, names, census)
     if source.nearest("labelmap.txt"):  # CVAT exports a blank mask for every frame that is not labelled yet.
         blank = read_each(source.root, _is_blank, [sample.label or "" for _, sample in samples])
         samples = [
@@ -74,9 +74,14 @@ def mask_dataset(
     return source.dataset(format_name, classes, labels, samples, [*notes, *decided], unused=unused, **decisions)
 
 
-def _refuse_marking_as_background(source: Source, classes: Classes, origin: str, census: Census) -> None:
+def _refuse_marking_as_background(
+    source: Source, classes: Classes, labels: MaskLabels, origin: str, census: Census
+) -> None:
     first, config = classes.names[0], source.config
     if is_background(first) or may_be_background(first) or config.first_is_background or config.classes:
+        return
+    # A list of names may have left the background out. Black in a table, or a value in a setting, was stated.
+    if not kind_by_name(first) and (config.values or (_BLACK, 0) in labels.colors):
         return
     meanings = {as_setting("data.first_is_background", True): f"{first} is the background"}
     if census.masks and not (config.values or config.colors):

@@ -40,6 +40,7 @@ _COLOR_ROWS = [
     )
 ]
 """The lines of a color table with no header."""
+_SPREADSHEET_NUMBER = re.compile(r'"\d{1,3}"|\b\d{1,3}(?:\.0+|(?:\.\d+)?E\+0[0-2])\b')
 _FOUR_NUMBERS = re.compile(r"(?<!\w)(?!(?<=\w )\d\d?[,;|\t])(\d+)[\s,;|]+(\d+)[\s,;|]+(\d+)[\s,;|]+(\d+)(?![\w-])")
 """A color and an id. In `lane 1,255,0,0`, though, the 1 belongs to the name."""
 
@@ -136,10 +137,11 @@ def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
             headings, *table = csv.reader(lines[index:], delimiter=delimiter, skipinitialspace=True)
             return [_under(headings, cells, at) for (at, _), cells in zip(rows[index + 1 :], table, strict=False)]
     rows = [(origin, re.sub(r"\s#(?![0-9a-fA-F]{6}\b).*", "", line).strip(" \t,;")) for origin, line in rows]
-    if not (of_colors or any(_color_row(line) for _, line in rows)):
+    plain = [(at, _SPREADSHEET_NUMBER.sub(lambda cell: str(_number(cell[0])), line)) for at, line in rows]
+    if not (of_colors or any(_color_row(line) for _, line in plain)):
         return _named(rows)
     # A title or a header has no numbers that could be a color.
-    rows = rows[next((at for at, (_, line) in enumerate(rows) if re.search(r"#|\d\W+\d", line)), 0) :]
+    rows = plain[next((at for at, (_, line) in enumerate(plain) if re.search(r"#|\d\W+\d", line)), 0) :]
     return _with_ids(rows) if any(_FOUR_NUMBERS.search(line) for _, line in rows) else [_colored(*row) for row in rows]
 
 

@@ -133,6 +133,7 @@ def test_nor_does_it_in_a_setting(tmp_path, settings):
 def test_the_ground_may_be_the_background(tmp_path):
     save(write_pairs(tmp_path, [stripes(1)] * 3) / "classes.txt", "road\ndashed")
     assert opened(tmp_path).classes.names == ("road", "dashed")
+    assert opened(tmp_path, values={0: "Fahrbahn", 1: "dashed"}).classes.names == ("Fahrbahn", "dashed")
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ RED = (255, 0, 0)
         ("a.txt", "0 0 0 0 background\n255 0 0 1 solid", "solid"),
         ("a.txt", "0 0 0 0 background\n1 255 0 0 solid", "solid"),
         ("a.txt", "background,0,0,0,0\nsolid,255,0,0,1", "solid"),
+        ("a.csv", '"background","0","0","0"\n"solid","255","0","0"', "solid"),
+        ("a.csv", "background;0.0;0.0;0E+00\nsolid;2.55E+02;0.0;0.0", "solid"),
         ("a.txt", "0 background 0 0 0\n1 solid 255 0 0", "solid"),
         ("a.txt", "background,0,0,0\nlane 1,255,0,0", "lane 1"),
         ("a.txt", "My colors\nbackground = (0, 0, 0)\nline (white) = rgb(255, 0, 0)", "line (white)"),
