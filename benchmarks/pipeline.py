@@ -27,9 +27,8 @@ from lanseg.config.schema import AugmentConfig
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.batches import Stream
-from lanseg.data.loader.cache import SampleCache
+from lanseg.data.loader.cache import SampleCache, pack_with_image, unpack_image
 from lanseg.data.loader.compact import CompactBatch, encode_runs, pack_frame, unpack_frame
-from lanseg.data.loader.grid import pack_with_image, unpack_image
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.media.images import read_image
 from lanseg.predict.backends import load_backend

@@ -52,8 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.data.sets import reserved_files
+    from lanseg.labelling.choice import Footage
     from lanseg.labelling.folder import LabelFolder
-    from lanseg.labelling.frames import Footage
     from lanseg.labelling.suggest import suggest
     from lanseg.media.live import is_live
     from lanseg.predict.inputs import find_inputs

@@ -17,12 +17,11 @@ from lanseg.config.fields import Size
 from lanseg.data.check.survey import accept, examine_and_split
 from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, Survey
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.folder_splits import FolderSplits
+from lanseg.data.discovery.pairing import FolderSplits
 from lanseg.data.discovery.source import OTHER_FOLDERS, Source, folder_of, is_held_out
 from lanseg.data.formats import open_dataset, with_stated_traits
-from lanseg.data.labels.advice import guess_layouts, is_mask
-from lanseg.data.labels.class_map import map_classes, mismatch
-from lanseg.data.labels.class_names import declared_classes, declared_scheme, folded, with_lines
+from lanseg.data.formats.advice import guess_layouts, is_mask
+from lanseg.data.labels.class_names import declared_classes, declared_scheme, folded, map_classes, mismatch, with_lines
 from lanseg.data.memo import digest
 from lanseg.system.errors import LansegError, quoted
 

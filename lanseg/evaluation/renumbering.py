@@ -9,8 +9,7 @@ import numpy as np
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.data.dataset import Dataset
-from lanseg.data.labels.class_map import renumbered
-from lanseg.data.labels.class_names import numbers_by_name
+from lanseg.data.labels.class_names import numbers_by_name, renumbered
 from lanseg.evaluation.evaluator import Renumbering
 
 

@@ -18,7 +18,7 @@ from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.config.unused import warn_unused_in_reading
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.labels.class_map import map_to_write
+from lanseg.data.labels.class_names import map_to_write
 from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
 from lanseg.evaluation.labelled import OtherClasses, card_for_set, is_own_data, open_for_model

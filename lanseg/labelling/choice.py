@@ -1,15 +1,27 @@
-"""The rule that picks frames: each stands for many uncertain frames that no other pick resembles."""
+"""Picking frames from images and videos. Each pick stands for many uncertain frames that no other pick resembles."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 
+from lanseg.data.fingerprint import fingerprint_of
+from lanseg.media.video import open_video
+from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
+from lanseg.predict.predictor import Predictor
+from lanseg.report.draw import printable
+from lanseg.system.errors import LansegError
+from lanseg.system.progress import progress
 
 THUMBNAIL = (16, 12)
 SAME = 1.0
@@ -21,12 +33,15 @@ _LEAST_PAINT = 0.01
 _LEAST_WEIGHT = 0.05
 """A model can be confident and wrong, as at night when it has only seen day."""
 
-Place = TypeVar("Place")
+Where = TypeVar("Where")
+
+_FRAMES_A_PICK = 10
+"""A short video is looked at more often than once a second, to have this many frames to choose each pick from."""
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate(Generic[Place]):
-    place: Place
+class Candidate(Generic[Where]):
+    place: Where
     """Where to find the frame again."""
     thumbnail: np.ndarray
     uncertainty: float
@@ -46,14 +61,14 @@ def uncertainty_of(prediction: Prediction) -> float:
     return float(wrong.sum() / (union + _LEAST_PAINT * max(len(wrong), 1)))
 
 
-class Pool(Generic[Place]):
+class Pool(Generic[Where]):
     """At most `limit` candidates of a stream of any length: the most uncertain of each of its equal stretches."""
 
     def __init__(self, limit: int = MAX_POOL) -> None:
-        self.candidates: list[Candidate[Place]] = []
+        self.candidates: list[Candidate[Where]] = []
         self.seen, self._stretch, self._limit = 0, 1, limit
 
-    def add(self, candidate: Candidate[Place]) -> None:
+    def add(self, candidate: Candidate[Where]) -> None:
         kept = self.candidates
         if self.seen == self._limit * self._stretch:
             kept[:] = [_most_uncertain(kept[start : start + 2]) for start in range(0, len(kept), 2)]
@@ -62,13 +77,13 @@ class Pool(Generic[Place]):
         self.seen += 1
 
 
-def _most_uncertain(candidates: Sequence[Candidate[Place]]) -> Candidate[Place]:
+def _most_uncertain(candidates: Sequence[Candidate[Where]]) -> Candidate[Where]:
     return max(candidates, key=lambda candidate: candidate.uncertainty)
 
 
 def choose(
-    candidates: Sequence[Candidate[Place]], count: int, labelled: Sequence[np.ndarray] = ()
-) -> list[Candidate[Place]]:
+    candidates: Sequence[Candidate[Where]], count: int, labelled: Sequence[np.ndarray] = ()
+) -> list[Candidate[Where]]:
     """Up to `count`, the most useful first. None repeats another, or one of the `labelled` thumbnails.
 
     This is greedy facility location. Taking the farthest frame instead would fill the set with glare and tunnels.
@@ -81,7 +96,7 @@ def choose(
     nearest = np.full(len(candidates), between.max() + SAME)
     for start in range(0, len(labelled), MAX_POOL):
         nearest = np.minimum(nearest, _distances(np.array(labelled[start : start + MAX_POOL]), thumbnails).min(axis=0))
-    chosen: list[Candidate[Place]] = []
+    chosen: list[Candidate[Where]] = []
     while len(chosen) < count and (is_new := nearest >= SAME).any():
         gains = np.maximum(nearest - between, 0) @ weights
         best = int(np.where(is_new, gains * weights, -1).argmax())
@@ -94,3 +109,84 @@ def _distances(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     rows, columns = rows.astype(np.float64), columns.astype(np.float64)
     squares = (rows**2).sum(axis=1)[:, None] + (columns**2).sum(axis=1) - 2 * rows @ columns.T
     return np.sqrt(squares / rows.shape[1])
+
+
+class Place(NamedTuple):
+    source: Input
+    frame: int | None = None
+    """Its number in a video, from 0."""
+
+    @property
+    def name(self) -> str:
+        return self.source.name if self.frame is None else f"{self.source.name}_{self.frame:06d}"
+
+
+class Footage:
+    """A file that cannot be read is reported and listed in `failed`, and the rest go on."""
+
+    def __init__(self, predictor: Predictor, inputs: Sequence[Input]) -> None:
+        self.predictor = predictor
+        self._images = [each for each in inputs if not each.is_video]
+        self._videos = [each for each in inputs if each.is_video]
+        self.failed: list[Input] = []
+
+    def candidates(self, count: int) -> Iterator[Candidate[Place]]:
+        def weigh(source: Input, prediction: Prediction) -> Candidate[Place]:
+            return _candidate(Place(source), prediction)
+
+        weighed = self.predictor.map(self._images, weigh, read=lambda each: each.path, failed=self._fail)
+        with progress("Images") as report:
+            for done, candidate in enumerate(weighed, 1):
+                report(done + len(self.failed), len(self._images))
+                yield candidate
+        for video in self._videos:
+            try:
+                yield from self._candidates_in(video, count)
+            except LansegError as error:
+                self._fail(video, error)
+
+    def predictions(self, places: Sequence[Place]) -> Iterator[tuple[Place, Prediction]]:
+        """File by file. A video is decoded again from its start, since seeking does not land on a frame by number."""
+        numbers = defaultdict(set)
+        for place in places:
+            if place.frame is None:
+                yield place, self.predictor(place.source.path)
+            else:
+                numbers[place.source].add(place.frame)
+        for source, wanted in numbers.items():
+            with progress(f"Saving from {printable(source.name)}") as report:
+                found = self.predictor.scan(source.path, _reporting(wanted.__contains__, report, max(wanted) + 1))
+                with contextlib.closing(found):
+                    yield from ((Place(source, each.number), each) for each in itertools.islice(found, len(wanted)))
+
+    def _candidates_in(self, source: Input, count: int) -> Iterator[Candidate[Place]]:
+        with open_video(Path(source.path)) as video, progress(printable(source.name)) as report:
+            step = frame_step(video.expected_length, float(video.rate), count)
+            keep = _reporting(lambda number: number % step == 0, report, video.expected_length or None)
+            yield from (_candidate(Place(source, each.number), each) for each in self.predictor.scan(video, keep))
+
+    def _fail(self, source: Input, error: LansegError) -> None:
+        self.failed.append(source)
+        named = "" if Path(source.path).name in str(error) else f"{source.path}: "
+        sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
+
+
+def frame_step(length: int, rate: float, count: int) -> int:
+    """`length` is 0 if the video states none."""
+    return max(min(length // (_FRAMES_A_PICK * count), round(rate)) if length else round(rate / 5), 1)
+
+
+def _candidate(place: Place, prediction: Prediction) -> Candidate[Place]:
+    return Candidate(
+        place, thumbnail_of(prediction.image), uncertainty_of(prediction), fingerprint_of(prediction.image)
+    )
+
+
+def _reporting(
+    keep: Callable[[int], bool], report: Callable[[int, int | None], None], total: int | None
+) -> Callable[[int], bool]:
+    def reported(number: int) -> bool:
+        report(number + 1, total)
+        return keep(number)
+
+    return reported

@@ -1,23 +1,32 @@
-"""One round of `lanseg suggest`."""
+"""One round of `lanseg suggest`, and its contact sheet.
+
+The sheet is a page, because LabelMe, CVAT and lanseg would all take a picture for one more frame.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+import cv2
 import numpy as np
 
+from lanseg.annotations.drafts import Draft
+from lanseg.classes import Color
 from lanseg.data.dataset import Dataset
 from lanseg.data.fingerprint import find_copies, fingerprint_of_file
-from lanseg.labelling import sheet
-from lanseg.labelling.choice import Pool, choose, thumbnail_of
+from lanseg.labelling.choice import Footage, Place, Pool, choose, thumbnail_of
 from lanseg.labelling.folder import LabelFolder
-from lanseg.labelling.frames import Footage, Place
 from lanseg.labelling.outlines import draft_labels, shapes_of
 from lanseg.media.images import read_image
+from lanseg.report import draw, markup
+from lanseg.report.markup import Html, tag
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.system.progress import progress
+
+_TILE_SIDE = 560
+_JPEG_QUALITY = 80
 
 
 def suggest(
@@ -45,9 +54,9 @@ def suggest(
     with folder.adding():
         for place, prediction in footage.predictions(list(picks)):
             draft = folder.add(place.name, prediction.image, shapes_of(prediction, labels))
-            tiles[place] = sheet.tile(draft, prediction.image, picks[place], colors)
+            tiles[place] = _tile(draft, prediction.image, picks[place], colors)
         ranked = [tiles[place] for place in picks if place in tiles]
-        folder.finish(list(colors), sheet.contact_sheet(ranked, pool.seen, colors))
+        folder.finish(list(colors), contact_sheet(ranked, pool.seen, colors))
     return pool.seen
 
 
@@ -64,3 +73,35 @@ def _of_each(title: str, paths: Collection[str], measure: Callable[[str], np.nda
             if result is not None:
                 results.append(result)
     return results
+
+
+def _tile(draft: Draft, image: np.ndarray, uncertainty: float, colors: Mapping[str, Color]) -> Html:
+    """The frame with its shapes as they were saved, and a dot on each point."""
+    scale = _TILE_SIDE / max(draft.size)
+    picture = cv2.resize(image, [max(round(side * scale), 1) for side in draft.size], interpolation=cv2.INTER_AREA)
+    for shape in draft.shapes:
+        points = (np.array(shape.points) * scale).astype(np.int32)
+        cv2.polylines(picture, [points], shape.kind == "polygon", colors[shape.label], 2, cv2.LINE_AA)
+        for point in points.tolist():
+            cv2.circle(picture, point, 4, draw.EGO_LANE, cv2.FILLED, cv2.LINE_AA)
+    found = "" if draft.shapes else ", nothing found"
+    caption = tag("figcaption", f"{draft.image}: uncertainty {uncertainty:.2f}{found}")
+    return tag("figure", markup.image(draw.encode_jpeg(picture, _JPEG_QUALITY), draft.image), caption)
+
+
+def contact_sheet(tiles: Sequence[Html], seen: int, colors: Mapping[str, Color]) -> str:
+    frames = markup.section(
+        "frames",
+        "The most useful first",
+        markup.note("Uncertainty runs from 0 to 1. This page shows the model's draft, and does not follow your edits."),
+        tag("div", *tiles, class_="panels"),
+        markup.legend(colors.items()),
+        wide=True,
+    )
+    headlines = {"frames picked": f"{len(tiles):,}", "frames looked at": f"{seen:,}"}
+    return markup.page(
+        "Frames to label",
+        "These are a model's drafts. Correct or confirm each one before you train.",
+        headlines,
+        [frames],
+    )

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 
 from lanseg.annotations import culane, tusimple
-from lanseg.data.discovery.own_output import is_run_or_export
 from lanseg.data.discovery.source import some_of
+from lanseg.data.discovery.walk import is_run_or_export
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.media.urls import hide_password, is_url
 from lanseg.media.video import VIDEO_SUFFIXES, is_video

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.labelling.choice import Candidate, Pool, choose, uncertainty_of
-from lanseg.labelling.frames import frame_step
+from lanseg.labelling.choice import Candidate, Pool, choose, frame_step, uncertainty_of
 from lanseg.predict.prediction import Prediction
 from tests.predict.models import LANE
 

@@ -1,4 +1,4 @@
-"""Listing the files below a folder."""
+"""Listing the files below a folder, apart from those that lanseg wrote, which are never data."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from lanseg.data.discovery.own_output import is_run_or_export
 from lanseg.system.errors import LansegError
 from lanseg.system.results import RECORD_FILE, Results, results_in
 from lanseg.system.text import opening_of
@@ -15,6 +14,14 @@ from lanseg.system.text import opening_of
 MAX_FILES = 5_000_000
 
 _LITTER = (".", "__MACOSX", "@eaDir", "lost+found")
+
+_MARKS = (
+    {"config.yaml", "val.txt", ".lock"},
+    {"config.yaml", "metrics.jsonl"},
+    {"config.yaml", "best"},
+    {"config.yaml", "last"},
+    {"lanseg.json", "model.pdiparams"},
+)
 
 
 def walk(prefix: str) -> tuple[list[str], list[str]]:
@@ -56,3 +63,8 @@ def _is_own(folder: str, names: Collection[str]) -> bool:
     if not is_run_or_export(names):
         return False
     return "config.yaml" not in names or bool(re.search(r"(?m)^geometry:", opening_of(Path(folder, "config.yaml"))))
+
+
+def is_run_or_export(entries: Collection[str]) -> bool:
+    """Whether a folder is one, by the names in it. A copy of a run may have lost its hidden files or its log."""
+    return any(all(name in entries for name in marks) for marks in _MARKS)

@@ -29,10 +29,8 @@ from lanseg.data.formats import (
     tusimple,
     yolo,
 )
-from lanseg.data.formats.unrecognised import ARCHIVES, explain
-from lanseg.data.labels.advice import what_is_there
-from lanseg.data.labels.class_map import map_classes
-from lanseg.data.labels.class_names import declared_classes, declared_scheme, with_flip_pairs
+from lanseg.data.formats.advice import ARCHIVES, explain, what_is_there
+from lanseg.data.labels.class_names import declared_classes, declared_scheme, map_classes, with_flip_pairs
 from lanseg.data.memo import read_each
 from lanseg.media.images import own_bit_depth
 from lanseg.system.errors import LansegError, unknown_name

@@ -13,9 +13,8 @@ import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.folder_splits import FolderSplits
 from lanseg.data.discovery.listfile import Locator, with_siblings
-from lanseg.data.discovery.pairing import role_of
+from lanseg.data.discovery.pairing import FolderSplits, role_of
 from lanseg.data.discovery.source import Source, folder_of, probes, read_json, split_of
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.drawn import drawn_dataset

@@ -20,9 +20,8 @@ from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery.listfile import Locator, read_rows, with_siblings
 from lanseg.data.discovery.source import Source, folder_of, split_of
 from lanseg.data.labels import slots
-from lanseg.data.labels.census import Census
 from lanseg.data.labels.drawn import drawn_dataset
-from lanseg.data.labels.masks import MaskLabels
+from lanseg.data.labels.masks import Census, MaskLabels
 from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of

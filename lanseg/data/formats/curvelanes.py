@@ -13,7 +13,7 @@ from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.folder_splits import FolderSplits
+from lanseg.data.discovery.pairing import FolderSplits
 from lanseg.data.discovery.source import Source, folder_of
 from lanseg.data.labels import shapes, slots
 from lanseg.data.labels.class_names import BINARY, fixed_classes

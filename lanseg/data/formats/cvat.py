@@ -16,8 +16,8 @@ from lanseg.annotations import drafts
 from lanseg.annotations.cvat import Image, Shape, Video, read_annotations
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample, State
-from lanseg.data.discovery.folder_splits import FolderSplits
 from lanseg.data.discovery.listfile import Locator
+from lanseg.data.discovery.pairing import FolderSplits
 from lanseg.data.discovery.source import Source, folder_of, is_picture, probes, some_of, split_of, stem_of
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.drawn import drawn_dataset, line_width

@@ -8,10 +8,10 @@ import numpy as np
 
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.folder_splits import FolderSplits
-from lanseg.data.discovery.name_lists import listed_splits
+from lanseg.data.discovery.listfile import listed_splits
+from lanseg.data.discovery.pairing import FolderSplits
 from lanseg.data.discovery.source import Source, folder_of
-from lanseg.data.labels.advice import patterns_to_paste
+from lanseg.data.formats.advice import patterns_to_paste
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.system.errors import LansegError

@@ -17,12 +17,12 @@ from lanseg.annotations import drafts
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.folder_splits import FolderSplits
 from lanseg.data.discovery.listfile import Locator
+from lanseg.data.discovery.pairing import FolderSplits
 from lanseg.data.discovery.source import Source, folder_of, read_json
 from lanseg.data.labels import class_names, shapes
-from lanseg.data.labels.class_files import NAME_FILES, class_files
 from lanseg.data.labels.drawn import drawn_dataset, line_width
+from lanseg.data.labels.tables import NAME_FILES, class_files
 from lanseg.data.memo import digest, file_version, mark_as_used, read_each
 from lanseg.media import images
 from lanseg.system.errors import LansegError

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable
 
 from lanseg.data.dataset import Dataset
-from lanseg.data.discovery.patterns import EXAMPLE, Layout, Pattern
+from lanseg.data.discovery.pairing import EXAMPLE, Layout, Pattern
 from lanseg.data.discovery.source import Source, is_picture
 from lanseg.data.formats import culane, curvelanes, labelme, yolo
+from lanseg.data.formats.advice import patterns_to_paste, what_is_there
 from lanseg.data.formats.folders import paired_samples
-from lanseg.data.labels.advice import patterns_to_paste, what_is_there
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.system.errors import LansegError
 

@@ -12,8 +12,9 @@ from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import Source, as_setting
 from lanseg.data.labels import class_names, colors
-from lanseg.data.labels.census import MAX_NUMBERED, MAX_SHADES, Census
-from lanseg.data.labels.class_files import (
+from lanseg.data.labels.class_names import is_background, is_ignore
+from lanseg.data.labels.masks import MAX_NUMBERED, MAX_SHADES, Census, MaskLabels, read_raw_mask
+from lanseg.data.labels.tables import (
     COLOR_FILES,
     NAME_FILES,
     OTHER_FILES,
@@ -22,8 +23,6 @@ from lanseg.data.labels.class_files import (
     class_files,
     names_by_id,
 )
-from lanseg.data.labels.class_names import is_background, is_ignore
-from lanseg.data.labels.masks import MaskLabels, read_raw_mask
 from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
 

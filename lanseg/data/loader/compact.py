@@ -18,7 +18,7 @@ from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.augment import BLUR_TAPS, Changes, full_light
-from lanseg.data.loader.grid import pack_with_image, read_on_grid, unpack_image
+from lanseg.data.loader.cache import pack_with_image, read_on_grid, unpack_image
 from lanseg.geometry import Geometry, size_of
 from lanseg.media.images import read_image
 

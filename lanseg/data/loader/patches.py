@@ -12,7 +12,7 @@ import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.loader.grid import pack_with_image, read_on_grid, unpack_image
+from lanseg.data.loader.cache import pack_with_image, read_on_grid, unpack_image
 from lanseg.geometry import Geometry, runs_of, size_of
 
 _LABELS = struct.Struct("<2I")  # patches, runs
