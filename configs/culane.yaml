@@ -1,4 +1,4 @@
-# CULane: four lane slots, which a mirror reverses. Not tuned on the real data.
+# CULane: one class for all lanes. data.slots=true gives its four positions. Not tuned on the real data.
 #   lanseg train --config culane --data data/CULane
 data:
   format: culane

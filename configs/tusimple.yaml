@@ -1,4 +1,4 @@
-# TuSimple: six lane slots, drawn from the JSON labels. Not tuned on the real data.
+# TuSimple: one class for all lanes, drawn from the JSON labels. Not tuned on the real data.
 #   lanseg train --config tusimple --data data/tusimple
 data:
   format: tusimple

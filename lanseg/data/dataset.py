@@ -148,7 +148,7 @@ class Survey:
     frame: Size
     """The most common image size."""
     label_tops: np.ndarray
-    """For each training sample, the first row with a marking as a share of its height; NaN with none."""
+    """For each training sample, the first row with a marking as a fraction of its height; NaN with none."""
     class_pixels: np.ndarray
     """Pixels of each class, in total."""
     class_presence: np.ndarray

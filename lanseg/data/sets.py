@@ -221,11 +221,11 @@ def join_surveys(surveys: Sequence[Survey], weights: Sequence[float]) -> Survey:
         return surveys[0]
     means, deviations = (np.array([getattr(each, field) for each in surveys]) for field in ("mean", "std"))
     mean = np.average(means, axis=0, weights=weights)
-    shares = np.average([each.class_pixels / each.class_pixels.sum() for each in surveys], axis=0, weights=weights)
+    fractions = np.average([each.class_pixels / each.class_pixels.sum() for each in surveys], axis=0, weights=weights)
     return Survey(
         frame=surveys[0].frame,
         label_tops=np.concatenate([each.label_tops for each in surveys]),
-        class_pixels=np.ceil(shares * sum(each.class_pixels.sum() for each in surveys)).astype(np.int64),
+        class_pixels=np.ceil(fractions * sum(each.class_pixels.sum() for each in surveys)).astype(np.int64),
         class_presence=np.concatenate([each.class_presence for each in surveys]),
         mean=tuple(mean.tolist()),
         std=tuple(np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=weights)).tolist()),

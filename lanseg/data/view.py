@@ -20,7 +20,7 @@ _MIN_EDGE, _MIN_CONTRAST = 1.5, 3.5
 """A bonnet's edge, in grey levels a row, and as a multiple of the edges around it."""
 _MIN_MOTION = 1.5
 _STILL_BONNET = 0.1
-"""Without motion, a shadow or a stop line looks like a bonnet, so only this share of the height is searched."""
+"""Without motion, a shadow or a stop line looks like a bonnet, so only this fraction of the height is searched."""
 
 
 def find_horizon(frames: Sequence[np.ndarray]) -> int | None:
@@ -32,10 +32,10 @@ def find_horizon(frames: Sequence[np.ndarray]) -> int | None:
             votes.append((support.max(axis=1) / support.max()) ** 2)
     if not votes:
         return None
-    shares = np.linspace(*_HORIZON_RANGE, len(votes[0]))
+    fractions = np.linspace(*_HORIZON_RANGE, len(votes[0]))
     total = np.sum(votes, axis=0)
     # Where frames disagree, the highest likely row is taken: extra sky costs less than lost road.
-    return round(shares[np.argmax(total >= 0.75 * total.max())] * frames[0].shape[0])
+    return round(fractions[np.argmax(total >= 0.75 * total.max())] * frames[0].shape[0])
 
 
 def find_bonnet(frames: Sequence[np.ndarray], horizon: int | None = None) -> int:

@@ -70,6 +70,7 @@ def test_the_configured_geometry_is_a_candidate(root, capsys):
     assert chosen["best_iou"] < 0.7
 
 
+@pytest.mark.slow
 def test_it_needs_no_paddle(root):
     script = "import sys; sys.modules['paddle'] = None; from lanseg.cli import main; sys.exit(main())"
     result = subprocess.run([sys.executable, "-c", script, "check", root], capture_output=True, text=True, check=False)

@@ -18,6 +18,7 @@ from lanseg.media.images import read_image
 from tests.predict.models import FRAME, card, file_size_limit, road, save, trained_run, write_dataset, write_run
 from tests.predict.videos import write_video
 
+pytestmark = pytest.mark.slow
 FORMATS = pytest.mark.parametrize("kind", ["labelme", "cvat"])
 
 

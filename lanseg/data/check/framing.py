@@ -17,9 +17,9 @@ from lanseg.system.errors import LansegError
 _CPU_PIXELS = 512 * 128
 _GPU_PIXELS = 1536 * 512
 _SIDE_MULTIPLE = 32
-# Room above the highest marking, as a share of the height, for context and for a camera that pitches.
+# Room above the highest marking, as a fraction of the height, for context and for a camera that pitches.
 _CROP_MARGIN = 0.03
-# A label is a stray if it reaches this share of the height above the row that has all but a few pixels below it.
+# A label is a stray if it reaches this fraction of the height above the row that has all but a few pixels below it.
 _STRAY_DISTANCE = 0.08
 _FEW_PIXELS = 0.002
 
@@ -53,9 +53,9 @@ def suggest_crop(survey: Survey) -> int:
     tops = survey.label_tops[~np.isnan(survey.label_tops) & ~find_strays(survey)]
     if not len(tops):
         return 0
-    share = float(np.quantile(tops, 0.005, method="lower")) - _CROP_MARGIN
+    fraction = float(np.quantile(tops, 0.005, method="lower")) - _CROP_MARGIN
     # A multiple of 8 falls between pixels at every reduced JPEG scale.
-    return max(round(min(share, 0.75) * survey.frame[1] / 8) * 8, 0)
+    return max(round(min(fraction, 0.75) * survey.frame[1] / 8) * 8, 0)
 
 
 def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Size:
@@ -81,7 +81,7 @@ def choose_geometry(config: GeometryConfig, survey: Survey, on_gpu: bool) -> Geo
         raise LansegError(
             f"--crop-top {crop} leaves nothing of frames {frame[1]} rows high. Give fewer rows, or --crop-top auto."
         )
-    # Finding the bonnet takes the frames themselves, so a run settles `auto` before it comes here.
+    # Finding the bonnet takes the frames themselves, so a run resolves `auto` before it comes here.
     bonnet = 0 if config.crop_bottom == "auto" else config.crop_bottom
     if (rows := frame[1] - crop - bonnet) <= 0:
         raise LansegError(

@@ -201,13 +201,10 @@ def _with_validation(findings: Findings) -> Findings:
     train, samples = splits["train"], findings.samples
     # A list may repeat an image, whose rows stay together.
     first = {samples[position].image: position for position in train[::-1].tolist()}
-    if len(splits["val"]) or not first:
-        return dataclasses.replace(findings, dataset=dataset, splits=splits)
-    if len(first) == 1:
+    if len(first) == 1 and not len(splits["val"]):
         dataset = dataset.noting("There is only one image, and a run needs another for validation.")
-        return dataclasses.replace(
-            findings, dataset=dataset, splits={**splits, "val": train if config.keep_copies else train[:0]}
-        )
+    if len(splits["val"]) or len(first) < 2:
+        return dataclasses.replace(findings, dataset=dataset, splits=splits)
     distinct = np.array(list(first.values()))
     if config.split_by == "name":
         made = split_by_name(findings.at(distinct), config.val_share)

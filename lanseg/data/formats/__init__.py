@@ -74,6 +74,8 @@ def open_dataset(config: DataConfig) -> Dataset:
     dataset = dataclasses.replace(
         dataset, classes=with_stated_traits(dataset.classes, config), path=path, config=config
     )
+    if config.keep_copies and not dataset.val and len({sample.image for sample in dataset.train}) == 1:
+        dataset = dataclasses.replace(dataset, val=dataset.train)
     counts = f"{len(dataset.train):,} train, {len(dataset.val):,} val, {len(dataset.test):,} test"
     unused = {"data.val_share": "the data has its own validation split"} if dataset.val else {}
     dataset = _with(dataset, unused=unused, split=f"the data's own: {counts}")

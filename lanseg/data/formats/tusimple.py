@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,19 @@ from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery.listfile import Locator, with_siblings
-from lanseg.data.discovery.source import Source, folder_of, probes, some_of, split_of
+from lanseg.data.discovery.source import Source, as_setting, folder_of, probes, some_of, split_of
 from lanseg.data.labels import slots
-from lanseg.data.labels.class_names import class_of_label, classes_of_labels, declared_classes, make_classes, with_lines
+from lanseg.data.labels.class_names import (
+    BINARY,
+    class_of_label,
+    classes_of_labels,
+    declared_classes,
+    make_classes,
+    with_lines,
+)
 from lanseg.data.labels.drawn import drawn_dataset
 from lanseg.data.labels.shapes import Shape, paint, stroke
-from lanseg.system.errors import LansegError, quoted
+from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of
 
 LAYOUT = "label_data_*.json beside clips/"
@@ -94,60 +100,59 @@ def read(source: Source) -> Dataset:
             sample = Sample(source.name(image), image, str(file), day, f"{file}:{record.line}", record)
             samples.setdefault((split or "train", image), (split, sample))
     config, width = source.config, source.config.line_width or slots.DEFAULT_WIDTH
-    records = [sample.shapes for _, sample in samples.values()]
-    if any(record.classes for record in records) and not config.slots and len(declared_classes(config) or ()) != 2:
-        classes, types = _typed_classes(
-            config, [sample for split, sample in samples.values() if split != "test"], records
-        )
-        classes = with_lines(classes, range(len(classes)))
-        labels = TuSimpleLabels(width, (1, 1), tuple(types.items()))
-        meanings = ", ".join(f"{value} = {classes.names[at]}" for value, at in types.items() if at != IGNORE)
-        decided: dict[str, Any] = {
-            "names": 'from the key "classes" (data.classes names its numbers)',
-            "shapes": f"lines are {width} px wide; {meanings}",
-        }
-    else:
-        classes, numbers = slots.lane_classes(
-            config,
-            6,
-            lambda: max((sum(max(lane, default=-1) >= 0 for lane in each.lanes) for each in records), default=0),
-        )
+    entries, why = list(samples.values()), f"lanes are in {source.use(*files)}"
+    records = [sample.shapes for _, sample in entries]
+    values = sorted({value for record in records for value in record.classes} - {""})
+    if not values or config.slots or len(declared_classes(config) or ()) == 2:
+        classes, numbers = slots.lane_classes(config, 6, lambda: max(map(_lane_count, records), default=0))
         labels, decided = TuSimpleLabels(width, numbers), slots.decisions(width, numbers)
-    why = f"lanes are in {source.use(*files)}"
-    return drawn_dataset(source, "tusimple", classes, labels, samples.values(), format=why, **decided)
+        return drawn_dataset(source, "tusimple", classes, labels, entries, format=why, **decided)
+    for split, sample in entries:
+        if split != "test" and sample.shapes.lanes and not sample.shapes.classes:
+            raise LansegError(
+                f'{sample.origin} has no "classes", and other frames do. Add them, or read all lanes as one class:\n'
+                f"  {as_setting('data.classes', list(BINARY))}"
+            )
+    are_numbers = all(value.removeprefix("-").isdecimal() for value in values)
+    classes, types = _numbered_types(config, sorted(values, key=int)) if are_numbers else _named_types(config, values)
+    meanings = ", ".join(f"{value} = {classes.names[number]}" for value, number in types.items() if number != IGNORE)
+    return drawn_dataset(
+        source,
+        "tusimple",
+        with_lines(classes, range(len(classes))),
+        TuSimpleLabels(width, (1, 1), tuple(types.items())),
+        entries,
+        format=why,
+        names='from the key "classes" (data.classes names its numbers)',
+        shapes=f"lines are {width} px wide; {meanings}",
+    )
 
 
-def _typed_classes(config: DataConfig, labelled: list[Sample], records: list[Record]) -> tuple[Classes, dict[str, int]]:
-    """The classes, and the class of each value of the `classes` key."""
-    if untyped := next((sample for sample in labelled if sample.shapes.lanes and not sample.shapes.classes), None):
-        raise LansegError(
-            f'{untyped.origin} has no "classes", and other frames do. Add them, or read all lanes as one class:\n'
-            f"  {quoted('--set', 'data.classes=[background,lane]')}"
-        )
-    values = sorted(
-        {value for record in records for value in record.classes} - {""}, key=lambda text: (len(text), text)
-    )
-    if not all(value.removeprefix("-").isdecimal() for value in values):
-        classes = classes_of_labels(config, sorted(values), labelled[0].label if labelled else config.path)[0]
-        try:
-            return classes, {value: class_of_label(value, classes.names, ()) for value in values}
-        except ValueError as error:
-            raise LansegError(f"A lane in {config.path} has {error}. Add it to data.classes.") from None
-    values.sort(key=int)
-    classes = declared_classes(config) or make_classes(
-        ["background", *(f"class_{value}" for value in values)], config.path
-    )
-    # Projects count from 0 or from 1, and a small set may lack some of the numbers.
-    first = min(int(values[0]), 1)
-    numbers = (
-        range(1, len(classes)) if len(values) == len(classes) - 1 else [int(value) - first + 1 for value in values]
-    )
-    if numbers[-1] >= len(classes):
+def _lane_count(record: Record) -> int:
+    return sum(max(lane, default=-1) >= 0 for lane in record.lanes)
+
+
+def _named_types(config: DataConfig, values: list[str]) -> tuple[Classes, dict[str, int]]:
+    classes = classes_of_labels(config, values, config.path)[0]
+    try:
+        return classes, {value: class_of_label(value, classes.names, ()) for value in values}
+    except ValueError as error:
+        raise LansegError(f"A lane in {config.path} has {error}. Add it to data.classes.") from None
+
+
+def _numbered_types(config: DataConfig, values: list[str]) -> tuple[Classes, dict[str, int]]:
+    """Projects count from 0 or from 1, and a small set may lack some of the numbers."""
+    made_up = ["background", *(f"class_{value}" for value in values)]
+    classes = declared_classes(config) or make_classes(made_up, config.path)
+    if len(classes) == len(made_up):
+        return classes, {value: number for number, value in enumerate(values, 1)}
+    shift = max(1 - int(values[0]), 0)
+    if int(values[-1]) + shift >= len(classes):
         raise LansegError(
             f'data.classes has {len(classes) - 1} names after the background, but "classes" in {config.path} holds '
             f"{some_of(values, 12)}. Give a name for each, in that order."
         )
-    return classes, dict(zip(values, numbers, strict=True))
+    return classes, {value: int(value) + shift for value in values}
 
 
 def _label_files(source: Source) -> list[Path]:

@@ -148,15 +148,15 @@ def _by_content(census: Census, declared: Classes | None) -> _Reading:
 
 def _refuse_unclear_background(census: Census, is_named: bool) -> None:
     """Without a table, 0 is the background and 255 is a lane or ignored. Some masks plainly mean otherwise."""
-    share = census.pixels[census.commonest] / max(census.pixels.total(), 1)
+    fraction = census.pixels[census.commonest] / max(census.pixels.total(), 1)
     if census.commonest == IGNORE:
-        is_unclear = len(census.pixels) > 1 and (share > _MOSTLY or not census.holders[0])
+        is_unclear = len(census.pixels) > 1 and (fraction > _MOSTLY or not census.holders[0])
     else:
         is_unclear = bool(census.masks) and not census.holders[0] and not is_named
     if is_unclear:
         raise LansegError(
-            f"{share:.0%} of the masks' pixels are {census.commonest}, which looks like the background. lanseg would "
-            f"take 0 for that. Say what each value is, with your own names:\n  {census.setting_to_paste()}"
+            f"{fraction:.0%} of the masks' pixels are {census.commonest}, which looks like the background. "
+            f"lanseg would take 0 for that. Say what each value is, with your own names:\n  {census.setting_to_paste()}"
         )
 
 

@@ -68,7 +68,7 @@ def stroke(points: np.ndarray, width: float, frame: Size) -> Region:
     starts, ends = (points[:-1], points[1:]) if len(points) > 1 else (points, points)
     angles = np.arctan2(*(ends - starts).T[::-1])[:, None] + _CAP
     caps = np.stack([np.cos(angles), np.sin(angles)], axis=-1) * (width / 2)
-    # The nudge settles a centre that lies exactly on an edge the same way in every segment.
+    # The nudge decides a centre that lies exactly on an edge the same way in every segment.
     return _scan(np.concatenate([ends[:, None] + caps, starts[:, None] - caps], axis=1) - 1e-7, frame)
 
 

@@ -59,7 +59,7 @@ OTHER_FILES = (
     *("classes.json", "labels.json", "id2label.json", "data.yaml", "dataset.yaml", "classes.yaml"),
     *("class_names.json", "label2id.json", "label_map.json", "colors.json", "class_dict_seg.csv"),
 )
-"""These names are common, so a file that is no table of classes is passed over."""
+"""These names are common, so a file that is no table of classes is skipped."""
 
 
 class Entry(NamedTuple):

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     images: np.ndarray
     """uint8 RGB, N×H×W×3."""
     labels: np.ndarray
-    """uint8, N×C×H×W: the share (0–255) of each pixel that each class covers. What is missing from 255 is ignored."""
+    """uint8, N×C×H×W: the fraction (0–255) of each pixel that each class covers. The rest, up to 255, is ignored."""
 
 
 def _new_bytes(shape: tuple[int, ...]) -> np.ndarray:

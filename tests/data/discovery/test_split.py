@@ -28,6 +28,7 @@ def folders(paths):
     return {path.split("/")[0] for path in paths}
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=12), st.floats(0.05, 0.5), st.randoms())
 def test_a_split_is_near_the_fraction_and_independent_of_order(sizes, fraction, random):
     paths = drives(sizes)

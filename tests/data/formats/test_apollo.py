@@ -18,6 +18,7 @@ from lanseg.system.errors import LansegError
 
 SIZE = (96, 48)
 FRAMES = 12
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -62,6 +62,7 @@ def test_an_unknown_colour_is_reported(tmp_path):
         checked(tmp_path, colors=TABLE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lane", "stray"), [(1, 2), (1, 77), (255, 1)])
 def test_one_stray_value_in_200_masks_is_refused(tmp_path, lane, stray):
     masks = [stripes(lane) for _ in range(200)]

@@ -57,6 +57,7 @@ def test_every_pass_holds_each_sample_once(count, seed, number):
     assert [Sampler(np.ones(count), seed)[position] for position in reversed(positions)] == order[::-1]
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(1, 5), min_size=1, max_size=12), st.integers(0, 99))
 def test_samples_come_in_proportion_to_their_repeats(repeats, seed):
     sampler = Sampler(np.array(repeats), seed)
@@ -164,6 +165,7 @@ def test_labels_follow_the_image_and_padding_is_ignored(roads):
     assert valid[padding].mean() < 3
 
 
+@pytest.mark.slow
 @given(position=st.integers(0, 999))
 def test_labels_placed_in_pieces_equal_whole_planes_warped(roads, position):
     geometry = Geometry(size=(600, 300), frame=(100, 50))
