@@ -114,6 +114,14 @@ def test_unlabelled_frames_of_a_data_sets_root_are_neither_held_out_nor_masks(tm
     assert used == ["to_label/a", *([] if is_own_root else ["to_label/copy"]), "train/images/0", "train/images/1"]
 
 
+def test_unlabelled_frames_keep_the_order_that_released_runs_have(tmp_path):
+    order = ["z/10", "z/9", "z/a/1", "b/10", "b/9"]
+    for seed, name in enumerate(order, 20):
+        save(tmp_path / f"{name}.jpg", photo(seed))
+    data = loaded(write_splits(tmp_path / "set", train=2, val=1), [tmp_path / "z", tmp_path / "b/*.jpg"])
+    assert [sample.image for sample in data.unlabelled.dataset.train] == [f"{tmp_path}/{name}.jpg" for name in order]
+
+
 @pytest.mark.parametrize("cache", ["full", "unwritable"])
 def test_a_video_trains_without_a_cache(tmp_path, monkeypatch, cache):
     video = write_video(tmp_path / "drive.mp4", [photo(seed + 9, (128, 80)) for seed in range(20)])

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import fnmatch
 import functools
+import itertools
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +57,7 @@ def open_unlabelled(
     else:
         reserved, held_out_splits = reserved_files(paths, sets), ["val", "test"]
     inputs = find_inputs(paths, skip=lambda file: os.path.realpath(file) in reserved.masks, note=notes.append)
-    space, wanted = CacheSpace(), [each for each in inputs if each.path not in reserved]
+    space, wanted = CacheSpace(), [each for each in _alphabetical(inputs, paths) if each.path not in reserved]
     samples = [sample for each in wanted for sample in _samples(each, space)]
     dataset = Dataset(Path(paths[0]), "unlabelled", labelled.classes, _Blank(), samples, bit_depth=labelled.bit_depth)
     findings = examine_dataset(dataset, progress)
@@ -83,6 +85,17 @@ def open_unlabelled(
     )
     findings = dataclasses.replace(findings, splits={**findings.splits, "train": kept})
     return findings.usable().noting(*notes), findings.survey()
+
+
+def _alphabetical(inputs: Sequence[Input], paths: Sequence[str]) -> Iterator[Input]:
+    """Within each folder or pattern. A resumed run needs the order that it began with, however `infer` sorts files."""
+
+    def argument(each: Input) -> str | None:
+        fitting = (path for path in paths if each.path.startswith(path) or fnmatch.fnmatchcase(each.path, f"{path}*"))
+        return None if each.listed_as else next(fitting, None)
+
+    for path, group in itertools.groupby(inputs, argument):
+        yield from sorted(group, key=lambda each: (Path(each.path).parent.parts, each.path)) if path else group
 
 
 def _look_alike(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
