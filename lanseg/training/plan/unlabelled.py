@@ -95,7 +95,7 @@ def _alphabetical(inputs: Sequence[Input], paths: Sequence[str]) -> Iterator[Inp
         return None if each.listed_as else next(fitting, None)
 
     for path, group in itertools.groupby(inputs, argument):
-        yield from sorted(group, key=lambda each: (Path(each.path).parent.parts, each.path)) if path else group
+        yield from sorted(group, key=lambda each: (Path(each.path).parent.parts, each.path) if path else ())
 
 
 def _look_alike(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
