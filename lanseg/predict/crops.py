@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
@@ -11,7 +11,7 @@ import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.data.view import find_bonnet, find_horizon
-from lanseg.geometry import Geometry, size_of
+from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 
 SAMPLE_FRAMES = 8
@@ -116,14 +116,7 @@ class Cropper:
         default = "auto" if geometry.auto_crop and geometry.crop_top else None
         return default if self._top is None else self._top, default if self._bottom is None else self._bottom
 
-    # The rest is only for evaluation/ and labelling/, until they use Predictor.map and Predictor.scan.
-
-    checks_own_crop = False
-
-    def look(self, frames: Iterable[np.ndarray], name: object = None) -> dict[Size, Framing]:
-        sampled = list(frames) if self.is_auto else []
-        alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
-        return {size_of(alike[0]): self.find(alike)} if alike else {}
+    # The rest is only for evaluation/, until it uses Predictor.map.
 
     def for_items(self, *_: object) -> Callable[[Any, np.ndarray], Framing]:
         return lambda _, image: self.find([image])

@@ -135,7 +135,8 @@ class Ensemble:
 
     def framing_of_video(self, frames: Iterable[np.ndarray], name: str) -> Framing:
         """One for the whole video, from a few of its frames. They are read only if the crop can depend on them."""
-        if not (self.needs_framing and (sampled := list(frames))):
+        needs_frames = self.cropper.is_auto or self.cropper.may_hide_road
+        if not (needs_frames and (sampled := list(frames))):
             return Framing()
         alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
         framing = self.cropper.find(alike)
@@ -143,10 +144,6 @@ class Ensemble:
             framing = self._with_road_in_view([self.predict_one(Shot(each, framing)) for each in alike], framing)[1]
         self.cropper.describe(size_of(alike[0]), framing, name)
         return framing
-
-    @property
-    def needs_framing(self) -> bool:
-        return self.cropper.is_auto or self.cropper.may_hide_road
 
     @property
     def _runs_in_workers(self) -> bool:
@@ -205,10 +202,7 @@ class Ensemble:
                 return taller, high
         return cropped, framing
 
-    # The rest is only for evaluation/ and labelling/, until they use Predictor.map and Predictor.scan.
-
-    def predict(self, image: np.ndarray, mount: Framing) -> Prediction:
-        return self.predict_one(Shot(image, mount))
+    # The rest is only for evaluation/, until it uses Predictor.map.
 
     def run(
         self,

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import shutil
 import sys
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,14 +119,3 @@ class Job:
         self.failed.append(source)
         named = "" if Path(source.path).name in str(error) else f"{source.path}: "
         sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
-
-
-# The rest is only for labelling/, until it leaves the reading of images to Predictor.map.
-
-
-def folder_of(source: Input) -> str:
-    return os.path.dirname(source.path)  # noqa: PTH120
-
-
-def bit_depths(images: Sequence[Input], models: int | None) -> dict[str, int | None]:
-    return defaultdict(lambda: models)

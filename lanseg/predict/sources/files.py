@@ -1,5 +1,5 @@
 """Moved to lanseg.predict.inputs. Delete this package once nothing imports it."""
 
-from lanseg.predict.inputs import Input, find_inputs, walk
+from lanseg.predict.inputs import walk
 
-__all__ = ["Input", "find_inputs", "walk"]
+__all__ = ["walk"]
