@@ -34,7 +34,7 @@ from lanseg.geometry import Geometry, size_of
 from lanseg.media.images import read_image
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.training.plan.devices import Devices, choose_devices
-from lanseg.training.plan.program import default_global_batch
+from lanseg.training.plan.program import default_per_device
 
 Peer = Callable[..., dict[str, Any]]
 
@@ -113,6 +113,8 @@ def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
         "--data",
         data,
         "--no-pretrained",
+        "--set",
+        "optimizer.name=adamw",
         "--steps",
         300 if devices.on_gpu else 24,
         "--save-every",
@@ -200,7 +202,7 @@ def main() -> None:
             reader(dataset, folder / "reader")
         task = {
             **prepare_peer(dataset, geometry, folder),
-            "batch": default_global_batch(geometry.size, Config(), devices),
+            "batch": default_per_device(geometry.size, Config(), devices) * devices.ranks,
             "workers": min(devices.cores_per_rank, 8) if devices.on_gpu else 0,
         }
         peer = functools.partial(run_peer, kind="train", seed=0, **task)

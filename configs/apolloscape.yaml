@@ -11,7 +11,7 @@ data:
 geometry:
   crop_top: auto  # frames come 1710 and 2710 rows high
 
-# The small size learns quickly, and the large one sharpens thin, distant marks.
+# The small size learns quickly, and the large one sharpens thin, distant markings.
 stages:
   - size: 1024x352
   - size: 1696x576
@@ -29,6 +29,13 @@ optimizer:
   lr: 0.0005
   reference_batch: 8
   schedule: cosine
+  # AdamW's usual values, in place of those that deeplabv3p has for Muon.
+  warmup: 0.03
+  momentum: 0.9
+  beta2: 0.999
+  encoder_lr_scale: 1
+  head_lr_scale: 1
+  hold: 0
 
 train:
   epochs: 30

@@ -32,6 +32,12 @@ optimizer:
   floor: 0.1  # 0.0001
   cycles: 4
   warmup: 0
+  # Adam's usual values, also with --model deeplabv3p, which has others by default.
+  momentum: 0.9
+  beta2: 0.999
+  encoder_lr_scale: 1
+  head_lr_scale: 1
+  hold: 0
 
 train:
   epochs: 24

@@ -16,7 +16,7 @@ import lanseg
 def far_rows_first(logits, target):
     """Cross-entropy that counts the top row three times as much as the bottom one. One value for each image.
 
-    Both are N×C×H×W. `target` is the share of each pixel that each class covers, and all 0 where it is ignored.
+    Both are N×C×H×W. `target` is the fraction of each pixel that each class covers, and all 0 where it is ignored.
     """
     row_weights = paddle.linspace(1.5, 0.5, logits.shape[2]).reshape([1, -1, 1])
     pixel_losses = -(target * F.log_softmax(logits, axis=1)).sum(axis=1)

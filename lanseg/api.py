@@ -1,4 +1,4 @@
-"""The public functions. Each is a thin door to the same code that the command line uses."""
+"""The public functions. Each calls the same code as the command line."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanseg import models
-from lanseg.config.load import TRAIN_FLAGS, load_config
-from lanseg.config.request import Request, as_assignments
+from lanseg.config.load import load_config
+from lanseg.config.request import TRAIN_FLAGS, Request, as_assignments
 from lanseg.data.check.framing import choose_geometry
 from lanseg.data.check.survey import check_dataset
 from lanseg.data.dataset import Dataset
@@ -96,7 +96,7 @@ class Trainer:
         if names := [each for each in callbacks if isinstance(each, str)]:
             settings["callbacks"] = names
         self._fit = functools.partial(
-            run.fit,
+            run.train_in_process,
             _request(config, settings, flags),
             None if out is None else Path(out),
             resume=resume,
@@ -127,7 +127,7 @@ def batches(
     augment: bool | None = None,
     seed: int = 0,
 ) -> Iterator[Batch]:
-    """Pairs of uint8 arrays: images N×H×W×3, and labels N×C×H×W, each class's share (0–255) of each pixel.
+    """Pairs of uint8 arrays: images N×H×W×3, and labels N×C×H×W, how much (0–255) of each pixel each class covers.
 
     The training split is shuffled, augmented and endless. The validation split comes once, in order.
     """

@@ -1,31 +1,42 @@
-"""A model's description, and the checkpoint file that carries it with the weights.
+"""A model's metadata, and the checkpoint file that carries it with the weights.
 
-A checkpoint is one safetensors file, so one rename makes it whole. Its header holds JSON: the card, a checksum for
+A checkpoint is one safetensors file, so one rename makes it whole. Its header holds JSON: the metadata, a checksum for
 each tensor and, where the run can be resumed, the trainer's progress.
+
+People share checkpoints and exports, so stored metadata holds no path. A checkpoint that is still in its run folder
+gets them back from the run's config.yaml as it is read.
 """
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import json
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serializer, model_validator
 
+from lanseg import migrate
 from lanseg.classes import Classes
+from lanseg.config.data import home_of
+from lanseg.config.load import load_config
 from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 from lanseg.system.files import write_whole
 
-FORMAT_VERSION = 2
 CHECKPOINT_FILE = "model.safetensors"
+RUN_CONFIG_FILE = "config.yaml"
+HIDDEN = "<hidden>"
+"""Stands for a path in stored metadata."""
 _STATE_PREFIX = "trainer/"
 
 _Mean = Annotated[float, Field(ge=-10, le=10)]
@@ -56,19 +67,62 @@ class LaneRules(BaseModel):
     min_confidence: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """By class name."""
     near_end: float | None = Field(default=None, ge=0, le=1)
-    """The row to which lanes go on, as a share of the frame's height. None ends them where they fade."""
+    """The row to which lanes go on, as a fraction of the frame's height. None ends them where they fade."""
     far_pull: float = Field(default=0.5, ge=0, le=1)
     """How far each lane's far end moves from where it fades to where the frame's lanes do."""
     far_shift: float = Field(default=0.0, ge=-0.5, le=0.5)
-    """Added to the far end's row, as a share of the frame's height."""
+    """Added to the far end's row, as a fraction of the frame's height."""
 
 
-class ModelCard(BaseModel):
-    """Everything but the weights that it takes to use a model. Checkpoints and exports both carry one."""
+FrameUse = Literal["trained", "validated", "trained_earlier", "validated_earlier"]
+"""`earlier` is by the models that this one was fine-tuned from. Unlabelled frames count as trained on."""
+
+
+class SeenFrames(BaseModel):
+    """The fingerprints of the frames that a model has seen. They identify a frame, but do not show it."""
 
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = FORMAT_VERSION
+    bytes_each: int = Field(gt=0)
+    fingerprints: dict[FrameUse, str] = Field(default={}, repr=False)
+    """In base64, sorted, and with no repeats."""
+    is_complete: bool
+    """False if the model was fine-tuned from one that does not list its frames."""
+
+    @classmethod
+    def inherited_from(cls, start: ModelCard | None, bytes_each: int) -> SeenFrames:
+        """What a new model has seen before its first step. `start` is the model that it is fine-tuned from."""
+        if start is None or start.frames is None:
+            return cls(bytes_each=bytes_each, is_complete=start is None)
+        return cls(bytes_each=bytes_each, is_complete=start.frames.is_complete).adding(
+            trained_earlier=start.frames.get("trained", "trained_earlier"),
+            validated_earlier=start.frames.get("validated", "validated_earlier"),
+        )
+
+    def adding(self, **arrays: np.ndarray) -> SeenFrames:
+        """Each keyword is a `FrameUse`, with N×bytes of uint8."""
+        packed = {use: b"".join(sorted({row.tobytes() for row in array})) for use, array in arrays.items()}
+        encoded = {use: base64.b64encode(each).decode() for use, each in packed.items()}
+        return SeenFrames.model_validate({**dict(self), "fingerprints": {**self.fingerprints, **encoded}})
+
+    def get(self, *uses: FrameUse) -> np.ndarray:
+        """N×bytes of uint8, as `lanseg.data.fingerprint.find_copies` takes them."""
+        packed = b"".join(base64.b64decode(self.fingerprints.get(use, ""), validate=True) for use in uses)
+        return np.frombuffer(packed, np.uint8).reshape(-1, self.bytes_each)
+
+    @model_validator(mode="after")
+    def _decodes(self) -> SeenFrames:
+        for use in self.fingerprints:
+            self.get(use)
+        return self
+
+
+class ModelCard(BaseModel):
+    """The metadata: everything but the weights that it takes to use a model. Checkpoints and exports both carry it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = migrate.FORMAT_VERSION
     config: Config
     classes: Classes
     geometry: Geometry
@@ -76,26 +130,29 @@ class ModelCard(BaseModel):
     lanes: LaneRules | None = None
     step: int = Field(default=0, ge=0)
     score: float | None = None
-    """Foreground mIoU on the validation split, if these weights were validated."""
+    """The validation score that chooses best/, if these weights were validated."""
+    frames: SeenFrames | None = None
+    """None if it is not known which frames the model has seen."""
+
+    @field_serializer("config", when_used="json")
+    def _stored_config(self, config: Config) -> Config:
+        return without_paths(config)
+
+    @field_serializer("geometry", when_used="json")
+    def _stored_geometry(self, geometry: Geometry) -> Geometry:
+        return _for_sets_at(_hidden_sets([crop.data for crop in geometry.crops]), geometry)
 
     @classmethod
     def parse(cls, text: str, source: Path) -> ModelCard:
         try:
-            fields = json.loads(text)
-            if fields["format_version"] > FORMAT_VERSION:
-                raise LansegError(
-                    f"{source} has format version {fields['format_version']}, and this lanseg reads up to "
-                    f"{FORMAT_VERSION}. Upgrade lanseg."
-                )
-            # Every field that version 2 added has a default that keeps the meaning of a version 1 card.
-            return cls.model_validate({**fields, "format_version": FORMAT_VERSION})
+            return cls.model_validate(migrate.metadata(json.loads(text), source))
         except ValidationError as error:
             first = error.errors()[0]
             cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             cause = str(error)
         raise DamagedCheckpointError(
-            f"{source} is damaged: its description cannot be read ({cause}). Copy or export the model again."
+            f"{source} is damaged: its metadata cannot be read ({cause}). Copy or export the model again."
         )
 
 
@@ -132,7 +189,7 @@ def read_checkpoint(file: Path, *, with_state: bool = False) -> Checkpoint:
             header = stored.metadata() or {}
             if "card" not in header:
                 raise LansegError(
-                    f"{file} is not a lanseg checkpoint. For an encoder's weights, use --set model.pretrained={file}."
+                    f"{file} is not a lanseg checkpoint. If it holds a ResNet, use --set model.pretrained={file}."
                 )
             card, sums = ModelCard.parse(header["card"], file), json.loads(header["checksums"])
             if sums["header"] != _header_checksum(header):
@@ -148,12 +205,78 @@ def read_checkpoint(file: Path, *, with_state: bool = False) -> Checkpoint:
                     state[key.removeprefix(_STATE_PREFIX)] = tensor
                 else:
                     weights[key] = tensor
-            return Checkpoint(card, weights, state or None, json.loads(header["progress"]))
+            progress = json.loads(header["progress"])
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpointError(f"{file} is damaged, or is not a checkpoint: {error}.") from None
     except OSError as error:
         raise LansegError(f"Cannot read {file}: {error.strerror or error}.") from None
+    state, progress = migrate.trainer_state(state), progress and migrate.progress(progress)
+    return Checkpoint(_with_paths_of_run(card, file), weights, state or None, progress)
 
 
 def _header_checksum(header: Mapping[str, str]) -> int:
     return zlib.crc32((header["card"] + header["progress"]).encode())
+
+
+# Hiding paths, and getting them back
+
+
+def without_paths(config: Config) -> Config:
+    """The config as it may be shared. A path can name a user or a client, and a URL can hold a password."""
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [hidden(each) for each in value]
+        return HIDDEN if isinstance(value, str) and leads_outside(value) else value
+
+    model, train = config.model, config.train
+    tree = hidden(config.model_dump(mode="json"))
+    tree["data"]["path"] = _hidden_sets(config.data.paths) or None
+    tree["model"]["pretrained"] = HIDDEN if isinstance(model.pretrained, str) else model.pretrained
+    tree["train"] |= {"weights": train.weights and HIDDEN, "unlabelled": [HIDDEN for _ in train.unlabelled]}
+    return Config.model_validate(tree)
+
+
+def leads_outside(text: str) -> bool:
+    """Whether the text is an absolute path, a URL, or a path that leaves its folder."""
+    is_absolute = PurePosixPath(text).is_absolute() or PureWindowsPath(text).is_absolute()
+    return is_absolute or bool(re.search(r"^~|^\.\.[/\\]|://", text))
+
+
+def is_hidden(path: str) -> bool:
+    return path.startswith(HIDDEN)
+
+
+def _hidden_sets(paths: list[str]) -> list[str]:
+    """Each of several sets keeps its folder's own name, which its scores and its crop go by."""
+    if len(paths) == 1:
+        return [HIDDEN]
+    return [path if is_hidden(path) else f"{HIDDEN}{at}/{home_of(path).name}" for at, path in enumerate(paths, 1)]
+
+
+def _for_sets_at(paths: list[str], geometry: Geometry) -> Geometry:
+    if len(paths) != len(geometry.crops):
+        return geometry
+    crops = (crop.model_copy(update={"data": path}) for crop, path in zip(geometry.crops, paths, strict=True))
+    return geometry.model_copy(update={"crops": tuple(crops)})
+
+
+def _with_paths_of_run(card: ModelCard, file: Path) -> ModelCard:
+    def restored(stored: Any, full: Any) -> Any:
+        if isinstance(stored, dict) and isinstance(full, dict):
+            return {key: restored(each, full.get(key)) for key, each in stored.items()}
+        if isinstance(stored, list) and isinstance(full, list) and len(stored) == len(full):
+            return list(map(restored, stored, full))
+        return full if isinstance(stored, str) and isinstance(full, str) and is_hidden(stored) else stored
+
+    above = file.resolve().parent.parent
+    for run in (above, above.parent) if above.name == "checkpoints" else (above,):
+        if (run / RUN_CONFIG_FILE).is_file():
+            with contextlib.suppress(LansegError, ValidationError):  # The weights are of use without it.
+                trees = (each.model_dump(mode="json") for each in (card.config, load_config(run / RUN_CONFIG_FILE)))
+                config = Config.model_validate(restored(*trees))
+                geometry = _for_sets_at(config.data.paths, card.geometry)
+                return card.model_copy(update={"config": config, "geometry": geometry})
+    return card

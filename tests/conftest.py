@@ -16,6 +16,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Where Python may not write bytecode, each process that a test starts would compile Paddle and lanseg again."""
+    if hasattr(config, "cache") and os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ["PYTHONPYCACHEPREFIX"] = str(config.cache.mkdir("bytecode"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep tests out of the user's cache. Child processes inherit it."""
@@ -37,5 +43,5 @@ def roads(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not hardware.cuda_cards():
+    if item.get_closest_marker("gpu") and not hardware.cuda_gpus():
         pytest.skip("needs a CUDA device")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lanseg.checkpoint import IMAGENET, Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.classes import Classes
+from lanseg.config.load import load_config
 from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
@@ -73,11 +74,29 @@ def changed(**fields):
     return json.dumps({**CARD.model_dump(mode="json"), **fields})
 
 
-def test_a_card_of_version_1_is_saved_again_as_version_2():
-    fields = json.loads(changed(format_version=1))
-    del fields["lanes"]
+@pytest.mark.parametrize("version", [1, 2])
+def test_old_metadata_keeps_its_meaning_and_is_saved_again_in_the_current_format(version):
+    fields = json.loads(changed(format_version=version))
+    del fields["lanes"], fields["frames"], fields["config"]["data"]["split_by"]
+    fields["config"]["train"]["amp"] = False
+    fields["config"]["loss"][0]["name"] = "hard_pixels"
     card = ModelCard.parse(json.dumps(fields), Path("old"))
-    assert card == CARD and json.loads(card.model_dump_json())["format_version"] == 2
+    assert (card.config.train.precision, card.config.loss[0].name) == ("float32", "ohem")
+    assert (card.config.data.split_by, card.frames) == ("name", None)
+    assert json.loads(card.model_dump_json())["format_version"] == 3
+    assert ModelCard.parse(card.model_dump_json(), Path("new")) == card
+
+
+@pytest.mark.parametrize(
+    "path", ["/home/alice/x", r"C:\Users\alice\x", r"\\alice\share\x", "~alice/x", "../alice/x", "s3://alice:key@x/y"]
+)
+def test_stored_metadata_holds_no_path_under_any_key(path):
+    keys = ["data.path", "data.images", "data.labels", "data.colors", "data.exclude", "data.sets.1.images"]
+    keys += ["model.pretrained", "train.weights", "train.unlabelled"]
+    config = load_config(flags={**dict.fromkeys(keys, path), "data.class_map": {"a/b": "lane"}})
+    stored = CARD.model_copy(update={"config": config}).model_dump_json()
+    assert "alice" not in stored
+    assert ModelCard.parse(stored, Path("model")).config.data.class_map == {"a/b": "lane"}
 
 
 @pytest.mark.parametrize(
@@ -88,9 +107,10 @@ def test_a_card_of_version_1_is_saved_again_as_version_2():
         {"normalisation": {"mean": [float("nan")] * 3, "std": [0.2] * 3}},
         {"lanes": {"min_confidence": {"Lane": 7}}},
         {"step": -1},
+        {"frames": {"bytes_each": 32, "fingerprints": {"trained": "AAAA"}, "is_complete": True}},
     ],
 )
-def test_a_card_with_impossible_numbers_is_damaged(fields):
+def test_metadata_with_impossible_numbers_is_damaged(fields):
     with pytest.raises(LansegError, match=f"model is damaged.*{next(iter(fields))}") as raised:
         ModelCard.parse(changed(**fields), Path("model"))
     assert "\n" not in str(raised.value)

@@ -1,11 +1,9 @@
 """Each recipe, scaled down, from a generated competition folder to a scored submission."""
 
+import contextlib
 import dataclasses
 import io
 import json
-import os
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -14,25 +12,20 @@ from PIL import Image
 
 from lanseg.annotations.apollo import SCHEMES, SCORED_IDS
 from lanseg.checkpoint import find_checkpoint, read_checkpoint, write_checkpoint
+from lanseg.cli import main
 from lanseg.config.load import load_config
 from lanseg.geometry import Geometry
 from lanseg.scenes import render_scene, write_competition
+from tests.training.runs import fit
 
 FRAME = (3384, 1710)
 TEST_SEED = 6
 
 
-def lanseg(folder, *arguments):
-    result = subprocess.run(
-        [sys.executable, "-m", "lanseg", *map(str, arguments)],
-        cwd=folder,
-        capture_output=True,
-        encoding="utf-8",
-        env={**os.environ, "PYTHONUTF8": "1"},
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+def lanseg(*arguments):
+    with contextlib.redirect_stdout(output := io.StringIO()):
+        assert main(list(map(str, arguments))) == 0
+    return output.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +49,7 @@ def marking_everywhere(run, number):
     return file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "network", "scheme", "size"),
     [
@@ -64,9 +58,10 @@ def marking_everywhere(run, number):
         ("apolloscape", "deeplabv3p", "apolloscape", (96, 32)),
     ],
 )
-def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe, network, scheme, size):
-    scaled = ["--steps", 3, "--size", "{}x{}".format(*size), "--batch-size", 2, "--devices", "cpu:1", "--no-pretrained"]
-    lanseg(project, "train", "--config", recipe, "--out", recipe, *scaled)
+def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe, network, scheme, size, monkeypatch):
+    monkeypatch.chdir(project)
+    scaled = ["--steps", 3, "--size", "{}x{}".format(*size), "--batch-size", 2, "--no-pretrained"]
+    fit("--config", recipe, "--out", recipe, *scaled)
     card = read_checkpoint(find_checkpoint(project / recipe)).card
     assert (card.config.model.name, card.classes, card.geometry.size) == (network, SCHEMES[scheme].classes, size)
     assert card.step == 3
@@ -76,7 +71,7 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
     truth, ids = np.asarray(Image.open(label)), card.classes.submission_ids
     commonest = max(set(ids[1:]) & set(SCORED_IDS), key=lambda raw: np.count_nonzero(truth == raw))
     weights = marking_everywhere(project / recipe, ids.index(commonest))
-    lanseg(project, "infer", "data/TestSet", "--weights", weights, "--out", out, "--format", "apollo")
+    lanseg("infer", "data/TestSet", "--weights", weights, "--out", out, "--format", "apollo")
     (submission,) = out.glob("*.zip")
     with zipfile.ZipFile(submission) as archive:
         assert archive.namelist() == [label.name.replace("_bin", "")]
@@ -87,9 +82,7 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
     assert predicted[-20, FRAME[0] // 2] == commonest
     assert not predicted[: card.geometry.first_row(FRAME)].any()
 
-    scores = json.loads(
-        lanseg(project, "eval", "--format", "apollo", "--truth", "truth", "--pred", submission, "--json")
-    )
+    scores = json.loads(lanseg("eval", "--format", "apollo", "--truth", "truth", "--pred", submission, "--json"))
     counted = np.isin(truth, SCORED_IDS)
     pairs = [(truth[counted] == raw, predicted[counted] == raw) for raw in SCORED_IDS]
     assert (truth[predicted == commonest] == commonest).any()

@@ -1,11 +1,6 @@
 """The same as `lanseg eval`, from a clone."""
 
-import sys
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
-from lanseg.cli import main
+from _run import run
 
 if __name__ == "__main__":
-    sys.exit(main(["eval", *sys.argv[1:]]))
+    run("eval")

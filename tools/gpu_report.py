@@ -1,4 +1,4 @@
-"""Run every test that needs a card, and write one report of the machine and the results."""
+"""Run every test that needs a GPU, and write one report of the machine and the results."""
 
 import argparse
 import subprocess
@@ -16,9 +16,9 @@ from lanseg.system.errors import LansegError  # noqa: E402
 _PYTEST = ["-m", "pytest", "-m", "gpu", "-n", "1", "--max-worker-restart", "100", "-v", "-rA", "--durations", "20"]
 
 
-def why_no_card() -> str | None:
+def why_no_gpu() -> str | None:
     try:
-        return None if hardware.cuda_cards() else "Paddle sees no card"
+        return None if hardware.cuda_gpus() else "Paddle sees no GPU"
     except LansegError as error:
         return str(error).partition("\n")[0]
 
@@ -37,7 +37,7 @@ def main() -> int:
 
         for line in (*installation.describe(), *installation.check()):
             note(line)
-        if cause := why_no_card():
+        if cause := why_no_gpu():
             note(f"No test was run: {cause}.")
             status = 2
         else:

@@ -1,4 +1,4 @@
-"""The command line. Each verb is a module with `add_arguments(parser)` and `run(arguments) -> exit status`.
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments) -> exit status`.
 
 Those modules import the rest of lanseg inside `run`, which keeps `--help` quick.
 """
@@ -19,15 +19,19 @@ from lanseg.system.signals import Terminated, terminating_quietly
 from lanseg.version import __version__
 
 _VERBS = {
-    "train": "train a model on every visible device",
-    "infer": "mark the lanes in images and videos",
+    "train": "train a model on every visible GPU",
+    "infer": "detect lanes in images, videos and streams",
     "eval": "score a model, or a file of predictions",
     "compare": "score several models on the same frames, and say whether they differ",
-    "suggest": "pick the frames that are most worth labelling next",
+    "suggest": "pick the frames to label next, and draft their labels",
     "check": "find the problems in a data set before training",
     "export": "write a model as ONNX or in Paddle's inference format",
-    "doctor": "prove that this machine computes correctly",
+    "doctor": "check the installation and the GPUs",
 }
+_EXAMPLES = """examples:
+  lanseg infer photos/ clip.mp4                         detect lanes with the starter model
+  lanseg train --model deeplabv3p --data PATH           train on your own labels
+  lanseg infer clip.mp4 --weights runs/first            use the trained model"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,7 +41,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _StoreLast(argparse.Action):
-    """argparse's own action, but it speaks up when a repeated flag replaces another value."""
+    """argparse's own action, but it warns when a repeated flag replaces another value."""
 
     earlier: tuple[Any, ...] = ()
 
@@ -54,6 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is escaped, as it already is on standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ["MPLBACKEND"] = "agg"  # A notebook names its own, which need not be installed in this environment.
     arguments = argparse.Namespace()
     try:
         with terminating_quietly():
@@ -62,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _flush_output()
             return status
     except LansegError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"{error.label}{error}", file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:
         # The reader, such as `head`, has gone.
@@ -78,13 +83,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="lanseg", description="Lane-marking segmentation on PaddlePaddle.")
+    raw = argparse.RawDescriptionHelpFormatter  # A command's examples, in its `epilog`, keep their lines.
+    description = "Lane segmentation on PaddlePaddle."
+    parser = _Parser(prog="lanseg", description=description, epilog=_EXAMPLES, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"lanseg {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
     for verb, summary in _VERBS.items():
         # An abbreviation that works today would break when a later flag shares it.
         sub = verbs.add_parser(
-            verb, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+            verb,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=raw,
+            allow_abbrev=False,
         )
         if words[:1] == [verb]:
             sub.register("action", None, _StoreLast)

@@ -7,7 +7,12 @@ from collections.abc import Iterator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--devices", default="auto", metavar="auto|N|0,2|cpu|cpu:N", help="as for `lanseg train`")
+    parser.epilog = """examples:
+  lanseg doctor                  check every visible GPU, and find the fastest flags
+  lanseg doctor --devices 0,1    check only these two GPUs"""
+    parser.add_argument(
+        "--devices", default="auto", metavar="auto|N|0,2|cpu|cpu:N", help="the devices to check (default: all GPUs)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,9 +26,9 @@ def run(arguments: argparse.Namespace) -> int:
         if not hardware.paddle_builds():
             return
         build = builds.installed_gpu_build()
-        if build and arguments.devices == "auto" and build.misfit(hardware.nvidia_cards(), hardware.driver_cuda()):
+        if build and arguments.devices == "auto" and build.mismatch(hardware.nvidia_gpus(), hardware.driver_cuda()):
             return  # The build's finding has said what to do.
-        yield from checks.prove(arguments.devices)
+        yield from checks.check_devices(arguments.devices)
 
     say = Display().say
     say("Paste this block into a bug report.\n```")

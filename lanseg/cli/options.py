@@ -1,4 +1,4 @@
-"""Flags that several verbs share."""
+"""Flags that several commands share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ import argparse
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="NAME|FILE", help="a recipe's name, or a YAML file")
+    parser.add_argument("--config", metavar="NAME|FILE", help="a YAML file of settings, or the name of a recipe")
     parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="any config key, such as data.line_width=8"
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="set any config key, such as data.line_width=8; repeatable",
     )

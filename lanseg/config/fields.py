@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -33,6 +35,7 @@ Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
 NetworkSize = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
 AnyCase = BeforeValidator(_lower)
 Rows = Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase]
@@ -43,8 +46,24 @@ PartName = Annotated[str, BeforeValidator(_lower_unless_code)]
 _Self = TypeVar("_Self", bound="Section")
 
 
+@dataclass(frozen=True)
+class OnlyFor:
+    """Annotates a setting that has an effect only while `key`, in the same section, has one of these values."""
+
+    key: str
+    values: tuple[str | None, ...]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     def replace(self: _Self, **fields: Any) -> _Self:
         return self.model_copy(update=fields)
+
+    def inapplicable(self) -> Iterator[tuple[str, OnlyFor]]:
+        """The keys that ask for something, but can have no effect."""
+        for name, field in type(self).model_fields.items():
+            is_asked_for = getattr(self, name) not in (field.default, 0)
+            for rule in field.metadata:
+                if is_asked_for and isinstance(rule, OnlyFor) and getattr(self, rule.key) not in rule.values:
+                    yield name, rule

@@ -1,48 +1,37 @@
-"""What a command asked for, with where each setting was stated."""
+"""What a command asked for: a recipe or file, flags, and `--set`."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
-from lanseg.config.load import (
-    TRAIN_FLAGS,
-    find_recipe,
-    leaves,
-    load_config,
-    load_training_config,
-    parse_assignment,
-    read_file,
-    recipes,
-)
-from lanseg.config.schema import LENGTH_KEYS, Config
+from lanseg.config.fields import Section
+from lanseg.config.load import find_recipe, leaves, load_config, parse_assignment, read_file
+from lanseg.config.schema import Config
+from lanseg.system.errors import LansegError, warn_no_effect
 
-Origin = Literal["recipe", "record", "file", "flag", "set"]
-"""A recipe ships with lanseg. A record is a copy of a run's config.yaml, and a file is any other."""
+TRAIN_FLAGS = {
+    "model": "model.name",
+    "data": "data.path",
+    "skip_bad": "data.skip_bad",
+    "unlabelled": "train.unlabelled",
+    "lr": "optimizer.lr",
+    **{name: f"model.{name}" for name in ("encoder", "pretrained", "norm")},
+    **{name: f"geometry.{name}" for name in ("size", "crop_top", "crop_bottom")},
+    **{name: f"train.{name}" for name in ("steps", "epochs", "minutes", "batch_size", "batch_per_device", "devices")},
+    **{name: f"train.{name}" for name in ("compile", "seed", "weights", "overfit", "save_every", "preview_every")},
+    **{name: f"train.{name}" for name in ("precision", "layout", "cudnn_search", "cinn", "sync_norm", "stall_seconds")},
+}
+"""The config key of each flag of `lanseg train`, and of each keyword of `lanseg.train`."""
 
-# A record holds lanseg's own choice for these.
-_FILLED_IN = ("model.pretrained", "geometry.crop_top", "geometry.crop_bottom", "train.weights")
-
-
-@dataclass(frozen=True)
-class Stated:
-    key: str
-    value: Any
-    origin: Origin
-
-    @property
-    def name(self) -> str:
-        """The key, and the flag if the user typed that."""
-        flags = [flag for flag, key in TRAIN_FLAGS.items() if key == self.key and self.origin == "flag"]
-        if not flags:
-            return self.key
-        return f"--{'no-' if self.value is False else ''}{flags[0].replace('_', '-')} ({self.key})"
+NOT_STATED, IN_FILE, ON_COMMAND_LINE = range(3)
 
 
 @dataclass(frozen=True)
@@ -52,18 +41,58 @@ class Request:
     """Keyed as in TRAIN_FLAGS, with None for not given."""
     assignments: Sequence[str] = ()
 
-    def __call__(self, base: Config | None = None) -> Config:
+    def __call__(self, base: Config | Mapping[str, Any] | None = None) -> Config:
         """The settings, laid over `base`."""
-        return load_training_config(self.recipe, self.flags, self.assignments, base)
+        flags = {TRAIN_FLAGS[name]: value for name, value in self.flags.items()}
+        # --lr is the rate itself, whatever batch a recipe's own rate was for.
+        unscaled = [] if flags.get("optimizer.lr") is None else ["optimizer.reference_batch=null"]
+        return load_config(self.recipe, flags, [*unscaled, *self.assignments], base)
 
-    def stated(self) -> list[Stated]:
-        """Each value that the user gave, the weakest layer's first. A term of the loss gives `loss.0.name`."""
-        settings = [
-            *(_stated_in(find_recipe(str(self.recipe))) if self.recipe is not None else ()),
-            *(Stated(TRAIN_FLAGS[flag], value, "flag") for flag, value in self.flags.items()),
-            *(Stated(*leaf, "set") for text in self.assignments for leaf in leaves(*parse_assignment(text))),
-        ]
-        return [setting for setting in settings if setting.value is not None]
+    def origin(self, key: str) -> int:
+        """Where the user stated a dotted key, such as `loss.0.name`. The higher origin wins."""
+        return self._origins.get(key, NOT_STATED)
+
+    @cached_property
+    def _origins(self) -> dict[str, int]:
+        file = None if self.recipe is None else read_file(find_recipe(str(self.recipe)))
+        # A run's config.yaml holds every key, whether or not anybody chose it.
+        in_file = file.settings if file and not file.is_from_a_run else {}
+        typed = {TRAIN_FLAGS[name]: value for name, value in self.flags.items()}
+        typed |= dict(map(parse_assignment, self.assignments))
+        return {
+            key: origin
+            for origin, layer in ((IN_FILE, in_file), (ON_COMMAND_LINE, typed))
+            for setting in layer.items()
+            for key, value in leaves(*setting)
+            if value is not None
+        }
+
+    def refuse_inapplicable(self, config: Config) -> None:
+        """Refuse a key that its section's other keys leave with no effect, such as `gamma` on a Dice loss.
+
+        A file's key may lose its effect to a flag. That is what flags are for.
+        """
+        sections: dict[str, Section] = {"geometry": config.geometry, "optimizer": config.optimizer}
+        sections |= {f"loss.{index}": term for index, term in enumerate(config.loss)}
+        for name, section in sections.items():
+            for key, rule in section.inapplicable():
+                if self.origin(f"{name}.{key}") >= max(self.origin(f"{name}.{rule.key}"), IN_FILE):
+                    wanted = " or ".join("not set" if value is None else value for value in rule.values)
+                    raise LansegError(
+                        f"{name}.{key} applies only if {name}.{rule.key} is {wanted}. Remove it, or change that key."
+                    )
+
+    def warn_unused(self, reasons: Mapping[str, str], reads: Collection[str] = tuple(Config.model_fields)) -> None:
+        """Name the stated keys that this command ignores.
+
+        `reasons` says, by key or section, why the data set makes no use of it. The command `reads` only those sections,
+        and a file's other sections are there for training.
+        """
+        for key, origin in self._origins.items():
+            if reason := next((why for unused, why in reasons.items() if f"{key}.".startswith(f"{unused}.")), None):
+                warn_no_effect(key, reason)
+            elif origin == ON_COMMAND_LINE and key.partition(".")[0] not in reads:
+                warn_no_effect(key, "only training reads it")
 
 
 def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> list[str]:
@@ -77,17 +106,3 @@ def _as_yaml(value: Any) -> str:
     """JSON alone writes a character outside the BMP as two, which YAML does not join again."""
     plain = json.loads(json.dumps(value, default=os.fspath))
     return yaml.safe_dump([plain], default_flow_style=True, sort_keys=False, width=10**9).strip()[1:-1]
-
-
-def _stated_in(file: Path) -> Iterator[Stated]:
-    content = read_file(file)
-    settings = [leaf for key, value in content for leaf in leaves(key, value)]
-    # Only one length can be set, so no person writes all four.
-    if not all(f"train.{key}" in dict(content) for key in LENGTH_KEYS):
-        origin: Origin = "recipe" if file in recipes().values() else "file"
-        yield from (Stated(key, value, origin) for key, value in settings)
-    elif not (file.name == "config.yaml" and file.with_name("val.txt").exists()):
-        # A record holds every key, so what the user meant is what is not at its default.
-        dump = load_config(file).model_dump(mode="json", exclude_defaults=True)
-        changed = {leaf for key, value in dump.items() for leaf, _ in leaves(key, value)} - set(_FILLED_IN)
-        yield from (Stated(key, value, "record") for key, value in settings if key in changed)

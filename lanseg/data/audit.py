@@ -13,7 +13,6 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
-from lanseg.config.unused import warn_unused_in_reading
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.check import framing
 from lanseg.data.check.decisions import decisions
@@ -57,7 +56,7 @@ def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
     config = request()
     found = examine_and_split(read_sets(config.data), progress)
     joined = join([each.dataset for each in found])
-    warn_unused_in_reading(request, "check", also=joined.unused_keys)
+    request.warn_unused(joined.unused_keys, reads=("data", "geometry", "stages"))
     prefixes = [f"{name}/" for name in joined.sets] or [""]
     reports = [_report(config, findings, prefixes, index) for index, findings in enumerate(found)]
     if not joined.sets:

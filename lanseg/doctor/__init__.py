@@ -1,1 +1,1 @@
-"""Describing a machine, and proving that it trains correctly."""
+"""`lanseg doctor`: describes a machine, and checks that it trains correctly."""

@@ -9,61 +9,49 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanseg.doctor.installation import TOLERANCE, Finding, compare
-from lanseg.system.errors import LansegError
-from lanseg.training.launch.supervisor import Stopped, Supervisor, Task
+from lanseg.system.errors import Interrupted, LansegError
+from lanseg.training.launch.supervisor import Supervisor, Task
 from lanseg.training.monitor import Display
 from lanseg.training.plan.devices import Devices, choose_devices
 
 Settings = dict[str, Any]
 # Timings of one program differ by a few percent.
 _REAL_GAIN = 1.05
+_STALL_SECONDS = 120.0
 
 
 class Timing(NamedTuple):
     program: str
     """What was in effect."""
     images_per_second: float
-    is_whole: bool
-    """False if a choice failed its proof."""
+    passed: bool
+    """False if an option failed its self-test."""
 
 
 def alternatives(devices: Devices, has_cinn: bool) -> dict[str, Settings]:
-    """By flag, the departures from the defaults. None of them changes more than the rounding."""
+    """The other ways to run, by flag. None of them changes more than the rounding."""
     if not devices.on_gpu:
         return {"--compile": {"train.compile": True}, "--layout nhwc": {"train.layout": "nhwc"}}
-    capability = min(card.capability for card in devices.cards)
-    offers: list[tuple[str, Settings, bool]] = [
+    capability = min(gpu.capability for gpu in devices.specs)
+    options: list[tuple[str, Settings, bool]] = [
         ("--layout nchw", {"train.layout": "nchw"}, capability >= 7),
         ("--precision bfloat16", {"train.precision": "bfloat16"}, capability >= 8),
         ("--no-cudnn-search", {"train.cudnn_search": False}, True),
         ("--no-compile", {"train.compile": False}, True),
         ("--cinn", {"train.cinn": True}, has_cinn),
     ]
-    return {flag: settings for flag, settings, is_offered in offers if is_offered}
+    return {flag: settings for flag, settings, applies in options if applies}
 
 
-def find_best(offers: dict[str, Settings], default: Timing, time: Callable[[Settings], Timing]) -> Iterator[Finding]:
-    """Each offer is tried on top of those that were kept before it."""
+def find_best(options: dict[str, Settings], default: Timing, time: Callable[[Settings], Timing]) -> Iterator[Finding]:
+    """Each option is tried on top of those that were kept before it."""
     best = default
     flags: list[str] = []
     kept: Settings = {}
-    for flag, settings in offers.items():
-        name = " ".join(["speed with", *flags, flag])
-        try:
-            timing = time(kept | settings)
-        except Stopped:
-            raise
-        except LansegError as error:
-            yield Finding(name, "info", f"it does not run here: {str(error).splitlines()[0]}")
-            continue
-        if not timing.is_whole:
-            yield Finding(name, "info", "it failed its proof, as the warning above says")
-            continue
-        speed = timing.images_per_second
-        yield Finding(
-            name, "info", f"{speed:.1f} images/s, {speed / default.images_per_second:.2f}× ({timing.program})"
-        )
-        if speed > best.images_per_second * _REAL_GAIN:
+    for flag, settings in options.items():
+        finding, timing = _timed(" ".join([*flags, flag]), kept | settings, default, time)
+        yield finding
+        if timing and timing.images_per_second > best.images_per_second * _REAL_GAIN:
             best, flags, kept = timing, [*flags, flag], kept | settings
     gain = best.images_per_second / default.images_per_second
     advice = (
@@ -72,10 +60,23 @@ def find_best(offers: dict[str, Settings], default: Timing, time: Callable[[Sett
     yield Finding("best flags for `lanseg train`", "info", advice)
 
 
-_STALL_SECONDS = 120.0
+def _timed(
+    flags: str, settings: Settings, default: Timing, time: Callable[[Settings], Timing]
+) -> tuple[Finding, Timing | None]:
+    name = f"speed with {flags}"
+    try:
+        timing = time(settings)
+    except Interrupted:
+        raise
+    except LansegError as error:
+        return Finding(name, "info", f"it does not run here: {str(error).splitlines()[0]}"), None
+    if not timing.passed:
+        return Finding(name, "info", "it failed its self-test, as the warning above says"), None
+    speed, ratio = timing.images_per_second, timing.images_per_second / default.images_per_second
+    return Finding(name, "info", f"{speed:.1f} images/s, {ratio:.2f}× ({timing.program})"), timing
 
 
-def prove(request: str = "auto") -> Iterator[Finding]:
+def check_devices(request: str = "auto") -> Iterator[Finding]:
     """A failure to run is itself a finding. Only a `request` that cannot be met raises."""
     devices = choose_devices(request, [], lambda _: None)
     if devices.launched_rank is not None:
@@ -87,7 +88,7 @@ def prove(request: str = "auto") -> Iterator[Finding]:
         yield from findings
         for ranks in range(1, most):
             results[ranks] = _run("examine", _first(ranks, devices), global_batch if ranks == 1 else 0)
-    except Stopped:
+    except Interrupted:
         raise
     except LansegError as error:
         yield Finding(f"training on {devices}", "FAILED", str(error))
@@ -96,25 +97,34 @@ def prove(request: str = "auto") -> Iterator[Finding]:
         name, tolerance = f"{devices} against one, {norm} norm", TOLERANCE["gpu" if devices.on_gpu else "cpu"]
         yield compare(name, np.array(update), np.array(results[1]["updates"][norm]), tolerance)
     timings = {ranks: Timing(*result["timing"]) for ranks, result in sorted(results.items())}
-    if not timings[most].is_whole:
-        yield Finding("the default program", "FAILED", "a choice failed its proof, as the warning above says")
+    if not timings[most].passed:
+        yield Finding("the default program", "FAILED", "an option failed its self-test, as the warning above says")
     for ranks, (program, speed, _) in timings.items():
         detail = f"{speed:.1f} images/s, {speed / timings[1].images_per_second:.2f}× ({program})"
         yield Finding(f"speed on {_first(ranks, devices)}", "info", detail)
-    # The best flags would mean nothing on a device that computes wrongly.
-    if all(finding.status != "FAILED" for finding in findings):
-        offers = alternatives(devices, results[most]["has_cinn"])
-        yield from find_best(offers, timings[most], lambda settings: Timing(*_run("time_program", devices, settings)))
+    if any(finding.status == "FAILED" for finding in findings):
+        return  # The speed of a device that computes wrongly means nothing.
+
+    def time(settings: Settings) -> Timing:
+        return Timing(*_run("time_program", devices, settings))
+
+    if most > 1:
+        # This changes the batch statistics, so it is timed but never advised.
+        is_on = "synchronised" in timings[most].program
+        yield _timed("--no-sync-norm" if is_on else "--sync-norm", {"train.sync_norm": not is_on}, timings[most], time)[
+            0
+        ]
+    yield from find_best(alternatives(devices, results[most]["has_cinn"]), timings[most], time)
 
 
 def _first(ranks: int, devices: Devices) -> Devices:
-    return Devices(ranks, devices.gpus[:ranks], cards=devices.cards[:ranks])
+    return Devices(ranks, devices.gpus[:ranks], specs=devices.specs[:ranks])
 
 
 def _run(probe: str, devices: Devices, argument: object) -> Any:
-    """In new ranks each time, so that a crash or a cache of one trial cannot touch the next."""
+    """In new ranks each time, so that a crash or a cache of one test cannot touch the next."""
     supervisor = Supervisor(dataclasses.replace(devices, threads=1), _STALL_SECONDS, Display(), None)
     result = supervisor.run(Task(f"lanseg.doctor.probes:{probe}", argument))
     if supervisor.signals:
-        raise Stopped("Stopped.", supervisor.signals[0])
+        raise Interrupted("Interrupted.", supervisor.signals[0])
     return result

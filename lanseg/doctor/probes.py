@@ -20,27 +20,28 @@ from lanseg.data.loader.batches import Batch
 from lanseg.doctor.checks import Settings, Timing
 from lanseg.doctor.installation import TOLERANCE, Finding, compare
 from lanseg.geometry import Geometry
+from lanseg.models.catalog import find_entry
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_weights, weights_of
 from lanseg.training.engine.feed import MicroBatch, blank_batch, upload
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import forward, is_paddle_2, make_variant
 from lanseg.training.engine.step import TrainStep, new_network
-from lanseg.training.plan.batch import OptimizerPlan, settle_optimizer
+from lanseg.training.plan.batch import resolve_optimizer
 from lanseg.training.plan.program import ProgramPlan, choose_program, device_capacity
 
 _SMALL = (96, 64)
 _CLASS_PIXELS = np.ones(2)
 _LOSS_SCALE = 1024.0
 _TIMED_STEPS = {"cpu": 3, "gpu": 15}
-# Whatever else the machine does can only slow a round, so the quickest one counts.
+# Whatever else the machine does can only slow a round, so the fastest one counts.
 _TIMED_ROUNDS = 3
 
 
 def _card(model: str, norm: str, settings: Settings) -> ModelCard:
     flags = {"model.name": model, "model.norm": norm, **settings}
     return ModelCard(
-        config=load_config(flags=flags),
+        config=load_config(flags=flags, base=find_entry(model).recipe),
         classes=Classes.from_names(["background", "lane"]),
         geometry=Geometry(size=_SMALL, frame=_SMALL),
         normalisation=IMAGENET,
@@ -97,7 +98,7 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
             yield Finding(name, "skipped", "CUDA only" if mixed else "this is the reference")
             continue
         if mixed and paddle.device.cuda.get_device_capability()[0] < 7:
-            yield Finding(name, "skipped", "Paddle turns it off for a card this old")
+            yield Finding(name, "skipped", "Paddle turns it off for a GPU this old")
             continue
         try:
             found = _both_passes(card, weights, batch, ProgramPlan(compiled, "float16" if mixed else "float32"))
@@ -134,31 +135,26 @@ def _below_classifier(network: nn.Layer) -> list[paddle.Tensor]:
 def _train_step(card: ModelCard, group: ProcessGroup, trial: Batch) -> TrainStep:
     group.monitor.enter("building a network", slow=True)
     config = card.config
-    program, optimizer = (
-        choose_program(config, group.devices),
-        OptimizerPlan.of(settle_optimizer(config.optimizer, config.model)),
-    )
-    return TrainStep(
-        new_network(card), Loss(config.loss, _CLASS_PIXELS), program, optimizer, group, upload(trial, card, group)
-    )
+    program, loss = choose_program(config, group.devices, len(trial.images)), Loss(config.loss, _CLASS_PIXELS)
+    optimizer = resolve_optimizer(config.optimizer, config.model)
+    return TrainStep(new_network(card), loss, program, optimizer, group, upload(trial, card, group))
 
 
 def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
     """How one step of SGD moves the weights."""
-    exact = {"train.amp": False, "optimizer.name": "sgd", "optimizer.clip_norm": 0, "optimizer.weight_decay": 0}
+    exact: Settings = {"train.precision": "float32", "optimizer.name": "sgd"}
+    exact |= {"optimizer.clip_norm": 0, "optimizer.weight_decay": 0}
     # Only Paddle 2.6 is known to compile a synchronised norm.
     shared = {"train.sync_norm": True, "train.compile": group.devices.on_gpu and is_paddle_2()}
     card = _card("lanelite", norm, exact | shared if norm == "batch" else exact)
     whole = blank_batch(card, _SMALL, global_batch)
-    # Unlike brightness gives each rank unlike statistics, so that batch norm which is not synchronised shows.
+    # Each rank gets another brightness, so that batch norm which is not synchronised gives another result.
     images = (whole.images * np.linspace(0.2, 1, global_batch).reshape(-1, 1, 1, 1)).astype(np.uint8)
     own = Batch(*(np.ascontiguousarray(np.split(part, group.size)[group.rank]) for part in (images, whole.labels)))
     step = _train_step(card, group, own)
-    before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.program.network)])
+    before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.network)])
     step([upload(own, card, group)], 1.0, 0.0, slow=True)
-    return (
-        paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.program.network)]) - before
-    ).tolist()
+    return (paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.network)]) - before).tolist()
 
 
 def time_program(group: ProcessGroup, settings: Settings) -> Timing:
@@ -178,4 +174,4 @@ def time_program(group: ProcessGroup, settings: Settings) -> Timing:
         losses[-1].numpy()
         seconds.append(time.monotonic() - started)
     speed = steps * len(batch.images) * group.size / min(seconds)
-    return Timing(str(step.program), speed, not step.program.lost_a_choice)
+    return Timing(str(step), speed, not step.failures)

@@ -39,7 +39,7 @@ def validation_list(weights: Path) -> Path | None:
 def validation_names(run_list: Path, prefix: str = "") -> list[str]:
     """`prefix` picks one of several data sets."""
     rows = filter(None, run_list.read_text("utf-8-sig", "replace").split("\n"))
-    start = prefix.encode("utf-8", "backslashreplace").decode()
+    start = as_line(prefix)
     return [_REPEAT.sub("", row.removeprefix(start)) for row in rows if row.startswith(start)]
 
 
@@ -125,5 +125,9 @@ def _samples(dataset: Dataset, split: str) -> Sequence[Sample]:
 
 
 def listed_name(sample: Sample) -> str:
-    """As val.txt has it, where the bytes of a name that are not UTF-8 are escaped."""
-    return _REPEAT.sub("", sample.name).encode("utf-8", "backslashreplace").decode()
+    return as_line(_REPEAT.sub("", sample.name))
+
+
+def as_line(name: str) -> str:
+    """As val.txt has it: line breaks, and bytes that are not UTF-8, are escaped."""
+    return name.replace("\n", r"\n").replace("\r", r"\r").encode("utf-8", "backslashreplace").decode()

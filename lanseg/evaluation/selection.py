@@ -10,13 +10,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lanseg.annotations.culane import read_lanes
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import ModelCard, is_hidden
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.config.load import load_config
 from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
-from lanseg.config.unused import warn_unused_in_reading
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.labels.class_names import map_to_write
 from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
@@ -50,7 +49,6 @@ def select(
     list_file: Path | None = None,
     *,
     classes: ClassRule = "same",
-    verb: str = "eval",
 ) -> Selection:
     """With no `paths`, the data is that of the run which holds `weights`."""
     if card.geometry.auto_crop:  # The starter has no data of its own, and is for any classes.
@@ -69,6 +67,8 @@ def select(
         own |= {"data.path": path, "data.sets": None} if len(wanted) > 1 else {}
         narrowed = Request(request.recipe, assignments=[*request.assignments, *as_assignments(own)])
         given = Path(path) if path and (paths or len(wanted) > 1) else None
+        if path and not asked.paths and is_hidden(path):
+            raise LansegError(f"{weights} does not store where its data is. Say what to score with --data PATH.")
         if path and not asked.paths and not Path(path).exists():
             raise LansegError(f"The run's data is no longer at {path}. Say what to score with --data PATH.")
         try:
@@ -79,7 +79,7 @@ def select(
             key = f"data.sets.{index + 1}.class_map"
             raise LansegError(map_to_write(error.dataset, {}, card.classes, key)) from None
     selection = parts[0] if len(parts) == 1 else _joined(parts, names)
-    warn_unused_in_reading(request, verb, also=selection.dataset.unused_keys)
+    request.warn_unused(selection.dataset.unused_keys, reads=("data",))
     return selection
 
 

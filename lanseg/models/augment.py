@@ -1,7 +1,7 @@
 """The device pipeline's training half: from a compact batch to the bytes that the host pipeline would have sent.
 
 Nothing here reads a tensor on the host or mixes one sample with another. It is all float32, so call it outside
-autocast. Coordinates are sums of products and never a matrix product, which a card may round to TF32.
+autocast. Coordinates are sums of products and never a matrix product, which a GPU may round to TF32.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def _blur(images: Tensor, weights: Tensor) -> Tensor:
 
 
 def _change_colour(images: Tensor, hue: Tensor, tones: Tensor) -> Tensor:
-    shares = hue.unsqueeze([3, 4]).unbind(axis=2)
-    turned = paddle.add_n([channel * shares[index] for index, channel in enumerate(images.split(3, axis=1))])
+    weights = hue.unsqueeze([3, 4]).unbind(axis=2)
+    turned = paddle.add_n([channel * weights[index] for index, channel in enumerate(images.split(3, axis=1))])
     levels = (turned + 0.5).clip(0, 255).astype("int32")
     return paddle.index_sample(tones.astype("float32"), levels.flatten(1)).reshape(images.shape)

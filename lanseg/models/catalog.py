@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lanseg.config.schema import LossTerm, ModelConfig
+from lanseg.config.schema import ModelConfig
 from lanseg.system.errors import LansegError, explain_os_error, unknown_name
 
 
@@ -17,17 +17,17 @@ from lanseg.system.errors import LansegError, explain_os_error, unknown_name
 class Entry:
     builder: str
     """`module:callable` in this package. It takes the class count, the norm and, if there is a choice, the encoder."""
-    lr: float = 1e-3
-    optimizer: str = "adamw"
     encoders: tuple[str, ...] = ()
     """The first is the default."""
+    lr: float = 1e-3
+    """AdamW's learning rate at a global batch of 8."""
     pretrained_lr: float | None = None
-    """The hub's ResNets have large weights before their norms, so the same rate turns them less than random ones.
-    The starter has little left to learn."""
-    pretrained_recipe: Mapping[str, Any] = field(default_factory=dict)
-    """Keys of the `optimizer` section that were tuned together, for a start from ImageNet weights."""
-    pretrained_loss: tuple[LossTerm, ...] = ()
-    """The loss that goes with that recipe, if it is not the usual one."""
+    """The same from pretrained weights. The hub's ResNets have large weights before their norms, so one rate changes
+    them less than random ones. The starter has little left to learn."""
+    muon_lr_factor: float = 4.0
+    """Muon's updates are orthogonal, and stay stable at this many times AdamW's rate."""
+    recipe: Mapping[str, Any] = field(default_factory=lambda: {"optimizer": {"name": "adamw"}})
+    """The network's own defaults. They are the lowest layer of the config, so a setting replaces only its own key."""
 
 
 NETWORKS = {
@@ -35,21 +35,23 @@ NETWORKS = {
         "deeplab:DeepLabV3Plus",
         encoders=("resnet18", "resnet34", "resnet50", "xception_slim", "xception65"),
         pretrained_lr=5e-3,
-        pretrained_recipe={
-            "name": "muon",
-            "lr": 0.028,
-            "momentum": 0.85,
-            "beta2": 0.98,
-            "encoder_lr_scale": 2.0,
-            "head_lr_scale": 0.25,
-            "muon_rows": 128,
-            "warmup": 0.05,
-            "hold": 0.3,
+        muon_lr_factor=5.6,
+        recipe={
+            "optimizer": {
+                "name": "muon",
+                "momentum": 0.85,
+                "beta2": 0.98,
+                "encoder_lr_scale": 2.0,
+                "head_lr_scale": 0.25,
+                "muon_rows": 128,
+                "warmup": 0.05,
+                "hold": 0.3,
+            },
+            # Logits at stride 4 blur a thin line, so under Dice it comes out too narrow. A miss costs more here.
+            "loss": [{"name": "cross_entropy"}, {"name": "tversky", "alpha": 0.4, "beta": 0.6}],
         },
-        # Logits at stride 4 blur a thin line, so under Dice it comes out too narrow. A miss costs more here.
-        pretrained_loss=(LossTerm(name="cross_entropy"), LossTerm(name="tversky", alpha=0.4, beta=0.6)),
     ),
-    "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, optimizer="muon", pretrained_lr=3.75e-3),
+    "lanelite": Entry("lanelite:LaneLite", lr=7.5e-3, pretrained_lr=3.75e-3, recipe={"optimizer": {"name": "muon"}}),
     "unet": Entry("unet:UNet"),
     "deeplab_v3p": Entry("deeplab:DeepLabV3Plus", encoders=("xception65",)),
     "deeplabv3p_ours": Entry("deeplab:StepwiseDeepLab"),
@@ -68,8 +70,6 @@ HUB_REVISIONS = {
 }
 """Pinned, so that a later upload cannot change what a run starts from."""
 HUB_FILE = "model.safetensors"
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-_RETRY_SECONDS = (0.5, 2, 6)
 _FROM_SCRATCH = "or train from random weights with --no-pretrained"
 
 
@@ -87,7 +87,7 @@ def find_entry(name: str) -> Entry:
 
 
 def choose_encoder(name: str, encoder: str | None) -> str | None:
-    """The encoder that the network `name` will have, or None if it is all of a piece."""
+    """The encoder that the network `name` will have, or None if it has no choice of encoder."""
     choices = find_entry(name).encoders
     if encoder is None:
         return choices[0] if choices else None
@@ -109,27 +109,16 @@ def has_pretrained(config: ModelConfig) -> bool:
 
 
 def fits_starter(config: ModelConfig) -> bool:
-    """The starter has batch norm's statistics, which group norm cannot take."""
-    return config.name == "lanelite" and config.norm != "group"
+    return config.name == "lanelite"
 
 
-def default_lr(config: ModelConfig) -> float:
-    """AdamW's rate at a global batch of 8."""
+def default_lr(config: ModelConfig, optimizer: str) -> float:
+    """At a global batch of 8."""
+    if optimizer == "sgd":
+        return 0.02
     entry = find_entry(config.name)
-    return entry.pretrained_lr if entry.pretrained_lr and config.pretrained and has_pretrained(config) else entry.lr
-
-
-def default_recipe(config: ModelConfig) -> Mapping[str, Any]:
-    """The `optimizer` keys for a run that names no optimizer. The rate, if there is one, is for a global batch of 8."""
-    entry = find_entry(config.name)
-    return {
-        "name": entry.optimizer,
-        **(entry.pretrained_recipe if config.pretrained and has_pretrained(config) else {}),
-    }
-
-
-def recipe_loss(config: ModelConfig) -> tuple[LossTerm, ...]:
-    return find_entry(config.name).pretrained_loss if config.pretrained and has_pretrained(config) else ()
+    lr = entry.pretrained_lr if entry.pretrained_lr and config.pretrained and has_pretrained(config) else entry.lr
+    return round(lr * entry.muon_lr_factor, 6) if optimizer == "muon" else lr
 
 
 def pretrained_file(config: ModelConfig) -> Path | None:
@@ -153,33 +142,21 @@ def _from_hub(encoder: str) -> Path:
     import huggingface_hub as hub
 
     repository, revision = HUB_REPOSITORIES[encoder], HUB_REVISIONS[encoder]
-    # A machine that fetched `main` for an earlier lanseg may be offline now.
-    for known in (revision, "main"):
-        if isinstance(cached := hub.try_to_load_from_cache(repository, HUB_FILE, revision=known), str):
-            return Path(cached)
+    if isinstance(cached := hub.try_to_load_from_cache(repository, HUB_FILE, revision=revision), str):
+        return Path(cached)
     url = hub.hf_hub_url(repository, HUB_FILE, revision=revision)
-    pauses = list(_RETRY_SECONDS)
-    while True:
-        try:
-            # A download retries for a long time when there is no network. This one request fails at once.
+    try:
+        # With no network, the download would retry for minutes. This one request fails at once. If the hub answers
+        # with an error, the download deals with it.
+        with contextlib.suppress(hub.utils.HfHubHTTPError):
             hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
-            return Path(hub.hf_hub_download(repository, HUB_FILE, revision=revision))
-        except Exception as error:  # The hub's versions use different HTTP libraries, whose errors share no base.
-            if not (pauses and _will_pass(error)):
-                raise LansegError(
-                    f"Cannot get the ImageNet weights {repository} from the Hugging Face hub: {_cause(error)}. "
-                    f"Fetch {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
-                ) from None
-        time.sleep(pauses.pop(0))
-
-
-def _will_pass(error: BaseException) -> bool:
-    """Whether the hub answered that it is busy. A download wraps that answer in an error of its own."""
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
-    return any(getattr(response, "status_code", None) in _PASSING_STATUSES for response in responses)
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return explain_os_error(error, "its cache, which HF_HOME moves").rstrip(".")
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        return Path(hub.hf_hub_download(repository, HUB_FILE, revision=revision))
+    except Exception as error:  # The hub's versions use different HTTP libraries, whose errors share no base.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            cause = explain_os_error(error, "the hub's cache, which HF_HOME moves")
+        else:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
+        raise LansegError(
+            f"Cannot download the ImageNet weights {repository} from the Hugging Face hub: {cause.rstrip('.')}. "
+            f"Fetch {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
+        ) from None

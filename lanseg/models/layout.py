@@ -1,4 +1,4 @@
-"""Running a network with its channels last, which is what a card's tensor cores read.
+"""Running a network with its channels last, which is what a GPU's tensor cores read.
 
 Only the maps inside change. The weights, the input and the logits stay as they are, so a checkpoint has no layout.
 """

@@ -3,7 +3,7 @@
 Each term is a sum over images, divided by a count that depends on the labels alone. So whatever compares pixels with
 each other (Dice, Tversky, Lovász, OHEM) does so within one image.
 
-Targets are coverage: the share of each pixel that each class covers. What the classes leave of a pixel is ignored.
+Targets are coverage: the fraction of each pixel that each class covers. What the classes leave of a pixel is ignored.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class _Labels:
 
     @cached_property
     def valid(self) -> Tensor:
-        """The share of each pixel that is not ignored. It broadcasts to N×C×P."""
+        """The fraction of each pixel that is not ignored. It broadcasts to N×C×P."""
         return spread(self.target.sum(axis=1, keepdim=True), self.classes)
 
     @cached_property
@@ -77,8 +77,8 @@ def _cross_entropy(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
 
 def _focal(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
     # Clipped, because a power below 1 has an infinite gradient at 0.
-    doubt = (1 - batch.probability).clip(min=_TINY) ** term.gamma
-    return -(batch.target * doubt * batch.log_probability).sum(axis=2) * weights
+    miss = (1 - batch.probability).clip(min=_TINY) ** term.gamma
+    return -(batch.target * miss * batch.log_probability).sum(axis=2) * weights
 
 
 def _bce(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
@@ -158,7 +158,7 @@ _RATIOS = {
     "dice": _Ratio(_dice, _present_classes),
     "tversky": _Ratio(_tversky, _present_classes),
     "lovasz": _Ratio(_lovasz, _present_classes),
-    "hard_pixels": _Ratio(_ohem, _kept_pixels),
+    "ohem": _Ratio(_ohem, _kept_pixels),
 }
 
 
@@ -218,7 +218,7 @@ class Loss:
             return paddle.stack([ratio.counts(labels, term, weights).sum() for term, ratio, weights in self._terms])
 
     def __call__(self, logits: Tensor, target: Tensor, totals: Tensor, progress: float) -> Tensor:
-        """These images' share of the global batch's loss. `progress` runs from 0 to 1, and turns on late terms."""
+        """These images' part of the global batch's loss. `progress` runs from 0 to 1, and turns on late terms."""
         with paddle.amp.auto_cast(enable=False):
             batch = _Batch(logits, target)
             divisors = totals.astype("float32").clip(min=_TINY).unbind()

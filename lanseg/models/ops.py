@@ -19,10 +19,10 @@ def _is_eager_on_cpu(x: Tensor) -> bool:
 
 @functools.lru_cache(maxsize=128)
 def _bilinear_matrix(source: int, target: int) -> Tensor:
-    """source×target: the share of each source pixel in each target pixel, with centres at +0.5."""
+    """source×target: the fraction of each source pixel in each target pixel, with centres at +0.5."""
     centres = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
-    shares = np.maximum(1 - np.abs(np.arange(source)[:, None] - centres), 0)
-    return paddle.to_tensor(shares.astype(np.float32), place=paddle.CPUPlace())
+    weights = np.maximum(1 - np.abs(np.arange(source)[:, None] - centres), 0)
+    return paddle.to_tensor(weights.astype(np.float32), place=paddle.CPUPlace())
 
 
 def resize(x: Tensor, height: int, width: int, data_format: str = "NCHW") -> Tensor:

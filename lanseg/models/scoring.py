@@ -17,7 +17,7 @@ from lanseg.models.augment import affine_grid, decode_runs
 
 # A frame goes in bands of this many scores, so that memory does not grow with the number of classes.
 _BAND_VALUES = 1 << 25
-# Nearly every pixel adds to one count, and a card's threads would queue for it. Each count has this many copies.
+# Nearly every pixel adds to one count, and a GPU's threads would queue for it. Each count has this many copies.
 _COUNTERS = 256
 
 

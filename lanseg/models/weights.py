@@ -29,9 +29,9 @@ def _on_host(tensor: Tensor) -> np.ndarray:
 def load_weights(network: nn.Layer, weights: Mapping[str, np.ndarray]) -> None:
     """Load every tensor or none."""
     tensors = dict(network.state_dict())
-    if misfit := _describe_misfit(tensors, weights):
+    if mismatch := _describe_mismatch(tensors, weights):
         raise LansegError(
-            f"The weights do not fit this network: {misfit}. "
+            f"The weights do not fit this network: {mismatch}. "
             "Use the --model, --encoder and --norm that they were trained with."
         )
     _assign(tensors, weights)
@@ -44,11 +44,13 @@ def load_for_fine_tuning(
     target_names: Sequence[str],
     build: Callable[[int], nn.Layer],
 ) -> list[str]:
-    """Load weights that were trained on other classes. Returns the names of the classes that start afresh.
+    """Load weights that were trained on other classes. Returns the names of the classes that start from random weights.
 
     `build` makes the same network for another class count. What that changes is the head, whatever its layers' names.
     """
     origins = _origins(source_names, target_names)
+    if not any(name.endswith(tuple(_STATISTICS)) for name in network.state_dict()):  # Group norm has no statistics.
+        weights = {name: value for name, value in weights.items() if not name.endswith(tuple(_STATISTICS))}
     if origins == list(range(len(source_names))):
         load_weights(network, weights)
         return []
@@ -117,8 +119,8 @@ def load_encoder(network: nn.Layer, file: Path) -> None:
             weights = {name: stored.get_tensor(name) for name in names if not name.endswith(unused)}
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise LansegError(f"Cannot read the encoder's weights {file}: {error}. {advice}") from None
-    if misfit := _describe_misfit(tensors, weights):
-        raise LansegError(f"{file} does not fit the encoder: {misfit}. {advice}")
+    if mismatch := _describe_mismatch(tensors, weights):
+        raise LansegError(f"{file} does not fit the encoder: {mismatch}. {advice}")
     if damaged := [name for name, value in weights.items() if not np.isfinite(value).all()]:
         raise LansegError(f"{file} holds values that are not finite, in {_list_some(damaged)}. {advice}")
     _assign(tensors, weights)
@@ -136,7 +138,7 @@ def _published_name(name: str) -> str:
     return f"{owner}.{_STATISTICS.get(tensor, tensor)}"
 
 
-def _describe_misfit(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> str:
+def _describe_mismatch(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> str:
     faults = {
         "missing": [name for name in tensors if name not in weights],
         "unexpected": [name for name in weights if name not in tensors],

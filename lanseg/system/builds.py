@@ -1,4 +1,4 @@
-"""Paddle's builds, and which cards and drivers each can use. tools/install.py reads this with no package installed."""
+"""Paddle's builds, and which GPUs and drivers each can use. tools/install.py reads this with no package installed."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CPU_BUILD, GPU_BUILD = "paddlepaddle", "paddlepaddle-gpu"
+CPU_REQUIREMENT = f"{CPU_BUILD}>=2.6.2,<3.4"
+_TESTED_PADDLE_3 = ">=3.2,<3.4"
 _PADDLE_WHEELS = "https://www.paddlepaddle.org.cn/packages/stable"
 
 Version = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     name: str
     memory: int
     """In bytes. 0 where the driver does not say."""
@@ -43,25 +45,25 @@ class Build:
         return f"Paddle {self.paddle} for CUDA {self.cuda[0]}.{self.cuda[1]}"
 
     @property
-    def pip_arguments(self) -> list[str]:
-        return [f"{GPU_BUILD}>={self.paddle}", "-i", self.index] if self.index else [f"{GPU_BUILD}=={self.paddle}"]
+    def requirement(self) -> str:
+        return f"{GPU_BUILD}{_TESTED_PADDLE_3}" if self.index else f"{GPU_BUILD}=={self.paddle}"
 
-    def has_kernels(self, card: Card) -> bool:
-        """A kernel runs on later cards of the same major capability. An unknown card is older than CUDA 12."""
-        if not card.capability:
+    def has_kernels(self, gpu: Gpu) -> bool:
+        """A kernel runs on later GPUs of the same major capability. An unknown GPU is older than CUDA 12."""
+        if not gpu.capability:
             return self.cuda < (12, 0)
-        wanted = round(card.capability * 10)
+        wanted = round(gpu.capability * 10)
         return any(built // 10 == wanted // 10 and built <= wanted for built in self.architectures)
 
     def runs_on(self, driver: Version | None) -> bool:
         """A driver runs every CUDA of its own major version, and all older ones."""
         return driver is None or driver[0] >= self.cuda[0]
 
-    def misfit(self, cards: Sequence[Card], driver: Version | None) -> str | None:
-        """Why this build cannot use these cards, or None if it can."""
-        if lacking := [card for card in cards if not self.has_kernels(card)]:
+    def mismatch(self, gpus: Sequence[Gpu], driver: Version | None) -> str | None:
+        """Why this build cannot use these GPUs, or None if it can."""
+        if lacking := [gpu for gpu in gpus if not self.has_kernels(gpu)]:
             return f"{self} has no kernels for the {lacking[0]}"
-        if cards and driver and not self.runs_on(driver):
+        if gpus and driver and not self.runs_on(driver):
             return f"the NVIDIA driver runs CUDA up to {driver[0]}.{driver[1]}, which is too old for {self}"
         return None
 
@@ -75,25 +77,25 @@ BUILDS = (
 """In order of preference."""
 
 
-def fitting_builds(cards: Sequence[Card], driver: Version | None) -> list[Build]:
+def fitting_builds(gpus: Sequence[Gpu], driver: Version | None) -> list[Build]:
     """The best first, of those that have wheels for this processor and this Python."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return []
     published = [build for build in BUILDS if build.index or sys.version_info < (3, 13)]
-    return [build for build in published if not build.misfit(cards, driver)]
+    return [build for build in published if not build.mismatch(gpus, driver)]
 
 
-def why_none_fits(cards: Sequence[Card], driver: Version | None) -> str:
+def why_none_fits(gpus: Sequence[Gpu], driver: Version | None) -> str:
     """The cause and the fix, when `fitting_builds` is empty."""
-    if newer := fitting_builds(cards, None):
+    if newer := fitting_builds(gpus, None):
         oldest = min(newer, key=lambda build: build.cuda)
-        return f"Update the NVIDIA driver: {oldest.misfit(cards, driver)}."
+        return f"Update the NVIDIA driver: {oldest.mismatch(gpus, driver)}."
     if not fitting_builds([], None):
         return f"Paddle's GPU builds are for x86-64, not {platform.machine()}. Compile Paddle from source."
-    choose = "Choose cards with CUDA_DEVICE_ORDER=PCI_BUS_ID and CUDA_VISIBLE_DEVICES, by nvidia-smi's numbers."
-    if not (unusable := [card for card in cards if not fitting_builds([card], None)]):
-        return f"No one build of Paddle has kernels for all these cards. {choose}"
-    fix = choose if len(unusable) < len(cards) else "Compile Paddle from source, or use another card."
+    choose = "Choose GPUs with CUDA_DEVICE_ORDER=PCI_BUS_ID and CUDA_VISIBLE_DEVICES, by nvidia-smi's numbers."
+    if not (unusable := [gpu for gpu in gpus if not fitting_builds([gpu], None)]):
+        return f"No one build of Paddle has kernels for all these GPUs. {choose}"
+    fix = choose if len(unusable) < len(gpus) else "Compile Paddle from source, or use another GPU."
     return f"No build of Paddle has kernels for the {unusable[0]}. {fix}"
 
 

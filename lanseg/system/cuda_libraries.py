@@ -11,12 +11,12 @@ import ctypes
 import hashlib
 import importlib.metadata
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder
 
 _WHEELS = [f"nvidia-{name}-cu11" for name in ("cublas", "cuda-nvrtc", "cuda-runtime", "cudnn", "nccl")]
@@ -36,7 +36,7 @@ class _String(ctypes.Structure):
 
 
 def show_to_paddle(paddle: ModuleType) -> None:
-    """Call before the first operation on a card. Without pip's libraries, Paddle searches the system as usual."""
+    """Call before the first operation on a GPU. Without pip's libraries, Paddle searches the system as usual."""
     is_old_build = paddle.__version__.startswith("2.6") and paddle.version.cuda().startswith("11.")
     if sys.platform != "linux" or not is_old_build or not (libraries := _installed_libraries()):
         return
@@ -58,18 +58,17 @@ def _installed_libraries() -> list[Path]:
 def link_folder(libraries: list[Path]) -> Path:
     """cuDNN looks for its other parts, cuBLAS and NVRTC beside the link that it was opened by, so all are linked."""
     name = hashlib.sha256(b"\0".join(map(bytes, libraries))).hexdigest()[:16]
+    folder = cache_folder().absolute() / "cuda" / name
     try:
-        return _link(libraries, cache_folder().absolute() / "cuda" / name)
-    except OSError:
-        return _link(libraries, Path(tempfile.mkdtemp(prefix="lanseg-cuda-")))
-
-
-def _link(libraries: list[Path], folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    for library in libraries:
-        for name in (library.name, f"{library.name.partition('.so.')[0]}.so"):
-            with contextlib.suppress(FileExistsError):  # An earlier run, or another rank, made it.
-                (folder / name).symlink_to(library)
+        folder.mkdir(parents=True, exist_ok=True)
+        for library in libraries:
+            for link in (library.name, f"{library.name.partition('.so.')[0]}.so"):
+                with contextlib.suppress(FileExistsError):  # An earlier run, or another rank, made it.
+                    (folder / link).symlink_to(library)
+    except OSError as error:
+        raise LansegError(
+            f"Cannot link the CUDA libraries in {folder}: {error.strerror}. Set LANSEG_CACHE to a writable folder."
+        ) from None
     return folder
 
 

@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 _FIXES = {
     errno.ENOSPC: "The disk is full: free some space, or write to another disk.",
@@ -29,12 +30,24 @@ class LansegError(Exception):
     """A mistake that the user can fix. The message names the file, the cause and the fix."""
 
     exit_status = 2
+    label = "error: "
+    """What the command line prints before the message."""
 
 
 class TrainingError(LansegError):
     """A run that started and could not finish."""
 
     exit_status = 1
+
+
+class Interrupted(TrainingError):
+    """A signal ended the run. That is what the user asked for, so it is not shown as an error."""
+
+    label = ""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> LansegError:
@@ -68,7 +81,6 @@ def advice_on_memory(doing: str, advice: str) -> Iterator[None]:
 
 
 def warn_no_effect(setting: str, reason: str) -> None:
-    """Such a setting is never refused, because commands that were released must keep working."""
     print(f"warning: {setting} has no effect: {reason}.", file=sys.stderr)
 
 
@@ -76,6 +88,13 @@ def quoted(*words: object) -> str:
     """The words of a command that we print, so that it can be pasted into this system's shell."""
     texts = [_plain_word(word) for word in words]
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+
+
+def command(verb: str, *words: object) -> str:
+    """A lanseg command to print, in the form that the user typed: `lanseg VERB` or `python tools/VERB.py`."""
+    script = Path(sys.argv[0] if sys.argv else "")
+    is_tool = script.parent.name == "tools" and script.with_name("install.py").is_file()
+    return quoted(*(["python", script.with_name(f"{verb}.py")] if is_tool else ["lanseg", verb]), *words)
 
 
 def _plain_word(word: object) -> str:

@@ -1,4 +1,4 @@
-"""The NVIDIA cards on this machine, and whether the installed Paddle can use them.
+"""The NVIDIA GPUs on this machine, and whether the installed Paddle can use them.
 
 Nothing here starts CUDA in this process. tools/install.py imports it with no package installed.
 """
@@ -21,8 +21,9 @@ from typing import Any
 
 from lanseg.system.builds import (
     CPU_BUILD,
+    CPU_REQUIREMENT,
     GPU_BUILD,
-    Card,
+    Gpu,
     Version,
     fitting_builds,
     installed_gpu_build,
@@ -31,7 +32,7 @@ from lanseg.system.builds import (
 from lanseg.system.errors import LansegError, quoted
 
 LIBRARIES_FIX = "In lanseg's clone, `python tools/install.py` installs the CUDA libraries that Paddle needs."
-_NO_DEVICES = 6  # nvidia-smi's exit status when the driver works and there is no card.
+_NO_DEVICES = 6  # nvidia-smi's exit status when the driver works and there is no GPU.
 
 
 def _nvidia_smi(*arguments: str) -> subprocess.CompletedProcess[str]:
@@ -49,18 +50,18 @@ def _query(fields: str) -> list[list[str]]:
     return [row for row in rows if len(row) == fields.count(",") + 1 and row[0]] if answer.returncode == 0 else []
 
 
-def nvidia_cards() -> list[Card]:
-    """The cards that CUDA_VISIBLE_DEVICES leaves, as nvidia-smi reports them. CUDA may put them in another order."""
+def nvidia_gpus() -> list[Gpu]:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves, as nvidia-smi reports them. CUDA may put them in another order."""
     # A driver that is too old for the last field refuses the whole query.
     fields = "name,memory.total,driver_version"
     rows = _query(f"{fields},compute_cap") or [[*row, ""] for row in _query(fields)]
-    cards = [Card(name, int(_number(memory)) << 20, _number(capability)) for name, memory, _, capability in rows]
+    gpus = [Gpu(name, int(_number(memory)) << 20, _number(capability)) for name, memory, _, capability in rows]
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return cards
+        return gpus
     if visible.startswith(("GPU-", "MIG-")):
         chosen = [uuid.startswith(tuple(visible.split(","))) for (uuid,) in _query("uuid")]
-        return list(itertools.compress(cards, chosen)) or cards
-    return [cards[int(each)] for each in visible.split(",") if each.strip().isdecimal() and int(each) < len(cards)]
+        return list(itertools.compress(gpus, chosen)) or gpus
+    return [gpus[int(each)] for each in visible.split(",") if each.strip().isdecimal() and int(each) < len(gpus)]
 
 
 def _number(cell: str) -> float:
@@ -79,7 +80,7 @@ def driver_cuda() -> Version | None:
 
 
 def driver_fault() -> str | None:
-    """What nvidia-smi says if it is installed and does not work. There may then be cards that nothing can see."""
+    """What nvidia-smi says if it is installed and does not work. There may then be GPUs that nothing can see."""
     answer = _nvidia_smi()
     if answer.returncode in (0, _NO_DEVICES):
         return None
@@ -99,46 +100,48 @@ def paddle_builds() -> dict[str, str]:
     return installed_versions((CPU_BUILD, GPU_BUILD))
 
 
-def install_line(cards: Sequence[Card]) -> str:
-    """The command that installs the best build for these cards, or why there is none."""
+def install_line(gpus: Sequence[Gpu]) -> str:
+    """The command that installs the best build for these GPUs, or why there is none."""
     remove = f"pip uninstall -y {CPU_BUILD} {GPU_BUILD} && " if paddle_builds() else ""
-    if not cards:
-        return f"{remove}pip install {CPU_BUILD}"
+    if not gpus:
+        return f"{remove}pip install setuptools {quoted(CPU_REQUIREMENT)}"
     driver = driver_cuda()
-    if builds := fitting_builds(cards, driver):
-        return f"{remove}pip install {quoted(*builds[0].pip_arguments)}"
-    if builds := fitting_builds(cards, None):
-        return f"{why_none_fits(cards, driver)} Then: {remove}pip install {quoted(*builds[0].pip_arguments)}"
-    return why_none_fits(cards, driver)
+    if not (builds := fitting_builds(gpus, driver) or fitting_builds(gpus, None)):
+        return why_none_fits(gpus, driver)
+    first = f"{why_none_fits(gpus, driver)} Then: " if builds[0].mismatch(gpus, driver) else ""
+    wanted = quoted(builds[0].requirement)
+    # Only Paddle itself comes from Paddle's index. The last command adds what it needs, from pip's default one.
+    from_paddle = f"pip install --no-deps -i {builds[0].index} {wanted} && " if builds[0].index else ""
+    return f"{first}{remove}{from_paddle}pip install setuptools {wanted}"
 
 
-def require_kernels(gpus: Sequence[int] | None = None) -> None:
+def require_kernels(numbers: Sequence[int] | None = None) -> None:
     """Refuse a GPU build that cannot run on these CUDA devices, or by default on every visible one.
 
     Paddle would fail at the first operation, long after the data was read, or else compute rubbish.
     """
     if not (build := installed_gpu_build()):
         return
-    cards, driver = nvidia_cards(), driver_cuda()
-    if cards and not build.misfit(cards, driver):
+    gpus, driver = nvidia_gpus(), driver_cuda()
+    if gpus and not build.mismatch(gpus, driver):
         return
-    # Only CUDA knows which card a number means. With a driver that is too old it sees none.
-    if seen := cuda_cards():
-        cards = [card for index, card in enumerate(seen) if gpus is None or index in gpus]
+    # Only CUDA knows which GPU a number means. With a driver that is too old it sees none.
+    if seen := cuda_gpus():
+        gpus = [gpu for index, gpu in enumerate(seen) if numbers is None or index in numbers]
         driver = None
-    if cause := build.misfit(cards, driver):
-        raise LansegError(f"The installed Paddle cannot use this machine: {cause}.\n  {install_line(cards)}")
+    if cause := build.mismatch(gpus, driver):
+        raise LansegError(f"The installed Paddle cannot use this machine: {cause}.\n  {install_line(gpus)}")
 
 
-def cuda_cards() -> list[Card]:
+def cuda_gpus() -> list[Gpu]:
     """The devices that Paddle can use, by CUDA's numbers."""
     if set(paddle_builds()) == {CPU_BUILD}:
         return []
-    return [Card(*fields) for fields in _ask_paddle("cards", os.environ.get("CUDA_VISIBLE_DEVICES"))[0]]
+    return [Gpu(*fields) for fields in _ask_paddle("gpus", os.environ.get("CUDA_VISIBLE_DEVICES"))[0]]
 
 
 def cuda_library_versions() -> dict[str, int | None]:
-    """cuDNN, cuBLAS and NCCL as a GPU build loads them, which needs no card. None for one that it cannot load."""
+    """cuDNN, cuBLAS and NCCL as a GPU build loads them, which needs no GPU. None for one that it cannot load."""
     return dict(_ask_paddle("libraries", os.environ.get("CUDA_VISIBLE_DEVICES")))
 
 

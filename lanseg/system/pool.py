@@ -46,16 +46,16 @@ def ordered_map(
 
 
 def _start_pool(workers: int) -> ThreadPoolExecutor | None:
-    """Start every thread now, and fewer if the system refuses one, so that no later submission can fail."""
-    while workers > 0:
-        pool, started = ThreadPoolExecutor(workers, thread_name_prefix="reader"), threading.Event()
-        try:
-            for _ in range(workers):
-                pool.submit(started.wait)
-            return pool
-        except RuntimeError:
-            workers //= 2
-        finally:
-            started.set()
-        pool.shutdown()
-    return None
+    """Start every thread now, so that no later submission can fail. None if the system refuses one."""
+    if workers < 1:
+        return None
+    pool, started = ThreadPoolExecutor(workers, thread_name_prefix="reader"), threading.Event()
+    try:
+        for _ in range(workers):
+            pool.submit(started.wait)
+    except RuntimeError:
+        pool.shutdown(wait=False)
+        return None
+    finally:
+        started.set()
+    return pool

@@ -14,15 +14,14 @@ from types import ModuleType
 
 from lanseg.system import cuda_libraries
 from lanseg.system.errors import LansegError
-from lanseg.system.hardware import install_line, nvidia_cards
+from lanseg.system.hardware import install_line, nvidia_gpus
 from lanseg.system.signals import restore_signal_handlers
 
 
 def require_paddle() -> None:
     if "paddle" not in sys.modules and importlib.util.find_spec("paddle") is None:
         raise LansegError(
-            "This needs PaddlePaddle, which is not installed. In a clone, `python tools/install.py` installs the build "
-            f"that fits this machine. Or else:\n  {install_line(nvidia_cards())}"
+            f"This needs PaddlePaddle, which is not installed. Add it with: {install_line(nvidia_gpus())}"
         )
 
 
@@ -56,15 +55,15 @@ def _finish_import(paddle: ModuleType) -> None:
 
 
 def answer(question: str) -> None:
-    """What `hardware` asks of Paddle in a process of its own: the "cards" or the "libraries"."""
+    """What `hardware` asks of Paddle in a process of its own: the "gpus" or the "libraries"."""
     paddle = import_paddle()
     if question == "libraries":
         for library in cuda_libraries.loaded_versions(paddle):
             print("answer", json.dumps(library), flush=True)
         return
     count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
-    cards = [paddle.device.cuda.get_device_properties(index) for index in range(count)]
-    print("answer", json.dumps([(card.name, card.total_memory, float(f"{card.major}.{card.minor}")) for card in cards]))
+    gpus = [paddle.device.cuda.get_device_properties(index) for index in range(count)]
+    print("answer", json.dumps([(gpu.name, gpu.total_memory, float(f"{gpu.major}.{gpu.minor}")) for gpu in gpus]))
 
 
 @functools.cache

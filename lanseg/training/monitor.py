@@ -15,7 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-PREPARATION = ("joining the other ranks", "exchanging word that the data is checked")
+PREPARATION = ("joining the other ranks", "exchanging the result of the data check")
 """The phases in which a rank may wait for another machine's first check of a large data set."""
 
 
@@ -98,8 +98,8 @@ class Display(Monitor):
 
     def training(self, status: Mapping[str, Any]) -> None:
         self._show(
-            status["share"],
-            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  {status['rate']:.1f} img/s  "
+            status["fraction"],
+            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  {status['speed']:.1f} img/s  "
             f"data wait {status['data_wait']:.0%}  {duration(status['left'])} left",
         )
 
@@ -116,8 +116,8 @@ class Display(Monitor):
                 self._live.stop()
         self._live = None
 
-    def _show(self, share: float, text: str) -> None:
-        now, text = time.monotonic(), f"{min(share, 1):4.0%} {text}"
+    def _show(self, fraction: float, text: str) -> None:
+        now, text = time.monotonic(), f"{min(fraction, 1):4.0%} {text}"
         if now - self._last_line < (0.1 if self._console.is_terminal else _PLAIN_LINE_SECONDS):
             return
         self._last_line = now
@@ -126,7 +126,7 @@ class Display(Monitor):
             return
         row = Table.grid(padding=(0, 1))
         width = min(self._console.width - len(text) - 2, 30)
-        row.add_row(*([ProgressBar(1, share, width=width)] if width > 3 else []), Text(text, no_wrap=True))
+        row.add_row(*([ProgressBar(1, fraction, width=width)] if width > 3 else []), Text(text, no_wrap=True))
         with contextlib.suppress(OSError):
             if self._live is None:
                 self._live = Live(console=self._console, auto_refresh=False, transient=True)

@@ -15,19 +15,20 @@ import cv2
 
 from lanseg.config.request import Request
 from lanseg.config.schema import Config
-from lanseg.config.unused import warn_unused_in_training
 from lanseg.data.check.decisions import decision_lines
+from lanseg.evaluation.scored_split import as_line
 from lanseg.models.catalog import is_custom
 from lanseg.models.custom import BoundLossTerm
-from lanseg.system.errors import LansegError, quoted
+from lanseg.system.errors import Interrupted, LansegError, command
 from lanseg.system.files import write_whole
-from lanseg.system.runtime import import_paddle
-from lanseg.training.launch.supervisor import RankFailure, Stopped, Supervisor, Task, lacks_shared_memory
+from lanseg.system.runtime import import_paddle, require_paddle
+from lanseg.training.launch.supervisor import RankFailure, Supervisor, Task, lacks_shared_memory
 from lanseg.training.monitor import Display, Monitor, duration
 from lanseg.training.plan.data import locate_data
 from lanseg.training.plan.devices import Devices, choose_devices, launched_rank
 from lanseg.training.plan.resume import ResumePoint, find_resume_point
 from lanseg.training.plan.run_plan import RunPlan, make_plan
+from lanseg.training.plan.start import new_run_config
 from lanseg.training.run_folder import RunFolder
 
 _FITTED_IOU = 0.75
@@ -38,136 +39,14 @@ def train(request: Request, out: Path | None = None, resume: bool = False, trust
     """Run to the end, with a supervised process for each rank, and return the run folder."""
     display = Display()
     if launched_rank():
-        _follow(request(None), display)
+        _follow_rank_0(request(), display)
         return out or Path()
     with display.showing_progress(), open_run(request, out, resume, trust_code, display) as plan:
-        conclude(plan, _supervise(plan, display), display)
+        _print_result(plan, _supervise(plan, display), display)
     return plan.run
 
 
-@contextlib.contextmanager
-def open_run(
-    request: Request, out: Path | None, resume: bool, trust_code: bool, monitor: Monitor, *, one_process: bool = False
-) -> Iterator[RunPlan]:
-    """Plan a run, and hold its folder."""
-    if resume and out is None:
-        raise LansegError("--resume needs --out, the run folder to go on with.")
-    run = RunFolder(out) if out else None
-    with contextlib.ExitStack() as stack:
-        if run and resume and run.is_run():
-            stack.enter_context(run.locked())
-            point = find_resume_point(run, request, trust_code)
-        else:
-            resume, point = False, ResumePoint(_first_config(request, run, resume))
-        plan = make_plan(point, out or Path(), _devices(point.config, monitor, one_process), monitor, trust_code)
-        dataset, resumed = plan.data.dataset, out if point.card else None
-        warn_unused_in_training(
-            request, plan.card.config, on_gpu=plan.devices.on_gpu, resumed=resumed, also=dataset.unused_keys
-        )
-        run = run or RunFolder.new(plan.card.config.model.name)
-        if not resume:
-            # Only now, so that a command with a mistake in it leaves nothing behind.
-            stack.enter_context(run.locked())
-            run.refuse_if_used()
-            run.failure_log.unlink(missing_ok=True)
-        run.write_config(plan.card.config, decision_lines(dataset))
-        write_whole(run.val_list, "".join(f"{sample.name}\n" for sample in dataset.val))
-        if point.file and point.card and not (run.last.exists() and point.file.samefile(run.last)):
-            run.rewind_to(point.file, point.card.step)
-        monitor.say(f"{'Run:':<10}{run.path}" + (f", resumed after step {point.card.step}" if point.card else ""))
-        yield dataclasses.replace(plan, run=run.path)
-
-
-def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Config:
-    config = request(None)
-    # A scheduler repeats one command, --resume and all, from the first start on. That command names its data.
-    if run and resume and config.data.path is None:
-        raise LansegError(f"{run.path} holds no run to resume. Check --out, or give --data to start one there.")
-    if run:
-        run.refuse_if_used()
-    return config
-
-
-def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
-    batches = [config.train.batch_size] if config.train.batch_size else [each.batch_size for each in config.stages]
-    devices = choose_devices(config.train.devices, [size for size in batches if size], monitor.warn)
-    if one_process and config.train.devices == "auto" and devices.launched_rank is None:
-        return dataclasses.replace(devices, ranks=1, gpus=devices.gpus[:1])
-    if one_process and devices.ranks > 1:
-        raise LansegError(f"lanseg.Trainer runs in this process, on one device. For {devices}, call lanseg.train.")
-    if not one_process and (script := [name for name in config.code if name.startswith("__main__:")]):
-        raise LansegError(f"Ranks cannot import {script[0]!r} from the running script. Move it to a module.")
-    if lacks_shared_memory(devices):
-        monitor.warn(
-            "/dev/shm is too small for NCCL, so the cards will exchange without it, which can be slower. "
-            "In Docker, add --shm-size=1g."
-        )
-    if config.train.restarts and devices.launched_rank is not None:
-        raise LansegError("train.restarts cannot restart a launcher's ranks. Let the scheduler repeat the command.")
-    return devices
-
-
-def _follow(config: Config, display: Display) -> None:
-    """Under a launcher, the ranks after the first get the plan from rank 0, and write nothing."""
-    devices = choose_devices(config.train.devices, [], display.warn)
-    data_path = locate_data(config.data).path if config.data.path else None
-    display.say("Waiting for rank 0, which checks the data and then sends the plan. Its log shows the progress.")
-    Supervisor(devices, config.train.stall_seconds, display, None).run(Task(_WORKER, data_path))
-
-
-def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
-    run, train = RunFolder(plan.run), plan.card.config.train
-    go_on = f"To go on: {plan.resume_flags}"
-    for restarts_left in range(train.restarts, -1, -1):
-        supervisor = Supervisor(plan.devices, train.stall_seconds, display, run.failure_log)
-        try:
-            outcome = supervisor.run(Task(_WORKER, plan))
-            break
-        except RankFailure as failure:
-            if not restarts_left or supervisor.signals:
-                raise RankFailure(f"{failure}\n{go_on}") from None
-            headline = str(failure).splitlines()[0]
-            display.warn(f"{headline}\nRestart {train.restarts - restarts_left + 1} of {train.restarts} begins.")
-            # From the folder, as a resume would be, since the ranks may have settled the global batch.
-            plan = make_plan(
-                find_resume_point(run, lambda stored: stored or Config(), True), run.path, plan.devices, Monitor(), True
-            )
-    if outcome["ending"] == "interrupted":
-        message = f"Stopped and saved up to step {run.last_step() or 0}. {go_on}"
-        raise Stopped(message, supervisor.signals[0] if supervisor.signals else signal.SIGTERM)
-    return outcome
-
-
-def conclude(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
-    score = "lane F1" if plan.best_by == "lane_f1" else "foreground mIoU"
-    score = f"mean of the sets' {score}" if plan.data.dataset.sets else score
-    run, best = plan.run, outcome["best_score"] or 0.0
-    if outcome["ending"] == "no progress":
-        display.say(f"Early stopping ended the run: no better score in {plan.patience} validations (train.patience).")
-    if outcome["ending"] == "stopped":
-        display.say("A callback stopped the run.")
-    if len(outcome["iou"]) > 2:
-        cells = (f"{name} {'n/a' if iou is None else f'{iou:.3f}'}" for name, iou in outcome["iou"].items())
-        display.say(f"IoU by class: {', '.join(cells)}")
-    if plan.card.config.train.overfit and best >= _FITTED_IOU:
-        display.say(f"The network CAN fit these samples (IoU {best:.3f}), so the labels and the model work together.")
-    elif plan.card.config.train.overfit:
-        display.warn(
-            f"The network could NOT fit these samples (IoU {best:.3f}, below {_FITTED_IOU}). Look in "
-            f"{run / 'previews'} for labels that miss the markings. `lanseg check` says whether --size is too small. "
-            "If both are fine, try more --steps."
-        )
-    display.say(
-        f"Done: {outcome['steps']:,} steps in {duration(outcome['seconds'])}. "
-        f"Best {score} {best:.3f}, at step {outcome['best_step']}.\n"
-        f"Pictures: {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
-        f"Next:     lanseg infer IMAGES {quoted('--weights', run, '--out', run / 'predictions')}"
-        f"{' --trust-code' if is_custom(plan.card.config.model.name) else ''}",
-        "bold",
-    )
-
-
-def fit(
+def train_in_process(
     request: Request,
     out: Path | None,
     *,
@@ -177,7 +56,7 @@ def fit(
     callbacks: Sequence[object],
     verbose: bool,
 ) -> dict[str, Any]:
-    """`losses` are the objects that stand behind some of the config's loss names."""
+    """On one device, where a debugger or a notebook can reach the loop. `losses` stand behind the config's names."""
     monitor = Display() if verbose else Monitor()
     with contextlib.ExitStack() as stack:
         stack.enter_context(monitor.showing_progress())
@@ -193,5 +72,125 @@ def fit(
         loss = tuple(BoundLossTerm(**dict(t), function=losses[t.name]) if t.name in losses else t for t in plan.loss)
         plan = dataclasses.replace(plan, loss=loss)
         outcome = dataclasses.asdict(Trainer(plan, ProcessGroup(plan.devices, 0, monitor), callbacks).fit())
-    conclude(plan, outcome, monitor)
+    _print_result(plan, outcome, monitor)
     return {"run": plan.run, **outcome}
+
+
+@contextlib.contextmanager
+def open_run(
+    request: Request, out: Path | None, resume: bool, trust_code: bool, monitor: Monitor, *, one_process: bool = False
+) -> Iterator[RunPlan]:
+    """Plan a run, and hold the lock on its folder."""
+    if resume and out is None:
+        raise LansegError("--resume needs --out, the folder of the run to continue.")
+    require_paddle()
+    run = RunFolder(out) if out else None
+    with contextlib.ExitStack() as stack:
+        if run and resume and run.is_run():
+            stack.enter_context(run.locked())
+            point = find_resume_point(run, request, trust_code)
+        else:
+            resume, point = False, ResumePoint(_first_config(request, run, resume))
+        plan = make_plan(point, out or Path(), _devices(point.config, monitor, one_process), monitor, trust_code)
+        dataset, config = plan.data.dataset, plan.card.config
+        request.warn_unused(dataset.unused_keys)
+        run = run or RunFolder.new(config.model.name)
+        if not resume:
+            # Only now, so that a command with a mistake in it leaves nothing behind.
+            stack.enter_context(run.locked())
+            run.refuse_if_used()
+            run.failure_log.unlink(missing_ok=True)
+        run.write_config(config, decision_lines(dataset))
+        write_whole(run.val_list, "".join(f"{as_line(sample.name)}\n" for sample in dataset.val))
+        if point.file and point.card and not (run.last.exists() and point.file.samefile(run.last)):
+            run.rewind_to(point.file, point.card.step)
+        monitor.say(f"{'Run:':<10}{run.path}" + (f", resumed after step {point.card.step}" if point.card else ""))
+        resume_command = command("train", "--resume", "--out", run.path, *["--trust-code"] * bool(config.code))
+        yield dataclasses.replace(plan, run=run.path, resume_command=resume_command)
+
+
+def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Config:
+    config = new_run_config(request)
+    # A scheduler repeats one command, --resume and all, from the first start on. That command names its data.
+    if run and resume and config.data.path is None:
+        raise LansegError(f"{run.path} holds no run to resume. Check --out, or give --data to start one there.")
+    if run:
+        run.refuse_if_used()
+    return config
+
+
+def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
+    batches = [config.train.batch_size] if config.train.batch_size else [each.batch_size for each in config.stages]
+    devices = choose_devices(config.train.devices, [size for size in batches if size], monitor.warn)
+    if one_process and config.train.devices == "auto" and devices.launched_rank is None:
+        return dataclasses.replace(devices, ranks=1, gpus=devices.gpus[:1], specs=devices.specs[:1])
+    if one_process and devices.ranks > 1:
+        raise LansegError(f"lanseg.Trainer runs in this process, on one device. For {devices}, call lanseg.train.")
+    if not one_process and (script := [name for name in config.code if name.startswith("__main__:")]):
+        raise LansegError(f"Ranks cannot import {script[0]!r} from the running script. Move it to a module.")
+    if lacks_shared_memory(devices):
+        monitor.warn(
+            "/dev/shm is too small for NCCL, so the GPUs will communicate without it, which can be slower. "
+            "In Docker, add --shm-size=1g."
+        )
+    if config.train.restarts and devices.launched_rank is not None:
+        raise LansegError("train.restarts cannot restart a launcher's ranks. Let the scheduler repeat the command.")
+    return devices
+
+
+def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
+    run, train, resume_command = RunFolder(plan.run), plan.card.config.train, plan.resume_command
+    for restart in range(1, train.restarts + 2):
+        supervisor = Supervisor(plan.devices, train.stall_seconds, display, run.failure_log)
+        try:
+            outcome = supervisor.run(Task(_WORKER, plan))
+            break
+        except RankFailure as failure:
+            if restart > train.restarts or supervisor.signals:
+                raise RankFailure(f"{failure}\nContinue with: {resume_command}") from None
+            display.warn(f"{str(failure).splitlines()[0]}\nRestart {restart} of {train.restarts} begins.")
+            # From the folder, as a resume would be, since the ranks may have chosen the global batch.
+            plan = make_plan(find_resume_point(run, Request(), True), run.path, plan.devices, Monitor(), True)
+            plan = dataclasses.replace(plan, resume_command=resume_command)
+    if outcome["ending"] == "interrupted":
+        saved = "Nothing was saved yet" if (step := run.last_step()) is None else f"Saved step {step}"
+        signal_number = supervisor.signals[0] if supervisor.signals else signal.SIGTERM
+        raise Interrupted(f"Interrupted. {saved}; continue with: {resume_command}", signal_number)
+    return outcome
+
+
+def _follow_rank_0(config: Config, display: Display) -> None:
+    """Under a launcher, the ranks after the first get the plan from rank 0, and write nothing."""
+    devices = choose_devices(config.train.devices, [], display.warn)
+    data_path = locate_data(config.data).path if config.data.path else None
+    display.say("Waiting for rank 0, which checks the data and then sends the plan. Its log shows the progress.")
+    Supervisor(devices, config.train.stall_seconds, display, None).run(Task(_WORKER, data_path))
+
+
+def _print_result(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
+    score = "lane F1" if plan.best_by == "lane_f1" else "foreground mIoU"
+    score = f"mean of the sets' {score}" if plan.data.dataset.sets else score
+    run, config, best = plan.run, plan.card.config, outcome["best_score"] or 0.0
+    if outcome["ending"] == "no progress":
+        display.say(f"Early stopping ended the run: no better score in {plan.patience} validations (train.patience).")
+    if outcome["ending"] == "stopped":
+        display.say("A callback stopped the run.")
+    if len(outcome["iou"]) > 2:
+        cells = (f"{name} {'n/a' if iou is None else f'{iou:.3f}'}" for name, iou in outcome["iou"].items())
+        display.say(f"IoU by class: {', '.join(cells)}")
+    if config.train.overfit and best >= _FITTED_IOU:
+        display.say(f"The network CAN fit these samples (IoU {best:.3f}), so the labels and the model work together.")
+    elif config.train.overfit:
+        display.warn(
+            f"The network could NOT fit these samples (IoU {best:.3f}, below {_FITTED_IOU}). Look in "
+            f"{run / 'previews'} for labels that miss the markings. `lanseg check` says whether --size is too small. "
+            "If both are fine, try more --steps."
+        )
+    trust = ["--trust-code"] if is_custom(config.model.name) else []
+    display.say(
+        f"Done: {outcome['steps']:,} steps in {duration(outcome['seconds'])}. "
+        f"Best {score} {best:.3f}, at step {outcome['best_step']}.\n"
+        f"Pictures: {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
+        f"Next:     {command('infer', 'IMAGES', '--weights', run, '--out', run / 'predictions', *trust)}",
+        "bold",
+    )

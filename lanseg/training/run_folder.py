@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -14,22 +15,30 @@ from typing import Any
 
 import filelock
 
-from lanseg.checkpoint import CHECKPOINT_FILE, Checkpoint, DamagedCheckpointError, read_checkpoint, write_checkpoint
+from lanseg.checkpoint import (
+    CHECKPOINT_FILE,
+    RUN_CONFIG_FILE,
+    Checkpoint,
+    DamagedCheckpointError,
+    read_checkpoint,
+    write_checkpoint,
+)
 from lanseg.config.load import dump_config
 from lanseg.config.schema import Config
-from lanseg.system.errors import LansegError, quoted
-from lanseg.system.files import PARTIAL_PREFIX, replacing, write_whole
+from lanseg.system.errors import LansegError, command, quoted
+from lanseg.system.files import remove_leftovers, replacing, write_whole
 
 _LOCK_FILE = ".lock"
+_LOG_FILE = "metrics.jsonl"
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config_file = path / "config.yaml"
+        self.config_file = path / RUN_CONFIG_FILE
         self.val_list = path / "val.txt"
         self.failure_log = path / "failure.log"
-        self.log_file = path / "metrics.jsonl"
+        self.log_file = path / _LOG_FILE
         self.last = path / "last" / CHECKPOINT_FILE
         self.best = path / "best" / CHECKPOINT_FILE
 
@@ -51,9 +60,7 @@ class RunFolder:
         if self._never_trained():
             return
         if self.is_run():
-            raise LansegError(
-                f"{self.path} holds an earlier run. Add --resume to go on with it, or give another --out."
-            )
+            raise LansegError(f"{self.path} holds an earlier run. Add --resume to continue it, or give another --out.")
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise LansegError(f"{self.path} is not an empty folder. Give another --out.")
 
@@ -63,11 +70,11 @@ class RunFolder:
         return written - {self.failure_log} == {self.config_file, self.val_list} and self.is_run()
 
     def is_run(self) -> bool:
-        """A config.yaml alone may be the user's. Ours holds every key, and never stands alone."""
+        """A config.yaml alone may be the user's. A run's holds every key, and has other files beside it."""
         if self.last.exists():
             return True
-        has_company = self.val_list.exists() or (self.path / _LOCK_FILE).exists()
-        return has_company and self.config_file.is_file() and b"\n  max_skipped_steps:" in self.config_file.read_bytes()
+        has_others = self.val_list.exists() or (self.path / _LOCK_FILE).exists()
+        return has_others and self.config_file.is_file() and b"\n  max_skipped_steps:" in self.config_file.read_bytes()
 
     def has_saved(self) -> bool:
         """The first checkpoint is written before the first validation, so either of these shows that there was one."""
@@ -87,27 +94,38 @@ class RunFolder:
         except filelock.Timeout:
             raise LansegError(f"Another job is writing {self.path}. Stop it, or give another --out.") from None
         try:
-            for leftover in sorted(self.path.rglob(f"{PARTIAL_PREFIX}*"), reverse=True):
-                shutil.rmtree(leftover) if leftover.is_dir() and not leftover.is_symlink() else leftover.unlink()
+            # Only where training writes. Other commands may have folders in here, such as predictions/.
+            remove_leftovers(self.path, recursive=False)
+            for folder in ("last", "best", "checkpoints", "previews"):
+                remove_leftovers(self.path / folder)
             yield
         finally:
             lock.release()
 
     def earlier_checkpoints(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self.path.glob(f"checkpoints/step-{'[0-9]' * 9}/{CHECKPOINT_FILE}"), reverse=True)
+        """The highest step first."""
+        return sorted(self.path.glob(f"checkpoints/step-{'[0-9]' * 9}*/{CHECKPOINT_FILE}"), reverse=True)
 
     def save_last(self, checkpoint: Checkpoint, previous_step: int | None, keep: int) -> None:
         """Replace last/, which moves to checkpoints/. At every moment last/ is a whole checkpoint."""
         if keep and previous_step is not None and previous_step < checkpoint.card.step and self.last.exists():
-            with replacing(self.path / "checkpoints" / f"step-{previous_step:09d}" / CHECKPOINT_FILE) as partial:
-                try:
-                    partial.hardlink_to(self.last)
-                except OSError:
-                    shutil.copyfile(self.last, partial)
+            self._copy_last(previous_step)
         write_checkpoint(self.last, checkpoint)
-        for old in self.earlier_checkpoints()[keep:]:
-            _discard(old)
+        for old in [file for file in self.earlier_checkpoints() if not _log_beside(file).exists()][keep:]:
+            old.unlink()
+            with contextlib.suppress(OSError):  # The folder stays if the user has put anything there.
+                old.parent.rmdir()
+
+    def _copy_last(self, step: int) -> Path:
+        names = (f"step-{step:09d}{f'-{number}' if number > 1 else ''}" for number in itertools.count(1))
+        files = (self.path / "checkpoints" / name / CHECKPOINT_FILE for name in names)
+        file = next(each for each in files if not _log_beside(each).exists())
+        with replacing(file) as partial:
+            try:
+                partial.hardlink_to(self.last)
+            except OSError:
+                shutil.copyfile(self.last, partial)
+        return file
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self.best, checkpoint)
@@ -136,25 +154,36 @@ class RunFolder:
         for file in self.earlier_checkpoints():
             with contextlib.suppress(LansegError):
                 step = read_checkpoint(file, with_state=True).card.step
-                flags = quoted("--resume", "--out", self.path, "--weights", file.parent)
-                return f"The one from step {step} is sound: {flags}"
+                resume = command("train", "--resume", "--out", self.path, "--weights", file.parent)
+                return f"The checkpoint of step {step} is valid. Continue with: {resume}"
         start = f", from --weights {quoted(self.best.parent)}" if self.best_score() is not None else ""
-        return f"No earlier checkpoint is sound. Start a new run in another --out{start}."
+        return f"No earlier checkpoint is valid. Start a new run in another --out{start}."
 
     def rewind_to(self, file: Path, step: int) -> None:
-        """Make `file` the newest checkpoint, so that later saves and pruning follow on from it."""
-        with replacing(self.last, durable=True) as partial:
-            shutil.copyfile(file, partial)
-        for later in self.earlier_checkpoints():
-            if later.parent.name > f"step-{step:09d}":
-                _discard(later)
+        """Make `file` the checkpoint that the run continues from.
+
+        The later ones, and last/, are set aside: each gets a copy of the log, which the run is about to cut short. A
+        checkpoint that has one is never pruned or overwritten, and can be resumed in turn.
+        """
+        if (last_step := self.last_step()) is not None and last_step > step:
+            self._copy_last(last_step)
+        elif last_step is not None and _log_beside(file).exists():  # Back to a line of training that was set aside.
+            self._set_aside(self._copy_last(last_step))
+        for other in self.earlier_checkpoints():
+            if int(other.parent.name.split("-")[1][:9]) > step:
+                self._set_aside(other)
+        for source, target in ((_log_beside(file), self.log_file), (file, self.last)):
+            if source.exists():
+                with replacing(target, durable=True) as partial:
+                    shutil.copyfile(source, partial)
+
+    def _set_aside(self, checkpoint: Path) -> None:
+        if not _log_beside(checkpoint).exists():
+            write_whole(_log_beside(checkpoint), self.log_file.read_bytes() if self.log_file.exists() else b"")
 
 
-def _discard(checkpoint: Path) -> None:
-    """Its folder stays if the user has put anything there."""
-    checkpoint.unlink()
-    with contextlib.suppress(OSError):
-        checkpoint.parent.rmdir()
+def _log_beside(checkpoint: Path) -> Path:
+    return checkpoint.with_name(_LOG_FILE)
 
 
 class MetricsLog:

@@ -27,6 +27,7 @@ def test_a_flag_given_twice_is_named_and_the_last_wins(roads, tmp_path, capsys):
     assert printed.err == f"warning: --config absent.yaml has no effect: the later --config {good} replaces it.\n"
 
 
+@pytest.mark.slow
 def test_names_that_the_terminal_cannot_show_are_escaped(roads, tmp_path):
     data = shutil.copytree(roads, tmp_path / "车道")
     done = lanseg("check", data, "--set", "data.classes=[background, 左, 右]", PYTHONIOENCODING="latin-1")
@@ -34,15 +35,16 @@ def test_names_that_the_terminal_cannot_show_are_escaped(roads, tmp_path):
     assert "\\u8f66\\u9053" in done.stdout and "\\u5de6" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_limit_on_file_size_is_named_with_the_file_and_the_fix(roads, tmp_path):
     model = RELEASED_RUN.parent / "model.onnx"
-    pytest.importorskip("onnxruntime")
     done = lanseg("infer", next(roads.rglob("*.png")), "--weights", model, "--out", tmp_path, before="ulimit -f 0")
     assert done.returncode == 2
     assert str(tmp_path) in done.stderr and "File too large" in done.stderr and "ulimit -f" in done.stderr
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_standard_output(roads):
     done = lanseg("check", roads, "--json", after="> /dev/full", PYTHONUNBUFFERED="")
     assert done.returncode == 2
@@ -51,6 +53,7 @@ def test_a_full_disk_under_standard_output(roads):
 
 @pytest.mark.core
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_ends_a_verb_quietly_even_after_paddle_is_imported(tmp_path, number):
     script = f"""
 import os, pathlib, signal, sys, time

@@ -1,5 +1,6 @@
 """`lanseg train` and the Python API, as a new user meets them."""
 
+import importlib.util
 import itertools
 import os
 import pty
@@ -11,16 +12,18 @@ import pytest
 
 import lanseg
 from lanseg.cli import main
-from tests.training.runs import ROOT, TINY, TRAIN, last, rows, train, write_roads
+from lanseg.system import hardware
+from tests.system.machines import plug_in
+from tests.training.runs import ROOT, TINY, TRAIN, finish, last, rows, start, write_roads
 
 
+@pytest.mark.slow
 def test_the_first_command_needs_no_data_and_no_network(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "README.md").touch()
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
-    output = train(
-        "--model", "deeplabv3p", "--steps", 1, "--size", "64x32", "--devices", "cpu", cwd=tmp_path, env=offline
-    )
+    flags = ["--model", "deeplabv3p", "--steps", 1, "--size", "64x32", "--devices", "cpu"]
+    output = finish(start(*flags, cwd=tmp_path, env=offline))
     assert "GENERATED road scenes" in output
     assert not [line for line in output.splitlines() if any(noise in line for noise in ("ccache", "Warning", "\x1b"))]
     (run,) = (tmp_path / "runs").iterdir()
@@ -28,6 +31,7 @@ def test_the_first_command_needs_no_data_and_no_network(tmp_path):
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tmp_path, monkeypatch, capsys):
     shutil.copytree(roads, tmp_path / "data" / "mine")
     monkeypatch.chdir(tmp_path)
@@ -39,9 +43,9 @@ def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tm
     assert [lane.class_name for lane in lanseg.Predictor(run)(first.image).lanes] == ["left", "right"]
 
     binary = write_roads(tmp_path / "binary", classes=("background", "lane"))
-    tuned = lanseg.train(weights=run, data=binary, overfit=1, steps=1, lr=1e-9, devices="cpu")
+    tuned = lanseg.Trainer(weights=run, data=binary, overfit=1, steps=1, lr=1e-9, verbose=True).fit()["run"]
     output = capsys.readouterr().out
-    assert "last layer starts afresh" in output
+    assert "last layer starts from random weights" in output
     assert "could NOT fit" in output
     name = next(name for name in last(run).weights if name.endswith("conv.weight"))
     assert last(tuned).weights[name] == pytest.approx(last(run).weights[name], abs=1e-6)
@@ -49,6 +53,7 @@ def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tm
     assert last(tuned).card.normalisation == last(run).card.normalisation
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(roads, tmp_path):
     ours, theirs = pty.openpty()
     words = [*TRAIN, *TINY, "--data", roads, "--devices", "cpu", "--minutes", "0.04", "--out", tmp_path]
@@ -77,6 +82,7 @@ def test_a_terminal_gets_a_progress_bar(roads, tmp_path):
         (["--steps", "0"], "train.steps"),
         (["--weights", "nowhere"], "does not exist"),
         (["--set", "loss.0.class_weights=[1, 2]"], "3 classes"),
+        (["--set", "loss.0.gamma=3"], "loss.0.gamma applies only if loss.0.name is focal"),
         (["--resume"], "needs --out"),
     ],
 )
@@ -95,6 +101,7 @@ def test_batches_from_python(roads):
 
 
 @pytest.mark.parametrize("verb", ["train", "infer", "eval", "check", "export", "doctor"])
+@pytest.mark.slow
 def test_help_imports_nothing_heavy(verb):
     words = [sys.executable, "-X", "importtime", "-m", "lanseg", verb, "--help"]
     result = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, check=True)
@@ -102,16 +109,36 @@ def test_help_imports_nothing_heavy(verb):
     assert not {"numpy", "paddle", "pydantic"} & set(result.stderr.split())
 
 
+@pytest.mark.slow
 def test_a_built_wheel_trains_from_any_folder(roads, tmp_path):
     pytest.importorskip("build")
     source = tmp_path / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "data", "tests", "build", "*.egg-info"))
+    for name in ("lanseg", "configs"):
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=source, check=True, capture_output=True
     )
     shutil.unpack_archive(next((source / "dist").iterdir()), tmp_path / "site", "zip")
     shutil.rmtree(source)
     installed = {"command": [sys.executable, "-m", "lanseg", "train"], "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    modules = [{file.relative_to(root) for file in root.glob("lanseg/**/*.py")} for root in (ROOT, tmp_path / "site")]
+    assert modules[0] == modules[1]
     assert (tmp_path / "site" / "lanseg" / "configs" / "baidu_1st.yaml").exists()
-    train(*TINY, "--data", roads, "--devices", "cpu", "--steps", 1, "--out", "run", cwd=tmp_path, **installed)
+    finish(start(*TINY, "--data", roads, "--devices", "cpu", "--steps", 1, "--out", "run", cwd=tmp_path, **installed))
     assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_with_no_paddle_it_says_in_one_line_how_to_add_it(roads, tmp_path, monkeypatch, capsys):
+    real = importlib.util.find_spec
+    monkeypatch.delitem(sys.modules, "paddle", raising=False)
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *more: None if name == "paddle" else real(name, *more)
+    )
+    monkeypatch.setattr(hardware, "paddle_builds", dict)
+    plug_in(tmp_path, monkeypatch)
+    assert main(["train", "--data", str(roads), "--out", str(tmp_path / "run")]) == 2
+    printed = capsys.readouterr()
+    assert printed.out == "" and printed.err.count("\n") == 1
+    assert printed.err.endswith("Add it with: pip install setuptools 'paddlepaddle>=2.6.2,<3.4'\n")

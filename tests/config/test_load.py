@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from lanseg.config.load import dump_config, load_config, load_training_config, recipes
-from lanseg.config.schema import Config, LossTerm, Stage
+from lanseg.config.load import dump_config, load_config, recipes
+from lanseg.config.request import Request, as_assignments
+from lanseg.config.schema import BirdsEye, Config, LossTerm, Stage
 from lanseg.system.errors import LansegError
 
 CLEAN = "model:\n  name: lanelite\ngeometry:\n  size: 512x128\noptimizer:\n  lr: 1e-3\ntrain:\n  epochs: 3\n"
@@ -46,11 +47,14 @@ def test_an_ordinary_file_reads_like_a_clean_one(tmp_path, content):
         ("geometry:\n  size: 99999x64", "8192"),
         ("optimizer:\n  lr: nan", "finite"),
         ("geometry:\n  birds_eye: {source: [[0,0],[1,1],[2,2],[0,5]], target: [[0,0],[1,0],[0,1],[1,1]]}", "one line"),
+        ("train:\n  amp: false", "Unknown key 'amp'"),
+        ("loss: [{name: focal, gama: 1}]", "Did you mean 'gamma'"),
+        ("format_version: 9", "Upgrade lanseg"),
         ("- a list", "sections of keys"),
         ("train: [", "not valid YAML"),
         ("#" * (1 << 21), "over the limit"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_mistake_names_the_file_and_the_cause(tmp_path, content, message):
     with pytest.raises(LansegError, match=message) as error:
@@ -73,14 +77,54 @@ def test_later_layers_win(tmp_path):
     assert config.data.exclude == ["road03"]
 
 
-def test_a_flag_means_what_it_says_over_a_recipe(tmp_path):
-    (file := tmp_path / "r.yaml").write_text("optimizer: {lr: 1, reference_batch: 8}\ntrain: {batch_size: 8}")
-    config = load_training_config(file, {"lr": 0.5, "batch_per_device": "3"}, [], None)
-    assert (config.optimizer.reference_batch, config.train.batch_size) == (None, None)
-    assert load_training_config(file, {"batch_per_device": "auto"}, [], None).train.batch_size == 8
-    file.write_text("model: {name: deeplabv3p, encoder: resnet50}")
-    encoders = [load_training_config(file, {"model": name}, [], None).model.encoder for name in ("DeepLabV3p", "unet")]
-    assert encoders == ["resnet50", None]
+@pytest.mark.parametrize(
+    "text",
+    ["*night*", "*", "&a", "!x", "#2", "a #b", "@home", "%d", "`x`", "|", "[0-9]*", "{split}/x", "a,b", "0010", "no"],
+)
+def test_set_takes_text_as_it_was_typed(text):
+    assert load_config(assignments=[f"data.exclude={text}"]).data.exclude == [text]
+    assert load_config(assignments=[f"data.images={text}"]).data.images == text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[*night*, rain, *.tmp]", ["*night*", "rain", "*.tmp"]),
+        ("['a, *b', \"[*c]\"]", ["a, *b", "[*c]"]),
+        ("'[x]'", ["[x]"]),
+    ],
+)
+def test_set_takes_lists_and_quoted_text(text, expected):
+    assert load_config(assignments=[f"data.exclude={text}"]).data.exclude == expected
+
+
+def test_a_list_with_a_mistake_is_not_taken_for_text(tmp_path):
+    with pytest.raises(LansegError, match="not valid YAML"):
+        load_config(assignments=["data.exclude=[night, rain"])
+    with pytest.raises(LansegError, match=r"starts with \* in quotes"):
+        load(tmp_path, "data:\n  exclude: *night*")
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8"), min_size=1), max_size=3))
+def test_pythons_settings_arrive_unchanged(texts):
+    settings = {"data.exclude": texts, "data.images": texts[0] if texts else None}
+    data = load_config(assignments=as_assignments(settings)).data
+    assert [data.exclude, data.images] == list(settings.values())
+
+
+def test_only_stated_keys_that_the_data_does_not_use_draw_a_warning(tmp_path, capsys):
+    reasons = {"data.line_width": "the labels are masks", "data.colors": "the masks are grey"}
+    Request(assignments=["data.line_width=8"]).warn_unused(reasons)
+    assert capsys.readouterr().err == "warning: data.line_width has no effect: the labels are masks.\n"
+    (file := tmp_path / "config.yaml").write_text(dump_config(load_config(assignments=["data.line_width=8"])))
+    Request(file).warn_unused(reasons)
+    assert capsys.readouterr().err == ""
+
+
+def test_every_key_has_a_description_of_one_line():
+    for section in (Config, LossTerm, Stage, BirdsEye, *(type(value) for _, value in Config())):
+        for key, field in getattr(section, "model_fields", {}).items():
+            assert field.description and field.description.endswith(".") and "\n" not in field.description, key
 
 
 @given(
@@ -108,27 +152,23 @@ def test_the_manual_lists_every_key():
     assert keys <= set(re.findall(r"`(\w+)`", manual))
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "".join(f"key{index}: 1\n" for index in range(40_000)),
-        "train:\n" + "".join(f"  key{index}: 1\n" for index in range(40_000)),
-        "{" + ", ".join(f"key{index}: 1" for index in range(40_000)) + ", [",
-        "".join(f"key{index}: 1\n" for index in range(100)),
-    ],
-    ids=["sections", "keys", "unread to its end", "within the limit"],
-)
-def test_a_flood_of_mistakes_is_refused_with_the_first_few(tmp_path, content):
+def test_a_flood_of_mistakes_is_refused_with_the_first_few(tmp_path):
     with pytest.raises(LansegError, match=r"mine\.yaml.*\n.*key0: Unknown key") as error:
-        load(tmp_path, content)
+        load(tmp_path, "".join(f"key{index}: 1\n" for index in range(100)))
     assert len(str(error.value).splitlines()) == 10
+
+
+@pytest.mark.parametrize("separator", ["\n", ", "])
+def test_a_huge_file_is_refused_before_it_is_parsed(tmp_path, separator):
+    with pytest.raises(LansegError, match=r"mine\.yaml has more than 20,000 values"):
+        load(tmp_path, "{" + separator.join(f"key{index}: 1" for index in range(40_000)))
 
 
 @pytest.mark.parametrize("doubled", ["{{<<: [*a{0}, *a{0}]}}", "[*a{0}, *a{0}]"])
 def test_aliases_that_double_are_refused_and_plain_ones_are_read(tmp_path, doubled):
     bomb = "a0: &a0 {x: 1}\n" + "".join(f"a{level + 1}: &a{level + 1} {doubled.format(level)}\n" for level in range(30))
     for content in (bomb, "loss: &own [*own]"):
-        with pytest.raises(LansegError, match=r"aliases in .*mine\.yaml"):
+        with pytest.raises(LansegError, match=r"mine\.yaml (has more than|is not valid)"):
             load(tmp_path, content)
     terms = load(tmp_path, "loss:\n- &first {name: focal, weight: 2}\n- {<<: *first, name: dice}").loss
     assert [(term.name, term.weight) for term in terms] == [("focal", 2), ("dice", 2)]

@@ -2,7 +2,7 @@
 
 v1 holds a lanelite run on the `roads` frames, stopped at step 40 of 80, with its ONNX export and its networks' layouts.
 v2 holds the same run and export, with a bottom crop and one of the optimizer keys that version 1 lacks, and
-the card of a run on two sets, with lane rules.
+the metadata of a run on two sets, with lane rules.
 """
 
 import json
@@ -15,7 +15,8 @@ import pytest
 import lanseg
 from lanseg.checkpoint import ModelCard
 from lanseg.cli import main
-from tests.training.runs import last, rows, train
+from lanseg.config.load import load_config
+from tests.training.runs import fit, last, rows
 
 V1 = Path(__file__).with_name("v1")
 every_version = pytest.mark.parametrize("version", [V1, V1.with_name("v2")], ids=lambda folder: folder.name)
@@ -24,26 +25,32 @@ every_version = pytest.mark.parametrize("version", [V1, V1.with_name("v2")], ids
 @every_version
 @pytest.mark.parametrize("name", [pytest.param("run", marks=pytest.mark.core), "model.onnx"])
 def test_a_model_scores_what_it_did_when_it_was_written(roads, version, name, capsys):
-    if name.endswith("onnx"):
-        pytest.importorskip("onnxruntime")
     assert main(["eval", "--weights", str(version / name), "--data", str(roads), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["iou"] == pytest.approx(
         rows(version / "run")[-1]["val"]["iou"], abs=2e-3
     )
 
 
+@pytest.mark.slow
 @every_version
 def test_a_run_resumes(roads, version, tmp_path):
     run = shutil.copytree(version / "run", tmp_path / "run")
-    train("--resume", "--out", run, "--data", roads)
+    fit("--resume", "--out", run, "--data", roads)
     assert [row["step"] for row in rows(run)] == list(range(1, 81))
     assert last(run).state["updates"] == 80
     # The run keeps its own recipe: poly decay, on from where the release left it.
     assert rows(run)[40]["lr"] == pytest.approx(rows(run)[39]["lr"] * (40 / 41) ** 0.9)
     assert last(run).card.score > last(version / "run").card.score
+    assert (run / "val.txt").read_text() == (version / "run" / "val.txt").read_text()
+    # It is now in the current format, with its old recipe and its old way to read data.
+    ours, theirs = last(run).card, last(version / "run").card
+    assert ours.config.replace(data=theirs.config.data) == theirs.config
+    assert ours.config.data.replace(path=theirs.config.data.path) == theirs.config.data
+    assert load_config(run / "config.yaml") == ours.config and ours.config.data.split_by == "name"
+    assert [len(ours.frames.get(use)) for use in ("trained", "validated")] == [9, 5]
 
 
-def test_a_card_of_several_sets_opens_whole():
+def test_the_metadata_of_several_sets_opens_whole():
     file = V1.with_name("v2") / "joint-card.json"
     card = ModelCard.parse(file.read_text(), file)
     assert card.config.data.of_set(1).class_map == {"paint": "left"}
@@ -57,6 +64,12 @@ def layout(variant):
     return zlib.crc32(json.dumps(sorted((key, list(value.shape)) for key, value in tensors.items())).encode())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variant", "expected"), list(json.loads((V1 / "layouts.json").read_text()).items()))
 def test_a_network_keeps_its_tensors(variant, expected):
     assert layout(variant) == expected
+
+
+@every_version
+def test_a_runs_config_file_says_what_its_checkpoint_says(version):
+    assert load_config(version / "run" / "config.yaml") == last(version / "run").card.config

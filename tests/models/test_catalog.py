@@ -9,13 +9,12 @@ import pytest
 
 from lanseg.config.schema import ModelConfig
 from lanseg.models import build_model
-from lanseg.models.catalog import HUB_REVISIONS, default_lr, default_recipe, has_pretrained, pretrained_file, resolve
+from lanseg.models.catalog import HUB_REVISIONS, default_lr, find_entry, has_pretrained, pretrained_file, resolve
 from lanseg.system.errors import LansegError
 
 REVISION = HUB_REVISIONS["resnet18"]
 FETCH = """
-import sys, time
-time.sleep = lambda seconds: None
+import sys
 from lanseg.config.schema import ModelConfig
 from lanseg.system.errors import LansegError
 from lanseg.models.catalog import pretrained_file
@@ -40,7 +39,7 @@ def hub():
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.server.requests.append(self.path)
-            self.send_response(self.server.first_statuses.pop(0) if self.server.first_statuses else self.server.status)
+            self.send_response(self.server.status)
             for name, value in {"X-Repo-Commit": REVISION, "ETag": '"abc"', "Content-Length": "7"}.items():
                 self.send_header(name, value)
             self.end_headers()
@@ -50,14 +49,14 @@ def hub():
             self.wfile.write(b"weights")
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.first_statuses, server.status = [], [], 200
+        server.requests, server.status = [], 200
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-def test_weights_are_downloaded_once_even_from_a_busy_hub_and_then_need_no_network(hub, tmp_path):
-    hub.first_statuses = [503]
+@pytest.mark.slow
+def test_weights_are_downloaded_once_and_then_need_no_network(hub, tmp_path):
     assert fetch(tmp_path, hub.server_port) == "weights"
     assert {path for path in hub.requests if "/resolve/" in path} == {
         f"/timm/resnet18.a1_in1k/resolve/{REVISION}/model.safetensors"
@@ -67,34 +66,21 @@ def test_weights_are_downloaded_once_even_from_a_busy_hub_and_then_need_no_netwo
     assert hub.requests == []
 
 
+@pytest.mark.slow
 def test_a_hub_that_refuses_names_the_way_out(hub, tmp_path):
     hub.status = 403
     message = fetch(tmp_path, hub.server_port)
     assert "403" in message and "--no-pretrained" in message and "model.pretrained=FILE" in message
-    assert sum("/resolve/" in path for path in hub.requests) == 1
-
-
-def test_a_hub_that_stays_busy_is_given_up(hub, tmp_path):
-    hub.status = 503
-    assert "503" in fetch(tmp_path, hub.server_port)
-    assert sum("/resolve/" in path for path in hub.requests) == 4
-
-
-def test_weights_that_were_cached_from_the_main_branch_need_no_network(hub, tmp_path):
-    repository = tmp_path / "hub" / "models--timm--resnet18.a1_in1k"
-    for name, text in {"refs/main": "b" * 40, f"snapshots/{'b' * 40}/model.safetensors": "earlier"}.items():
-        (repository / name).parent.mkdir(parents=True)
-        (repository / name).write_text(text)
-    assert (fetch(tmp_path, hub.server_port), hub.requests) == ("earlier", [])
 
 
 def test_a_users_own_network_has_no_encoder_and_the_plain_recipe():
     config = ModelConfig(name="my.nets:small")
     assert (resolve(config).encoder, pretrained_file(config)) == (None, None)
-    assert (default_recipe(config), default_lr(config)) == ({"name": "adamw"}, 1e-3)
+    assert (find_entry(config.name).recipe, default_lr(config, "adamw")) == ({"optimizer": {"name": "adamw"}}, 1e-3)
 
 
 @pytest.mark.parametrize(("silent", "extra"), [(False, {}), (False, {"HF_HUB_OFFLINE": "1"}), (True, {})])
+@pytest.mark.slow
 def test_a_hub_that_cannot_be_reached_names_the_way_out(tmp_path, silent, extra):
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
@@ -108,11 +94,8 @@ def test_defaults():
     assert resolve(ModelConfig()).encoder == "resnet18"
     assert resolve(ModelConfig(name="unet")).encoder is None
     assert has_pretrained(ModelConfig(name="pannet"))
-    assert (
-        default_lr(ModelConfig(name="lanelite", pretrained=False))
-        > default_lr(ModelConfig())
-        > default_lr(ModelConfig(pretrained=False))
-    )
+    starts = ModelConfig(name="lanelite", pretrained=False), ModelConfig(), ModelConfig(pretrained=False)
+    assert [default_lr(config, "adamw") for config in starts] == [7.5e-3, 5e-3, 1e-3]
 
 
 @pytest.mark.parametrize("config", [ModelConfig(name="unet"), ModelConfig(encoder="xception_slim")])

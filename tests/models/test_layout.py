@@ -9,6 +9,8 @@ from lanseg.models.layout import put_channels_last
 from lanseg.models.weights import weights_of
 from tests.models import samples
 
+pytestmark = pytest.mark.slow
+
 
 def both_passes(network, images):
     logits = network(paddle.to_tensor(images))
@@ -29,7 +31,7 @@ def both_passes(network, images):
     ],
 )
 def test_channels_last_computes_the_same(name, encoder, norm):
-    """Between them these use every kind of block. The kernel proof traces all networks in this layout."""
+    """Between them these use every kind of block. test_kernels.py traces all networks in this layout."""
     paddle.seed(0)
     first = build_model(name, 3, encoder=encoder, norm=norm)
     last, seen = copy.deepcopy(first), []

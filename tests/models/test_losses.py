@@ -51,7 +51,7 @@ def reference(term, logits, masks):
         elif term.name == "bce":
             losses = -np.log(np.where(truths, expit(scores), 1 - expit(scores)))
             pairs += zip(losses.ravel(), np.tile(weights, len(labels)), strict=True)
-        elif term.name == "hard_pixels":
+        elif term.name == "ohem":
             quota = term.keep * len(labels)
             hardest = np.sort(-np.log(right) * weights[labels])[::-1]
             pairs += [(loss, min(quota - rank, 1)) for rank, loss in enumerate(hardest) if rank < quota]

@@ -19,6 +19,7 @@ from lanseg.models.weights import load_weights, weights_of
 from tests.models import samples
 from tests.models.samples import CLASSES, LOSS_NAMES
 
+pytestmark = pytest.mark.slow
 QUICK = ("deeplabv3p", "lanelite")
 VARIANTS = [
     *(pytest.param((name, None), id=name, marks=[pytest.mark.core] * (name in QUICK)) for name in NETWORKS),
@@ -87,7 +88,7 @@ def test_saved_weights_give_the_same_logits_at_any_size(build, tmp_path):
 def test_compiled_equals_eager(build):
     network = build("group")
     logits, gradients = backward(network, 2)
-    compiled_logits, compiled_gradients = backward(paddle.jit.to_static(network, full_graph=True), 2)
+    compiled_logits, compiled_gradients = backward(paddle.jit.to_static(network, full_graph=True, backend=None), 2)
     np.testing.assert_allclose(compiled_logits, logits, atol=1e-4)
     error = sum(np.square(compiled_gradients[name] - gradient).sum() for name, gradient in gradients.items())
     assert error < 1e-4 * sum(np.square(gradient).sum() for gradient in gradients.values())

@@ -14,6 +14,7 @@ from PIL import Image
 
 from lanseg.checkpoint import CHECKPOINT_FILE, IMAGENET, Checkpoint, ModelCard, write_checkpoint
 from lanseg.classes import Classes
+from lanseg.config.load import dump_config
 from lanseg.config.schema import Config, ModelConfig
 from lanseg.geometry import Geometry
 from lanseg.system.runtime import import_paddle
@@ -79,6 +80,8 @@ def card(classes=LANE, geometry=GEOMETRY, model="lanelite", **sections):
 def write_run(folder, model_card=None, weights=None):
     checkpoint = Checkpoint(model_card or card(), weights or trained_weights())
     write_checkpoint(folder / "best" / CHECKPOINT_FILE, checkpoint)
+    if checkpoint.card.config.data.path:  # A checkpoint stores no path.
+        (folder / "config.yaml").write_text(dump_config(checkpoint.card.config))
     return folder
 
 

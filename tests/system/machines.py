@@ -1,9 +1,9 @@
-"""Cards that are not there: an nvidia-smi that answers as the real one does."""
+"""GPUs that are not there: an nvidia-smi that answers as the real one does."""
 
 import os
 import sys
 
-CARDS = {
+GPUS = {
     "K80": (11441, "3.7"),
     "P100": (16280, "6.0"),
     "GTX 1080": (8192, "6.1"),
@@ -16,11 +16,11 @@ CARDS = {
 }
 _PROGRAM = """#!{python} -IS
 import sys
-cards, cuda, fault = {cards!r}, {cuda!r}, {fault!r}
+gpus, cuda, fault = {gpus!r}, {cuda!r}, {fault!r}
 if fault:
     print(fault)
     sys.exit(18)
-if not cards:
+if not gpus:
     print("No devices were found")
     sys.exit(6)
 if len(sys.argv) == 1:
@@ -30,7 +30,7 @@ fields = sys.argv[1].partition("=")[2].split(",")
 if "compute_cap" in fields and float(cuda) < 11.5:
     print('Field "compute_cap" is not a valid field to query.')
     sys.exit(2)
-for index, (name, memory, capability) in enumerate(cards):
+for index, (name, memory, capability) in enumerate(gpus):
     row = {{"name": name, "memory.total": f"{{memory}} MiB", "driver_version": "570.1", "compute_cap": capability}}
     print(", ".join({{**row, "uuid": f"GPU-{{index}}abc"}}[field] for field in fields))
 """
@@ -38,8 +38,8 @@ for index, (name, memory, capability) in enumerate(cards):
 
 def plug_in(folder, monkeypatch, *names, cuda="12.8", fault=None):
     program = folder / "nvidia-smi"
-    cards = [(name, *CARDS[name]) for name in names]
-    program.write_text(_PROGRAM.format(python=sys.executable, cards=cards, cuda=cuda, fault=fault))
+    gpus = [(name, *GPUS[name]) for name in names]
+    program.write_text(_PROGRAM.format(python=sys.executable, gpus=gpus, cuda=cuda, fault=fault))
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -19,14 +19,15 @@ def tool(tmp_path, monkeypatch):
     return module
 
 
-def test_with_no_card_for_paddle_it_does_not_pass(tool, tmp_path, monkeypatch):
-    monkeypatch.setattr(tool.hardware, "cuda_cards", list)
+def test_with_no_gpu_for_paddle_it_does_not_pass(tool, tmp_path, monkeypatch):
+    monkeypatch.setattr(tool.hardware, "cuda_gpus", list)
     assert tool.main() == 2
     assert "No test was run" in (tmp_path / "report.txt").read_text()
 
 
+@pytest.mark.slow
 def test_the_report_has_the_machine_and_outlives_a_crash(tool, tmp_path, monkeypatch):
-    monkeypatch.setattr(tool.hardware, "cuda_cards", tool.hardware.nvidia_cards)
+    monkeypatch.setattr(tool.hardware, "cuda_gpus", tool.hardware.nvidia_gpus)
     monkeypatch.setattr(tool, "ROOT", tmp_path)
     (tmp_path / "test_cards.py").write_text(
         "import os, pytest\n"
@@ -36,4 +37,4 @@ def test_the_report_has_the_machine_and_outlives_a_crash(tool, tmp_path, monkeyp
     )
     assert tool.main() == 1
     report = (tmp_path / "report.txt").read_text()
-    assert all(words in report for words in ("Card 0: T4", "170 images/s", "1 failed, 1 passed"))
+    assert all(words in report for words in ("GPU 0: T4", "170 images/s", "1 failed, 1 passed"))

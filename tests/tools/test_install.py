@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import shutil
 import subprocess
 import sys
 import venv
@@ -12,6 +13,7 @@ import pytest
 
 from tests.system.machines import plug_in, record_paddle
 
+pytestmark = pytest.mark.slow
 INSTALLER = Path(__file__).parents[2] / "tools" / "install.py"
 
 
@@ -39,9 +41,9 @@ def install(site, *arguments, status=0):
 
 
 @pytest.mark.parametrize(
-    ("cards", "cuda", "wanted"),
+    ("gpus", "cuda", "wanted"),
     [
-        ([], "12.8", "'paddlepaddle>=2.6.2'"),
+        ([], "12.8", "'paddlepaddle>=2.6.2,<3.4'"),
         (["RTX 3090"], "12.2", "/cu126/"),
         (["RTX 3090"], "11.8", "/cu118/"),
         (["V100"], "11.2", "/cu118/"),
@@ -51,18 +53,21 @@ def install(site, *arguments, status=0):
         (["RTX 5090", "T4"], "13.0", "/cu129/"),
     ],
 )
-def test_the_build_fits_the_cards_and_the_driver(machine, site, cards, cuda, wanted):
-    machine(*cards, cuda=cuda)
-    choice, reason, paddle, lanseg, *_ = install(site, "--dry-run").splitlines()
+def test_the_build_fits_the_gpus_and_the_driver(machine, site, gpus, cuda, wanted):
+    machine(*gpus, cuda=cuda)
+    choice, reason, *lines = install(site, "--dry-run").splitlines()
+    paddle, *others, lanseg = (line for line in lines if " -m pip " in line)
+    # Paddle's index is asked for nothing but Paddle itself.
+    assert ("--no-deps" in paddle) == bool(gpus) and not [line for line in others if "paddlepaddle.org" in line]
     assert choice.startswith("Choice: Paddle")
-    assert all(card in reason for card in cards)
+    assert all(gpu in reason for gpu in gpus)
     assert paddle.endswith(wanted)
-    assert ("[cpu]" in lanseg) == (not cards)
+    assert ("[cpu]" in lanseg) == (not gpus)
     assert "[gpu]" not in lanseg
 
 
 @pytest.mark.parametrize(
-    ("cards", "settings", "cause"),
+    ("gpus", "settings", "cause"),
     [
         (["K80"], {}, "No build of Paddle has kernels for the K80"),
         (["H100"], {"cuda": "11.8"}, "Update the NVIDIA driver"),
@@ -70,13 +75,13 @@ def test_the_build_fits_the_cards_and_the_driver(machine, site, cards, cuda, wan
         (["T4"], {"fault": "Failed to initialize NVML: Driver/library version mismatch"}, "version mismatch"),
     ],
 )
-def test_it_never_takes_the_cpu_unasked(machine, site, cards, settings, cause):
-    machine(*cards, **settings)
+def test_it_never_takes_the_cpu_unasked(machine, site, gpus, settings, cause):
+    machine(*gpus, **settings)
     output = install(site, status=2)
     assert cause in output
     assert "--cpu" in output
     assert "-m pip" not in output
-    assert "'paddlepaddle>=2.6.2'" in install(site, "--cpu", "--dry-run")
+    assert "'paddlepaddle>=2.6.2,<3.4'" in install(site, "--cpu", "--dry-run")
 
 
 def test_a_build_that_fits_stays_and_gets_its_libraries(machine, site):
@@ -119,6 +124,26 @@ def test_the_next_fitting_build_replaces_the_cpu_one(machine, site, tmp_path):
 def test_a_dry_run_makes_no_environment(machine, site, tmp_path):
     machine("T4")
     output = install(site, "--dry-run", "--venv", tmp_path / "new one")
-    assert f"'{tmp_path}/new one/bin/python' -m pip install 'paddlepaddle-gpu>=3'" in output
-    assert ("had: Paddle 2.6.2" in output) == (sys.version_info < (3, 13))
+    assert f"'{tmp_path}/new one/bin/python' -m pip install 'paddlepaddle-gpu>=3.2,<3.4'" in output
+    assert ("fails: Paddle 2.6.2" in output) == (sys.version_info < (3, 13))
     assert not (tmp_path / "new one").exists()
+
+
+def test_beside_pytorch_a_gpu_build_gets_its_own_environment_and_the_tools_use_it(machine, site, tmp_path, monkeypatch):
+    clone = tmp_path / "clone"
+    shutil.copytree(INSTALLER.parent, clone / "tools")
+    (clone / "lanseg").symlink_to(INSTALLER.parents[1] / "lanseg")
+    monkeypatch.setitem(globals(), "INSTALLER", clone / "tools" / "install.py")
+    (site / "torch-2.0.dist-info").mkdir()
+    (site / "torch-2.0.dist-info" / "METADATA").write_text("Name: torch\nVersion: 2.0\n")
+    machine("T4")
+    assert ".venv" not in install(site, "--dry-run", "--cpu")
+    reason, *lines = install(site, "--dry-run").splitlines()
+    assert reason.startswith(f"Environment: {clone}/.venv, because") and "torch" in reason
+    assert all(line.startswith(f"  {clone}/.venv/bin/python") for line in lines if " -m pip " in line)
+
+    (clone / ".venv" / "bin").mkdir(parents=True)
+    (clone / ".venv" / "bin" / "python").write_text('#!/bin/sh\necho own "$@"')
+    (clone / ".venv" / "bin" / "python").chmod(0o755)
+    command = [site.parents[2] / "bin" / "python", "tools/train.py", "--steps", "1"]
+    assert subprocess.check_output(command, cwd=clone, text=True) == "own tools/train.py --steps 1\n"

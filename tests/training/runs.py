@@ -1,5 +1,13 @@
-"""Running the real command, with real ranks, on a few tiny frames."""
+"""Training on a few tiny frames, from the cheapest way to the most costly:
 
+fit       one rank, in this process
+together  several runs in one job of real ranks, which start only once
+train     the command in this process, with real ranks
+start     the command in a process of its own, for tests that signal or limit it
+"""
+
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -7,12 +15,20 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import cv2
 import numpy as np
 import psutil
 
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from lanseg.cli import _parse, main
+from lanseg.config.request import TRAIN_FLAGS, Request
+from lanseg.system.errors import LansegError
+from lanseg.training import run as training
+from lanseg.training.launch.supervisor import Supervisor, Task
+from lanseg.training.monitor import Display
 
 ROOT = Path(__file__).resolve().parents[2]
 TRAIN = [sys.executable, str(ROOT / "tools" / "train.py")]
@@ -56,8 +72,72 @@ def finish(process, status=0):
     return output
 
 
-def train(*arguments, status=0, **options):
-    return finish(start(*arguments, **options), status)
+def train(*arguments, status=0, env=None):
+    """Returns all that it printed."""
+    with mock.patch.dict(os.environ, env or {}), _printed() as output:
+        assert main(["train", *map(str, arguments)]) == status, output.getvalue()
+    return output.getvalue()
+
+
+def fit(*arguments, callbacks=()):
+    """Returns all that it printed. A mistake raises LansegError."""
+    with _printed() as output:
+        request, given = _request(*arguments, "--devices", "cpu")
+        options = {"resume": given.resume, "trust_code": given.trust_code, "callbacks": callbacks}
+        training.train_in_process(request, given.out, losses={}, verbose=True, **options)
+    return output.getvalue()
+
+
+@contextlib.contextmanager
+def planned(*arguments):
+    """The plan of a run that is never started."""
+    request, given = _request(*arguments)
+    with _printed(), training.open_run(request, given.out, given.resume, False, Display()) as plan:
+        yield plan
+
+
+def together(ranks, folder, **cases):
+    """Each case is a list of arguments. A function among them is called in each rank with `patch` and the rank.
+
+    Returns, for each case, its `run` folder and the `output` of its ranks.
+    """
+    with contextlib.ExitStack() as stack:
+        jobs = []
+        for name, case in cases.items():
+            words = [each for each in case if not callable(each)]
+            plan = stack.enter_context(planned(*words, "--devices", f"cpu:{ranks}", "--out", folder / name))
+            jobs.append((plan, list(filter(callable, case))))
+        with _printed() as output:
+            Supervisor(plan.devices, PATIENCE, Display(), None).run(Task(f"{__name__}:fit_each", jobs))
+    outputs = output.getvalue().split("next run\n")[1:]
+    return {name: SimpleNamespace(run=folder / name, output=text) for name, text in zip(cases, outputs, strict=True)}
+
+
+def fit_each(group, jobs):
+    from lanseg.training.engine.trainer import Trainer
+
+    for plan, faults in jobs:
+        group.say("next run")
+        group.monitor.step = 0
+        with contextlib.ExitStack() as stack:
+            for fault_ in faults:
+                fault_(lambda *given: stack.enter_context(mock.patch.object(*given)), group.rank)
+            try:
+                Trainer(plan, group).fit()
+            except LansegError as error:
+                group.say(f"error: {error}")
+
+
+def _request(*arguments):
+    with contextlib.redirect_stderr(io.StringIO()):  # A later flag replaces one of TINY, with a warning.
+        given = _parse(["train", *map(str, arguments)])
+    return Request(given.config, {name: getattr(given, name) for name in TRAIN_FLAGS}, given.set), given
+
+
+@contextlib.contextmanager
+def _printed():
+    with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
+        yield output
 
 
 def wait_until(condition, process=None):

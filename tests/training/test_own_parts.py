@@ -14,30 +14,35 @@ from pydantic import BaseModel
 
 import lanseg
 from lanseg.cli import main
-from tests.training.runs import assert_identical, flat, last, rows, train
+from tests.training.runs import assert_identical, finish, flat, last, rows, start, train
 
+pytestmark = pytest.mark.slow
 PARTS = "tests.training.parts"
 SMALL = {"size": (64, 32), "crop_top": 0, "devices": "cpu"}
 SHELL = ["--size", "64x32", "--crop-top", 0, "--steps", 6, "--save-every", 3, "--lr", 0.05]
 
 
-@pytest.fixture(scope="module", params=[pytest.param("--compile", marks=pytest.mark.core)])
-def folder(request, roads, tmp_path_factory):
+@pytest.fixture(scope="module")
+def folder(roads, tmp_path_factory):
     """A working folder with the user's module, and a compiled run of its parts on two ranks."""
     folder = tmp_path_factory.mktemp("own")
     shutil.copy(Path(__file__).with_name("parts.py"), folder / "MyParts.py")
     parts = ["--model", "MyParts:Net", "--set", "loss.1.name=MyParts:each_image", "--set", "callbacks=MyParts:Diary"]
-    output = train(*SHELL, *parts, request.param, "--data", roads, "--devices", "cpu:2", "--out", "run", cwd=folder)
+    output = finish(
+        start(*SHELL, *parts, "--compile", "--data", roads, "--devices", "cpu:2", "--out", "run", cwd=folder)
+    )
     assert "2 CPU ranks, compiled" in output
     assert "--trust-code" in output
     return folder
 
 
+@pytest.mark.core
 def test_dropout_resumes_exactly_and_a_named_callback_runs_on_one_rank(folder, tmp_path):
     diary = [json.loads(line) for line in (folder / "run" / "diary.jsonl").read_text().splitlines()]
     assert diary == [[row["step"], row["val"]["miou"]] for row in rows(folder / "run") if "val" in row]
     run = shutil.copytree(folder / "run", tmp_path / "run")
-    train("--resume", "--out", run, "--weights", run / "checkpoints" / "step-000000003", "--trust-code", cwd=folder)
+    earlier = run / "checkpoints" / "step-000000003"
+    finish(start("--resume", "--out", run, "--weights", earlier, "--trust-code", cwd=folder))
     assert_identical(run, folder / "run")
 
 
@@ -59,7 +64,7 @@ def test_a_checkpoint_imports_nothing_unless_it_is_trusted(folder, roads, tmp_pa
     assert not (tmp_path / "imported").exists()
 
 
-def test_its_export_needs_neither_the_flag_nor_the_module(folder, tmp_path, monkeypatch):
+def test_its_export_needs_neither_the_flag_nor_the_module(folder, roads, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
     expected = lanseg.evaluate("run/last", trust_code=True)["iou"]
@@ -67,7 +72,7 @@ def test_its_export_needs_neither_the_flag_nor_the_module(folder, tmp_path, monk
     lanseg.export("run/last", format="paddle", out=tmp_path / "export", trust_code=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "MyParts", None)
-    assert lanseg.evaluate("export")["iou"] == pytest.approx(expected, abs=1e-3)
+    assert lanseg.evaluate("export", roads)["iou"] == pytest.approx(expected, abs=1e-3)
     del sys.modules["MyParts"]
 
 

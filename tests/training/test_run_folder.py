@@ -10,9 +10,11 @@ import pytest
 import lanseg
 from lanseg.cli import main
 from lanseg.system.errors import LansegError
+from lanseg.system.files import replacing
 from lanseg.training.run_folder import MetricsLog, RunFolder
-from tests.training.runs import assert_identical, last, rows
+from tests.training.runs import TINY, assert_identical, fit, last, planned, rows
 
+pytestmark = pytest.mark.slow
 SMALL = {"model": "lanelite", "size": (64, 32), "crop_top": 0, "devices": "cpu"}
 
 
@@ -50,14 +52,30 @@ def test_a_stray_line_in_the_log_loses_no_row(tmp_path, damage):
     assert rows(tmp_path) == [{"step": 1}, {"step": 2}, {"step": 3}, {"step": 4, "val": 1}, {"step": 5}]
 
 
-def test_a_resume_clears_its_own_leftovers_and_keeps_the_users_files(run):
-    (run / ".partial-abc" / "paddle").mkdir(parents=True)
-    (run / ".partial-abc" / "paddle" / ".partial-model").touch()
+def test_a_resume_clears_its_own_leftovers_and_keeps_everybody_elses_files(run):
+    for folder in ("last", "predictions"):  # As a killed command leaves them.
+        (run / folder).mkdir(exist_ok=True)
+        for name in (".partial-abc.lock", ".partial-abc.png"):
+            (run / folder / name).touch()
     notes = run / "checkpoints" / "step-000000002" / "notes.txt"
     notes.write_text("mine")
-    lanseg.Trainer(resume=True, out=run, steps=8, settings={"train.keep_checkpoints": 1}).fit()
-    assert not list(run.rglob(".partial*"))
+    with replacing(run / "predictions" / "clip.mp4") as video, replacing(run / "model.onnx") as export:
+        video.write_text("running")
+        export.write_text("running")
+        lanseg.Trainer(resume=True, out=run, steps=8, settings={"train.keep_checkpoints": 1}).fit()
+    assert (run / "predictions" / "clip.mp4").read_text() == (run / "model.onnx").read_text() == "running"
+    assert {file.parent.name for file in run.rglob(".partial*")} == {"predictions"}
     assert [file.name for file in notes.parent.iterdir()] == ["notes.txt"]
+
+
+def test_a_line_break_in_a_name_stays_on_its_line_of_the_list(roads, tmp_path):
+    data = shutil.copytree(roads, tmp_path / "data")
+    for kind in ("images", "masks"):
+        (data / "val" / kind / "val1.png").rename(data / "val" / kind / "two\nlines\r.png")
+    run = lanseg.Trainer(data=data, steps=1, out=tmp_path / "run", **SMALL).fit()["run"]
+    assert len((run / "val.txt").read_text().splitlines()) == 5
+    scores = lanseg.evaluate(run)
+    assert scores["iou"] == rows(run)[-1]["val"]["iou"] and not [note for note in scores["notes"] if "gone" in note]
 
 
 @pytest.mark.parametrize("flags", [[], ["--resume"]])
@@ -105,7 +123,7 @@ def test_the_run_holds_its_colour_table_and_says_how_the_data_was_read(roads, tm
 
 
 def test_a_run_with_numbered_classes_goes_on_once_a_table_names_them(roads, tmp_path):
-    """The first release passed over several tools' tables, and numbered the classes."""
+    """The first release skipped several tools' tables, and numbered the classes."""
     data = shutil.copytree(roads, tmp_path / "data", ignore=shutil.ignore_patterns("classes.txt"))
     run = lanseg.Trainer(data=data, steps=1, out=tmp_path / "run", **SMALL).fit()["run"]
     shutil.copy(roads / "classes.txt", data)
@@ -130,11 +148,11 @@ def test_a_run_resumed_in_its_first_stage_keeps_every_stages_size(roads, tmp_pat
 
 
 def test_overfitting_takes_the_crop_of_the_whole_set(roads, tmp_path):
-    run = lanseg.Trainer(data=roads, overfit=2, steps=1, out=tmp_path, **{**SMALL, "crop_top": "auto"}).fit()["run"]
-    assert last(run).card.geometry.crop_top == lanseg.check(roads)["suggested_crop_top"]
+    with planned(*TINY, "--data", roads, "--overfit", 2, "--crop-top", "auto", "--out", tmp_path) as plan:
+        assert plan.card.geometry.crop_top == lanseg.check(roads)["suggested_crop_top"]
 
 
 @pytest.mark.parametrize("crop", ["auto", 0])
-def test_strays_are_named_only_where_the_automatic_crop_cuts_them(roads, tmp_path, capsys, crop):
-    lanseg.Trainer(data=roads, steps=1, out=tmp_path, verbose=True, **{**SMALL, "crop_top": crop}).fit()
-    assert ("leaves out stray markings" in capsys.readouterr().out) == (crop == "auto")
+def test_strays_are_named_only_where_the_automatic_crop_cuts_them(roads, tmp_path, crop):
+    output = fit(*TINY, "--data", roads, "--steps", 1, "--crop-top", crop, "--out", tmp_path)
+    assert ("leaves out stray markings" in output) == (crop == "auto")

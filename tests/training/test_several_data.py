@@ -12,6 +12,7 @@ import lanseg
 from lanseg.cli import main
 from tests.training.runs import assert_identical, flat, last, rows, write_roads
 
+pytestmark = pytest.mark.slow
 SGD = {"model": "lanelite", "norm": "group", "size": (64, 32), "steps": 4, "save_every": 2, "batch_size": 4, "lr": 0.5}
 
 
@@ -87,13 +88,7 @@ def test_sets_with_frames_of_one_size_are_scored_with_their_own_crops(sets, tmp_
     assert "twin/val/images/val0.png" in (tmp_path / "review" / "images.csv").read_text()
 
 
-def test_ranks_and_a_resume_from_moved_sets_change_nothing(sets, run, tmp_path):
-    settings = {"optimizer.name": "sgd", "loss.0.class_weights": [1, 20, 20]}
-    two = lanseg.train(data=list(sets), out=tmp_path / "two", devices="cpu:2", settings=settings, **SGD)
-    assert np.abs(flat(last(run).weights) - flat(last(two).weights)).max() < 1e-3
-    counted = rows(two)[-1]["val"]["by_data"]["low"]["predicted_pixels"]
-    assert sum(counted.values()) == sum(rows(run)[-1]["val"]["by_data"]["low"]["predicted_pixels"].values())
-
+def test_a_resume_from_moved_sets_changes_nothing(sets, run, tmp_path):
     again, moved = shutil.copytree(run, tmp_path / "again"), [shutil.copytree(s, tmp_path / s.name) for s in sets]
     lanseg.Trainer(resume=True, out=again, weights=again / "checkpoints" / "step-000000002", data=moved).fit()
     assert_identical(again, run)

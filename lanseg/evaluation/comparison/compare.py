@@ -55,7 +55,7 @@ def compare(
             model.card.geometry.auto_crop,
         ),
     )
-    selection = select(lead.card, lead.path, data, split, request or Request(), classes="any", verb="compare")
+    selection = select(lead.card, lead.path, data, split, request or Request(), classes="any")
     common = common_classes(selection.dataset.classes, [model.card.classes for model in models])
     notes = [*selection.notes, *common.notes, *_unfair(models, selection)]
     for each in (*notes, f"Scoring {selection.subject}."):

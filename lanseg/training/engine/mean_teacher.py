@@ -22,7 +22,7 @@ from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.plan.batch import StagePlan
 from lanseg.training.plan.run_plan import RunPlan
 
-# The teacher knows little at first. Its labels count from the first of these shares of the run, fully by the second.
+# The teacher knows little at first. Its labels count from the first of these fractions of the run, fully by the second.
 _RAMP = 0.1, 0.3
 _LIGHT_GRID = 4, 8
 
@@ -40,9 +40,9 @@ class MeanTeacher:
         self._ring = PinnedRing(group.gpu)
         self._feed: Feed | None = None
 
-    def batches(self, labelled: Sequence[MicroBatch], first: int, share_done: float) -> list[MicroBatch]:
+    def batches(self, labelled: Sequence[MicroBatch], first: int, fraction_done: float) -> list[MicroBatch]:
         """One more micro-batch for each labelled one, in the step that starts at stream position `first`."""
-        plan, weight = self._plan, min((share_done - _RAMP[0]) / (_RAMP[1] - _RAMP[0]), 1.0)
+        plan, weight = self._plan, min((fraction_done - _RAMP[0]) / (_RAMP[1] - _RAMP[0]), 1.0)
         if plan.data.unlabelled is None or weight <= 0:
             return []
         if self._feed is None:
@@ -80,7 +80,7 @@ class MeanTeacher:
         straight, mirrored = (F.softmax(each.astype("float32"), axis=1) for each in logits)
         planes = mirrored.flip(3).unbind(axis=1)
         both = straight + paddle.stack([planes[index] for index in self._plan.card.classes.mirror_order], axis=1)
-        # Squaring sharpens it, so that faint doubt over the whole road does not count as a marking.
+        # Squaring sharpens it, so that a faint probability over the whole road does not count as a marking.
         return both.square() / both.square().sum(axis=1, keepdim=True)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import gc
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +18,8 @@ from lanseg.system.errors import TrainingError, advice_on_memory, is_out_of_memo
 from lanseg.training.engine.feed import blank_batch, upload
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import forward, make_variant
-from lanseg.training.engine.self_test import available, settle
-from lanseg.training.engine.step import dry_run, new_network
+from lanseg.training.engine.self_test import check_program
+from lanseg.training.engine.step import new_network
 from lanseg.training.plan.batch import stages_of
 from lanseg.training.plan.run_plan import RunPlan
 
@@ -33,16 +32,16 @@ def fit_to_memory(plan: RunPlan, group: ProcessGroup) -> RunPlan:
         return plan
     stages = stages_of(plan.card.config)
     source, (width, height) = new_network(plan.card), stages[0].size
-    # What the proof drops changes the memory that an image takes, so it comes first.
+    # What the self-test turns off changes the memory that an image takes, so it comes first.
     with advice_on_memory(f"with one image of {width}×{height}", _ADVICE):
-        program = settle(source, available(source, plan.program, group), group, (1, 3, height, width))[0]
+        program = check_program(source, plan.program, group, (1, 3, height, width)).plan
     plan = dataclasses.replace(plan, program=program)
-    return plan.fitted(
+    return plan.with_capacity(
         {each.size: _search(source, plan, group, each.size, (each.batch_size or 0) // group.size) for each in stages}
     )
 
 
-def _search(source: nn.Layer, plan: RunPlan, group: ProcessGroup, size: Size, share: int) -> int:
+def _search(source: nn.Layer, plan: RunPlan, group: ProcessGroup, size: Size, wanted: int) -> int:
     """With the program that will train, less its exchanges, so that a rank can run out of memory without the others."""
     loss = Loss(plan.loss, plan.data.survey.class_pixels)
     guard = None if group.devices.on_gpu else HostMemoryGuard(group.size)
@@ -51,13 +50,16 @@ def _search(source: nn.Layer, plan: RunPlan, group: ProcessGroup, size: Size, sh
         group.monitor.beat()
         if guard:
             guard.admit(count)
+        gc.collect()  # An earlier attempt's traceback, or its compiled network, still holds memory.
         batch = upload(blank_batch(plan.card, size, count), plan.card, group)
         # A new copy each time, because a compiled one holds on to memory for each shape that it has seen.
         network = make_variant(source, plan.program, exchanges=False)
-        dry_run(functools.partial(forward, network, plan.program), loss, batch)
+        target = batch.target()
+        loss(forward(network, plan.program, batch.inputs()), target, loss.counts(target), 1.0).backward()
+        target.sum().numpy()  # A device reports its errors only when it is waited for.
 
     group.monitor.enter("searching for the largest batch", slow=True)
-    count = min(group.all_gather(largest_batch(attempt, share or _MOST_SEARCHED), "the largest batch", slow=True))
+    count = min(group.all_gather(largest_batch(attempt, wanted or _MOST_SEARCHED), "the largest batch", slow=True))
     if group.devices.on_gpu:
         paddle.device.cuda.empty_cache()
     if not count:
@@ -79,7 +81,6 @@ def largest_batch(attempt: Callable[[int], None], most: int) -> int:
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-        gc.collect()  # The traceback held the activations.
         return False
 
     # Looking a little past `most` shows whether `most` itself has headroom.
@@ -100,7 +101,7 @@ class HostMemoryGuard:
         self._largest_tried = 0
 
     def admit(self, count: int) -> None:
-        """Raises MemoryError if `count` images would pass this rank's share, going by the attempts so far."""
+        """Raises MemoryError if `count` images would need too much, going by the attempts so far."""
         # A rank's allocator keeps its pages, so what is resident now is the peak.
         used = psutil.Process().memory_info().rss - self._start
         if self._largest_tried and used * count / self._largest_tried > self._budget:

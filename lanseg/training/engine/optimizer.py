@@ -17,8 +17,8 @@ import numpy as np
 import paddle
 from paddle import Tensor, nn
 
+from lanseg.config.schema import OptimizerConfig
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.plan.batch import OptimizerPlan
 
 _CUDA_ALIGNMENT = 64
 """In floats. CUDA's allocator aligns its tensors so, and vectorised kernels count on it."""
@@ -26,6 +26,8 @@ _CUDA_ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class FlatBuffer:
+    """Named tensors, end to end."""
+
     data: Tensor
     shapes: Mapping[str, tuple[int, ...]]
     spans: Mapping[str, tuple[int, int]]
@@ -107,7 +109,9 @@ _ENCODER = "encoder."
 
 
 class Optimizer:
-    def __init__(self, weights: FlatBuffer, plan: OptimizerPlan, group: ProcessGroup | None = None) -> None:
+    """`plan` has its defaults filled in."""
+
+    def __init__(self, weights: FlatBuffer, plan: OptimizerConfig, group: ProcessGroup | None = None) -> None:
         self._plan, self._weights = plan, weights.data
         self.updates = paddle.zeros([1])
         self.exp_avg = weights.zeros_like()
@@ -119,12 +123,13 @@ class Optimizer:
         )
         self._kernels = weights.data._slice(0, kernel_count)
         self._zeros_after_kernels = self._zeros._slice(kernel_count, self._zeros.shape[0])
-        self._matrices = Matrices(weights, plan.muon_rows, group) if plan.name == "muon" else None
+        self._matrices = MuonMatrices(weights, plan.muon_rows or 0, group) if plan.name == "muon" else None
         self._lr_scales = _lr_scales(weights, plan)
 
     def step(self, gradient: Tensor, lr: float, loss: Tensor, loss_scale: Tensor) -> Tensor:
         """Unscale, clip and apply the gradient, unless it or `loss` is not finite. Returns `is_finite`, 1 or 0."""
-        norm = paddle.dot(gradient, gradient).sqrt().reshape([1]) / loss_scale
+        # Not paddle.dot: from Paddle 3.3 it calls cuBLAS in the mode that makes the host wait for the result.
+        norm = gradient.square().sum().sqrt().reshape([1]) / loss_scale
         condition = paddle.isfinite(norm + loss)
         is_finite, factor = condition.astype("float32"), 1 / loss_scale
         if self._plan.clip_norm:
@@ -163,38 +168,38 @@ class Optimizer:
         self._weights.subtract_(update if self._lr_scales is None else update.multiply_(self._lr_scales))
 
 
-def _lr_scales(weights: FlatBuffer, plan: OptimizerPlan) -> Tensor | None:
+def _lr_scales(weights: FlatBuffer, plan: OptimizerConfig) -> Tensor | None:
     """A factor for each weight, or None if all are 1."""
     scales = np.ones(weights.data.shape, np.float32)
     for name, shape in weights.shapes.items():
-        if name.startswith(HEAD):
+        if name.startswith(_HEAD):
             scales[slice(*weights.spans[name])] = plan.head_lr_scale
         elif name.startswith(_ENCODER) and len(shape) > 1:
             scales[slice(*weights.spans[name])] = plan.encoder_lr_scale
     return paddle.to_tensor(scales, place=weights.data.place) if (scales != 1).any() else None
 
 
-HEAD = "classifier."
+_HEAD = "classifier."
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _NEWTON_SCHULZ_ROUNDS = 4
 _ADAMW_UPDATE_SIZE = 0.2
 _WORTH_SHARING = 2e8
-"""CPU ranks share the matrices out if a product of each with its transpose takes this many multiplications in all."""
+"""CPU ranks divide the matrices if a product of each with its transpose takes this many multiplications in all."""
 
 
-class Matrices:
-    """The kernels that mix channels, which Muon takes. It leaves the rest, and the last layer, to AdamW."""
+class MuonMatrices:
+    """Muon (arXiv 2502.16982) updates the kernels that mix channels. AdamW takes the rest, and the last layer."""
 
     def __init__(self, weights: FlatBuffer, block_rows: int, group: ProcessGroup | None) -> None:
         shapes = {
             name: _as_matrices(shape, block_rows)
             for name, shape in weights.shapes.items()
-            if len(shape) > 1 and min(shape[:2]) > 1 and not name.startswith(HEAD)
+            if len(shape) > 1 and min(shape[:2]) > 1 and not name.startswith(_HEAD)
         }
         costs = {name: math.prod(shape) * min(shape[-2:]) for name, shape in shapes.items()}
         is_worth_it = group and group.size > 1 and not group.devices.on_gpu and sum(costs.values()) >= _WORTH_SHARING
         self._group = group if is_worth_it else None
-        own = _share_of(self._group.rank, self._group.size, costs) if self._group else set(shapes)
+        own = _matrices_of(self._group.rank, self._group.size, costs) if self._group else set(shapes)
         self._buffer = paddle.zeros_like(weights.data)
         views = {name: self._buffer._slice(*weights.spans[name]) for name in shapes}
         self._own = [(view, shapes[name]) for name, view in views.items() if name in own]
@@ -225,8 +230,8 @@ def _as_matrices(kernel: tuple[int, ...], block_rows: int) -> list[int]:
     return [rows, columns]
 
 
-def _share_of(rank: int, ranks: int, costs: dict[str, int]) -> set[str]:
-    """The dearest matrix goes first, each to the rank that has least to do."""
+def _matrices_of(rank: int, ranks: int, costs: dict[str, int]) -> set[str]:
+    """The most costly matrix goes first, each to the rank that has least to do."""
     loads, own = [0] * ranks, set()
     for name in sorted(costs, key=lambda name: -costs[name]):
         idlest = loads.index(min(loads))
@@ -260,6 +265,8 @@ def orthogonalize_blocks(blocks: Tensor) -> Tensor:
 
 
 class Ema:
+    """The exponential moving average of the weights and statistics, which is what is validated and saved."""
+
     def __init__(self, network: nn.Layer, decay: float) -> None:
         """`network` holds the average. It stays eager, unsynchronised and in evaluation mode."""
         network.eval()
@@ -278,6 +285,8 @@ _GROWTH_INTERVAL = 1000
 
 
 class LossScaler:
+    """Dynamic loss scaling for float16."""
+
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
         self.scale = paddle.full([1], _FIRST_SCALE if enabled else 1.0)
@@ -297,11 +306,13 @@ class LossScaler:
 
 
 class TrainState:
+    """All of the above, and the names under which checkpoints store it."""
+
     def __init__(
         self,
         network: nn.Layer,
         ema_network: nn.Layer,
-        plan: OptimizerPlan,
+        plan: OptimizerConfig,
         scale_loss: bool,
         group: ProcessGroup | None = None,
     ) -> None:
@@ -319,7 +330,7 @@ class TrainState:
         self._scalars = {
             "loss_scale": self.scaler.scale,
             "updates": self.optimizer.updates,
-            "sound_run": self.scaler.finite_steps,
+            "finite_steps": self.scaler.finite_steps,
         }
 
     @paddle.no_grad()
@@ -335,6 +346,10 @@ class TrainState:
         """In the same order on every rank."""
         buffers = *self._buffers.values(), self.ema.flat.weights, self.ema.flat.statistics
         return [*(buffer.data for buffer in buffers), *self._scalars.values()]
+
+    def averaged_weights(self) -> dict[str, np.ndarray]:
+        """The EMA's state dict, in two copies from the device instead of one for each tensor."""
+        return self.ema.flat.weights.split() | self.ema.flat.statistics.split()
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Without the EMA, which is the checkpoint's own weights."""

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import paddle
@@ -18,43 +19,14 @@ from lanseg.models.layout import put_channels_last
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.plan.program import ProgramPlan
 
-# Paddle would leave these in float32, with a float32 copy of each map that they read and write.
-_ALSO_HALF = frozenset({"depthwise_conv2d", "conv2d_transpose", "group_norm"})
-
-
-def autocast(precision: str) -> contextlib.AbstractContextManager[None]:
-    """For a forward pass, compiled or eager, in training or evaluation."""
-    if precision == "float32":
-        return contextlib.nullcontext()
-    if is_paddle_2():
-        _extend_static_rules()
-    return paddle.amp.auto_cast(custom_white_list=set(_ALSO_HALF), level="O1", dtype=precision)
-
-
-def is_paddle_2() -> bool:
-    return paddle.__version__.startswith("2.")
-
-
-@functools.cache
-def _extend_static_rules() -> None:
-    """Compiling on Paddle 2.6 puts every operation that is on none of its lists in float32.
-
-    On the grey list, one follows its input's type. A synchronised norm must then keep its weights and statistics in
-    float32, as its kernel expects, and Paddle makes that exception by name, for the plain norm only.
-    """
-    fp16_lists.gray_list.update(("sync_batch_norm", "pixel_shuffle"))
-    keeps_input, keeps_output = fp16_utils._keep_fp32_input, fp16_utils._keep_fp32_output
-    fp16_utils._keep_fp32_input = lambda op, name: (
-        name != "X" if op.type == "sync_batch_norm" else keeps_input(op, name)
-    )
-    fp16_utils._keep_fp32_output = lambda op, name: (
-        name != "Y" if op.type in ("sync_batch_norm", "group_norm") else keeps_output(op, name)
-    )
+Forward = Callable[[Tensor], Tensor]
 
 
 def make_variant(source: nn.Layer, plan: ProgramPlan, *, exchanges: bool = True) -> nn.Layer:
     """Its tensors have the source's names, order and values. Without `exchanges` it runs on this rank alone."""
     network = copy.deepcopy(source)
+    if plan.precision == "float16":
+        _give_depthwise_to_cudnn(network)
     if plan.channels_last:
         put_channels_last(network)
     if plan.sync_norm != "off":
@@ -85,7 +57,63 @@ def forward(network: nn.Layer, plan: ProgramPlan, inputs: Tensor) -> Tensor:
         return network(inputs)
 
 
-def native_works(group: ProcessGroup) -> bool:
+# Mixed precision. The weights stay in float32 (Paddle's level O1).
+
+# Paddle would leave these in float32, with a float32 copy of each map that they read and write.
+_ALSO_HALF = frozenset({"conv2d_transpose", "group_norm"})
+# So that a norm after a float32 layer reads half precision too. Older Paddles keep its weights in float32 only for
+# float16.
+_ALSO_FLOAT16 = frozenset({"batch_norm", "sync_batch_norm"})
+# Paddle's own depthwise kernels add up the weights' gradient in the input's type, and float16 loses most of such a sum.
+_ALWAYS_FLOAT32 = frozenset({"depthwise_conv2d"})
+
+
+def autocast(precision: str) -> contextlib.AbstractContextManager[None]:
+    """For a forward pass, compiled or eager, in training or evaluation."""
+    if precision == "float32":
+        return contextlib.nullcontext()
+    if is_paddle_2():
+        _extend_static_rules()
+    half = _ALSO_HALF | _ALSO_FLOAT16 if precision == "float16" else _ALSO_HALF
+    return paddle.amp.auto_cast(
+        custom_white_list=set(half), custom_black_list=set(_ALWAYS_FLOAT32), level="O1", dtype=precision
+    )
+
+
+def _give_depthwise_to_cudnn(network: nn.Layer) -> None:
+    """cuDNN adds in float32, so these can stay in half precision. They are those that Paddle 3.3 gives to cuDNN."""
+    for layer in network.sublayers():
+        is_depthwise = isinstance(layer, nn.Conv2D) and layer._op_type == "depthwise_conv2d"
+        if is_depthwise and {*layer._stride, *layer._dilation} == {1}:
+            layer._op_type, layer._use_cudnn = "conv2d", True
+
+
+def is_paddle_2() -> bool:
+    return paddle.__version__.startswith("2.")
+
+
+@functools.cache
+def _extend_static_rules() -> None:
+    """Compiling on Paddle 2.6 puts every operation that is on none of its lists in float32.
+
+    On the grey list, one follows its input's type. A synchronised norm in float16 must keep its weights and
+    statistics in float32, as its kernel expects, and Paddle makes that exception for the plain norm only.
+    """
+    fp16_lists.gray_list.add("pixel_shuffle")
+    keeps_input, keeps_output = fp16_utils._keep_fp32_input, fp16_utils._keep_fp32_output
+    fp16_utils._keep_fp32_input = lambda op, name: (
+        name != "X" if op.type == "sync_batch_norm" else keeps_input(op, name)
+    )
+    fp16_utils._keep_fp32_output = lambda op, name: (
+        name != "Y" if op.type in ("sync_batch_norm", "group_norm") else keeps_output(op, name)
+    )
+
+
+# Batch norm over all ranks. Paddle's SyncBatchNorm has no CPU kernel, and on 3.x it silently skips its exchange when
+# the device context has no communicator. So it is used only after it has been seen to synchronise.
+
+
+def native_sync_works(group: ProcessGroup) -> bool:
     layer = nn.SyncBatchNorm(1)
     with group.monitor.exchanging("a test of batch norm", slow=True), paddle.no_grad():
         layer(paddle.full([2, 1, 2, 2], float(group.rank)))
@@ -94,7 +122,7 @@ def native_works(group: ProcessGroup) -> bool:
 
 
 def layers_to_synchronise(network: nn.Layer) -> list[nn.BatchNorm2D]:
-    """Paddle's own conversion would also thaw the norms that a user has frozen."""
+    """Paddle's own conversion would also unfreeze the norms that a user has frozen."""
     plain = [layer for layer in network.sublayers() if type(layer) is nn.BatchNorm2D and layer.training]
     return [each for each in plain if not (each._use_global_stats or each.weight is None or each.bias is None)]
 

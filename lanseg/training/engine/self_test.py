@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import gc
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -15,6 +16,7 @@ from paddle import Tensor, nn
 
 from lanseg.config.schema import AugmentConfig
 from lanseg.confusion import confusion_matrix
+from lanseg.data.discovery.source import some_of
 from lanseg.data.loader.augment import augment, draw_changes
 from lanseg.data.loader.compact import CompactBatch, Runs, collate, encode_runs
 from lanseg.data.loader.patches import GridSample, Patch
@@ -22,70 +24,84 @@ from lanseg.geometry import Geometry, source_mask
 from lanseg.models import augment as on_device
 from lanseg.models import scoring
 from lanseg.models.blocks import Network
-from lanseg.system.errors import is_out_of_memory
+from lanseg.system.errors import LansegError, advice_on_memory, is_out_of_memory
 from lanseg.training.engine.feed import PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import (
+    Forward,
     configure_cudnn,
     forward,
     is_paddle_2,
     layers_to_synchronise,
     make_variant,
-    native_works,
+    native_sync_works,
 )
 from lanseg.training.plan.program import ProgramPlan
 from lanseg.training.plan.run_plan import RunPlan
 
 PLAIN = ProgramPlan()
-# In the order in which they are taken up again after a failure: each one's name, and the flag that leaves it out.
-_CHOICES = {
-    "compile": ("Compiling", "--no-compile"),
+# Each option's name, and the flag that turns it off. After a failure they are tried again in this order. Precision is
+# first because the batch was sized for it, so that no other option has to fit in memory in float32.
+_OPTIONS = {
     "precision": ("Mixed precision", "--precision float32"),
     "sync_norm": ("Synchronised batch norm", "--no-sync-norm"),
+    "compile": ("Compiling", "--no-compile"),
     "channels_last": ("The NHWC layout", "--layout nchw"),
     "cudnn_search": ("cuDNN's search", "--no-cudnn-search"),
     "cinn": ("CINN", "--no-cinn"),
 }
 _CAUSE_CHARACTERS = 400
+_ADVICE_AFTER_A_FAILURE = "Without the option that failed, the batch may not fit. Give --batch-per-device auto."
 
 
-def settle(
-    source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, shape: tuple[int, ...]
-) -> tuple[ProgramPlan, nn.Layer]:
-    """The part of an `available` plan that holds on every rank, and its variant of `source` for inputs of `shape`."""
-    network = None
+# The program
+
+
+class Tested(NamedTuple):
+    plan: ProgramPlan
+    """What works on every rank."""
+    network: nn.Layer
+    """The source's copy that runs it."""
+    failures: list[str]
+    """A sentence for each option that failed."""
+
+
+def check_program(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, shape: tuple[int, ...]) -> Tested:
+    """Run `plan` beside the plain program on inputs of `shape`, and turn off the options that disagree."""
+    plan, network, failures = _supported(source, plan, group), None, list[str]()
     if plan != PLAIN:
         group.monitor.enter("running the plain program", slow=True)
         if plan.sync_norm != "off":  # Only rank 0 has read the starting weights.
             for weight in source.parameters():
-                group.broadcast(weight, "the weights for a proof")
+                group.broadcast(weight, "the weights for the self-test")
         configure_cudnn(PLAIN)
         reference = Reference(source, shape)
-        network, _ = _prove(source, plan, group, reference)
-        if network is None:
-            plan, network = _salvage(source, plan, group, reference)
+        network, fault = _try(source, plan, group, reference)
+        if fault:
+            with advice_on_memory(f"after the self-test failed {fault}", _ADVICE_AFTER_A_FAILURE):
+                plan, failures = _fall_back(source, plan, group, reference)
     configure_cudnn(plan)
     if network is None:
-        return plan, make_variant(source, plan)
-    # The proof left gradients, and moved the batch statistics.
+        return Tested(plan, make_variant(source, plan), failures)
+    # The test left gradients, and moved the batch statistics.
     network.clear_gradients()
     network.set_state_dict(source.state_dict())
-    return plan, network
+    return Tested(plan, network, failures)
 
 
-def available(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup) -> ProgramPlan:
+def _supported(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup) -> ProgramPlan:
     """`plan` without what this Paddle or this network is known not to do."""
     for notice in plan.notices:
         group.warn(notice)
     if plan.sync_norm != "off" and not layers_to_synchronise(source):
         plan = dataclasses.replace(plan, sync_norm="off")
-    if plan.sync_norm == "native" and not native_works(group):
-        plan = dataclasses.replace(plan, sync_norm="portable" if plan.needs_sync_norm else "off")
-    for choice, reason in _obstacles(source, plan):
-        if getattr(plan, choice):
-            group.warn(f"{_CHOICES[choice][0]} is left out: {reason}.")
-            plan = dataclasses.replace(plan, **{choice: getattr(PLAIN, choice)})
-    return dataclasses.replace(plan, needs_sync_norm=False, notices=())
+    if plan.sync_norm == "native" and not native_sync_works(group):
+        plan = dataclasses.replace(plan, sync_norm="portable")
+    for option, reason in _obstacles(source, plan):
+        if getattr(plan, option):
+            group.warn(f"{_OPTIONS[option][0]} is turned off: {reason}.")
+            plan = dataclasses.replace(plan, **{option: getattr(PLAIN, option)})
+    return dataclasses.replace(plan, notices=())
 
 
 def _obstacles(source: nn.Layer, plan: ProgramPlan) -> Iterator[tuple[str, str]]:
@@ -100,55 +116,53 @@ def _obstacles(source: nn.Layer, plan: ProgramPlan) -> Iterator[tuple[str, str]]
         yield "cinn", "it is a part of compiling"
     if is_paddle_2() or not paddle.is_compiled_with_cinn():
         yield "cinn", "this build of Paddle does not have it"
-    homes = {type(layer).__module__.partition(".")[0] for layer in source.sublayers(include_self=True)}
-    if not isinstance(source, Network) or not homes <= {"lanseg", "paddle"}:
+    packages = {type(layer).__module__.partition(".")[0] for layer in source.sublayers(include_self=True)}
+    if not isinstance(source, Network) or not packages <= {"lanseg", "paddle"}:
         yield "channels_last", "only lanseg's own networks can change their layout"
 
 
-def _prove(
+def _try(
     source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, reference: Reference
 ) -> tuple[nn.Layer | None, str | None]:
-    """The variant, or else what went wrong on the first rank where something did."""
-    group.monitor.enter(
-        "compiling" if plan.compile else "proving the program", slow=True, waiting=plan.sync_norm != "off"
-    )
+    """The network that runs `plan`, or else what went wrong on the first rank where something did."""
+    gc.collect()  # A compiled network refers to itself, so an earlier one still holds its memory.
+    phase = "compiling" if plan.compile else "running the self-test"
+    group.monitor.enter(phase, slow=True, waiting=plan.sync_norm != "off")
     network = None
+    # A GPU may multiply float32 with float16's mantissa (TF32). The CPU only adds in another order.
+    rounding = 2.0**-8 if plan.precision == "bfloat16" else 2.0**-11 if group.devices.on_gpu else 2.0**-16
     try:
         configure_cudnn(plan)
         network = make_variant(source, plan)
-        fault = reference.disagreement(network, functools.partial(forward, network, plan), _rounding(plan, group))
+        fault = reference.disagreement(network, functools.partial(forward, network, plan), rounding)
     except Exception as error:
         if is_out_of_memory(error):
             raise
         fault = f"{type(error).__name__}: {_shortened(' '.join(str(error).split()))}"
-    faults = group.all_gather(fault, "the result of a proof", slow=True)
+    faults = group.all_gather(fault, "the result of the self-test", slow=True)
     first = next((f"on rank {rank}: {each}" for rank, each in enumerate(faults) if each), None)
     return (None, first) if first else (network, None)
 
 
-def _rounding(plan: ProgramPlan, group: ProcessGroup) -> float:
-    """A card may multiply float32 with float16's mantissa (TF32). The CPU only adds in another order."""
-    return 2.0**-8 if plan.precision == "bfloat16" else 2.0**-11 if group.devices.on_gpu else 2.0**-16
-
-
-def _salvage(
+def _fall_back(
     source: nn.Layer, wanted: ProgramPlan, group: ProcessGroup, reference: Reference
-) -> tuple[ProgramPlan, nn.Layer | None]:
-    """Add the choices to the plain program one by one, so that only those at fault are lost."""
-    kept, network = PLAIN, None
-    for choice, (name, flag) in _CHOICES.items():
-        change: dict[str, Any] = {choice: getattr(wanted, choice)}
+) -> tuple[ProgramPlan, list[str]]:
+    """Add the options to the plain program one by one, so that only those at fault are lost."""
+    kept, failures = PLAIN, []
+    for option, (name, flag) in _OPTIONS.items():
+        change: dict[str, Any] = {option: getattr(wanted, option)}
         candidate = dataclasses.replace(kept, **change)
-        # NHWC is quicker only in half precision.
-        lacks_its_base = {"cinn": not kept.compile, "channels_last": kept.precision != wanted.precision}.get(choice)
+        # NHWC is faster only in half precision.
+        lacks_its_base = {"cinn": not kept.compile, "channels_last": kept.precision != wanted.precision}.get(option)
         if candidate == kept or lacks_its_base:
             continue
-        proved, fault = _prove(source, candidate, group, reference)
-        if fault:
-            group.warn(f"{name} is left out on all ranks, because it failed {fault}. {flag} skips this trial.")
+        if fault := _try(source, candidate, group, reference)[1]:
+            failures.append(f"{name} is turned off on all ranks, because it failed its self-test {fault}.")
+            group.warn(f"{failures[-1]} {flag} skips this test.")
         else:
-            kept, network = candidate, proved
-    return kept, network
+            kept = candidate
+    gc.collect()
+    return kept, failures
 
 
 def _shortened(text: str) -> str:
@@ -156,8 +170,6 @@ def _shortened(text: str) -> str:
     half = _CAUSE_CHARACTERS // 2
     return text if len(text) <= _CAUSE_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
-
-Forward = Callable[[Tensor], Tensor]
 
 # The largest gradient is scaled to this, which leaves float16 room above and below.
 _SCALED_GRADIENT = 1024.0
@@ -170,7 +182,7 @@ class _Outcome(NamedTuple):
     """How the norms' running means moved."""
 
 
-# With rounding simulated in every layer, six networks strayed up to 1.9, 1.3 and 1.1 times as far as they did when
+# With rounding simulated in every layer, six networks differed by up to 1.9, 1.3 and 1.1 times as much as they did when
 # only the weights and the input were rounded.
 _MARGINS = {"logits": 5.0, "gradients": 2.5, "statistics": 5.0}
 # One ReLU that falls the other way moves a gradient by more than any rounding does.
@@ -198,7 +210,7 @@ class Reference:
             except Exception as error:
                 if distinct == 1 or not is_out_of_memory(error):
                     raise
-        self._stray = functools.cache(lambda rounding: _distances(self._run_plain(rounding), self._expected))
+        self._rounding_error = functools.cache(lambda rounding: _distances(self._run_plain(rounding), self._expected))
 
     def disagreement(self, network: nn.Layer, forward: Forward, rounding: float) -> str | None:
         """`forward` runs `network`, a copy of the source, with a relative error of `rounding` in each number.
@@ -211,7 +223,7 @@ class Reference:
         for name, distance in _distances(found, self._expected).items():
             if distance <= _FLOORS[name]:
                 continue
-            limit = max(_MARGINS[name] * self._stray(rounding)[name], _FLOORS[name])
+            limit = max(_MARGINS[name] * self._rounding_error(rounding)[name], _FLOORS[name])
             if not distance <= limit:
                 return f"its {name} differ from the plain program's by {distance:.1e}, and the limit is {limit:.1e}"
         # In a deep untrained network rounding can turn the gradient anywhere, but it hardly changes its length.
@@ -255,8 +267,9 @@ def _run(network: nn.Layer, forward: Forward, images: np.ndarray, copies: int, s
         np.zeros(weight.shape, np.float32) if weight.grad is None else weight.grad.numpy()
         for weight in _trained(network)
     ]
+    # Cloned, because numpy() copies all the memory behind a view.
     return _Outcome(
-        centred.detach()[-len(images) :].numpy(), _joined(gradients) / scale, _running_means(network) - before
+        centred.detach()[-len(images) :].clone().numpy(), _joined(gradients) / scale, _running_means(network) - before
     )
 
 
@@ -281,6 +294,8 @@ def _distances(found: _Outcome, expected: _Outcome) -> dict[str, float]:
         }
 
 
+# The device pipeline
+
 _GEOMETRY = Geometry(size=(64, 32), frame=(160, 90), crop_top=20)
 _SAMPLES = 3
 # Rounding makes less than a third of each, and a shift of one pixel many times more.
@@ -288,31 +303,33 @@ _MOST_MEAN_LEVELS = 2.0
 _MOST_PIXELS_MOVED = 20
 
 
-def prove_pipeline(plan: RunPlan, group: ProcessGroup) -> RunPlan:
+def check_pipeline(plan: RunPlan, group: ProcessGroup) -> RunPlan:
     """The plan, with the host pipeline if the device's fails on any rank."""
     if plan.pipeline == "host":
         return plan
-    group.monitor.enter("trying the device pipeline", slow=True)
-    for rank, fault in enumerate(group.all_gather(_fault(group.gpu), "the pipeline's trial", slow=True)):
+    group.monitor.enter("testing the device pipeline", slow=True)
+    for rank, fault in enumerate(group.all_gather(_pipeline_fault(group.gpu), "the pipeline's self-test", slow=True)):
         if fault:
-            group.warn(f"The device pipeline failed its trial on rank {rank}, so the host does that work. ({fault})")
+            group.warn(
+                f"The device pipeline failed its self-test on rank {rank}, so the host does that work. ({fault})"
+            )
             return dataclasses.replace(plan, pipeline="host")
     return plan
 
 
-def _fault(gpu: int | None) -> str | None:
+def _pipeline_fault(gpu: int | None) -> str | None:
     ring, random = PinnedRing(gpu), np.random.default_rng(0)
     try:
-        if (levels := _augmented_apart(ring, random)) > _MOST_MEAN_LEVELS:
+        if (levels := _augmentation_difference(ring, random)) > _MOST_MEAN_LEVELS:
             return f"its samples differ from the host's by {levels:.0f} levels of 255"
-        if (pixels := _counted_apart(ring, random)) > _MOST_PIXELS_MOVED:
+        if (pixels := _count_difference(ring, random)) > _MOST_PIXELS_MOVED:
             return f"its counts differ from the host's by {pixels} pixels"
     except Exception as error:  # Paddle raises a different kind for each thing that a kernel can lack.
         return f"{type(error).__name__}: {' '.join(str(error).split())[-200:]}"
     return None
 
 
-def _augmented_apart(ring: PinnedRing, random: np.random.Generator) -> float:
+def _augmentation_difference(ring: PinnedRing, random: np.random.Generator) -> float:
     width, height = _GEOMETRY.size
     images = random.integers(0, 256, (_SAMPLES, height, width, 3), np.uint8)
     plane = cv2.copyMakeBorder(images[0, 4:-4, 4:-4, 0], 4, 4, 4, 4, cv2.BORDER_CONSTANT, value=0)
@@ -328,7 +345,7 @@ def _augmented_apart(ring: PinnedRing, random: np.random.Generator) -> float:
     return max(np.abs(found - expected).mean(), np.abs(coverage - labels)[:, 1].mean())
 
 
-def _counted_apart(ring: PinnedRing, random: np.random.Generator) -> int:
+def _count_difference(ring: PinnedRing, random: np.random.Generator) -> int:
     scores, frame = random.random((3, *_GEOMETRY.size[::-1]), np.float32), _GEOMETRY.frame
     expected = source_mask([(_GEOMETRY, scores)], frame)[0]
     # With the host's mask for the truth, every pixel that the device places elsewhere leaves the diagonal.
@@ -337,3 +354,43 @@ def _counted_apart(ring: PinnedRing, random: np.random.Generator) -> int:
     mask = scoring.source_mask(probabilities, sampling, _GEOMETRY, frame)
     counts = scoring.confusion_matrix(starts, steps, mask, 3).numpy()
     return int(np.abs(counts - confusion_matrix(expected, expected, 3)).sum()) // 2
+
+
+# A user's own network. Each of these faults would otherwise show later, and far from its cause.
+
+
+def check_network(network: nn.Layer, name: str, inputs: Tensor, class_count: int) -> None:
+    """Runs a copy of the network, which leaves its batch statistics as they are."""
+    try:
+        fault = _contract_fault(copy.deepcopy(network), inputs, [inputs.shape[0], class_count, *inputs.shape[2:]])
+    except Exception as error:  # The user's code may raise anything.
+        if is_out_of_memory(error):
+            raise
+        fault = f"fails on an input of shape {list(inputs.shape)}: {type(error).__name__}: {error}"
+    if fault:
+        raise LansegError(f"The model {name!r} {fault}")
+
+
+def _contract_fault(network: nn.Layer, inputs: Tensor, shape: list[int]) -> str | None:
+    if others := [name for name, tensor in network.state_dict().items() if tensor.dtype != paddle.float32]:
+        return f"has state that is not float32: {some_of(others)}. Convert it, or register it with persistable=False."
+    learnt = {name: tensor for name, tensor in network.named_parameters() if not tensor.stop_gradient}
+    if not learnt:
+        return "has no parameter to train."
+    for mode, enter in (("evaluation", network.eval), ("training", network.train)):
+        enter()
+        logits = network(inputs)
+        if not isinstance(logits, Tensor):
+            return f"returns a {type(logits).__name__} in {mode} mode. It must return one tensor, the logits."
+        if list(logits.shape) != shape:
+            return (
+                f"returns the shape {list(logits.shape)} in {mode} mode, not {shape}. The logits are "
+                "N×class_count×H×W, at the input's height and width."
+            )
+        if logits.dtype != paddle.float32:
+            return f"returns the type {logits.dtype}. The logits must be float32."
+    if not logits.stop_gradient:
+        logits.sum().backward()
+    if unused := [name for name, tensor in learnt.items() if tensor.grad is None]:
+        return f"has unused parameters, which get no gradient: {some_of(unused)}. Remove them, or set stop_gradient."
+    return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import math
 import random
@@ -14,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 import paddle
-from paddle import Tensor, nn
+from paddle import nn
 
 from lanseg.checkpoint import Checkpoint, read_checkpoint
 from lanseg.config.schema import LENGTH_KEYS
@@ -23,19 +22,20 @@ from lanseg.data.discovery.source import some_of
 from lanseg.geometry import Geometry
 from lanseg.models import build_model
 from lanseg.models.losses import Loss
-from lanseg.models.weights import load_encoder, load_for_fine_tuning, weights_of
-from lanseg.system.errors import LansegError, TrainingError
+from lanseg.models.weights import load_encoder, load_for_fine_tuning
+from lanseg.system.errors import TrainingError
 from lanseg.training.engine.feed import Feed, blank_batch, upload
 from lanseg.training.engine.mean_teacher import MeanTeacher
-from lanseg.training.engine.memory import advice_on_memory, fit_to_memory, is_out_of_memory
+from lanseg.training.engine.memory import advice_on_memory, fit_to_memory
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.engine.self_test import prove_pipeline
+from lanseg.training.engine.self_test import check_network, check_pipeline
 from lanseg.training.engine.step import StepResult, TrainStep, new_network
 from lanseg.training.engine.validation import Validation, Validator
 from lanseg.training.monitor import Monitor
 from lanseg.training.outputs.callbacks import standard_callbacks, user_callbacks
 from lanseg.training.outputs.meter import Meter
 from lanseg.training.outputs.previews import Frame
+from lanseg.training.plan.batch import StagePlan
 from lanseg.training.plan.run_plan import RunPlan
 from lanseg.training.plan.schedule import HARMLESS_SKIPS, Progress
 from lanseg.training.run_folder import RunFolder
@@ -62,14 +62,14 @@ class Trainer:
 
     def __init__(self, plan: RunPlan, group: ProcessGroup | None = None, callbacks: Sequence[object] = ()) -> None:
         self._group = group = group or ProcessGroup(plan.devices, 0, Monitor())
-        self.plan = plan = prove_pipeline(fit_to_memory(plan, group), group)
+        self.plan = plan = check_pipeline(fit_to_memory(plan, group), group)
         self.monitor, self.card = group.monitor, plan.card
         self.train_step, self.progress = prepare(plan, group)
         self.network = self.train_step.state.ema.network
-        self._validator = Validator(self.network, plan, group, self.train_step.program.autocast)
+        self._validator = Validator(self.network, plan, group, self.train_step.autocast)
         validation_seconds = self._validator.trial(self.card)
         if not self.progress.step:
-            plan.schedule.keep_back(self.progress, validation_seconds)
+            plan.schedule.reserve(self.progress, validation_seconds)
         self.run, self._was_told_to_stop = plan.run, False
         self.validation: Validation | None = None
         self.facts, self.meter = describe(plan, self.train_step), Meter(self.card.classes.names)
@@ -81,7 +81,7 @@ class Trainer:
         progress, schedule = self.progress, self.plan.schedule
         self._call("on_start")
         self._clock = Clock(progress, self._group)
-        with advice_on_memory("during training", f"Go on with {self.plan.resume_flags} --batch-per-device auto."):
+        with advice_on_memory("during training", f"Continue with: {self.plan.resume_command} --batch-per-device auto"):
             self._catch_up()
             while not (self.is_over or self.stopping):
                 self._train_stage(schedule.stage_index(progress))
@@ -91,29 +91,31 @@ class Trainer:
 
     def _train_stage(self, index: int) -> None:
         progress, schedule, stage = self.progress, self.plan.schedule, self.plan.stages[index]
-        batch, first_step = stage.batch.global_batch, progress.step
         self.card = self.card.model_copy(update={"geometry": self.card.geometry.resized(stage.size)})
         if len(self.plan.stages) > 1:
             self._group.say(f"Stage {index + 1} of {len(self.plan.stages)}, at {stage.size[0]}×{stage.size[1]}")
-        teacher = MeanTeacher(self.network, self.train_step.program.autocast, self.plan, stage, self._group)
-        with (
-            contextlib.closing(Feed(self.plan, stage, progress.samples, self._group)) as feed,
-            contextlib.closing(teacher),
-        ):
+        teacher = MeanTeacher(self.network, self.train_step.autocast, self.plan, stage, self._group)
+        feed, first_step = Feed(self.plan, stage, progress.samples, self._group), progress.step
+        with contextlib.closing(feed), contextlib.closing(teacher):
             while schedule.stage_index(progress) == index and not (self.is_over or self.stopping):
-                self.monitor.step = progress.step + 1
-                if self.plan.runs_user_code:
-                    seed_step(self.plan.seed, progress.step, self._group.rank)
-                lr = stage.lr * schedule.lr_factor(progress, batch)
-                batches = feed.take()
-                batches = [*teacher.batches(batches, progress.samples, schedule.share_done(progress)), *batches]
                 # A new size may be compiled in its first step.
-                result = self.train_step(batches, lr, schedule.stage_share(progress), slow=progress.step == first_step)
-                self._clock.tick(batch, lr, result.loss)
-                if self._clock.is_sync_due or self.is_preview_due or schedule.is_validation_due(progress, batch):
-                    self._synchronise(result, feed, batch)
-                    if progress.validation_due and not self.stopping:
-                        self._validate()
+                self._take_step(stage, feed, teacher, slow=progress.step == first_step)
+                if progress.validation_due and not self.stopping:
+                    self._validate()
+
+    def _take_step(self, stage: StagePlan, feed: Feed, teacher: MeanTeacher, *, slow: bool) -> None:
+        """The step's logits and target are freed as this returns. They can take a gigabyte of the device's memory."""
+        progress, schedule, batch = self.progress, self.plan.schedule, stage.batch.global_batch
+        self.monitor.step = progress.step + 1
+        if self.plan.runs_user_code:
+            seed_step(self.plan.seed, progress.step, self._group.rank)
+        lr = stage.lr * schedule.lr_factor(progress, batch)
+        labelled = feed.take()
+        batches = [*teacher.batches(labelled, progress.samples, schedule.fraction_done(progress)), *labelled]
+        result = self.train_step(batches, lr, schedule.stage_fraction(progress), slow=slow)
+        self._clock.tick(batch, lr, result.loss)
+        if self._clock.is_sync_due or self.is_preview_due or schedule.is_validation_due(progress, batch):
+            self._synchronise(result, feed, batch)
 
     def stop(self) -> None:
         """For a callback: save, and end the run, once the ranks have next agreed on it."""
@@ -129,15 +131,15 @@ class Trainer:
 
     @property
     def ending(self) -> Ending:
-        is_done = self.plan.schedule.share_done(self.progress) >= 1
+        is_done = self.plan.schedule.fraction_done(self.progress) >= 1
         if self.stopping and (self.progress.validation_due or not is_done):
             return "stopped" if self._was_told_to_stop else "interrupted"
         return "finished" if is_done else "no progress"
 
     @property
     def is_over(self) -> bool:
-        has_stagnated = 0 < self.plan.patience <= self.progress.validations_since_best
-        return has_stagnated or self.plan.schedule.share_done(self.progress) >= 1
+        has_stopped_improving = 0 < self.plan.patience <= self.progress.validations_since_best
+        return has_stopped_improving or self.plan.schedule.fraction_done(self.progress) >= 1
 
     @property
     def is_preview_due(self) -> bool:
@@ -145,9 +147,8 @@ class Trainer:
 
     def checkpoint(self, score: float | None) -> Checkpoint:
         card = self.card.model_copy(update={"step": self.progress.step, "score": score})
-        return Checkpoint(
-            card, weights_of(self.network), self.train_step.state.state_dict(), self.progress.model_dump()
-        )
+        state = self.train_step.state
+        return Checkpoint(card, state.averaged_weights(), state.state_dict(), self.progress.model_dump())
 
     def preview_frames(self) -> list[Frame]:
         return self._validator.preview_frames(self.card)
@@ -159,11 +160,11 @@ class Trainer:
 
     def _catch_up(self) -> None:
         """A resumed run may owe a validation, and may have been lengthened or shortened."""
-        progress, share = self.progress, self.plan.schedule.share_done(self.progress)
-        progress.validated_share = min(progress.validated_share, share)
-        if share >= 1 and not progress.validation_due:
+        progress, fraction = self.progress, self.plan.schedule.fraction_done(self.progress)
+        progress.validated_fraction = min(progress.validated_fraction, fraction)
+        if fraction >= 1 and not progress.validation_due:
             self._group.say("The run has already reached this length, which counts from its start. Give a longer one.")
-            progress.validation_due = progress.validated_share < 1
+            progress.validation_due = progress.validated_fraction < 1
         if progress.validation_due:
             self._validate()
 
@@ -175,8 +176,8 @@ class Trainer:
             self.meter.add(rows, seconds, batch * len(rows), waited)
             self.meter.add_image(latest.target[0], latest.logits[0])
             rows[-1] |= self.meter.row_fields()
-            share, left = schedule.share_done(progress), schedule.seconds_left(progress, batch)
-            self.monitor.training({"step": progress.step, "share": share, "left": left, **self.meter.readings()})
+            fraction, left = schedule.fraction_done(progress), schedule.seconds_left(progress, batch)
+            self.monitor.training({"step": progress.step, "fraction": fraction, "left": left, **self.meter.readings()})
         for row in rows:
             self._call("on_step", row)
         limit = self.plan.max_skipped_steps
@@ -194,10 +195,10 @@ class Trainer:
         self.validation = validation
         # A larger stage is still to come, and may well do better.
         is_early = schedule.stage_index(progress) < len(self.plan.stages) - 1
-        progress.record_validation(validation.score, schedule.share_done(progress), is_early)
+        progress.record_validation(validation.score, schedule.fraction_done(progress), is_early)
         self._call("on_validation", validation.scores)
-        if progress.validated_share < 1:
-            schedule.keep_back(progress, self._clock.lap())  # A stop that this finds has just been saved.
+        if progress.validated_fraction < 1:
+            schedule.reserve(progress, self._clock.lap())  # A stop that this finds has just been saved.
 
     def _diverged(self, batch: int) -> TrainingError:
         progress, samples, sampler = self.progress, self.plan.data.dataset.train, self.plan.sampler()
@@ -217,7 +218,10 @@ _SYNC_SECONDS = 0.5
 
 
 class Clock:
-    """Advances `progress`, by estimate after each step and by rank 0's clock at each `synchronise`."""
+    """Advances `progress`, by estimate after each step and by rank 0's clock at each `synchronise`.
+
+    The host waits for the device only then, about twice a second.
+    """
 
     def __init__(self, progress: Progress, group: ProcessGroup) -> None:
         self._progress, self._group = progress, group
@@ -265,6 +269,9 @@ class Clock:
         return elapsed
 
 
+# Before step 1: build the network, give it its starting state, and try a step.
+
+
 def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
     group.monitor.enter("building the network", slow=True)
     largest = max(plan.stages, key=lambda stage: stage.size[0] * stage.size[1] * stage.batch.per_device)
@@ -280,11 +287,11 @@ def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
             check_network(network, plan.card.config.model.name, trial.inputs()[:2], len(plan.card.classes))
         step = TrainStep(network, loss, plan.program, plan.optimizer, group, trial)
         progress = _restore(plan, step, group)
+    # The batch may have been sized for an option that is now off.
+    with advice_on_memory("in the trial step", " ".join([*step.failures, advice])):
         started = time.monotonic()
         step.trial(trial)
-        progress.step_seconds = (
-            float(group.all_reduce_host(time.monotonic() - started, "the trial's time")) / group.size
-        )
+    progress.step_seconds = float(group.all_reduce_host(time.monotonic() - started, "the trial's time")) / group.size
     return step, progress
 
 
@@ -296,7 +303,7 @@ def _starting_network(plan: RunPlan, group: ProcessGroup) -> nn.Layer:
         if new := load_for_fine_tuning(
             network, source.weights, source.card.classes.names, plan.card.classes.names, build
         ):
-            group.say(f"The last layer starts afresh for {some_of(new, 8)}, which the starting weights do not have.")
+            group.say(f"New classes, whose part of the last layer starts from random weights: {some_of(new, 8)}.")
     elif group.is_leader and plan.start == "encoder":
         load_encoder(network, plan.start_file)
     return network
@@ -318,69 +325,36 @@ def _restore(plan: RunPlan, step: TrainStep, group: ProcessGroup) -> Progress:
 
 
 def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
-    """What is in effect, for the start-up lines and the report."""
+    """What is in effect, for the start-up lines and the report. The report gets shared, so this holds no path."""
     geometry, stages, model, train = plan.card.geometry, plan.stages, plan.card.config.model, plan.card.config.train
     count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
-    published = "ImageNet encoder" if model.encoder else "weights from the starter"
-    start = f"weights from {train.weights}" if train.weights else published if model.pretrained else "random start"
+    pretrained = "from ImageNet weights" if model.encoder else "from the starter"
+    start = "from --weights" if train.weights else pretrained if model.pretrained else "from random weights"
     sets, total = list(plan.data.dataset.sets), sum(plan.data.weights)
     view = "; ".join(f"{name} {_view(geometry.of_set(index))}" for index, name in enumerate(sets)) or _view(geometry)
-    shares = ", ".join(f"{name} {weight / total:.0%}" for name, weight in zip(sets, plan.data.weights, strict=False))
-    length = next(f"{value:g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))
+    mix = ", ".join(f"{name} {weight / total:.0%}" for name, weight in zip(sets, plan.data.weights, strict=False))
+    length = next(f"{value:,.10g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))
+    if len(stages) == 1 and not train.steps and (steps := plan.schedule.total_steps(stages[0].batch.global_batch)):
+        length += f" = {steps:,} steps"
     sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)
-    rates = ", then ".join(dict.fromkeys(stage.lr_arithmetic for stage in stages))
-    return {
+    rates = ", then ".join(dict.fromkeys(stage.lr_formula for stage in stages))
+    loss = " + ".join(term.name for term in plan.loss)
+    facts = {
         "Model": f"{' on '.join(filter(None, (model.name, model.encoder)))}, {count / 1e6:.2f} M parameters, {start}",
-        "Geometry": f"{view}{'; all' if sets else ','} to {sizes}",
-        **({"Samples": shares} if sets else {}),
-        "Devices": f"{plan.devices}, {step.program}",
+        "Input": f"{view}{'; all' if sets else ','} resized to {sizes}",
+        **({"Samples": mix} if sets else {}),
+        "Devices": f"{plan.devices}, {step}{', augmentation on the device' if plan.pipeline == 'device' else ''}",
         "Batch": ", then ".join(dict.fromkeys(str(stage.batch) for stage in stages)),
-        "Reader": f"{plan.pipeline} pipeline, {plan.workers} {'thread' if plan.workers == 1 else 'threads'} a rank",
-        "LR": f"{plan.optimizer.name}, {rates}, {plan.schedule.decay} over {length}",
+        "Length": length,
+        "Training": f"{loss} loss, {plan.optimizer.name} at learning rate {rates}, {plan.schedule.decay} schedule",
     }
+    return {name: f"{fact} ({plan.reasons[name]})" if name in plan.reasons else fact for name, fact in facts.items()}
 
 
 def _view(geometry: Geometry) -> str:
     bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
     view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
     return f"{geometry.frame[0]}×{geometry.frame[1]}, {view}"
-
-
-def check_network(network: nn.Layer, name: str, inputs: Tensor, class_count: int) -> None:
-    """Runs a copy of the network, which leaves its batch statistics as they are."""
-    try:
-        breach = _breach(copy.deepcopy(network), inputs, [inputs.shape[0], class_count, *inputs.shape[2:]])
-    except Exception as error:  # The user's code may raise anything.
-        if is_out_of_memory(error):
-            raise
-        breach = f"fails on an input of shape {list(inputs.shape)}: {type(error).__name__}: {error}"
-    if breach:
-        raise LansegError(f"The model {name!r} {breach}")
-
-
-def _breach(network: nn.Layer, inputs: Tensor, shape: list[int]) -> str | None:
-    if others := [name for name, tensor in network.state_dict().items() if tensor.dtype != paddle.float32]:
-        return f"has state that is not float32: {some_of(others)}. Convert it, or register it with persistable=False."
-    learnt = {name: tensor for name, tensor in network.named_parameters() if not tensor.stop_gradient}
-    if not learnt:
-        return "has no parameter to train."
-    for mode, enter in (("evaluation", network.eval), ("training", network.train)):
-        enter()
-        logits = network(inputs)
-        if not isinstance(logits, Tensor):
-            return f"returns a {type(logits).__name__} in {mode} mode. It must return one tensor, the logits."
-        if list(logits.shape) != shape:
-            return (
-                f"returns the shape {list(logits.shape)} in {mode} mode, not {shape}. The logits are "
-                "N×class_count×H×W, at the input's height and width."
-            )
-        if logits.dtype != paddle.float32:
-            return f"returns the type {logits.dtype}. The logits must be float32."
-    if not logits.stop_gradient:
-        logits.sum().backward()
-    if unused := [name for name, tensor in learnt.items() if tensor.grad is None]:
-        return f"has unused parameters, which get no gradient: {some_of(unused)}. Remove them, or set stop_gradient."
-    return None
 
 
 def seed_step(seed: int, step: int, rank: int) -> None:

@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import ModelCard, leads_outside
 from lanseg.confusion import PixelScores
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.cache import SampleCache
@@ -38,7 +39,7 @@ from lanseg.system.errors import advice_on_memory
 from lanseg.system.pool import ordered_map
 from lanseg.training.engine.feed import PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.engine.self_test import Forward
+from lanseg.training.engine.program import Forward
 from lanseg.training.plan.run_plan import RunPlan
 
 _WORST_FRAMES = 4
@@ -155,7 +156,9 @@ class Validator:
         image = read_image(scored.sample.image, bit_depth=self._dataset.bit_depth)
         truth = self._dataset.read_label(scored.sample, size_of(image))
         mask = scored.mask if isinstance(scored.mask, np.ndarray) else scored.mask.astype("uint8").numpy()
-        frame = Frame(scored.sample.name, image, truth, mask, score, scored.sample.set)
+        # Pictures and the report get shared, and a list file may give absolute paths.
+        name = Path(scored.sample.name).name if leads_outside(scored.sample.name) else scored.sample.name
+        frame = Frame(name, image, truth, mask, score, scored.sample.set)
         return frame.fitted(_KEPT_SIDE) if max(truth.shape) > _KEPT_SIDE else frame
 
 

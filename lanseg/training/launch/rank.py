@@ -22,7 +22,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from lanseg.system.errors import LansegError
 from lanseg.system.runtime import import_paddle
 from lanseg.training.monitor import Monitor
-from lanseg.training.plan.data import load_data
 
 if TYPE_CHECKING:
     from lanseg.training.engine.process_group import ProcessGroup
@@ -32,13 +31,25 @@ STOP_REQUEST = b"s"
 
 
 class Channel(Monitor):
-    """Creating it takes over standard output, so that whatever a library prints goes to the rank's log."""
+    """JSON events go to the supervisor on standard output. Requests to stop, and pauses, come on standard input.
+
+    Creating it takes both pipes for itself. What a library prints then goes to the rank's log.
+    """
 
     def __init__(self) -> None:
         self._events = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
         os.dup2(2, 1)
         self._lock = threading.Lock()
         self._turn, self._paused = 0, 0.0
+        # On Windows, a library that looks at standard input as it loads waits for any thread that is reading it.
+        self._input = os.dup(0)
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+
+    def receive(self) -> Any:
+        """The supervisor's first message."""
+        with os.fdopen(self._input, "rb", closefd=False) as pipe:
+            return pickle.load(pipe)
 
     def listen(self) -> None:
         """Call after importing Paddle, which installs signal handlers of its own."""
@@ -48,14 +59,15 @@ class Channel(Monitor):
             threading.Thread(target=self._watch_input, daemon=True).start()
 
     def _watch_input(self) -> None:
-        while os.read(0, 1):
+        while os.read(self._input, 1):
             self.stop_requested = True
         os._exit(1)  # The supervisor is gone.
 
     def now(self) -> float:
         while True:
             now = time.monotonic()  # Read first, so that a pause just before or after it is not missed.
-            if os.name != "posix" or not select.select([0], [], [], 0)[0] or not (pauses := os.read(0, 4096)):
+            has_news = os.name == "posix" and select.select([self._input], [], [], 0)[0]
+            if not has_news or not (pauses := os.read(self._input, 4096)):
                 return now - self._paused
             self._paused += sum(map(float, pauses.split()))
 
@@ -95,7 +107,7 @@ def main() -> NoReturn:
         faulthandler.register(signal.SIGUSR1, all_threads=True)
     status = 0
     try:
-        supervisor, devices, search_path, packed_task = pickle.load(sys.stdin.buffer)
+        supervisor, devices, search_path, packed_task = channel.receive()
         if sys.platform == "linux" and os.getppid() != supervisor:
             os._exit(1)
         import_paddle()
@@ -128,6 +140,8 @@ def main() -> NoReturn:
 def work(group: ProcessGroup, given: RunPlan | str | list[str] | None) -> dict[str, Any]:
     """Under a launcher, the ranks after the first are given only their machine's `--data`, if that."""
     from lanseg.training.engine.trainer import Trainer
+    from lanseg.training.plan.data import load_data
+    from lanseg.training.plan.run_plan import data_for_model
 
     plan: Any = given
     if group.devices.launched_rank is not None:
@@ -137,8 +151,9 @@ def work(group: ProcessGroup, given: RunPlan | str | list[str] | None) -> dict[s
         if not group.is_leader:
             config = shared.card.config
             data = load_data(config.data.replace(path=given or config.data.path), config.train, group.monitor.checking)
+            data = data_for_model(data, shared.card)
             if data.fingerprint() != fingerprint:
                 raise LansegError(f"{data.dataset.root} does not hold the same samples as rank 0's copy of the data.")
             plan = dataclasses.replace(shared, data=data, devices=group.devices)
-        group.barrier("word that the data is checked", slow=True)
+        group.barrier("the result of the data check", slow=True)
     return dataclasses.asdict(Trainer(plan, group).fit())

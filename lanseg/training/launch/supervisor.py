@@ -27,7 +27,7 @@ from typing import Any
 import psutil
 
 from lanseg.system import hardware
-from lanseg.system.errors import LansegError, TrainingError
+from lanseg.system.errors import Interrupted, LansegError, TrainingError
 from lanseg.system.files import write_whole
 from lanseg.system.runtime import fast_math_environment
 from lanseg.training.launch.rank import STOP_REQUEST
@@ -45,14 +45,6 @@ _LOG_LINES_SHOWN = 60
 
 class RankFailure(TrainingError):
     """A rank raised, was killed or stalled. Unlike a mistake in the settings, this may pass on a restart."""
-
-
-class Stopped(TrainingError):
-    """A signal ended the run."""
-
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
-        self.exit_status = 128 + signal_number
 
 
 class Supervisor:
@@ -106,14 +98,14 @@ class Supervisor:
             if any(rank.process.returncode for rank in ended):
                 raise self._explain_exit(ranks, ended, running)
             if self.signals and not any(rank.step for rank in ranks):
-                raise Stopped("Stopped before training began.", self.signals[0])
+                raise Interrupted("Interrupted before training began.", self.signals[0])
             if self.signals and not stopping:
                 stopping = True
                 self._display.say("Stopping: saving a checkpoint first. Press Ctrl-C again to stop without one.")
                 for rank in running:
                     rank.request_stop()
             if self.signals.count(signal.SIGINT) > 1:
-                raise Stopped("Stopped without saving. The last checkpoint is intact.", signal.SIGINT)
+                raise Interrupted("Interrupted without saving. The last checkpoint is unchanged.", signal.SIGINT)
             if self._is_asked_to_suspend:
                 self._suspend(running)
             now = time.monotonic()
@@ -192,7 +184,7 @@ class Supervisor:
                 culprit.error["text"] if not culprit.rank else f"Rank {culprit.rank}: {culprit.error['text']}"
             )
         if self.signals and not culprit.step:
-            return Stopped("Stopped before training began.", self.signals[0])
+            return Interrupted("Interrupted before training began.", self.signals[0])
         status = culprit.process.returncode or 0
         if culprit.error and culprit.waiting and self._devices.launched_rank is not None:
             headline = f"An exchange failed {_where(culprit)}. Another rank has probably ended: see the other logs."
@@ -364,6 +356,7 @@ def lacks_shared_memory(devices: Devices) -> bool:
 def rank_environments(devices: Devices) -> list[dict[str, str]]:
     threads = 1 if devices.on_gpu else devices.threads or os.environ.get("OMP_NUM_THREADS") or devices.cores_per_rank
     shared = {**_RANK_DEFAULTS, **fast_math_environment(), **child_environment(), "OMP_NUM_THREADS": str(threads)}
+    shared["MPLBACKEND"] = "agg"  # A notebook names its own, which need not be installed in this environment.
     shared["PADDLE_DISTRI_BACKEND"] = "nccl" if devices.on_gpu else "gloo"
     if lacks_shared_memory(devices):
         shared["NCCL_SHM_DISABLE"] = "1"
@@ -374,7 +367,7 @@ def rank_environments(devices: Devices) -> list[dict[str, str]]:
         own = {"PADDLE_TRAINER_ID": str(rank)}
         if devices.launched_rank is None:
             own["PADDLE_CURRENT_ENDPOINT"] = shared["PADDLE_TRAINER_ENDPOINTS"].split(",")[rank]
-        # A GPU build of Paddle claims a card as it is imported, so a CPU rank is shown none.
+        # A GPU build of Paddle claims a GPU as it is imported, so a CPU rank is shown none.
         own |= {"FLAGS_selected_gpus": str(devices.gpus[index])} if devices.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
         environments.append(shared | own)
     return environments

@@ -38,6 +38,7 @@ _PUBLIC_HOOKS = ("on_start", "on_step", "on_validation", "on_end")
 _SAFETY_SAVE_SECONDS = 600.0
 # More unsaved training than this is saved before a validation, which reads other files and may fail.
 _MOST_RISKED_IN_VALIDATION = 120.0
+_SECONDS_BETWEEN_REPORTS = 5.0
 
 
 def standard_callbacks(trainer: Trainer) -> list[object]:
@@ -45,7 +46,7 @@ def standard_callbacks(trainer: Trainer) -> list[object]:
     run = RunFolder(trainer.plan.run)
     with _writing(trainer, run):
         log = Log(run, trainer)
-    return [log, Console(), Checkpoints(run, trainer, log), LaneRules(run), Previews(run), Report(run)]
+    return [log, Console(), Checkpoints(run, trainer, log), LaneRules(run), Previews(run), Report(run, trainer)]
 
 
 def user_callbacks(names: Iterable[str], objects: Iterable[object]) -> list[object]:
@@ -67,7 +68,7 @@ def _writing(trainer: Trainer, run: RunFolder, phase: str | None = None) -> Iter
         intact = "No checkpoint" if (step := run.last_step()) is None else f"The checkpoint of step {step}"
         raise TrainingError(
             f"Cannot write {explain_os_error(error, run.path)}\n{intact} is on disk. "
-            f"To go on: {trainer.plan.resume_flags}"
+            f"Continue with: {trainer.plan.resume_command}"
         ) from None
 
 
@@ -79,7 +80,7 @@ class Log:
 
     def on_start(self, trainer: Trainer) -> None:
         with _writing(trainer, self._run):
-            # Again, since the memory search may have settled the batch.
+            # Again, since the memory search may have chosen the batch.
             self._run.write_config(trainer.card.config, decision_lines(trainer.plan.data.dataset))
 
     def on_step(self, trainer: Trainer, row: Mapping[str, Any]) -> None:
@@ -116,10 +117,10 @@ class Console:
         if by_data := scores.get("by_data"):
             cells = (f"{name} {each['foreground_miou']:.3f}" for name, each in by_data.items())
             trainer.monitor.say(f"  foreground mIoU by data set: {', '.join(cells)}")
-        if progress.validated_share > 0.3 and not pixels:
+        if progress.validated_fraction > 0.3 and not pixels:
             trainer.monitor.warn(
                 "The model predicts only background. Train for longer, raise --size so that markings cover more "
-                "pixels, or --set loss.0.class_weights=auto. `--overfit 4` tells a data problem from a model's."
+                "pixels, or --set loss.0.class_weights=auto. `--overfit 4` tests whether it can learn at all."
             )
 
 
@@ -182,38 +183,55 @@ class LaneRules:
                     )
 
 
-class _Pictures:
-    """Drawn after each validation, and at each `preview_every` between them."""
+class Previews:
+    """Drawn after each validation, or at each `preview_every`."""
 
     def __init__(self, run: RunFolder) -> None:
         self._run = run
 
-    def on_sync(self, trainer: Trainer) -> None:
-        if trainer.is_preview_due and not (trainer.stopping or trainer.progress.validation_due):
-            self.on_validation(trainer, {})
-
-    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
-        with _writing(trainer, self._run, "drawing pictures"):
-            self._draw(trainer, trainer.progress.step)
-
-    def _draw(self, trainer: Trainer, step: int) -> None:
-        raise NotImplementedError
-
-
-class Previews(_Pictures):
     def on_start(self, trainer: Trainer) -> None:
         discard_previews_after(self._run.path, trainer.progress.step)
 
-    def _draw(self, trainer: Trainer, step: int) -> None:
+    def on_sync(self, trainer: Trainer) -> None:
+        if trainer.is_preview_due and not (trainer.stopping or trainer.progress.validation_due):
+            self._draw(trainer)
+
+    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
         if trainer.is_preview_due or trainer.is_over or not trainer.plan.preview_every:
-            write_preview(self._run.path, step, trainer.preview_frames(), trainer.card.classes)
+            self._draw(trainer)
+
+    def _draw(self, trainer: Trainer) -> None:
+        with _writing(trainer, self._run, "drawing pictures"):
+            write_preview(self._run.path, trainer.progress.step, trainer.preview_frames(), trainer.card.classes)
 
 
-class Report(_Pictures):
-    def _draw(self, trainer: Trainer, step: int) -> None:
-        latest, card = trainer.validation, trainer.card.model_copy(update={"step": step})
+class Report:
+    """Drawn again after each validation or preview, but not so often that drawing slows training."""
+
+    def __init__(self, run: RunFolder, trainer: Trainer) -> None:
+        self._run, self._is_stale, self._drawn_at = run, False, trainer.monitor.now()
+
+    def on_sync(self, trainer: Trainer) -> None:
+        self._is_stale |= trainer.is_preview_due
+        if not (trainer.stopping or trainer.progress.validation_due):
+            self._draw(trainer, _SECONDS_BETWEEN_REPORTS)
+
+    def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
+        self._is_stale = True
+        self._draw(trainer, 0 if trainer.is_over else _SECONDS_BETWEEN_REPORTS)
+
+    def on_end(self, trainer: Trainer) -> None:
+        if trainer.ending != "interrupted":
+            self._draw(trainer, 0)
+
+    def _draw(self, trainer: Trainer, least_seconds: float) -> None:
+        if not self._is_stale or trainer.monitor.now() - self._drawn_at < least_seconds:
+            return
+        latest, card = trainer.validation, trainer.card.model_copy(update={"step": trainer.progress.step})
         confusion, worst = (latest.confusion, latest.worst) if latest else (None, [])
-        write_report(self._run.path, card=card, confusion=confusion, worst=worst, facts=trainer.facts)
+        with _writing(trainer, self._run, "drawing pictures"):
+            write_report(self._run.path, card=card, confusion=confusion, worst=worst, facts=trainer.facts)
+        self._is_stale, self._drawn_at = False, trainer.monitor.now()
 
 
 _TRAINING_TAGS = {"loss": "train/loss", "lr": "train/lr", "train_iou": "train/iou"}
@@ -223,12 +241,8 @@ class TensorBoardLog:
     """Writes to RUN/tensorboard. What an interrupted run logged from `first_step` on is hidden, not shown twice."""
 
     def __init__(self, run: Path, first_step: int) -> None:
-        try:
-            from tensorboardX import SummaryWriter
-        except ImportError:
-            raise LansegError(
-                "train.tensorboard needs tensorboardX. Run `pip install tensorboardX`, or leave the key out."
-            ) from None
+        from tensorboardX import SummaryWriter
+
         # tensorboardX takes a relative name with a colon in it for a bucket.
         self._writer = SummaryWriter(str(run.absolute() / "tensorboard"), purge_step=first_step, flush_secs=30)
 

@@ -35,12 +35,12 @@ class Meter:
     def add_image(self, target: paddle.Tensor, logits: paddle.Tensor) -> None:
         """Both are C×H×W on the network's grid. The device idles meanwhile, so only a lattice of pixels is counted."""
         stride = math.ceil(math.sqrt(math.prod(target.shape[1:]) / _PIXELS_COUNTED))
-        coverage, predicted = (
-            target[:, ::stride, ::stride].numpy(),
-            logits[:, ::stride, ::stride].argmax(axis=0).numpy(),
-        )
-        truth = np.where(coverage.any(axis=0), coverage.argmax(axis=0), IGNORE).astype(np.uint8)
-        counts = confusion_matrix(truth, predicted.astype(np.uint8), len(self._names))
+        coverage, scores = target[:, ::stride, ::stride], logits[:, ::stride, ::stride]
+        # Reduced on the device first: numpy() on a view would copy the whole batch behind it.
+        is_labelled = (coverage.sum(axis=0) > 0).astype("int64")
+        truth, predicted, labelled = paddle.stack([coverage.argmax(axis=0), scores.argmax(axis=0), is_labelled]).numpy()
+        truth = np.where(labelled, truth, IGNORE)
+        counts = confusion_matrix(truth.astype(np.uint8), predicted.astype(np.uint8), len(self._names))
         self._confusion = self._confusion * _LOSS_MEMORY + counts
 
     @property
@@ -54,4 +54,4 @@ class Meter:
     def readings(self) -> dict[str, float]:
         seconds, images, waited = self._pace
         loss = self._loss[0] / self._loss[1] if self._loss[1] else math.nan
-        return {"loss": loss, "iou": self.iou, "rate": images / seconds, "data_wait": waited / seconds}
+        return {"loss": loss, "iou": self.iou, "speed": images / seconds, "data_wait": waited / seconds}

@@ -1,15 +1,30 @@
-"""The stages of a run, each with its batch and learning rate."""
+"""How many images a step takes, how many steps a run takes, and the learning rate that goes with them.
+
+benchmarks/large_batch.py measures the rules for the defaults.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from lanseg.config.fields import Size
-from lanseg.config.schema import Config, LossTerm, ModelConfig, OptimizerConfig, Stage
+from lanseg.config.schema import LENGTH_KEYS, Config, ModelConfig, OptimizerConfig, Stage
 from lanseg.models import catalog
 from lanseg.system.errors import LansegError
+from lanseg.training.plan.devices import Devices
+from lanseg.training.plan.program import FEWEST_IMAGES_FOR_OWN_NORM
+
+_REFERENCE_BATCH = 8
+"""The global batch that the default length and learning rates were tuned at."""
+_DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
+"""Epochs, and the fewest samples: a few epochs of twenty frames would end before the network has learnt."""
+_STEPS_FOR_A_LARGER_BATCH = 500
+"""The default batch grows with the GPUs only while the run's samples fill this many steps."""
+_ENOUGH_STEPS = 2000
+"""A run is never lengthened past this. The shortest default run on GPUs has as many steps at the reference batch."""
+_OVERFIT_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -28,10 +43,8 @@ class BatchPlan:
         return [range(start, start + self.per_device) for start in starts]
 
     def __str__(self) -> str:
-        return (
-            f"{self.per_device} per device × {_devices(self.ranks)} × {self.accumulation} accumulated "
-            f"= {self.global_batch}"
-        )
+        accumulated = f" × {self.accumulation} accumulated" if self.accumulation > 1 else ""
+        return f"{self.per_device} per device × {_devices(self.ranks)}{accumulated} = {self.global_batch}"
 
 
 @dataclass(frozen=True)
@@ -39,11 +52,11 @@ class StagePlan:
     size: Size
     batch: BatchPlan
     lr: float
-    lr_arithmetic: str
+    lr_formula: str
 
 
 def stages_of(config: Config) -> list[Stage]:
-    """`geometry.size` is the last stage's, and the others keep in proportion. A card has that of its own stage."""
+    """`geometry.size` is the last stage's, and the others keep in proportion. A checkpoint has that of its stage."""
     final = config.geometry.size
     assert final is not None, "a planned config has a size"
     stages = config.stages or [Stage(size=final)]
@@ -56,7 +69,7 @@ def stages_of(config: Config) -> list[Stage]:
     return [Stage(size=scaled(stage.size), share=stage.share, batch_size=batch or stage.batch_size) for stage in stages]
 
 
-def with_global_batch(config: Config, batch: int) -> Config:
+def _with_global_batch(config: Config, batch: int) -> Config:
     """Fill in `batch` wherever the config states none, so that a resume on other devices keeps it."""
     if config.train.batch_size or not config.stages:
         return config.replace(train=config.train.replace(batch_size=config.train.batch_size or batch))
@@ -75,77 +88,82 @@ def plan_stages(
 
 
 def plan_batch(global_batch: int, ranks: int, capacity: int, *, resumed: bool = False) -> BatchPlan:
-    share, left_over = divmod(global_batch, ranks)
+    own, left_over = divmod(global_batch, ranks)
     if left_over:
-        batches = " or ".join(str(count * ranks) for count in (share, share + 1) if count)
+        batches = " or ".join(str(count * ranks) for count in (own, own + 1) if count)
         fewer = max(count for count in range(1, ranks) if global_batch % count == 0)
         advice = "A resume keeps its batch, so" if resumed else f"Give --batch-size {batches}, or"
         raise LansegError(
             f"A global batch of {global_batch} cannot be divided among {ranks} devices. {advice} use {_devices(fewer)}."
         )
-    per_device = max(count for count in range(1, min(capacity, share) + 1) if share % count == 0)
-    return BatchPlan(per_device, ranks, share // per_device)
+    per_device = max(count for count in range(1, min(capacity, own) + 1) if own % count == 0)
+    return BatchPlan(per_device, ranks, own // per_device)
 
 
 def _devices(count: int) -> str:
     return f"{count} devices" if count > 1 else "1 device"
 
 
-_REFERENCE_BATCH = 8
-_SGD_LR = 0.02
-_MUON_GAIN = 4
-"""Its updates are orthogonal, and stay stable at this many times AdamW's rate."""
+# The defaults
 
 
-@dataclass(frozen=True)
-class OptimizerPlan:
-    name: str
-    momentum: float
-    beta2: float
-    encoder_lr_scale: float
-    head_lr_scale: float
-    muon_rows: int
-    """0 keeps each kernel whole."""
-    weight_decay: float
-    clip_norm: float
-    ema: float
+def with_batch_and_length(
+    config: Config, devices: Devices, capacity: int, epoch_length: int
+) -> tuple[Config, dict[str, str]]:
+    """Fill in the global batch and the length, where the user gave none. A device takes `capacity` images at once.
 
-    @classmethod
-    def of(cls, settled: OptimizerConfig) -> OptimizerPlan:
-        values = {field.name: getattr(settled, field.name) for field in fields(cls)}
-        values["muon_rows"] = settled.muon_rows or 0
-        return cls(**values)
+    Also returns the reason for a "Batch" or a "Length" that is not the usual one.
+    """
+    train, reasons = config.train, {}
+    epochs = default_epochs(config, devices.on_gpu, epoch_length)
+    per_device = capacity
+    if not isinstance(train.batch_per_device, int) and not train.steps:
+        samples = train.samples or (train.epochs or epochs) * epoch_length
+        supported = max(int(samples / _STEPS_FOR_A_LARGER_BATCH / devices.ranks), FEWEST_IMAGES_FOR_OWN_NORM)
+        per_device = min(capacity, 2 ** int(math.log2(supported)))
+    if per_device < capacity and not all(stage.batch_size for stage in stages_of(config)):
+        reasons["Batch"] = f"{capacity} per device would fit, but would leave too few steps on this little data"
+    config = _with_global_batch(config, per_device * devices.ranks)
+    if any(getattr(train, key) for key in LENGTH_KEYS):
+        return config, reasons
+    if train.overfit:
+        return config.replace(train=config.train.replace(steps=_OVERFIT_STEPS)), reasons
+    batch = max(stage.batch_size or 1 for stage in stages_of(config))
+    if (longer := epochs_for_batch(epochs, epoch_length, batch)) > epochs:
+        reasons["Length"] = f"more than the usual {epochs}, because a batch of {batch} takes fewer steps in each"
+    return config.replace(train=config.train.replace(epochs=longer)), reasons
 
 
-def settle_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
-    """Fill in what was left open. A run stores the result, so a resume keeps its own recipe."""
-    # Tuned values belong together, so naming an optimizer sets them all aside. So does a rate, which has always been
-    # that of the network's plain optimizer.
-    named = config.name or (catalog.find_entry(model.name).optimizer if config.lr else None)
-    recipe = {"name": named} if named else catalog.default_recipe(model)
-    name = recipe["name"]
-    lr = _SGD_LR if name == "sgd" else catalog.default_lr(model) * (_MUON_GAIN if name == "muon" else 1)
+def default_epochs(config: Config, on_gpu: bool, epoch_length: int) -> int:
+    """At the reference batch."""
+    epochs, fewest_samples = _DEFAULT_LENGTH["gpu" if on_gpu else "cpu"]
+    return max(epochs, math.ceil(fewest_samples / epoch_length)) if config.data.path else epochs
+
+
+def epochs_for_batch(epochs: int, epoch_length: int, batch: int) -> int:
+    """In a short run, four times the batch needs twice the samples, and so half the steps, for the same score."""
+    matching = min(epochs * math.sqrt(batch / _REFERENCE_BATCH), _ENOUGH_STEPS * batch / epoch_length)
+    return max(epochs, math.ceil(matching))
+
+
+def resolve_optimizer(config: OptimizerConfig, model: ModelConfig) -> OptimizerConfig:
+    """Fill in the defaults that depend on the optimizer. A run stores the result, so a resume keeps its own."""
+    name = config.name or catalog.find_entry(model.name).recipe["optimizer"]["name"]
     weight_decay = 1e-4 if name == "sgd" else 0.05
-    left_open = {key: value for key, value in recipe.items() if key not in config.model_fields_set}
-    return config.replace(**left_open).replace(
+    return config.replace(
         name=name,
-        lr=config.lr or recipe.get("lr", lr),
+        lr=config.lr or catalog.default_lr(model, name),
         reference_batch=config.reference_batch or (None if config.lr else _REFERENCE_BATCH),
         weight_decay=weight_decay if config.weight_decay is None else config.weight_decay,
     )
 
 
-def settle_loss(config: Config, model: ModelConfig) -> list[LossTerm]:
-    """The recipe's loss goes with its optimizer, so whatever sets that aside, or any key of `loss`, does this too."""
-    is_own = "loss" in config.model_fields_set or config.optimizer.name or config.optimizer.lr
-    return config.loss if is_own else list(catalog.recipe_loss(model)) or config.loss
-
-
-def peak_lr(settled: OptimizerConfig, global_batch: int) -> tuple[float, str]:
-    """The rate and its arithmetic: in proportion to the batch for SGD, and to its square root otherwise."""
-    assert settled.lr is not None
-    if settled.reference_batch is None:
-        return settled.lr, f"{settled.lr:.3g} as given"
-    ratio, written = global_batch / settled.reference_batch, f"({global_batch}/{settled.reference_batch})"
-    lr = settled.lr * (ratio if settled.name == "sgd" else math.sqrt(ratio))
-    return lr, f"{settled.lr:.3g} × {'' if settled.name == 'sgd' else '√'}{written} = {lr:.3g}"
+def peak_lr(optimizer: OptimizerConfig, global_batch: int) -> tuple[float, str]:
+    """The learning rate and its formula: in proportion to the batch for SGD, and to its square root otherwise."""
+    assert optimizer.lr is not None
+    if optimizer.reference_batch in (None, global_batch):
+        return optimizer.lr, f"{optimizer.lr:.3g}"
+    assert optimizer.reference_batch
+    ratio, written = global_batch / optimizer.reference_batch, f"({global_batch}/{optimizer.reference_batch})"
+    lr = optimizer.lr * (ratio if optimizer.name == "sgd" else math.sqrt(ratio))
+    return lr, f"{optimizer.lr:.3g} × {'' if optimizer.name == 'sgd' else '√'}{written} = {lr:.3g}"

@@ -12,7 +12,7 @@ from typing import Literal
 
 from lanseg.config.data import DataConfig
 from lanseg.system import hardware
-from lanseg.system.builds import CPU_BUILD, Card
+from lanseg.system.builds import CPU_BUILD, Gpu
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import require_paddle
@@ -32,9 +32,9 @@ class Devices:
     launched_rank: int | None = None
     """Set under `paddle.distributed.launch`, which runs the command once for each rank."""
     threads: int | None = None
-    """For each CPU rank. By default the ranks share out the cores."""
-    cards: tuple[Card, ...] = ()
-    """One for each of `gpus`. The oldest and the smallest set the defaults."""
+    """For each CPU rank. By default the ranks divide the cores."""
+    specs: tuple[Gpu, ...] = ()
+    """The name, memory and capability of each of `gpus`. The oldest and the smallest set the defaults."""
 
     @property
     def on_gpu(self) -> bool:
@@ -78,9 +78,9 @@ def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[
             f"--devices {request} is not understood. Give auto, a number of GPUs (2), a list of GPUs "
             "(0,2; for GPU 0 alone, `0,`), cpu, or a number of CPU ranks (cpu:2)."
         )
-    cards = [] if request.startswith("cpu") else hardware.cuda_cards()
-    if not (visible := len(cards)) and not request.startswith("cpu"):
-        hardware.require_kernels()  # Paddle sees no card if the driver is too old for it.
+    specs = [] if request.startswith("cpu") else hardware.cuda_gpus()
+    if not (visible := len(specs)) and not request.startswith("cpu"):
+        hardware.require_kernels()  # Paddle sees no GPU if the driver is too old for it.
     if match["count"] or match["list"]:
         wanted = [int(part) for part in match["list"].split(",") if part] if match["list"] else None
         if (max(wanted) + 1 if wanted else int(match["count"])) > visible:
@@ -94,14 +94,14 @@ def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[
         gpus = tuple(range(visible))
     if gpus:
         hardware.require_kernels(gpus)
-    if request == "auto" and not gpus and hardware.nvidia_cards():
-        warn(f"TRAINING ON THE CPU, although this machine has an NVIDIA card. {_gpu_situation(0)}")
+    if request == "auto" and not gpus and hardware.nvidia_gpus():
+        warn(f"TRAINING ON THE CPU, although this machine has an NVIDIA GPU. {_gpu_situation(0)}")
 
     if (rank := launched_rank()) is not None:
         own = (_launchers_gpu(),) if gpus else ()
-        devices = Devices(int(os.environ["PADDLE_TRAINERS_NUM"]), own, rank, cards=tuple(cards[gpu] for gpu in own))
+        devices = Devices(int(os.environ["PADDLE_TRAINERS_NUM"]), own, rank, specs=tuple(specs[gpu] for gpu in own))
     elif gpus:
-        devices = Devices(len(gpus), gpus, cards=tuple(cards[gpu] for gpu in gpus))
+        devices = Devices(len(gpus), gpus, specs=tuple(specs[gpu] for gpu in gpus))
     else:
         devices = Devices(_automatic_cpu_ranks(global_batches) if request == "auto" else int(match["cpus"] or 1))
         if devices.ranks > MAX_CPU_RANKS:
@@ -134,11 +134,11 @@ def _automatic_cpu_ranks(global_batches: Sequence[int]) -> int:
 def _gpu_situation(visible: int) -> str:
     if visible:
         return f"Paddle sees {visible}, numbered from 0 within CUDA_VISIBLE_DEVICES."
-    if not (cards := hardware.nvidia_cards()):
-        return "No NVIDIA card is visible. To train on the CPU, give --devices cpu or cpu:N."
+    if not (specs := hardware.nvidia_gpus()):
+        return "No NVIDIA GPU is visible. To train on the CPU, give --devices cpu or cpu:N."
     if CPU_BUILD in hardware.paddle_builds():
-        return f"The CPU build of Paddle is installed. To use the {cards[0].name}:\n  {hardware.install_line(cards)}"
-    return f"Paddle cannot see the {cards[0].name}. Check CUDA_VISIBLE_DEVICES, and run `lanseg doctor`."
+        return f"The CPU build of Paddle is installed. To use the {specs[0].name}:\n  {hardware.install_line(specs)}"
+    return f"Paddle cannot see the {specs[0].name}. Check CUDA_VISIBLE_DEVICES, and run `lanseg doctor`."
 
 
 # A cached sample holds the GIL for about a sixth of its time, so more threads only queue for it and slow the trainer.

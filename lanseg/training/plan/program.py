@@ -14,10 +14,12 @@ from lanseg.training.plan.devices import Devices
 Precision = Literal["float32", "float16", "bfloat16"]
 SyncNorm = Literal["off", "native", "portable"]
 
+FEWEST_IMAGES_FOR_OWN_NORM = 4
+"""With fewer images on a GPU, batch norm takes its statistics over all GPUs."""
 _LEAST_CAPABILITY = {"float32": 0.0, "float16": 7.0, "bfloat16": 8.0}
 _MOST_ON_A_CPU_RANK = 8
-_BATCHES_ON_A_CARD = (2, 4, 8, 16)
-# Bytes for each input pixel that the float16 program keeps for its backward pass. The kernel proof counts them.
+_BATCHES_ON_A_GPU = (2, 4, 8, 16)
+# Bytes for each input pixel that the float16 program keeps for its backward pass. test_kernels.py counts them.
 _SAVED_BYTES = {
     "resnet18": 700,
     "resnet34": 900,
@@ -33,12 +35,12 @@ _SAVED_BYTES = {
     "unet_simple": 900,
 }
 # Estimates: gradients on their way, the loss's float32 maps, and CUDA, cuDNN and the optimizer.
-_PEAK_OVER_SAVED, _LOSS_BYTES, _RESERVED_BYTES, _USABLE_SHARE = 1.5, 500, 2 << 30, 0.8
+_PEAK_OVER_SAVED, _LOSS_BYTES, _RESERVED_BYTES, _USABLE_FRACTION = 1.5, 500, 2 << 30, 0.8
 
 
 @dataclass(frozen=True)
 class ProgramPlan:
-    """The defaults are the plain program, against which the engine proves any other before it trains with it."""
+    """The defaults are the plain program, which the engine's self-test compares any other with."""
 
     compile: bool = False
     precision: Precision = "float32"
@@ -47,40 +49,36 @@ class ProgramPlan:
     cinn: bool = False
     sync_norm: SyncNorm = "off"
     """Paddle's own layer, or ours, which works on any device but cannot be compiled."""
-    needs_sync_norm: bool = False
-    """Where Paddle's layer does not work, take ours and give up compiling."""
     notices: tuple[str, ...] = ()
-    """What was asked for and cannot be had."""
+    """What was asked for, but is not possible here."""
 
 
-def choose_program(config: Config, devices: Devices) -> ProgramPlan:
+def choose_program(config: Config, devices: Devices, per_device: int) -> ProgramPlan:
+    """`per_device` is the fewest images that a device will take at once."""
     train, model = config.train, config.model
     precision, notice = _choose_precision(train, devices)
-    compiled = devices.on_gpu if train.compile is None else train.compile
-    # Paddle's batch norm reads NHWC only in float16, and otherwise transposes every map there and back.
-    suits_nhwc = precision == "float16" and model.norm != "group" and not is_custom(model.name)
-    wants_sync = devices.on_gpu if train.sync_norm is None else train.sync_norm
+    has_too_few = devices.on_gpu and per_device < FEWEST_IMAGES_FOR_OWN_NORM
+    wants_sync = has_too_few if train.sync_norm is None else train.sync_norm
     syncs = wants_sync and devices.ranks > 1 and model.norm == "batch"
+    # Paddle's batch norm reads NHWC only in float16, and otherwise transposes every map there and back. Its
+    # synchronised norm sums one channel in each CUDA block, which in NHWC reads memory in scattered pieces.
+    suits_nhwc = precision == "float16" and model.norm != "group" and not is_custom(model.name) and not syncs
     return ProgramPlan(
-        compile=compiled,
+        compile=devices.on_gpu if train.compile is None else train.compile,
         precision=precision,
         channels_last=suits_nhwc if train.layout == "auto" else train.layout == "nhwc",
         cudnn_search=devices.on_gpu and train.cudnn_search is not False,
         cinn=devices.on_gpu and bool(train.cinn),
         sync_norm="off" if not syncs else "native" if devices.on_gpu else "portable",
-        needs_sync_norm=syncs and (bool(train.sync_norm) or not compiled),
         notices=(notice,) if notice else (),
     )
 
 
 def _choose_precision(train: TrainConfig, devices: Devices) -> tuple[Precision, str | None]:
-    """float16 before bfloat16: it has three more bits, and only it has the quick batch norm."""
+    """float16 before bfloat16: it has three more bits, and only it has cuDNN's fast batch norm."""
     if not devices.on_gpu or train.precision == "float32":
         return "float32", None
-    if not train.amp:
-        notice = f"train.precision {train.precision} is not used, because train.amp is false."
-        return "float32", None if train.precision == "auto" else notice
-    oldest = min(devices.cards, key=lambda card: card.capability)
+    oldest = min(devices.specs, key=lambda gpu: gpu.capability)
     best: Precision = "float16" if oldest.capability >= _LEAST_CAPABILITY["float16"] else "float32"
     if train.precision == "auto":
         return best, None
@@ -90,7 +88,7 @@ def _choose_precision(train: TrainConfig, devices: Devices) -> tuple[Precision, 
 
 
 def saved_bytes_per_pixel(model: ModelConfig) -> int:
-    """A network that we do not know is taken to be as hungry as U-Net."""
+    """A network that we do not know is taken to need as much as U-Net."""
     key = "unet" if is_custom(model.name) else choose_encoder(model.name, model.encoder) or model.name
     return _SAVED_BYTES[key]
 
@@ -101,10 +99,13 @@ def device_capacity(size: Size, config: Config, devices: Devices) -> int:
         return _MOST_ON_A_CPU_RANK
     widening = 2 if _choose_precision(config.train, devices)[0] == "float32" else 1
     image = size[0] * size[1] * (saved_bytes_per_pixel(config.model) * widening * _PEAK_OVER_SAVED + _LOSS_BYTES)
-    usable = (min(card.memory for card in devices.cards) - _RESERVED_BYTES) * _USABLE_SHARE
-    return max((count for count in _BATCHES_ON_A_CARD if count * image <= usable), default=_BATCHES_ON_A_CARD[0])
+    usable = (min(gpu.memory for gpu in devices.specs) - _RESERVED_BYTES) * _USABLE_FRACTION
+    return max((count for count in _BATCHES_ON_A_GPU if count * image <= usable), default=_BATCHES_ON_A_GPU[0])
 
 
-def default_global_batch(size: Size, config: Config, devices: Devices) -> int:
+def default_per_device(size: Size, config: Config, devices: Devices) -> int:
+    """The batch of one device, if the data set is large enough for it."""
+    if devices.on_gpu:
+        return device_capacity(size, config, devices)
     # A CPU gains little from a large batch, and learns sooner from many small steps.
-    return devices.ranks * device_capacity(size, config, devices) if devices.on_gpu else max(4, 2 * devices.ranks)
+    return 4 if devices.ranks == 1 else 2

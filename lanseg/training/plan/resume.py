@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lanseg.checkpoint import ModelCard, find_checkpoint
+from lanseg.checkpoint import ModelCard, find_checkpoint, is_hidden
 from lanseg.config.load import load_config
+from lanseg.config.request import Request
 from lanseg.config.schema import LENGTH_KEYS, Config
 from lanseg.data.check.decisions import self_contained
 from lanseg.models.custom import refuse_untrusted
-from lanseg.system.errors import LansegError, quoted
+from lanseg.models.starter import resolve_weights
+from lanseg.system.errors import LansegError, quoted, warn_no_effect
 from lanseg.training.plan.data import Data
 from lanseg.training.plan.schedule import Progress
+from lanseg.training.plan.start import read_request
 from lanseg.training.run_folder import RunFolder
-
-Request = Callable[[Config | None], Config]
-"""Lays the user's recipe and flags over a base config."""
 
 _FREE_TO_CHANGE = {
     *(f"data.{key}" for key in ("path", "cache", "workers", "pipeline")),
-    *(f"train.{key}" for key in (*LENGTH_KEYS, "devices", "batch_per_device", "compile", "amp", "tensorboard")),
+    *(f"train.{key}" for key in (*LENGTH_KEYS, "devices", "batch_per_device", "compile", "tensorboard")),
     *(f"train.{key}" for key in ("precision", "layout", "cudnn_search", "cinn", "sync_norm")),
     *(f"train.{key}" for key in ("save_every", "unlabelled", "preview_every", "keep_checkpoints", "patience")),
     *(f"train.{key}" for key in ("stall_seconds", "restarts", "max_skipped_steps")),
 }
 # These say how the run began, which no longer matters.
-_SPENT = {"train.weights", "model.pretrained"}
-# None or auto leaves these to us, and we chose when the run began.
-_CHOSEN = re.compile(
+_ONLY_AT_THE_START = {"train.weights", "model.pretrained"}
+# None or auto asks for an automatic choice of these, which was made when the run began.
+_AUTOMATIC = re.compile(
     r"model\.encoder|data\.bit_depth|geometry\.(size|frame)|.*\.(crop_top|crop_bottom|batch_size)|optimizer\..*"
 )
 
@@ -51,7 +51,7 @@ class ResumePoint:
         )
         if self.progress is None:
             return
-        samples, labels, unlabelled = f"{self.progress.data_fingerprint}::".split(":")[:3]
+        samples, labels, unlabelled = self.progress.data_fingerprint.split(":")
         found = data.fingerprint().split(":")
         where = " with ".join(str(each.root) for each in data.dataset.parts)
         if samples != found[0]:
@@ -65,18 +65,18 @@ class ResumePoint:
 def find_resume_point(run: RunFolder, request: Request, trust_code: bool) -> ResumePoint:
     point = _find(run, request)
     # A user who names the module again has asked for it.
-    refuse_untrusted(point.config.code - request(None).code, run.path, trust_code)
+    refuse_untrusted(point.config.code - request().code, run.path, trust_code)
     return point
 
 
 def _find(run: RunFolder, request: Request) -> ResumePoint:
-    chosen = request(None).train.weights
-    if chosen and Path(chosen).resolve().is_relative_to(run.path.resolve()):
+    chosen = request().train.weights
+    if chosen and _is_in(chosen, run.path):
         file = find_checkpoint(Path(chosen))
     elif run.last.exists():
         file = run.last
     elif run.has_saved():
-        raise LansegError(f"{run.last} is missing, so the run cannot go on from it.\n{run.offer_earlier()}")
+        raise LansegError(f"{run.last} is missing, so the run cannot continue from it.\n{run.offer_earlier()}")
     else:
         return ResumePoint(_merge(load_config(run.config_file), request, run))
     checkpoint = run.read_resume_point(file)
@@ -85,17 +85,35 @@ def _find(run: RunFolder, request: Request) -> ResumePoint:
     with contextlib.suppress(LansegError):
         stored = _with_free_keys(stored, load_config(run.config_file))
     config = _merge(stored, request, run)
+    if (
+        chosen
+        and file == run.last
+        and not _is_in(chosen, run.path)
+        and not _is_in(stored.train.weights, resolve_weights(chosen))
+    ):
+        warn_no_effect("--weights", "--resume continues from the run's own checkpoint. To fine-tune, give a new --out")
+    if any(map(is_hidden, (*config.data.paths, *config.train.unlabelled))):
+        flags = "--data and --unlabelled" if config.train.unlabelled else "--data"
+        raise LansegError(f"{run.config_file} is missing or damaged, and it said where the data is. Add {flags}.")
     return ResumePoint(config, file, checkpoint.card, Progress.model_validate(checkpoint.progress))
 
 
+def _is_in(path: str | None, folder: Path) -> bool:
+    return path is not None and Path(path).resolve().is_relative_to(folder.resolve())
+
+
 def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
-    asked = request(stored)
+    asked = read_request(request, stored)
     asked, stored = (each.replace(data=self_contained(each.data)) for each in (asked, stored))
     before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
     for key in {**after, **before}:
         value = after.get(key)
-        is_left_to_us = value in (None, "auto") and _CHOSEN.fullmatch(key)
-        if key not in {*_FREE_TO_CHANGE, *_SPENT, "callbacks"} and value != before.get(key) and not is_left_to_us:
+        is_automatic = value in (None, "auto") and _AUTOMATIC.fullmatch(key)
+        if (
+            key not in {*_FREE_TO_CHANGE, *_ONLY_AT_THE_START, "callbacks"}
+            and value != before.get(key)
+            and not is_automatic
+        ):
             raise LansegError(
                 f"{run.path} was trained with {key} = {before.get(key)}, and a resume cannot change it to {value}. "
                 f"Leave that setting out, or start a new run from it with --weights {quoted(run.path)}."

@@ -4,40 +4,41 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lanseg.checkpoint import ModelCard
+import numpy as np
+
+from lanseg.checkpoint import ModelCard, SeenFrames
 from lanseg.config.fields import Size
-from lanseg.config.schema import LENGTH_KEYS, AugmentConfig, Config, LossTerm
+from lanseg.config.schema import AugmentConfig, Config, LossTerm, OptimizerConfig
 from lanseg.data.check.decisions import other_notes, self_contained
+from lanseg.data.fingerprint import FINGERPRINT_BYTES
 from lanseg.data.labels.class_names import are_made_up
-from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.data.loader.sampler import Sampler
-from lanseg.system.errors import LansegError, quoted
+from lanseg.system.errors import LansegError
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.batch import (
-    OptimizerPlan,
     StagePlan,
     plan_stages,
-    settle_loss,
-    settle_optimizer,
-    with_global_batch,
+    resolve_optimizer,
+    with_batch_and_length,
 )
 from lanseg.training.plan.data import Data, load_data, locate_data
 from lanseg.training.plan.devices import Devices, choose_pipeline, choose_workers
-from lanseg.training.plan.program import ProgramPlan, choose_program, default_global_batch, device_capacity
+from lanseg.training.plan.program import (
+    FEWEST_IMAGES_FOR_OWN_NORM,
+    ProgramPlan,
+    choose_program,
+    default_per_device,
+    device_capacity,
+)
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.schedule import Schedule
-from lanseg.training.plan.start import Start, choose_start
+from lanseg.training.plan.start import Start, choose_start, with_unseen_validation
 from lanseg.training.plan.views import choose_view, crop_notes, moved_to
-
-_DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
-"""Epochs, and the fewest samples: a few passes over twenty frames would end before the network has learnt."""
-_OVERFIT_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class RunPlan:
     """A count of 0 turns its feature off. Only rank 0 opens `run` and `start_file`, so machines share no disk."""
 
     card: ModelCard
-    """What checkpoints will say of the model. Its config is the run's record, from which the engine decides nothing."""
+    """The metadata for checkpoints. Its config is only a record: the engine decides nothing from it."""
     run: Path
     data: Data
     devices: Devices
@@ -54,9 +55,11 @@ class RunPlan:
     seed: int
     stages: tuple[StagePlan, ...]
     search_memory: bool
-    """Only the devices can say what fits. They then call `fitted` before the engine sees the plan."""
+    """Only the devices can say what fits. They then call `with_capacity` before the engine sees the plan."""
     schedule: Schedule
-    optimizer: OptimizerPlan
+    reasons: Mapping[str, str]
+    """Why the "Batch" or the "Length" is not the usual one."""
+    optimizer: OptimizerConfig
     program: ProgramPlan
     loss: tuple[LossTerm, ...]
     augment: AugmentConfig
@@ -72,21 +75,26 @@ class RunPlan:
     tensorboard: bool
     callbacks: tuple[str, ...]
     runs_user_code: bool
+    resume_command: str = ""
 
     def sampler(self) -> Sampler:
         return self.data.sampler(self.repeat_threshold, self.seed)
 
-    @property
-    def resume_flags(self) -> str:
-        return f"--resume --out {quoted(self.run)}{' --trust-code' if self.card.config.code else ''}"
-
-    def fitted(self, capacity: Mapping[Size, int]) -> RunPlan:
+    def with_capacity(self, capacity: Mapping[Size, int]) -> RunPlan:
         """The plan for devices that were found to take this many images of each size at once."""
-        ranks = self.devices.ranks
-        config = with_global_batch(self.card.config, min(capacity.values()) * ranks)
-        stages = plan_stages(config, ranks, capacity.__getitem__)
-        card = self.card.model_copy(update={"config": config})
-        return dataclasses.replace(self, card=card, stages=stages, search_memory=False)
+        config, reasons = with_batch_and_length(
+            self.card.config, self.devices, min(capacity.values()), self.sampler().pass_length
+        )
+        stages = plan_stages(config, self.devices.ranks, capacity.__getitem__)
+        return dataclasses.replace(
+            self,
+            card=self.card.model_copy(update={"config": config}),
+            stages=stages,
+            search_memory=False,
+            schedule=Schedule.of(config, self.sampler().pass_length),
+            program=choose_program(config, self.devices, min(stage.batch.per_device for stage in stages)),
+            reasons=reasons,
+        )
 
 
 def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor, trust_code: bool = False) -> RunPlan:
@@ -116,13 +124,20 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         notes += crop_notes(config.geometry, config.data, data)
     for note in notes:
         monitor.say(f"{'Note:':<10}{note}", "yellow")
+    card = _resumed_card(point.card, config, data) if point.card else _new_card(config, data, devices, start)
+    data = _data_to_use(data, card, monitor)
     point.refuse_other_data(data, run)
-    if point.card:
-        geometry = moved_to(point.card.geometry, data)
-        card = point.card.model_copy(update={"config": config, "geometry": geometry, "score": None, "lanes": None})
-    else:
-        card = _new_card(config, data, devices, start)
-    config, train = card.config, card.config.train
+    config, train, reasons = card.config, card.config.train, dict[str, str]()
+    epoch_length = data.sampler(config.data.repeat_threshold, train.seed).pass_length
+    search_memory = train.batch_per_device == "auto"
+    if not search_memory:
+        given = train.batch_per_device
+        per_device = given if isinstance(given, int) else default_per_device(card.geometry.size, config, devices)
+        config, reasons = with_batch_and_length(config, devices, per_device, epoch_length)
+    card = card.model_copy(update={"config": config, "frames": _seen_frames(data, card.frames)})
+    stages = plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.card))
+    # Until the search has measured it, assume a batch that needs no synchronised norm.
+    fewest = FEWEST_IMAGES_FOR_OWN_NORM if search_memory else min(stage.batch.per_device for stage in stages)
     return RunPlan(
         card=card,
         run=run,
@@ -131,11 +146,12 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         start="resume" if point.card else "weights" if start.card else "encoder" if start.file else "random",
         start_file=start.file or Path(),
         seed=train.seed,
-        stages=plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.card)),
-        search_memory=train.batch_per_device == "auto",
-        schedule=Schedule.of(config, data.sampler(config.data.repeat_threshold, train.seed).pass_length),
-        optimizer=OptimizerPlan.of(config.optimizer),
-        program=choose_program(config, devices),
+        stages=stages,
+        search_memory=search_memory,
+        schedule=Schedule.of(config, epoch_length),
+        reasons=reasons,
+        optimizer=config.optimizer,
+        program=choose_program(config, devices, fewest),
         loss=tuple(config.loss),
         augment=config.augment,
         repeat_threshold=config.data.repeat_threshold,
@@ -154,7 +170,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
 
 
 def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> ModelCard:
-    """Make the choices that a resume must keep, and record them in the card's config."""
+    """Make the choices that a resume must keep, and record them in the metadata."""
     asked = asked.replace(data=start.with_crops(asked))
     classes, train, view = data.dataset.classes, asked.train, start.geometry(asked, data.survey)
     for term in asked.loss:
@@ -165,27 +181,49 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
             )
     size = view.size or (asked.stages[-1].size if asked.stages else None)
     geometry, view = choose_view(view, asked.data, data, size, devices.on_gpu, start.starter_size)
-    if not any(getattr(train, key) for key in LENGTH_KEYS):
-        epochs, fewest_samples = _DEFAULT_LENGTH["gpu" if devices.on_gpu else "cpu"]
-        epochs = max(epochs, math.ceil(fewest_samples / len(data.dataset.train))) if asked.data.path else epochs
-        train = train.replace(steps=_OVERFIT_STEPS) if train.overfit else train.replace(epochs=epochs)
     config = asked.replace(
         model=start.model,
         data=self_contained(asked.data, data.dataset),
         geometry=view,
-        augment=NO_AUGMENTATION if train.overfit else asked.augment,
-        loss=settle_loss(asked, start.model),
-        optimizer=settle_optimizer(asked.optimizer, start.model),
+        optimizer=resolve_optimizer(asked.optimizer, start.model),
         train=train.replace(weights=str(start.file)) if train.weights else train,
     )
-    if isinstance(train.batch_per_device, int):
-        config = config.replace(
-            train=config.train.replace(batch_size=train.batch_size or train.batch_per_device * devices.ranks)
-        )
-    elif train.batch_per_device is None:
-        config = with_global_batch(config, default_global_batch(geometry.size, config, devices))
     normalisation = start.normalisation(asked.data.normalisation, data.survey)
-    return ModelCard(config=config, classes=classes, geometry=geometry, normalisation=normalisation)
+    frames = SeenFrames.inherited_from(start.card, FINGERPRINT_BYTES)
+    return ModelCard(config=config, classes=classes, geometry=geometry, normalisation=normalisation, frames=frames)
+
+
+def _resumed_card(stored: ModelCard, config: Config, data: Data) -> ModelCard:
+    is_fine_tuned = bool(config.train.weights)
+    frames = stored.frames or SeenFrames(bytes_each=FINGERPRINT_BYTES, is_complete=not is_fine_tuned)
+    geometry = moved_to(stored.geometry, data)
+    return stored.model_copy(
+        update={"config": config, "geometry": geometry, "frames": frames, "score": None, "lanes": None}
+    )
+
+
+def data_for_model(data: Data, card: ModelCard) -> Data:
+    """With the model's own kinds of classes, and no validation image that its starting weights were trained on."""
+    if card.classes.names == data.dataset.classes.names:
+        data = dataclasses.replace(data, dataset=dataclasses.replace(data.dataset, classes=card.classes))
+    return with_unseen_validation(data, card)
+
+
+def _data_to_use(data: Data, card: ModelCard, monitor: Monitor) -> Data:
+    used = data_for_model(data, card)
+    if list(used.dataset.val) != list(data.dataset.val):
+        monitor.say(
+            f"{'Note:':<10}The starting weights were trained on some of the validation images. "
+            f"Validation uses {len(used.dataset.val):,} images that they were not trained on.",
+            "yellow",
+        )
+    return used
+
+
+def _seen_frames(data: Data, earlier: SeenFrames | None) -> SeenFrames:
+    assert earlier
+    trained = [each.fingerprints["train"] for each in (data, data.unlabelled) if each]
+    return earlier.adding(trained=np.concatenate(trained), validated=data.fingerprints["val"])
 
 
 def _capacity(config: Config, devices: Devices) -> Callable[[Size], int]:

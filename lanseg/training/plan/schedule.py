@@ -19,7 +19,7 @@ _VALIDATION_SPACING = 5
 
 
 class Progress(BaseModel):
-    """All that a resume needs besides tensors. There is no random state: chance is drawn from (seed, position)."""
+    """All that a resume needs besides tensors. There is no random state: all randomness comes from (seed, position)."""
 
     step: int = 0
     samples: int = 0
@@ -27,22 +27,22 @@ class Progress(BaseModel):
     """Rank 0's clock, which every rank follows."""
     step_seconds: float = 0.0
     closing_seconds: float = 0.0
-    """What the last validation and save took. A timed run keeps that much back for the final ones."""
+    """What the last validation and save took. A timed run reserves that much for the final ones."""
     validation_due: bool = False
-    validated_share: float = 0.0
+    validated_fraction: float = 0.0
     best_score: float | None = None
     best_step: int = 0
     validations_since_best: int = 0
     skipped_in_a_row: int = 0
     data_fingerprint: str = ""
 
-    def record_validation(self, score: float, share: float, is_early: bool) -> None:
+    def record_validation(self, score: float, fraction: float, is_early: bool) -> None:
         """An early score does not count towards early stopping."""
         is_best = self.best_score is None or score > self.best_score
         if is_best:
             self.best_score, self.best_step = score, self.step
         self.validations_since_best = 0 if is_best or is_early else self.validations_since_best + 1
-        self.validation_due, self.validated_share = False, share
+        self.validation_due, self.validated_fraction = False, fraction
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Schedule:
     @classmethod
     def of(cls, config: Config, epoch_length: int) -> Schedule:
         train, optimizer = config.train, config.optimizer
-        shares = [stage.share for stage in config.stages] or [1.0]
+        lengths = [stage.share for stage in config.stages] or [1.0]
         return cls(
             train.minutes or train.steps or train.samples or math.ceil((train.epochs or 1) * epoch_length),
             "minutes" if train.minutes else "steps" if train.steps else "samples",
-            tuple(end / sum(shares) for end in itertools.accumulate(shares)),
+            tuple(end / sum(lengths) for end in itertools.accumulate(lengths)),
             train.save_every or 0,
             optimizer.schedule,
             optimizer.warmup,
@@ -74,65 +74,68 @@ class Schedule:
             optimizer.cycles,
         )
 
-    def share_done(self, progress: Progress) -> float:
-        return self._share(progress.step, progress.samples, progress.seconds, progress.closing_seconds)
+    def fraction_done(self, progress: Progress) -> float:
+        return self._fraction(progress.step, progress.samples, progress.seconds, progress.closing_seconds)
 
     def stage_index(self, progress: Progress) -> int:
-        return bisect.bisect_right(self.stage_ends[:-1], self.share_done(progress) + 1e-9)
+        return bisect.bisect_right(self.stage_ends[:-1], self.fraction_done(progress) + 1e-9)
 
-    def stage_share(self, progress: Progress) -> float:
-        return self._within_stage(progress, self.share_done(progress))
+    def stage_fraction(self, progress: Progress) -> float:
+        return self._within_stage(progress, self.fraction_done(progress))
 
     def lr_factor(self, progress: Progress, batch: int) -> float:
-        """For the next step. Warm-up looks at where it ends and decay at where it starts, so no step has rate 0."""
+        """For the next step. Warm-up looks at where it ends and decay at where it starts, so it is never 0."""
         seconds = progress.seconds + progress.step_seconds
-        after = self._share(progress.step + 1, progress.samples + batch, seconds, progress.closing_seconds)
+        after = self._fraction(progress.step + 1, progress.samples + batch, seconds, progress.closing_seconds)
         warm = min(self._within_stage(progress, after) / self.warmup, 1.0) if self.warmup else 1.0
-        decayed = max(self.stage_share(progress) - self.hold, 0.0) / (1 - self.hold)
+        decayed = max(self.stage_fraction(progress) - self.hold, 0.0) / (1 - self.hold)
         return warm * (self.floor + (1 - self.floor) * self._height(decayed))
 
     def is_validation_due(self, progress: Progress, batch: int) -> bool:
-        share, before = self.share_done(progress), progress.validated_share
-        if share >= 1:
+        fraction, before = self.fraction_done(progress), progress.validated_fraction
+        if fraction >= 1:
             return True
         if self.save_every:
             return progress.step % self.save_every == 0
         is_timed = self.unit == "minutes"
-        if is_timed and (share - before) * self.length * 60 < _VALIDATION_SPACING * progress.closing_seconds:
+        if is_timed and (fraction - before) * self.length * 60 < _VALIDATION_SPACING * progress.closing_seconds:
             return False
         # Short runs cannot spare the time for many.
         wanted = self.length if is_timed else self._steps(batch) / 100
         count = min(math.ceil(wanted), 5 if wanted < 30 else 20)
-        return int(share * count + 1e-9) > int(before * count + 1e-9)
+        return int(fraction * count + 1e-9) > int(before * count + 1e-9)
+
+    def total_steps(self, batch: int) -> int | None:
+        return None if self.unit == "minutes" else math.ceil(self._steps(batch))
 
     def seconds_left(self, progress: Progress, batch: int) -> float:
         if self.unit == "minutes":
             return max(self.length * 60 - progress.seconds, 0.0)
-        return max(1 - self.share_done(progress), 0) * self._steps(batch) * progress.step_seconds
+        return max(1 - self.fraction_done(progress), 0) * self._steps(batch) * progress.step_seconds
 
-    def keep_back(self, progress: Progress, seconds: float) -> None:
+    def reserve(self, progress: Progress, seconds: float) -> None:
         """Reserve time for the final validation, but never so much that the run would end with no further step."""
-        if self._share(progress.step, progress.samples, progress.seconds, seconds) < 1:
+        if self._fraction(progress.step, progress.samples, progress.seconds, seconds) < 1:
             progress.closing_seconds = seconds
 
     def _steps(self, batch: int) -> float:
         return self.length if self.unit == "steps" else self.length / batch
 
-    def _share(self, step: int, samples: int, seconds: float, closing_seconds: float) -> float:
+    def _fraction(self, step: int, samples: int, seconds: float, closing_seconds: float) -> float:
         if self.unit == "minutes":
             return seconds / max(self.length * 60 - closing_seconds, self.length * 30)
         return (step if self.unit == "steps" else samples) / self.length
 
-    def _within_stage(self, progress: Progress, share: float) -> float:
+    def _within_stage(self, progress: Progress, fraction: float) -> float:
         index, edges = self.stage_index(progress), [0.0, *self.stage_ends]
-        return min(max((share - edges[index]) / (edges[index + 1] - edges[index]), 0.0), 1.0)
+        return min(max((fraction - edges[index]) / (edges[index + 1] - edges[index]), 0.0), 1.0)
 
-    def _height(self, share: float) -> float:
+    def _height(self, fraction: float) -> float:
         if self.decay == "poly":
-            return (1 - share) ** 0.9
+            return (1 - fraction) ** 0.9
         if self.decay == "cosine":
-            return (1 + math.cos(math.pi * share)) / 2
+            return (1 + math.cos(math.pi * fraction)) / 2
         if self.decay == "cyclic":
             # Each cycle falls to the floor and climbs back, but the last ends at the bottom.
-            return abs(1 - 2 * (share * (self.cycles - 0.5) % 1))
+            return abs(1 - 2 * (fraction * (self.cycles - 0.5) % 1))
         return 1.0

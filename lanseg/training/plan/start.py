@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoint, read_checkpoint
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.config.request import ON_COMMAND_LINE, Request
 from lanseg.config.schema import Config, GeometryConfig, ModelConfig
 from lanseg.data.check.framing import suggest_crop
 from lanseg.data.dataset import Survey
+from lanseg.data.fingerprint import find_copies
+from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.models import catalog
 from lanseg.models.custom import require_trust
-from lanseg.models.starter import STARTER
+from lanseg.models.starter import STARTER, is_starter, resolve_weights
 from lanseg.system.errors import LansegError
+from lanseg.training.plan.data import Data
 
 
 @dataclass(frozen=True)
@@ -27,35 +36,42 @@ class Start:
     @property
     def starter_size(self) -> Size | None:
         """The starter finds thin paint far better at its own scale than at the CPU's usual size."""
-        is_starter = self.card and (self.file == STARTER or self.card.geometry.auto_crop)
-        return self.card.geometry.size if self.card and is_starter else None
+        return self.card.geometry.size if self.card and self._is_for_any_camera else None
+
+    @property
+    def _is_for_any_camera(self) -> bool:
+        return bool(self.file and self.card and (is_starter(self.file) or self.card.geometry.auto_crop))
 
     def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
-        """Weights work best on the view that they learnt, unless the user asks for another or the camera differs."""
+        """Weights work best on the view that they learnt, unless the camera differs. Stated keys win."""
         card = self.card
-        if (
-            card is None
-            or self.file == STARTER
-            or card.geometry.auto_crop
-            or config.geometry.model_fields_set
-            or config.stages
-        ):
+        if card is None or self._is_for_any_camera or config.stages:
             return config.geometry
+        stated = {key: getattr(config.geometry, key) for key in config.geometry.model_fields_set}
         if card.geometry.crops or len(config.data.paths) > 1:
             is_known = {*config.data.paths} <= {crop.data for crop in card.geometry.crops}
-            return config.geometry.replace(size=card.geometry.size) if is_known else config.geometry
+            return (
+                config.geometry.replace(size=config.geometry.size or card.geometry.size)
+                if is_known
+                else config.geometry
+            )
         loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
         is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
-        return card.config.geometry if is_alike else config.geometry
+        # The stored rows and size mean something else for another frame size, or another kind of view.
+        is_other_view = stated.keys() & (
+            {"frame", "birds_eye"} | ({"crop_top", "crop_bottom"} if card.geometry.birds_eye else set())
+        )
+        return card.config.geometry.replace(**stated) if is_alike and not is_other_view else config.geometry
 
     def with_crops(self, config: Config) -> DataConfig:
         """A set that the weights were trained on beside others keeps its crop, unless the user states one."""
         crops = {crop.data: crop for crop in self.card.geometry.crops} if self.card else {}
         sets = dict(config.data.sets)
         for index, path in enumerate(config.data.paths):
-            if path in crops and not config.geometry.model_fields_set - {"size"}:
+            if path in crops and "frame" not in config.geometry.model_fields_set:
                 own = config.data.own(index)
                 left_open = {key for key in ("crop_top", "crop_bottom") if getattr(own, key) is None}
+                left_open -= config.geometry.model_fields_set
                 sets[index + 1] = own.replace(**crops[path].model_dump(include=left_open))
         return config.data.replace(sets=sets)
 
@@ -68,11 +84,35 @@ class Start:
         return Normalisation(mean=survey.mean, std=(red, green, blue))
 
 
+def new_run_config(request: Request) -> Config:
+    """The request, laid over the recipe of the network that it asks for."""
+    config = read_request(request)
+    name = config.model.name
+    if config.train.weights and "name" not in config.model.model_fields_set:
+        name = read_checkpoint(find_checkpoint(resolve_weights(config.train.weights))).card.config.model.name
+    config = read_request(request, catalog.find_entry(name).recipe)
+    request.refuse_inapplicable(config)
+    if config.train.overfit:
+        typed = {key: value for key, value in config.augment if request.origin(f"augment.{key}") == ON_COMMAND_LINE}
+        return config.replace(augment=NO_AUGMENTATION.replace(**typed))
+    return config
+
+
+def read_request(request: Request, base: Config | Mapping[str, Any] | None = None) -> Config:
+    """When --model replaces a file's network, the file's encoder stays if the new network can have it."""
+    config = request(base)
+    model = config.model
+    is_replaced = request.origin("model.name") == ON_COMMAND_LINE and request.origin("model.encoder") != ON_COMMAND_LINE
+    if is_replaced and model.encoder and model.encoder not in catalog.find_entry(model.name).encoders:
+        return config.replace(model=model.replace(encoder=None))
+    return config
+
+
 def choose_start(config: Config, trust_code: bool) -> Start:
     """This is quick, so a misspelt name is reported before the data is checked."""
     model, given = config.model, config.model.model_fields_set
     if config.train.weights:
-        file = find_checkpoint(Path(config.train.weights)).resolve()
+        file = find_checkpoint(resolve_weights(config.train.weights)).resolve()
         card = read_checkpoint(file).card
         source = card.config.model
         # A user who names the module has asked for it.
@@ -83,7 +123,7 @@ def choose_start(config: Config, trust_code: bool) -> Start:
                 f"{file} holds {source.name} ({source.encoder or 'no encoder'}), which is not the network asked for. "
                 "Leave out --model and --encoder to fine-tune it."
             )
-        return Start(catalog.resolve(model.replace(pretrained=False)), file, card)
+        return Start(catalog.resolve(model.replace(encoder=source.encoder, pretrained=False)), file, card)
     model = catalog.resolve(model)
     if model.pretrained is True and catalog.fits_starter(model):
         return Start(model, STARTER, read_checkpoint(STARTER).card)
@@ -92,3 +132,33 @@ def choose_start(config: Config, trust_code: bool) -> Start:
     encoder = catalog.pretrained_file(model)
     pretrained = str(encoder.resolve()) if encoder and model.pretrained is not True else bool(encoder)
     return Start(model.replace(pretrained=pretrained), encoder)
+
+
+def with_unseen_validation(data: Data, card: ModelCard) -> Data:
+    """The data without the validation images that the starting weights were trained on."""
+    frames, config = card.frames, card.config
+    if frames is None or config.train.overfit or config.data.keep_copies:
+        return data
+    validated, known = frames.get("validated_earlier"), frames.get("validated_earlier", "trained_earlier")
+    unseen = np.flatnonzero(find_copies(data.fingerprints["val"], known) < len(validated))
+    dataset, prints = data.dataset, data.fingerprints
+    if len(unseen) == len(dataset.val):
+        return data
+    if len(unseen):
+        dataset = dataclasses.replace(dataset, val=[dataset.val[index] for index in unseen.tolist()])
+        return dataclasses.replace(data, dataset=dataset, fingerprints={**prints, "val": prints["val"][unseen]})
+    # When a data set grows, its automatic split moves. The earlier model's validation images still serve.
+    nearest = find_copies(prints["train"], known)
+    is_val = (nearest >= 0) & (nearest < len(validated))
+    if is_val.all() or not is_val.any():
+        raise LansegError(
+            f"The starting weights were trained on every validation image of {dataset.root}, so the score would be too "
+            "high. Validate on other images, or accept that with --set data.keep_copies=true."
+        )
+    train, val = ([dataset.train[index] for index in np.flatnonzero(chosen).tolist()] for chosen in (~is_val, is_val))
+    return dataclasses.replace(
+        data,
+        dataset=dataclasses.replace(dataset, train=train, val=val),
+        class_presence=data.class_presence[~is_val],
+        fingerprints={"train": prints["train"][~is_val], "val": prints["train"][is_val]},
+    )

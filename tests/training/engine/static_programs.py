@@ -1,4 +1,4 @@
-"""Building the programs that a card would run, with Paddle 2.6's GPU wheel and no card."""
+"""Building the programs that a GPU would run, with Paddle 2.6's GPU wheel and no GPU."""
 
 import contextlib
 import functools
@@ -13,8 +13,8 @@ _NO_KERNEL = {"feed", "fetch", "data", "shadow_output"}
 
 
 @contextlib.contextmanager
-def as_on_a_card():
-    """Inside `auto_cast`, which sets its lists and then turns itself off for want of a card."""
+def as_on_a_gpu():
+    """Inside `auto_cast`, which sets its lists and then turns itself off for want of a GPU."""
     tracer = paddle.base.framework._dygraph_tracer()
     tracer._amp_level, tracer._amp_dtype = core.AmpLevel.O1, "float16"
     yield

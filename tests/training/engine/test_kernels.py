@@ -1,4 +1,4 @@
-"""What the GPU wheel proves with no card: each operation has a GPU kernel in the type that it will get."""
+"""What the GPU wheel shows with no GPU: each operation has a GPU kernel in the type that it will get."""
 
 import subprocess
 import sys
@@ -33,13 +33,14 @@ from tests.training.engine.static_programs import paddle
 
 pytestmark = [
     pytest.mark.kernels,
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::UserWarning:paddle"),
     pytest.mark.skipif(
         not (paddle.is_compiled_with_cuda() and paddle.__version__.startswith("2.6")),
-        reason="needs the GPU build of Paddle 2.6.2: make test-kernels",
+        reason="needs the GPU build of Paddle 2.6.2: make test-oldest",
     ),
 ]
-CONVOLUTIONS = {"conv2d", "depthwise_conv2d", "conv2d_transpose"}
+CONVOLUTIONS = {"conv2d", "conv2d_transpose"}
 NORMS = {"batch_norm", "sync_batch_norm", "group_norm"}
 
 
@@ -51,11 +52,11 @@ def strict_zip(monkeypatch):
     monkeypatch.setattr(convert_call_func, "convert_zip", zip)
 
 
-def network_block(name, encoder=None, norm="batch", *, several_cards=True, channels_last=True, size=(1536, 512)):
-    plan = ProgramPlan(compile=True, channels_last=channels_last, sync_norm="native" if several_cards else "off")
-    compiled = make_variant(build_model(name, 9, encoder=encoder, norm=norm), plan)
+def network_block(name, norm="batch", *, sync_norm="off", channels_last=True, size=(1536, 512)):
+    plan = ProgramPlan(compile=True, precision="float16", channels_last=channels_last, sync_norm=sync_norm)
+    compiled = make_variant(build_model(name, 9, norm=norm), plan)
     images = paddle.static.InputSpec([16, 3, size[1], size[0]], "float32", stop_gradient=True)
-    with autocast("float16"), static.as_on_a_card():
+    with autocast("float16"), static.as_on_a_gpu():
         return static.training_block(compiled.forward, images)
 
 
@@ -64,6 +65,7 @@ def assert_runs_in_half_precision(block):
     assert used <= static.gpu_kernels()
     heavy = {(name.removesuffix("_grad"), dtype) for name, dtype in used}
     assert {dtype for name, dtype in heavy if name in CONVOLUTIONS} == {"float16"}
+    assert ("depthwise_conv2d", "float16") not in heavy
     assert {dtype for name, dtype in heavy if name in NORMS} == {"float16"}
     # Eager mode can run the same operations in bfloat16.
     assert {(name, "bfloat16") for name, dtype in used if dtype == "float16"} <= static.gpu_kernels()
@@ -75,21 +77,21 @@ def assert_runs_in_half_precision(block):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_every_network_as_several_cards_run_it(name):
+def test_every_network_as_gpus_run_it(name):
     block = network_block(name)
     assert_runs_in_half_precision(block)
-    assert ("sync_batch_norm_grad", "float16") in static.kernels_used(block)
     # The default batch rests on this figure.
     assert static.saved_bytes(block) / (16 * 1536 * 512) <= saved_bytes_per_pixel(ModelConfig(name=name))
 
 
 @pytest.mark.parametrize(
-    ("name", "norm", "channels_last"),
-    [("deeplabv3p", "batch", False), ("lanelite", "group", True), ("lanelite", "frozen", True)],
+    ("name", "norm", "sync_norm"),
+    [("deeplabv3p", "batch", "native"), ("lanelite", "group", "off"), ("lanelite", "frozen", "off")],
 )
-def test_the_other_norms_the_other_layout_and_a_size_that_needs_padding(name, norm, channels_last):
-    block = network_block(name, norm=norm, several_cards=False, channels_last=channels_last, size=(1000, 330))
+def test_the_other_norms_the_other_layout_and_a_size_that_needs_padding(name, norm, sync_norm):
+    block = network_block(name, norm=norm, sync_norm=sync_norm, channels_last=sync_norm == "off", size=(1000, 330))
     assert_runs_in_half_precision(block)
+    assert (("sync_batch_norm_grad", "float16") in static.kernels_used(block)) == (sync_norm == "native")
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -140,7 +142,7 @@ def test_the_device_pipeline_in_validation(view):
     assert ("scatter_nd_add", "int32") in used
 
 
-def test_the_proof_reads_kernels_by_name_and_type():
+def test_the_check_reads_kernels_by_name_and_type():
     def program(x):
         return paddle.nn.functional.grid_sample(x, x)
 
@@ -155,9 +157,9 @@ def test_paddle_loads_the_libraries_that_pip_brought():
     assert hardware.cuda_library_versions() == {"cuDNN": 8906, "NCCL": 22105, "cuBLAS": 111103}
 
 
-def test_train_refuses_a_card_without_kernels_before_it_reads_data(tmp_path, monkeypatch):
-    if hardware.cuda_cards():
-        pytest.skip("Paddle sees a real card")
+def test_train_refuses_a_gpu_without_kernels_before_it_reads_data(tmp_path, monkeypatch):
+    if hardware.cuda_gpus():
+        pytest.skip("Paddle sees a real GPU")
     plug_in(tmp_path, monkeypatch, "H100")
     command = [sys.executable, "-m", "lanseg", "train", "--data", tmp_path / "absent", "--out", tmp_path / "run"]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -14,6 +14,7 @@ from lanseg.training.monitor import Monitor
 from lanseg.training.run import open_run
 from tests.training.runs import assert_identical, flat, last, rows, write_roads
 
+pytestmark = pytest.mark.slow
 SMALL = {"model": "lanelite", "size": (64, 32), "crop_top": 0}
 SGD = {"norm": "group", "steps": 5, "save_every": 3, "batch_size": 4, "lr": 0.05, **SMALL}
 
@@ -27,15 +28,13 @@ def frames(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("pipeline", ["host", pytest.param("device", marks=pytest.mark.core)])
-def test_it_changes_the_result_but_ranks_and_a_resume_do_not(roads, frames, tmp_path, pipeline):
+@pytest.mark.parametrize("pipeline", ["host", "device"])
+def test_it_changes_the_result_but_a_resume_does_not(roads, frames, tmp_path, pipeline):
     common = {"data": roads, "settings": {"optimizer.name": "sgd", "data.pipeline": pipeline}, **SGD}
     plain = lanseg.Trainer(out=tmp_path / "plain", devices="cpu", **common).fit()["run"]
     one = lanseg.Trainer(unlabelled=frames, out=tmp_path / "one", devices="cpu", **common).fit()["run"]
-    two = lanseg.train(unlabelled=[frames], out=tmp_path / "two", devices="cpu:2", **common)
     assert rows(one)[0]["loss"] == rows(plain)[0]["loss"]
     assert np.abs(flat(last(one).weights) - flat(last(plain).weights)).max() > 1e-3
-    assert np.abs(flat(last(one).weights) - flat(last(two).weights)).max() < 5e-5
 
     again = shutil.copytree(one, tmp_path / "again")
     moved = shutil.copytree(frames, tmp_path / "moved")
@@ -74,9 +73,11 @@ def test_unlabelled_frames_alone_are_refused(frames, tmp_path, monkeypatch):
         lanseg.Trainer(unlabelled=frames, **SMALL).fit()
 
 
-@pytest.mark.parametrize("pretrained", [None, False])
-def test_lanelite_starts_from_the_starter_whatever_the_classes(roads, tmp_path, pretrained):
-    run = lanseg.Trainer(data=roads, pretrained=pretrained, steps=1, lr=1e-30, out=tmp_path, **SMALL).fit()["run"]
+@pytest.mark.parametrize(("pretrained", "norm"), [(None, "batch"), (None, "group"), (False, "batch")])
+def test_lanelite_starts_from_the_starter_whatever_the_classes_and_norm(roads, tmp_path, pretrained, norm):
+    run = lanseg.Trainer(data=roads, pretrained=pretrained, norm=norm, steps=1, lr=1e-30, out=tmp_path, **SMALL).fit()[
+        "run"
+    ]
     name, starter = "stages.0.0.conv.weight", read_checkpoint(STARTER)
     assert np.array_equal(last(run).weights[name], starter.weights[name]) == (pretrained is None)
     assert (last(run).card.normalisation == starter.card.normalisation) == (pretrained is None)

@@ -9,7 +9,6 @@ from lanseg.config.schema import OptimizerConfig
 from lanseg.models.weights import weights_of
 from lanseg.training.engine import optimizer as buffers
 from lanseg.training.engine.optimizer import TrainState
-from lanseg.training.plan.batch import OptimizerPlan
 from tests.training.runs import flat
 
 pytestmark = pytest.mark.core
@@ -33,7 +32,7 @@ class Trained:
         self.net = network()
         self.ema = copy.deepcopy(self.net)
         config = OptimizerConfig(**{"name": "adamw", "weight_decay": 0.1, "clip_norm": 0.5, **settings})
-        self.state = TrainState(self.net, self.ema, OptimizerPlan.of(config), scale_loss)
+        self.state = TrainState(self.net, self.ema, config, scale_loss)
 
     def step(self, number, factor=1.0):
         before = self.state.flat.statistics.data.clone()
@@ -139,12 +138,12 @@ def test_an_overflow_changes_only_the_loss_scale(name):
     assert trained.step(1, factor=float("inf")) == 0
     after = trained.state.state_dict()
     assert after["loss_scale"] == before["loss_scale"] / 2
-    assert {key for key in before if not np.array_equal(before[key], after[key])} == {"loss_scale", "sound_run"}
+    assert {key for key in before if not np.array_equal(before[key], after[key])} == {"loss_scale", "finite_steps"}
 
 
 def test_the_loss_scale_grows_back():
     trained = Trained(scale_loss=True)
-    state = {**trained.state.state_dict(), "sound_run": np.float32([999])}
+    state = {**trained.state.state_dict(), "finite_steps": np.float32([999])}
     trained.state.load(state, weights_of(trained.ema))
     trained.step(0)
     assert trained.state.scaler.scale.item() == 2 * state["loss_scale"][0]
@@ -162,6 +161,7 @@ def test_its_state_loads_into_a_second_model_in_the_same_process():
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+@pytest.mark.slow
 def test_steps_leave_no_objects_behind(name):
     trained, images = Trained(name=name), paddle.randn([2, 3, 8, 8])
     statistics = trained.state.flat.statistics.data

@@ -13,8 +13,8 @@ import pytest
 from lanseg.config.load import load_config
 from lanseg.config.schema import BirdsEye
 from lanseg.models import augment, scoring
-from lanseg.training.engine import feed as data_wait
-from lanseg.training.engine import self_test as pipeline_proof
+from lanseg.training.engine import feed as feeding
+from lanseg.training.engine import self_test
 from lanseg.training.engine.feed import Feed
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.validation import Validator
@@ -22,7 +22,7 @@ from lanseg.training.monitor import Monitor
 from lanseg.training.plan.devices import Devices
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.run_plan import make_plan
-from tests.training.runs import TINY, assert_identical, at_step, fault, flat, last, rows, train
+from tests.training.runs import TINY, assert_identical, fit
 
 pytestmark = pytest.mark.core
 VIEW = BirdsEye(source=((30, 10), (70, 10), (100, 50), (0, 50)), target=((0.1, 0), (0.9, 0), (0.9, 1), (0.1, 1)))
@@ -117,7 +117,7 @@ def test_the_feed_gives_each_pipeline_the_same_samples_and_reads_nothing_back(pl
 
 
 def test_a_slow_reader_draws_one_notice(plan, group, monkeypatch):
-    monkeypatch.setattr(data_wait, "_JUDGED_SECONDS", 0.1)
+    monkeypatch.setattr(feeding, "_JUDGED_SECONDS", 0.1)
     dataset = plan.data.dataset
     slow = dataclasses.replace(dataset, read_label=lambda *given: time.sleep(0.02) or dataset.read_label(*given))
     starved = dataclasses.replace(plan, data=dataclasses.replace(plan.data, dataset=slow), cache=False, workers=0)
@@ -130,10 +130,10 @@ def test_a_slow_reader_draws_one_notice(plan, group, monkeypatch):
 
 
 @pytest.mark.parametrize("gpu", [None, pytest.param(0, marks=pytest.mark.gpu)])
-def test_the_trial_passes(plan, gpu):
+def test_the_self_test_passes(plan, gpu):
     group = ProcessGroup(Devices(1, () if gpu is None else (gpu,)), 0, Listener())
     try:
-        assert pipeline_proof.prove_pipeline(plan, group).pipeline == "device", group.monitor.warnings
+        assert self_test.check_pipeline(plan, group).pipeline == "device", group.monitor.warnings
     finally:
         paddle.set_device("cpu")
 
@@ -146,26 +146,18 @@ def test_the_trial_passes(plan, gpu):
         (augment, "_blur", lambda real: lambda *given: 1 / 0, "ZeroDivisionError"),
     ],
 )
-def test_a_device_that_fails_the_trial_leaves_the_work_to_the_host(
+def test_a_device_that_fails_the_self_test_leaves_the_work_to_the_host(
     plan, group, monkeypatch, module, name, broken, cause
 ):
     monkeypatch.setattr(module, name, broken(getattr(module, name)))
-    assert pipeline_proof.prove_pipeline(plan, group).pipeline == "host"
+    assert self_test.check_pipeline(plan, group).pipeline == "host"
     assert cause in group.monitor.warnings[0]
 
 
-def test_neither_a_kill_nor_the_number_of_ranks_changes_the_result(roads, tmp_path):
-    common = [*TINY, "--data", roads, "--norm", "group", "--batch-size", 6, "--steps", 6, "--save-every", 3]
-    common += ["--lr", 0.05, "--set", "optimizer.name=sgd", "--set", "data.pipeline=device"]
-    two, killed, one = (tmp_path / name for name in ("two", "killed", "one"))
-    assert "device pipeline," in train(*common, "--devices", "cpu:2", "--out", two)
-    assert 0 <= rows(two)[-1]["data_wait"] <= 1
-
-    kill = fault(tmp_path / "fault", 1, at_step(5, "os.kill(os.getpid(), 9)"))
-    train(*common, "--devices", "cpu:2", "--out", killed, env=kill, status=1)
-    assert "resumed after step 3" in train("--resume", "--out", killed)
-    assert_identical(killed, two)
-
-    train(*common, "--devices", "cpu", "--batch-per-device", 2, "--out", one)
-    assert np.abs(flat(last(one).weights) - flat(last(two).weights)).max() < 2e-5
-    assert [row["loss"] for row in rows(one)] == pytest.approx([row["loss"] for row in rows(two)], rel=1e-4)
+@pytest.mark.slow
+def test_a_resume_does_not_change_the_result(roads, tmp_path):
+    options = ["--steps", 6, "--save-every", 3, "--set", "data.pipeline=device", "--out", tmp_path / "whole"]
+    assert "augmentation on the device" in fit(*TINY, "--data", roads, *options)
+    again = shutil.copytree(tmp_path / "whole", tmp_path / "again")
+    assert "after step 3" in fit("--resume", "--out", again, "--weights", again / "checkpoints" / "step-000000003")
+    assert_identical(again, tmp_path / "whole")

@@ -1,5 +1,4 @@
 import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ def advice(curve=LEVEL, training=0.8, last_loss=0.2, truth=BOTH, predicted=BOTH,
     scores = PixelScores(np.array([[1000, 0], [100 - hits, hits]]), LANE.names)
     worst = [Frame("a.png", labelled(predicted, predicted).prediction.image, truth, predicted)]
     model = card(geometry=Geometry(size=size, frame=SIZE, crop_top=crop_top))
-    return advise(Path("my run"), model, history, scores, worst, frame_causes(worst, scores))
+    return advise(model, history, scores, worst, frame_causes(worst, scores))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +40,7 @@ def advice(curve=LEVEL, training=0.8, last_loss=0.2, truth=BOTH, predicted=BOTH,
         ({"curve": (0.6, 0.86, 0.84, 0.82, 0.8)}, "Label more frames."),
         ({"truth": THIN, "predicted": THIN, "size": (96, 32)}, "Use a larger size."),
         ({"crop_top": 220}, "Crop less."),
-        ({"truth": drawn(LEFT)}, "Mend labels."),
+        ({"truth": drawn(LEFT)}, "Fix labels."),
         ({"predicted": drawn(LEFT)}, "Look at the worst frames."),
     ],
 )
@@ -49,6 +48,6 @@ def test_each_sign_gives_its_advice_and_no_other(run, action):
     assert [each.action for each in advice(**run)] == [action]
 
 
-def test_a_command_can_be_pasted():
+def test_a_command_holds_no_path():
     (found,) = advice(curve=(0.4, 0.6, 0.7, 0.76, 0.8))
-    assert shlex.split(found.command) == ["lanseg", "train", "--resume", "--out", "my run", "--steps", "1000"]
+    assert shlex.split(found.command) == ["lanseg", "train", "--resume", "--out", "RUN", "--steps", "1000"]

@@ -24,14 +24,14 @@ from tests.browser import MARKUP, browser, page  # noqa: F401
 
 NAMES = ["background", MARKUP, r"_$\frac{$ $title 车道", "absent"]
 CARD = ModelCard(
-    config=Config(data=DataConfig(path=f"</pre>{MARKUP}")),
+    config=Config(data=DataConfig(images=f"</pre>{MARKUP}")),
     classes=Classes.from_names(NAMES),
     geometry=Geometry(size=(64, 32), frame=(64, 32)),
     normalisation=IMAGENET,
 )
 CONFUSION = np.array([[900, 10, 0, 0], [20, 60, 20, 0], [0, 10, 30, 0], [0, 0, 0, 0]])
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]
 
 
 def frame(rows_found):

@@ -5,6 +5,7 @@ import pytest
 
 from lanseg.system.errors import LansegError
 from lanseg.training.outputs.callbacks import TensorBoardLog
+from tests.training.runs import TINY, fit
 
 
 def events(run):
@@ -39,7 +40,7 @@ def test_rows_become_scalars_and_a_resume_hides_the_steps_taken_again(tmp_path):
     assert [event.step for event in written if event.HasField("session_log")] == [7]
 
 
-def test_without_the_library_the_error_says_what_to_install(tmp_path, monkeypatch):
+def test_without_the_library_the_error_says_what_to_install(roads, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     with pytest.raises(LansegError, match="pip install tensorboardX"):
-        TensorBoardLog(tmp_path, first_step=1)
+        fit(*TINY, "--data", roads, "--set", "train.tensorboard=true", "--out", tmp_path)

@@ -1,4 +1,4 @@
-"""Choosing devices. The cards are made up; everything else is real."""
+"""Choosing devices. The GPUs are made up; everything else is real."""
 
 import types
 
@@ -16,10 +16,10 @@ from tests.system.machines import plug_in
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    def build(cards, card="RTX 3090", cuda="12.8", builds=(GPU_BUILD,)):
-        plug_in(tmp_path, monkeypatch, *[card] * cards, cuda=cuda)
+    def build(gpus, gpu="RTX 3090", cuda="12.8", builds=(GPU_BUILD,)):
+        plug_in(tmp_path, monkeypatch, *[gpu] * gpus, cuda=cuda)
         monkeypatch.setattr(hardware, "paddle_builds", lambda: dict.fromkeys(builds, "3.3.1"))
-        monkeypatch.setattr(hardware, "cuda_cards", hardware.nvidia_cards if builds == (GPU_BUILD,) else list)
+        monkeypatch.setattr(hardware, "cuda_gpus", hardware.nvidia_gpus if builds == (GPU_BUILD,) else list)
 
     return build
 
@@ -36,14 +36,14 @@ def machine(tmp_path, monkeypatch):
     ],
 )
 def test_each_way_to_ask(machine, request_, ranks, gpus):
-    machine(cards=4)
+    machine(gpus=4)
     chosen = choose_devices(request_, [], pytest.fail)
-    assert (chosen.ranks, chosen.gpus, len(chosen.cards)) == (ranks, gpus, len(gpus))
+    assert (chosen.ranks, chosen.gpus, len(chosen.specs)) == (ranks, gpus, len(gpus))
 
 
 @pytest.mark.parametrize(("free", "disabled"), [(64 << 20, "1"), (1 << 30, None)])
 def test_a_container_with_little_shared_memory(machine, monkeypatch, free, disabled):
-    machine(cards=2)
+    machine(gpus=2)
     monkeypatch.delenv("NCCL_SHM_DISABLE", raising=False)
     monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=free))
     environments = rank_environments(choose_devices("auto", [], pytest.fail))
@@ -55,26 +55,26 @@ def test_a_container_with_little_shared_memory(machine, monkeypatch, free, disab
     [("3", "not there"), ("0,2", "not there"), ("1,1", "twice"), ("0", "not understood"), ("tpu", "not understood")],
 )
 def test_a_request_that_cannot_be_met(machine, request_, cause):
-    machine(cards=2)
+    machine(gpus=2)
     with pytest.raises(LansegError, match=cause):
         choose_devices(request_, [], pytest.fail)
 
 
 @pytest.mark.parametrize(
-    ("card", "cuda", "flavour"), [("RTX 3090", "12.8", "cu126"), ("RTX 5090", "13.0", "cu129"), ("T4", "11.8", "cu118")]
+    ("gpu", "cuda", "flavour"), [("RTX 3090", "12.8", "cu126"), ("RTX 5090", "13.0", "cu129"), ("T4", "11.8", "cu118")]
 )
-def test_a_card_with_the_cpu_build_gets_the_install_line(machine, card, cuda, flavour):
-    machine(1, card, cuda, builds=(CPU_BUILD,))
+def test_a_gpu_with_the_cpu_build_gets_the_install_line(machine, gpu, cuda, flavour):
+    machine(1, gpu, cuda, builds=(CPU_BUILD,))
     notices = []
     assert not choose_devices("auto", [], notices.append).on_gpu
     assert "TRAINING ON THE CPU" in notices[0]
     finding = installation.check_build()
     assert finding.status == "FAILED"
-    assert all(text.endswith(f"/{flavour}/") for text in (notices[0], finding.detail))
+    assert all(f"/{flavour}/ " in text for text in (notices[0], finding.detail))
 
 
-def test_a_build_without_kernels_for_a_chosen_card_is_refused(machine, monkeypatch):
-    machine(cards=2, card="H100")
+def test_a_build_without_kernels_for_a_chosen_gpu_is_refused(machine, monkeypatch):
+    machine(gpus=2, gpu="H100")
     monkeypatch.setattr(hardware, "installed_gpu_build", lambda: BUILDS[-1])
     assert not choose_devices("cpu", [], pytest.fail).on_gpu
     for request in ("auto", "1"):
@@ -84,13 +84,13 @@ def test_a_build_without_kernels_for_a_chosen_card_is_refused(machine, monkeypat
 
 @pytest.mark.parametrize(("batches", "ranks"), [([], 4), ([4], 2), ([6], 3), ([5], 1), ([8, 2], 1)])
 def test_automatic_cpu_ranks_divide_the_batch(machine, monkeypatch, batches, ranks):
-    machine(cards=0)
+    machine(gpus=0)
     monkeypatch.setattr(devices, "usable_cores", lambda: 16)
     assert choose_devices("auto", batches, pytest.fail).ranks == ranks
 
 
 def test_without_collectives_one_device_works_and_two_are_refused(machine, monkeypatch):
-    machine(cards=2)
+    machine(gpus=2)
     monkeypatch.setattr(devices, "_has_collectives", lambda: False)
     assert choose_devices("1", [], pytest.fail).ranks == 1
     with pytest.raises(LansegError, match="only on Linux"):

@@ -8,7 +8,8 @@ from lanseg.config.load import load_config
 from lanseg.config.schema import OptimizerConfig
 from lanseg.system.errors import LansegError
 from lanseg.training.engine.memory import largest_batch
-from lanseg.training.plan.batch import peak_lr, plan_batch, stages_of
+from lanseg.training.plan.batch import peak_lr, plan_batch, stages_of, with_batch_and_length
+from lanseg.training.plan.devices import Devices
 from lanseg.training.plan.schedule import Progress, Schedule
 
 
@@ -63,11 +64,11 @@ def test_stages_restart_the_schedule_and_scale_with_the_size():
 
 def test_a_timed_run_keeps_time_back_for_its_last_validation():
     schedule, at = Schedule.of(load_config(assignments=["train.minutes=1"]), 40), Progress(seconds=25)
-    schedule.keep_back(at, 10)
-    assert schedule.share_done(at) == 0.5
+    schedule.reserve(at, 10)
+    assert schedule.fraction_done(at) == 0.5
     at.seconds = 45
-    schedule.keep_back(at, 20)
-    assert schedule.share_done(at) == 0.9
+    schedule.reserve(at, 20)
+    assert schedule.fraction_done(at) == 0.9
 
 
 def test_a_timed_run_skips_the_validations_that_it_cannot_afford():
@@ -95,3 +96,35 @@ def test_the_search_stays_under_the_limit_and_near_it(limit, most):
 def test_the_search_does_not_hide_other_errors():
     with pytest.raises(ZeroDivisionError):
         largest_batch(lambda count: count / 0, 8)
+
+
+def defaults(gpus, images, *settings, capacity=16):
+    config = load_config(assignments=["data.path=roads", "geometry.size=1536x512", *settings])
+    config, reasons = with_batch_and_length(config, Devices(gpus, tuple(range(gpus))), capacity, images)
+    batch = config.train.batch_size
+    return batch, Schedule.of(config, images).total_steps(batch), set(reasons)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "images", "settings", "expected"),
+    [
+        (1, 390, [], (16, 1731, {"Length"})),
+        (2, 390, [], (32, 1219, {"Length"})),
+        (8, 390, [], (32, 1219, {"Batch", "Length"})),
+        (8, 88_880, [], (128, 34_719, set())),
+        (8, 390, ["train.batch_size=128"], (128, 610, {"Length"})),
+        (8, 390, ["train.epochs=50"], (32, 610, {"Batch"})),
+        (8, 390, ["train.minutes=5"], (32, None, {"Batch"})),
+        (8, 390, ["train.steps=300"], (128, 300, set())),
+        (8, 390, ["train.batch_per_device=16"], (128, 610, {"Length"})),
+    ],
+)
+def test_the_default_batch_grows_with_the_gpus_as_far_as_the_data_supports(gpus, images, settings, expected):
+    assert defaults(gpus, images, *settings) == expected
+
+
+@given(st.integers(1, 16), st.integers(1, 200_000), st.sampled_from([2, 4, 8, 16]))
+def test_no_default_run_has_few_steps_or_loses_epochs(gpus, images, capacity):
+    batch, steps, _ = defaults(gpus, images, capacity=capacity)
+    assert min(capacity, 4) * gpus <= batch <= capacity * gpus
+    assert steps >= 700 and steps * batch >= 50 * images

@@ -1,19 +1,23 @@
-"""A run that is stopped in any way goes on as if it had not been."""
+"""A run that is stopped in any way continues as if it had not been."""
 
 import resource
+import shlex
 import shutil
-import signal
 
 import numpy as np
 import pytest
 
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
+from lanseg.training.plan.schedule import Schedule
+from lanseg.training.run_folder import RunFolder
 from tests.training.runs import (
     TINY,
+    TRAIN,
     assert_identical,
     at_step,
     fault,
     finish,
+    fit,
     flat,
     is_gone,
     last,
@@ -21,12 +25,21 @@ from tests.training.runs import (
     rows,
     start,
     train,
-    wait_for_step,
     wait_until,
     write_roads,
 )
 
-RUN = [*TINY, "--devices", "cpu:2", "--steps", 60, "--save-every", 15, "--preview-every", 60]
+pytestmark = pytest.mark.slow
+RUN = [*TINY, "--devices", "cpu:2", "--steps", 12, "--save-every", 3, "--preview-every", 12]
+
+
+class StopAt:
+    def __init__(self, step):
+        self.step = step
+
+    def on_step(self, trainer, row):
+        if row["step"] >= self.step:
+            trainer.stop()
 
 
 @pytest.fixture(scope="module")
@@ -42,33 +55,23 @@ def copy(unbroken, tmp_path):
 
 
 def test_a_run_folder_holds_what_the_manual_says(unbroken):
-    for name in (
-        "config.yaml",
-        "val.txt",
-        "curves.png",
-        "report.html",
-        "best/model.safetensors",
-        "previews/step-000060.jpg",
-    ):
-        assert (unbroken / name).stat().st_size
-    assert sorted(folder.name for folder in (unbroken / "checkpoints").iterdir()) == [
-        "step-000000030",
-        "step-000000045",
-    ]
-    assert [row["step"] for row in rows(unbroken) if "val" in row] == [15, 30, 45, 60]
+    names = "config.yaml", "val.txt", "curves.png", "report.html", "best/model.safetensors", "previews/step-000012.jpg"
+    assert all((unbroken / name).stat().st_size for name in names)
+    assert sorted(each.name for each in (unbroken / "checkpoints").iterdir()) == ["step-000000006", "step-000000009"]
+    assert [row["step"] for row in rows(unbroken) if "val" in row] == [3, 6, 9, 12]
 
 
-@pytest.mark.core
 def test_kills_change_nothing(roads, unbroken, tmp_path):
     """Before any checkpoint, between two, and in the middle of a save; of the supervisor and of a rank."""
-    run = tmp_path / "run"
+    run, reached = tmp_path / "run", tmp_path / "reached"
     job = start(*RUN, "--data", roads, "--out", run)
-    wait_until((run / "config.yaml").exists, job)
+    wait_until((run / "val.txt").exists, job)
     job.kill()
     job.communicate()
 
-    job = start("--resume", "--out", run)
-    wait_for_step(job, run, 16)
+    hang = at_step(5, f"open({str(reached)!r}, 'w'); __import__('time').sleep(999)")
+    job = start("--resume", "--out", run, env=fault(tmp_path / "hang", 1, hang))
+    wait_until(reached.exists, job)
     ranks = ranks_of(job)
     job.kill()
     job.communicate()
@@ -84,22 +87,23 @@ def test_kills_change_nothing(roads, unbroken, tmp_path):
             return real_write(path, content)
         pathlib.Path.write_bytes = write
     """
-    saved = last(run).card.step
     output = train("--resume", "--out", run, env=fault(tmp_path / "fault", 0, half_a_save), status=1)
     assert "Rank 0 was killed by SIGKILL" in output
-    assert last(run).card.step == saved
+    assert last(run).card.step == 3 and list(run.rglob(".partial*"))
 
     train(*RUN, "--data", roads, "--resume", "--out", run)
     assert_identical(run, unbroken)
     assert not list(run.rglob(".partial*"))
 
 
+@pytest.mark.core
 def test_signals_save_and_change_nothing(roads, unbroken, tmp_path):
-    job = start(*RUN, "--data", roads, "--out", tmp_path)
-    wait_for_step(job, tmp_path, 1)
-    job.send_signal(signal.SIGINT)
-    assert "Stopped and saved" in finish(job, 130)
-    assert last(tmp_path).card.step == rows(tmp_path)[-1]["step"]
+    press = "os.kill(os.getppid(), 2)\n                while not self._group.monitor.stop_requested: os.sched_yield()"
+    ctrl_c = fault(tmp_path / ".ctrl-c", 0, at_step(2, press))
+    output = finish(start(*RUN, "--data", roads, "--out", tmp_path, env=ctrl_c), 130)
+    step, typed = last(tmp_path).card.step, f"python {TRAIN[1]} --resume --out {tmp_path}"
+    assert output.splitlines()[-1] == f"Interrupted. Saved step {step}; continue with: {typed}"
+    assert step == rows(tmp_path)[-1]["step"]
 
     in_validation = """
         from lanseg.training.engine.validation import Validator
@@ -115,11 +119,11 @@ def test_signals_save_and_change_nothing(roads, unbroken, tmp_path):
 
 def test_another_device_count_keeps_the_batch_and_the_order(roads, tmp_path):
     common = [*TINY, "--data", roads, "--norm", "group", "--set", "optimizer.name=sgd", "--steps", 8, "--save-every", 4]
-    train(*common, "--devices", "cpu:2", "--batch-per-device", 3, "--out", tmp_path)
+    fit(*common, "--batch-per-device", 6, "--out", tmp_path)
     expected, losses = flat(last(tmp_path).weights), [row["loss"] for row in rows(tmp_path)]
     earlier = tmp_path / "checkpoints" / "step-000000004"
-    output = train("--resume", "--out", tmp_path, "--weights", earlier, "--devices", "cpu:3")
-    assert "2 per device × 3 devices × 1 accumulated = 6" in output
+    output = train("--resume", "--out", tmp_path, "--weights", earlier, "--devices", "cpu:2")
+    assert "3 per device × 2 devices = 6" in output
     assert np.abs(flat(last(tmp_path).weights) - expected).max() < 1e-5
     assert [row["loss"] for row in rows(tmp_path)] == pytest.approx(losses, rel=1e-4)
 
@@ -131,8 +135,24 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_offered(copy, unbro
     file.write_bytes(content)
     output = train("--resume", "--out", copy, status=2)
     assert f"{file} is damaged" in output
-    train(*output.split("is sound: ")[1].split())
+    train(*shlex.split(output.split("is valid. Continue with: lanseg train ")[1]))
     assert_identical(copy, unbroken)
+
+
+def test_going_back_to_an_earlier_checkpoint_loses_no_later_one(copy):
+    later = {9: copy / "checkpoints" / "step-000000009", 12: copy / "last"}
+    before, log = {step: find_checkpoint(folder).read_bytes() for step, folder in later.items()}, rows(copy)
+    # Another length gives other weights, which pass the same steps, and are then pruned.
+    fit("--resume", "--out", copy, "--weights", copy / "checkpoints" / "step-000000006", "--steps", 21)
+    kept = {int(file.parent.name[5:14]): file.read_bytes() for file in RunFolder(copy).earlier_checkpoints()}
+    assert sorted(kept) == [9, 12, 15, 18]
+    assert all(kept[step] == content for step, content in before.items())
+    assert rows(copy)[:6] == log[:6] and rows(copy)[8]["lr"] != log[8]["lr"]
+
+    newest = find_checkpoint(copy / "last").read_bytes()
+    fit("--resume", "--out", copy, "--weights", copy / "checkpoints" / "step-000000012", "--steps", 13)
+    assert rows(copy)[:12] == log
+    assert (copy / "checkpoints" / "step-000000021" / "model.safetensors").read_bytes() == newest
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(copy):
@@ -141,31 +161,26 @@ def test_a_full_disk_leaves_the_last_checkpoint(copy):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
-    output = train("--resume", "--out", copy, "--steps", 62, preexec_fn=limit, status=1)
-    assert "The checkpoint of step 60 is on disk" in output
+    output = finish(start("--resume", "--out", copy, "--steps", 13, "--devices", "cpu", preexec_fn=limit), 1)
+    assert "The checkpoint of step 12 is on disk" in output
     assert "Traceback" not in output
-    assert last(copy).card.step == 60
+    assert last(copy).card.step == 12
 
 
-def test_a_worse_score_after_a_resume_leaves_best_alone(copy, tmp_path):
-    best = (copy / "best" / "model.safetensors").read_bytes()
-    ruin = """
-        real_step = TrainStep.__call__
-        TrainStep.__call__ = lambda self, batches, lr, *rest, **more: real_step(self, batches, lr * 1e4, *rest, **more)
-    """
-    train("--resume", "--out", copy, "--steps", 64, "--devices", "cpu", env=fault(tmp_path / "fault", 0, ruin))
-    assert rows(copy)[-1]["val"]["foreground_miou"] < read_checkpoint(find_checkpoint(copy)).card.score
-    assert (copy / "best" / "model.safetensors").read_bytes() == best
-    assert [row["step"] for row in rows(copy)] == list(range(1, 65))
+def test_a_worse_score_after_a_resume_leaves_best_alone(roads, tmp_path, monkeypatch):
+    fit(*TINY, "--data", roads, "--steps", 40, "--out", tmp_path)
+    best = (tmp_path / "best" / "model.safetensors").read_bytes()
+    monkeypatch.setattr(Schedule, "lr_factor", lambda *_: 300)
+    fit("--resume", "--out", tmp_path, "--steps", 44)
+    assert rows(tmp_path)[-1]["val"]["foreground_miou"] < read_checkpoint(find_checkpoint(tmp_path)).card.score
+    assert (tmp_path / "best" / "model.safetensors").read_bytes() == best
+    assert [row["step"] for row in rows(tmp_path)] == list(range(1, 45))
 
 
-def test_a_timed_run_goes_on_with_the_time_it_had_left(roads, tmp_path):
-    job = start(*TINY, "--data", roads, "--devices", "cpu:2", "--minutes", 0.1, "--out", tmp_path)
-    wait_for_step(job, tmp_path, 2)
-    job.terminate()
-    finish(job, 143)
+def test_a_timed_run_continues_with_the_time_it_had_left(roads, tmp_path):
+    fit(*TINY, "--data", roads, "--minutes", 0.06, "--preview-every", 2, "--out", tmp_path, callbacks=[StopAt(1)])
     used = last(tmp_path).progress["seconds"]
-    train("--resume", "--out", tmp_path)
+    train("--resume", "--out", tmp_path, "--devices", "cpu:2", "--preview-every", 999)
     log = rows(tmp_path)
     seconds = [row["seconds"] for row in log]
     assert seconds == sorted(seconds)
@@ -174,20 +189,17 @@ def test_a_timed_run_goes_on_with_the_time_it_had_left(roads, tmp_path):
     assert "val" in log[-1]
 
 
-def test_two_jobs_cannot_write_one_folder(roads, tmp_path):
-    job = start(*TINY, "--data", roads, "--devices", "cpu", "--steps", 10**6, "--out", tmp_path)
-    try:
-        wait_until((tmp_path / "config.yaml").exists, job)
-        assert "Another job is writing" in train("--resume", "--out", tmp_path, status=2)
-    finally:
-        job.kill()
-        job.communicate()
+def test_two_jobs_cannot_write_one_folder(copy):
+    with RunFolder(copy).locked():
+        assert "Another job is writing" in finish(start("--resume", "--out", copy), 2)
 
 
 def test_mistakes_around_an_earlier_run_change_nothing_in_it(roads, copy, tmp_path):
     before = {file: file.read_bytes() for file in copy.rglob("*") if file.is_file()}
     assert "holds an earlier run" in train(*TINY, "--data", roads, "--out", copy, status=2)
     assert "cannot change it to 0.5" in train("--resume", "--out", copy, "--lr", 0.5, status=2)
+    for setting in ("loss.0.class_weights=auto", "loss=[{name: cross_entropy}]"):
+        assert "cannot change it" in train("--resume", "--out", copy, "--set", setting, status=2)
     assert "cannot be divided among 3" in train("--resume", "--out", copy, "--devices", "cpu:3", status=2)
     other = write_roads(tmp_path / "other", train=8)
     assert "no longer holds the samples" in train("--resume", "--out", copy, "--data", other, status=2)
@@ -195,38 +207,41 @@ def test_mistakes_around_an_earlier_run_change_nothing_in_it(roads, copy, tmp_pa
     assert before == {file: file.read_bytes() for file in copy.rglob("*") if file.is_file()}
 
 
-def test_a_longer_length_outlives_a_job_that_ends_before_saving(copy, tmp_path):
-    train("--resume", "--out", copy, "--steps", 63, env=fault(tmp_path / "fault", 0, at_step(62, "1 / 0")), status=1)
-    train("--resume", "--out", copy)
-    assert last(copy).card.step == 63
+def test_a_run_with_no_config_file_asks_where_the_data_is(roads, copy):
+    (copy / "config.yaml").unlink()
+    assert "where the data is. Add --data" in train("--resume", "--out", copy, status=2)
+    fit("--resume", "--out", copy, "--data", roads, "--steps", 13)
+    assert last(copy).card.config.data.path == str(roads)
 
 
-def test_a_length_already_reached_is_said_and_scored(roads, tmp_path):
+def test_a_longer_length_outlives_a_job_that_ends_before_saving(copy):
+    class Crash:
+        def on_start(self, trainer):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        fit("--resume", "--out", copy, "--steps", 14, callbacks=[Crash()])
+    assert "--weights has no effect" in fit("--resume", "--out", copy, "--weights", copy.parent / "other")
+    assert last(copy).card.step == 14
+
+
+def test_a_length_already_reached_is_said_and_scored(roads, tmp_path, monkeypatch):
     """The failure comes in the first validation, and the training before it is kept."""
-    failing = """
-        from lanseg.training.engine.validation import Validator
-        from lanseg.training.outputs import callbacks
-        callbacks._MOST_RISKED_IN_VALIDATION = 0
-        Validator.run = lambda *_: 1 / 0
-    """
-    run, options = tmp_path / "run", [*TINY, "--data", roads, "--devices", "cpu", "--steps", 9, "--save-every", 3]
-    train(*options, "--out", run, env=fault(tmp_path / "fault", 0, failing), status=1)
-    assert last(run).card.step == 3
-    terminate = fault(tmp_path / "fault", 0, at_step(4, "os.kill(os.getpid(), 15)"))
-    train("--resume", "--out", run, "--preview-every", 4, env=terminate, status=143)
-    assert "val" not in rows(run)[-1]
-    assert "already reached this length" in train("--resume", "--out", run, "--steps", 2)
-    assert "val" in rows(run)[-1]
+    from lanseg.training.engine.validation import Validator
 
-
-@pytest.mark.parametrize("setting", ["loss.0.class_weights=auto", "loss=[{name: cross_entropy}]"])
-def test_a_resume_refuses_another_loss(copy, setting):
-    assert "cannot change it" in train("--resume", "--out", copy, "--set", setting, status=2)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Validator, "run", lambda *_: 1 / 0)
+        fit(*TINY, "--data", roads, "--steps", 9, "--save-every", 3, "--out", tmp_path)
+    assert last(tmp_path).card.step == 3
+    fit("--resume", "--out", tmp_path, "--preview-every", 1, callbacks=[StopAt(4)])
+    assert "val" not in rows(tmp_path)[-1]
+    assert "already reached this length" in fit("--resume", "--out", tmp_path, "--steps", 2)
+    assert "val" in rows(tmp_path)[-1]
 
 
 def test_the_first_command_can_be_repeated(roads, tmp_path):
-    (tmp_path / "recipe.yaml").write_text("train:\n  batch_size: 8\n")
-    command = [*TINY, "--config", "recipe.yaml", "--batch-per-device", 2, "--devices", "cpu", "--data", roads]
+    (recipe := tmp_path / "recipe.yaml").write_text("model: {encoder: resnet50}\ntrain: {batch_size: 8}")
+    command = [*TINY, "--config", recipe, "--batch-per-device", 2, "--data", roads, "--resume"]
     for steps in (1, 2):
-        train(*command, "--steps", steps, "--resume", "--out", "run", cwd=tmp_path)
-    assert [row["samples"] for row in rows(tmp_path / "run")] == [2, 4]
+        assert "× 4 accumulated = 8" in fit(*command, "--steps", steps, "--out", tmp_path / "run")
+    assert [row["samples"] for row in rows(tmp_path / "run")] == [8, 16]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import ModelCard, without_paths
 from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
@@ -23,7 +23,7 @@ from lanseg.report.markup import Html, definitions, image, note, section, tag, t
 from lanseg.report.panels import Frame
 from lanseg.system.files import write_whole
 from lanseg.training.outputs import curves, previews
-from lanseg.training.outputs.report.advice import Advice, advise, frame_causes
+from lanseg.training.outputs.report.advice import RUN, Advice, advise, frame_causes
 from lanseg.version import __version__
 
 MAX_SLIDES = 32
@@ -50,9 +50,7 @@ def write_report(
         by_class, matrix = sections.class_table(confusion, classes), sections.confusion_table(confusion, classes)
         why = frame_causes(worst, scores)
         frames = _worst_frames(worst, why, classes) if worst else frames
-        first = [
-            section("next", "What to try next", _advice(advise(run, card, history, scores, worst, why)), wide=True)
-        ]
+        first = [section("next", "What to try next", _advice(advise(card, history, scores, worst, why)), wide=True)]
     if history.best and (by_data := history.best["val"].get("by_data")):
         heading = f"By data set, at the best step ({history.best['step']:,})"
         first.append(section("data", heading, sections.data_table(by_data), wide=True))
@@ -64,7 +62,9 @@ def write_report(
         section("confusion", "Confusion matrix", matrix),
         section("worst", "Worst validation frames", frames, wide=True),
         section("run", "Run", definitions(facts), tag("h2", "Versions"), definitions(_versions())),
-        section("config", "Config", tag("pre", Html(html.escape(dump_config(card.config))), tabindex="0")),
+        section(
+            "config", "Config", tag("pre", Html(html.escape(dump_config(without_paths(card.config)))), tabindex="0")
+        ),
     ]
     script = resources.files(__name__).joinpath("slider.js").read_text(encoding="utf-8")
     page = markup.page(run.resolve().name, _subtitle(card), _headlines(history, scores), parts, script)
@@ -98,7 +98,8 @@ def _advice(advice: Sequence[Advice]) -> Html:
         text(tag("b", action), f" {reason} ", tag("code", command) if command else "")
         for action, reason, command in advice
     )
-    return text(markup.bullets(items), note("From the latest validation. If the run is still going, let it end first."))
+    remark = f"{RUN} is this run's folder. The advice is from the latest validation, so let the run end first."
+    return text(markup.bullets(items), note(remark))
 
 
 def _slider(timeline: Sequence[tuple[int, Path]], classes: Classes) -> Html:

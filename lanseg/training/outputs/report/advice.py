@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +16,16 @@ from lanseg.report.history import History, Series
 from lanseg.report.panels import Frame
 from lanseg.system.errors import quoted
 
+RUN = "RUN"
+"""Stands for the run folder in commands. The report gets shared, so it holds no path."""
+
 # Differences of foreground mIoU.
 _STILL_RISING = 0.01
 _FALLEN = 0.03
 _OVERFIT_GAP = 0.08
 _POOR = 0.4
 _LOW_CEILING = 0.9
-# Shares.
+# Fractions.
 _MUCH_HIDDEN = 0.05
 _LOSS_FALLING = 0.05
 
@@ -41,15 +43,15 @@ def frame_causes(worst: Sequence[Frame], scores: PixelScores) -> list[str]:
 
 
 def advise(
-    run: Path, card: ModelCard, history: History, scores: PixelScores, worst: Sequence[Frame], why: Sequence[str]
+    card: ModelCard, history: History, scores: PixelScores, worst: Sequence[Frame], why: Sequence[str]
 ) -> list[Advice]:
     """`why` has the cause of each of the `worst` frames."""
-    review = quoted("lanseg", "eval", "--weights", run, "--split", "all", "--out", run / "review")
+    review = quoted("lanseg", "eval", "--weights", RUN, "--split", "all", "--out", f"{RUN}/review")
     found = [
-        *_labels_to_mend(worst, why, review),
-        *_more_steps(run, history, scores),
+        *_labels_to_fix(worst, why, review),
+        *_more_steps(history, scores),
         *_larger_size(card, worst),
-        *_more_labels(run, history, scores),
+        *_more_labels(history, scores),
     ]
     reason = (
         "The curves have levelled off, and the size loses little. Look for wrong labels and for "
@@ -58,22 +60,22 @@ def advise(
     return found or [Advice("Look at the worst frames.", reason, review)]
 
 
-def _labels_to_mend(worst: Sequence[Frame], why: Sequence[str], review: str) -> Iterator[Advice]:
+def _labels_to_fix(worst: Sequence[Frame], why: Sequence[str], review: str) -> Iterator[Advice]:
     if names := [frame.name for frame, cause in zip(worst, why, strict=True) if cause == SUSPECT_LABEL]:
         reason = (
-            f"In {', '.join(names)}, the model marks what looks like paint and the label does not. If those labels "
-            "are wrong, some of the training labels may be too. This ranks every frame:"
+            f"In {', '.join(names)}, the model finds what looks like a lane marking, and the label has none. "
+            "If those labels are wrong, some of the training labels may be too. This ranks every frame:"
         )
-        yield Advice("Mend labels.", reason, review)
+        yield Advice("Fix labels.", reason, review)
 
 
-def _more_steps(run: Path, history: History, scores: PixelScores) -> Iterator[Advice]:
+def _more_steps(history: History, scores: PixelScores) -> Iterator[Advice]:
     if not history.last:
         return
     steps, values = history.foreground_miou.points()
     last, now = history.last["step"], scores.foreground_miou
     earlier = np.flatnonzero(steps <= 0.6 * last)
-    command = quoted("lanseg", "train", "--resume", "--out", run, "--steps", 2 * last)
+    command = quoted("lanseg", "train", "--resume", "--out", RUN, "--steps", 2 * last)
     if not scores.confusion[:, 1:].any():
         reason = "The model predicts only background. If that lasts, `lanseg check` shows how the labels were read."
     elif len(earlier) and now - (before := values[earlier].max()) >= _STILL_RISING:
@@ -83,7 +85,7 @@ def _more_steps(run: Path, history: History, scores: PixelScores) -> Iterator[Ad
     elif max(training := _training_iou(history) or 0, now) < _POOR:
         reason = f"The model does not yet fit its training frames: their IoU is {training:.2f}."
     elif training < now + _STILL_RISING and (fall := _late_fall(history.loss)) > _LOSS_FALLING:
-        # A decaying rate flattens the end of every validation curve, however short the run.
+        # A decaying learning rate flattens the end of every validation curve, however short the run.
         reason = (
             f"The loss fell by {fall:.0%} in the second half, and the model does no better on training frames (IoU "
             f"{training:.2f}) than on new ones ({now:.2f}), so it has more to learn from them."
@@ -120,7 +122,7 @@ def _larger_size(card: ModelCard, worst: Sequence[Frame]) -> Iterator[Advice]:
         yield Advice("Use a larger size.", reason, f"--size {2 * width}x{2 * height}")
 
 
-def _more_labels(run: Path, history: History, scores: PixelScores) -> Iterator[Advice]:
+def _more_labels(history: History, scores: PixelScores) -> Iterator[Advice]:
     now, training = scores.foreground_miou, _training_iou(history)
     best = history.best["val"]["foreground_miou"] if history.best else now
     ious = {name: iou for name, iou in list(scores.iou.items())[1:] if iou is not None}
@@ -133,12 +135,12 @@ def _more_labels(run: Path, history: History, scores: PixelScores) -> Iterator[A
         reason = f"These classes are far behind the others, and need frames that show them: {', '.join(weak[:8])}."
     else:
         return
-    command = quoted("lanseg", "suggest", "VIDEOS", "--weights", run, "--count", 20, "--out", "to-label")
+    command = quoted("lanseg", "suggest", "VIDEOS", "--weights", RUN, "--count", 20, "--out", "to-label")
     yield Advice("Label more frames.", reason, command)
 
 
 def _late_fall(loss: Series) -> float:
-    """From the middle fifth of the run to the last, as a share."""
+    """From the middle fifth of the run to the last, as a fraction."""
     values = loss.points()[1]
     if len(values) < 5:
         return 0.0
