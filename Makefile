@@ -1,31 +1,36 @@
 PYTHON ?= python3
 VENV ?= .venv
-# INSTALL_FLAGS=--cpu installs the CPU build on a machine with cards.
+# INSTALL_FLAGS=--cpu installs the CPU build on a machine with GPUs.
 INSTALL_FLAGS ?=
+DEMO_FLAGS ?= --minutes 1.5
+OLDEST_PYTHON ?= python3.10
+# The CUDA libraries of the `gpu` extra take 2 GB. With GPU_EXTRA= they are left out, and the test that loads them skips.
+GPU_EXTRA ?= ,gpu
 BIN := $(VENV)/bin
-PINS := -c constraints.txt
+UV := .venv-uv/bin/uv
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+# Some tests only wait, so three workers keep two cores busy. A file's tests share their training runs.
+PYTEST := -m pytest -n 3 --dist loadfile
 
-.PHONY: demo test test-paddle-2.6 test-kernels test-gpu lint
+.PHONY: demo test test-quick test-oldest test-gpu lint
 
 demo: $(VENV)/.installed
-	$(BIN)/python tools/train.py --model lanelite --minutes 1.5 --out $(DEMO)
+	$(BIN)/python tools/train.py --model lanelite $(DEMO_FLAGS) --out $(DEMO)
 	$(BIN)/python tools/infer.py "$$($(BIN)/python -c 'from lanseg.scenes import generated_folder as f; print(f())')/TestSet" \
 		--weights $(DEMO) --out $(DEMO)/predictions
 	@echo "Open $(DEMO)/report.html, and the pictures in $(DEMO)/predictions/overlays"
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python $(PYTEST)
 
-# 2.6.2 is the paddlepaddle-gpu that pip installs by default. It has wheels for Python 3.12 and older.
-test-paddle-2.6: .venv-2.6/.installed-old
-	.venv-2.6/bin/python -m pytest -n 2 --dist loadfile -m core
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/python $(PYTEST) -m "not slow"
 
-# Needs no card: the GPU wheel builds each static program, and lists its kernels. The wheel takes 3 GB, and the
-# CUDA libraries of the `gpu` extra 2 GB more. With GPU_EXTRA= they are left out, and the test that loads them skips.
-GPU_EXTRA ?= [gpu]
-test-kernels: .venv-gpu/.installed-kernels
-	.venv-gpu/bin/python -m pytest -n 2 tests/training/engine/test_kernels.py
+# The oldest Python and the oldest version of each dependency that pyproject.toml allows. Its Paddle is the GPU wheel of
+# 2.6.2, which computes on the CPU too, and needs no GPU to build each program and list its kernels.
+OLDEST_TESTS ?= core or kernels or not slow
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/python $(PYTEST) -m "$(OLDEST_TESTS)"
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/python tools/gpu_report.py
@@ -36,24 +41,21 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-%/bin/python:
-	$(PYTHON) -m venv $*
-
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	PIP_QUIET=1 $(BIN)/python tools/install.py --pinned $(INSTALL_FLAGS)
+$(VENV)/.installed: pyproject.toml constraints.txt
+	PIP_QUIET=1 $(PYTHON) tools/install.py --venv $(VENV) --pinned $(INSTALL_FLAGS)
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q $(PINS) -e ".[onnx,video,tensorboard,dev]"
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[onnx,tensorboard,dev]"
 	touch $@
 
-.venv-2.6/.installed-old: pyproject.toml constraints.txt | .venv-2.6/bin/python
-	.venv-2.6/bin/pip install -q $(PINS) -e ".[cpu]" paddlepaddle==2.6.2 pytest pytest-xdist hypothesis
-	touch $@
+# pip cannot choose the oldest versions.
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install -q uv
 
-.venv-gpu/.installed-kernels: pyproject.toml constraints.txt | .venv-gpu/bin/python
-	.venv-gpu/bin/pip install -q --no-compile $(PINS) -e ".$(GPU_EXTRA)" paddlepaddle-gpu==2.6.2 setuptools \
-		pytest pytest-xdist hypothesis
+.venv-oldest/.installed: pyproject.toml | $(UV)
+	$(UV) venv -q --clear --seed --python $(OLDEST_PYTHON) .venv-oldest
+	$(UV) pip install -q --python .venv-oldest --resolution lowest-direct -e ".[tensorboard,test$(GPU_EXTRA)]" \
+		paddlepaddle-gpu==2.6.2
 	touch $@
-
-.PRECIOUS: %/bin/python
