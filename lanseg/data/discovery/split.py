@@ -146,7 +146,7 @@ def _stretches(samples: Sequence[Sample], length: int, fingerprints: np.ndarray)
     for start in dict.fromkeys([last, 0, *np.linspace(last, 0, _STRETCHES_TRIED, dtype=int).tolist()]):
         val = order[start : start + length]
         gap = gap_from(val[0], order[:start][::-1]) + gap_from(val[-1], order[start + length :])
-        yield Split(val, np.array(gap, int), f"{samples[val[0]].name} to {samples[val[-1]].name}")
+        yield Split(val, np.array(gap, int), " to ".join(dict.fromkeys(samples[end].name for end in val[[0, -1]])))
 
 
 def _are_consecutive(samples: Sequence[Sample], order: np.ndarray) -> bool:
