@@ -5,7 +5,7 @@
 
 long releases;
 double seconds_released;
-static double released_at;
+static __thread double released_at; /* Each thread has a clock of its own. */
 
 static double now(void) {
     struct timespec time;
