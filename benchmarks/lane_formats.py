@@ -23,16 +23,19 @@ from lanseg.data.labels.masks import read_raw_mask
 from lanseg.media.images import image_size
 
 SCORED = 0.35
+SLOTS = "data.slots=true", "data.line_width=16"
 VARIANTS = {
     # The data's form, a factor on the steps, and settings.
-    "slots": ("tusimple", 1, "data.slots=true"),
-    "one class": ("tusimple", 1),
+    "default": ("tusimple", 1),
     "line strips": ("labelme", 1),
-    "slots, half held out": ("tusimple", 1, "data.slots=true", "data.val_share=0.5"),
-    "one class, half held out": ("tusimple", 1, "data.val_share=0.5"),
-    "slots, twice the steps": ("tusimple", 2, "data.slots=true"),
-    "one class, twice the steps": ("tusimple", 2),
+    "one class, 6 px": ("tusimple", 1, "data.line_width=6"),
     "one class, 10 px": ("tusimple", 1, "data.line_width=10"),
+    "one class, 16 px": ("tusimple", 1, "data.line_width=16"),
+    "slots, 10 px": ("tusimple", 1, "data.slots=true", "data.line_width=10"),
+    "slots, 16 px": ("tusimple", 1, *SLOTS),
+    "slots, 16 px, half held out": ("tusimple", 1, *SLOTS, "data.val_share=0.5"),
+    "slots, 16 px, twice the steps": ("tusimple", 2, *SLOTS),
+    "one class, 10 px, twice the steps": ("tusimple", 2, "data.line_width=10"),
 }
 
 
