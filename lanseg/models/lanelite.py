@@ -1,8 +1,8 @@
 """A small, fast network for CPUs and edge devices.
 
 Nothing is computed at full resolution and nothing is interpolated: the first layer takes whole patches, and on the way
-up channels are shuffled back into pixels. Most of the depth is at stride 16, where it is cheap, and where dilations
-see far enough along a line to bridge the gaps between dashes.
+up channels are shuffled back into pixels. Most of the depth is at the coarsest level, where it is cheap, and
+where dilations see far enough along a line to bridge the gaps between dashes.
 """
 
 from __future__ import annotations
@@ -14,10 +14,14 @@ from lanseg.models.layout import MapLayer
 from lanseg.models.ops import biased_pointwise
 
 PATCH = 4
-WIDTHS = (16, 32, 64)
-"""Channels at strides 4, 8 and 16."""
-DILATIONS = (((1, 1),), ((1, 1),), ((1, 2), (4, 8)))
-"""For each level, the dilations of each residual block's two convolutions."""
+ENCODERS = {
+    "shallow": {16: [(1, 1)], 32: [(1, 1)], 64: [(1, 2), (4, 8)]},
+    "deep": {16: [], 32: [(1, 1)], 64: [(1, 2)], 128: [(1, 2), (2, 4)]},
+}
+"""From stride 4 on, each level's channels, and the dilations of each of its residual blocks' two convolutions.
+
+`deep` trades the block at stride 4 for a level at stride 32, which sees the whole road at little cost.
+"""
 
 
 class _Up(MapLayer):
@@ -32,20 +36,20 @@ class _Up(MapLayer):
 
 
 class LaneLite(Network):
-    stride = PATCH * 2 ** (len(WIDTHS) - 1)
-
-    def __init__(self, class_count: int, norm: str) -> None:
+    def __init__(self, class_count: int, norm: str, encoder: str = "shallow") -> None:
         super().__init__()
+        widths = list(ENCODERS[encoder])
+        self.stride = PATCH * 2 ** (len(widths) - 1)
         self.stages = nn.LayerList()
-        for level, (width, dilations) in enumerate(zip(WIDTHS, DILATIONS, strict=True)):
+        for level, (width, dilations) in enumerate(ENCODERS[encoder].items()):
             if level:
-                entry = ConvNorm(WIDTHS[level - 1], width, 3, norm, stride=2)
+                entry = ConvNorm(widths[level - 1], width, 3, norm, stride=2)
             else:
                 entry = ConvNorm(3, width, PATCH, norm, stride=PATCH)
             blocks = [basic_block(width, width, norm, dilations=pair) for pair in dilations]
             self.stages.append(nn.Sequential(entry, *blocks))
-        self.decoder = nn.LayerList([_Up(WIDTHS[i], WIDTHS[i - 1], norm) for i in range(len(WIDTHS) - 1, 0, -1)])
-        self.classifier = make_classifier(WIDTHS[0], class_count, upscale=PATCH)
+        self.decoder = nn.LayerList([_Up(widths[i], widths[i - 1], norm) for i in range(len(widths) - 1, 0, -1)])
+        self.classifier = make_classifier(widths[0], class_count, upscale=PATCH)
 
     def segment(self, images: Tensor) -> Tensor:
         x, skips = images, []

@@ -1,6 +1,5 @@
-"""Generated road scenes: the demo's data, and a stand-in for the competition's, which may not be passed on."""
+"""Generated road scenes and drives with known truth: the starter learns from them, and the demo trains on them."""
 
-from lanseg.scenes.folders import generated_folder, write_competition
-from lanseg.scenes.render import render_scene
+from lanseg.scenes.competition import generated_folder, render_scene, write_competition
 
 __all__ = ["generated_folder", "render_scene", "write_competition"]

@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import cv2
@@ -10,6 +9,7 @@ import lanseg
 from lanseg.checkpoint import read_checkpoint
 from lanseg.models.starter import STARTER
 from lanseg.scenes import render_scene
+from lanseg.scenes.rng import Rng
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -32,22 +32,17 @@ def test_the_starter_finds_the_paint_in_scenes_of_a_kind_that_it_never_saw():
     assert both / either > 0.6
 
 
-def test_the_recipes_data_is_written_from_the_training_split_alone(tmp_path):
-    frame = np.full((720, 1280, 3), 90, np.uint8)
-    frame[480:680, 630:650] = frame[480:680, 900:920] = 230
+@pytest.mark.slow
+def test_the_recipe_writes_scenes_and_labels_only_the_cars_lane_in_real_frames(tmp_path):
     for folder in ("images", "labels"):
         (tmp_path / "dashcam" / "train" / folder).mkdir(parents=True)
-    cv2.imwrite(str(tmp_path / "dashcam/train/images/road.jpg"), frame)
-    # As in the real set, the label runs on where there is no paint, and leaves a second line out.
-    (tmp_path / "dashcam/train/labels/road.txt").write_text("0 0.49 0.6 0.51 0.6 0.51 0.95 0.49 0.95\n")
-    script, options = REPOSITORY / "starter" / "make_data.py", ["--scenes", "2", "--windows", "4", "--size", "192x80"]
-    subprocess.run([sys.executable, script, tmp_path / "dashcam", tmp_path / "out", *options], check=True)
-
-    assert len(list((tmp_path / "out/train/images").iterdir())) == 6
-    images, masks = (
-        np.stack([cv2.imread(str(file), 0) for file in sorted((tmp_path / "out/train" / kind).glob("road_*"))])
-        for kind in ("images", "masks")
-    )
-    assert np.quantile(images[masks == 1], 0.05) > 130
-    assert (images[masks == 0] > 200).sum() == 0
-    assert (images[masks == 255] > 200).any()
+    cv2.imwrite(str(tmp_path / "dashcam/train/images/road.jpg"), np.full((720, 1280, 3), 90, np.uint8))
+    lines = "0 0.44 0.65 0.46 0.65 0.26 0.95 0.24 0.95\n0 0.54 0.65 0.56 0.65 0.76 0.95 0.74 0.95\n"
+    (tmp_path / "dashcam/train/labels/road.txt").write_text(lines)
+    recipe = runpy.run_path(str(REPOSITORY / "starter" / "make_data.py"))
+    sources = recipe["Sources"](tmp_path / "dashcam", tmp_path / "no-cracks")
+    masks = [sources.sample(seed, 192)[1] for seed in range(8)]
+    assert {*np.unique(masks)} >= {0, 1, 2} and np.shape(masks) == (8, 192, 640)
+    mask = recipe["dashcam_sample"](sources.frames[0], Rng(0))[1]
+    row = mask[np.flatnonzero((mask == 3).any(axis=1)).mean().astype(int)]
+    assert row[np.append(True, np.diff(row) != 0)].tolist() == [255, 0, 3, 0, 2, 0, 255]

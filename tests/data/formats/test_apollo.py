@@ -13,7 +13,7 @@ from lanseg.config.data import DataConfig
 from lanseg.data.check.survey import check_dataset
 from lanseg.data.formats import open_dataset
 from lanseg.scenes import render_scene, write_competition
-from lanseg.scenes.folders import LAYOUTS
+from lanseg.scenes.competition import LAYOUTS
 from lanseg.system.errors import LansegError
 
 SIZE = (96, 48)

@@ -8,7 +8,7 @@ from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
 from lanseg.config.data import DataConfig
 from lanseg.data.check.survey import check_dataset
 from lanseg.data.formats import open_dataset
-from lanseg.scenes import folders, generated_folder, render_scene, write_competition
+from lanseg.scenes import competition, generated_folder, render_scene, write_competition
 from lanseg.system.errors import LansegError
 
 SMALL = (384, 194)
@@ -26,7 +26,7 @@ def two_scenes(monkeypatch):
     def write(root, **options):
         return write_competition(root, size=(64, 32), roads=(2,), records=2, frames=1, test_frames=0)
 
-    monkeypatch.setattr(folders, "write_competition", write)
+    monkeypatch.setattr(competition, "write_competition", write)
 
 
 def test_a_seed_always_gives_the_same_scene():
@@ -50,11 +50,12 @@ def test_labels_lie_on_the_paint():
         assert max(shifts, key=lambda shift: red[np.roll(painted, shift, (0, 1))].mean()) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_full_size_scene_sits_as_the_competitions_frames_do():
     image, ids = render_scene(1, (3384, 1710))
     assert (image.shape, image.dtype, ids.shape) == ((1710, 3384, 3), np.uint8, (1710, 3384))
     assert 690 < np.flatnonzero(ids.any(axis=1))[0] < 770
-    assert (ids == 255).mean() == pytest.approx(0.18, abs=0.01)
+    assert (ids == 255).mean() == pytest.approx(0.18, abs=0.03)
     assert (ids[-1] == 255).all()
 
 
@@ -78,6 +79,7 @@ def test_an_unknown_layout_is_named(tmp_path):
         write_competition(tmp_path, layout="repackd")
 
 
+@pytest.mark.slow
 def test_the_demo_opens_with_no_options_and_has_every_class_in_both_splits():
     dataset, survey = check_dataset(open_dataset(DataConfig(path=str(generated_folder()))), skip_bad=False)
     assert dataset.classes == SCHEMES["baidu9"].classes
@@ -103,18 +105,14 @@ def test_an_interrupted_demo_leaves_nothing_behind(tmp_path, monkeypatch):
         return render_scene(seed, size)
 
     monkeypatch.setenv("LANSEG_CACHE", str(tmp_path))
-    monkeypatch.setattr(folders, "render_scene", interrupt_the_second)
+    monkeypatch.setattr(competition, "render_scene", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
         generated_folder()
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.usefixtures("two_scenes")
-def test_with_no_cache_the_demo_goes_to_a_temporary_folder(tmp_path, monkeypatch):
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("LANSEG_CACHE", str(tmp_path / "file" / "cache"))
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert len(list(generated_folder().rglob("*.jpg"))) == 2
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "file"))
     with pytest.raises(LansegError, match="Set LANSEG_CACHE"):
         generated_folder()

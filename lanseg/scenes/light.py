@@ -1,0 +1,143 @@
+"""Light on the ground, rain and night."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from lanseg.geometry import size_of
+from lanseg.scenes.camera import Camera, band, bars, dashes
+from lanseg.scenes.rng import Color, Rng, shade
+from lanseg.scenes.road import Road
+
+_LAMPS = ((1, 1, 1), (1.2, 0.9, 0.45), (1.1, 1, 0.35), (1.1, 1, 0.7), (0.9, 1, 1.1), (1.25, 0.8, 0.5))
+
+
+def light_ground(
+    ground: np.ndarray,
+    camera: Camera,
+    road: Road,
+    vehicles: Sequence[np.ndarray],
+    textures: Sequence[np.ndarray],
+    is_sunny: bool,
+    rng: Rng,
+) -> np.ndarray:
+    """Stains and shadows lie over asphalt and paint alike. `textures` are real asphalt's gain, seen from above."""
+    (across, distance), size = camera.ground, camera.ground_size
+    ahead, fading = distance + camera.travelled, np.minimum(10 / distance, 1)
+    if textures and rng.chance(0.6):
+        texture = rng.noise(across * rng.uniform(25, 50), ahead * rng.uniform(5, 20), rng.choice(*textures))
+        gain = 1 + (texture - 1) * (np.sqrt(fading) * rng.uniform(0.5, 1.3))
+    else:
+        scale = rng.log_uniform(8, 50)
+        gain = 1 + rng.noise(across * scale, ahead * (scale / 2)) * (fading * rng.log_uniform(0.01, 0.08))
+    gain += rng.noise(across * rng.log_uniform(4, 30), ahead * rng.log_uniform(0.03, 1)) * (
+        np.sqrt(fading) * rng.log_uniform(0.01, 0.08)
+    )
+    # Tyres polish two tracks in each lane, and oil drips between them.
+    lane = np.arange(-20, 20, 0.05) - np.array(road.centres)[:, None]
+    wheels, oil = np.exp(-(((np.abs(lane) - 0.85) / 0.3) ** 2)), np.exp(-((lane / 0.35) ** 2))
+    profile = (wheels * rng.normal(0, 0.06) - oil * rng.choice(0, rng.uniform(0, 0.2))).sum(axis=0)
+    gain += profile.astype(np.float32)[((across + 20) * 20).clip(0, len(profile) - 1).astype(np.int16)]
+    gain += rng.grain(size) * (camera.near / distance * rng.log_uniform(0.005, 0.07))
+    gain *= 1 + rng.clouds((4, 3), size) * rng.uniform(0.02, 0.14)
+    under, darkness = np.ones(size[::-1], np.float32), rng.uniform(0.15, 0.45)
+    sun = np.array([rng.normal(0, 1), rng.normal(0, 1)]) * is_sunny
+    for footprint in vehicles:
+        camera.fill(under, cv2.convexHull(np.vstack([footprint, footprint + sun]).astype(np.float32))[:, 0], darkness)
+    gain *= cv2.blur(under, (rng.integer(3, 9), rng.integer(1, 3)))
+    if not is_sunny or rng.chance(0.25):
+        return _times(ground, [gain] * 3)
+    shadow, depth = _shadows(camera, road, rng), rng.uniform(0.25, 0.78)
+    gain *= 1 + depth * rng.uniform(0, 0.7)
+    blue = rng.uniform(0, 0.14)  # Only the sky lights a shadow.
+    return _times(ground, [gain * (1 - shadow * (depth * tint)) for tint in (1 + blue / 2, 1, 1 - blue)])
+
+
+def _shadows(camera: Camera, road: Road, rng: Rng) -> np.ndarray:
+    """From 0 in the sun to 1. The strips of sun between shadows look much like paint."""
+    across, ahead = camera.ground[0], camera.ground[1] + camera.travelled
+    shadow, angle = np.zeros(camera.ground_size[::-1], np.float32), rng.uniform(-1.7, 1.7)
+    if rng.chance(0.5):
+        # A low sun draws the gaps between leaves out into streaks.
+        scale, turn = rng.log_uniform(3, 20), rng.choice(0, angle)
+        cos, sin = math.cos(turn) * scale, math.sin(turn) * scale
+        leaves = rng.noise(across * cos - ahead * sin, (across * sin + ahead * cos) * rng.log_uniform(0.15, 1))
+        leaves += (across * rng.normal(0, 0.4)).clip(-3, 3)
+        shadow = np.clip(leaves * rng.uniform(1, 4) + rng.uniform(-3, 2), 0, 1)
+    if rng.chance(0.3):
+        camera.fill(shadow, band(road.spot(rng, 1, 2)[0], rng.choice(-60, 60), far=rng.log_uniform(8, 150)), 1)
+    if rng.chance(0.3):  # Of a barrier or a guard rail.
+        side = rng.choice(-1, 1)
+        outer = road.edges[side > 0] - side * rng.choice(0, rng.uniform(0, 1))
+        camera.fill(shadow, band(outer, outer - side * rng.uniform(0.3, 1.5)), 1)
+    for _ in range(rng.choice(0, 0, 1, 3, 5)):
+        aside, distance = road.spot(rng, camera.near, 30)
+        start = np.array([aside, camera.passing(distance)])
+        step = np.array([np.sin(angle), np.cos(angle)]) * rng.uniform(1, 8)
+        if rng.chance(0.12):
+            camera.fill(shadow, dashes(np.array([start * (1, 0.3), start * (1, 2)]), 2, 0.08, rng.uniform(0.1, 0.4)), 1)
+        else:
+            camera.fill(shadow, bars(start - step, start + step, rng.log_uniform(0.1, 6)), 1)
+    return cv2.GaussianBlur(shadow, (0, 0), (soft := rng.log_uniform(0.6, 3)), sigmaY=soft / 2)
+
+
+def _times(image: np.ndarray, gains: Sequence[np.ndarray]) -> np.ndarray:
+    return cv2.multiply(image, cv2.merge(list(gains)), dtype=cv2.CV_8U)
+
+
+def make_wet(image: np.ndarray, camera: Camera, rng: Rng) -> None:
+    """A wet road mirrors what is above it in upright smears, most of all in its puddles and tyre tracks."""
+    (across, ahead), ground = camera.ground, image[camera.top :]
+    above = cv2.resize(image[camera.top :: -1], (rng.integer(20, 90), 5), interpolation=cv2.INTER_AREA)
+    smears = cv2.convertScaleAbs(cv2.resize(above, camera.ground_size), alpha=rng.uniform(0.6, 1.2))
+    puddles = rng.noise(across * rng.uniform(6, 16), (ahead + camera.travelled) * rng.log_uniform(0.3, 8))
+    gloss = np.clip(puddles * rng.uniform(0.02, 0.15) + rng.uniform(0.1, 0.4), 0, 0.6)
+    ground[:] = cv2.blendLinear(smears, ground, gloss, 1 - gloss)
+
+
+def make_night(image: np.ndarray, camera: Camera, vehicles: Sequence[np.ndarray], is_wet: bool, rng: Rng) -> np.ndarray:
+    """Headlights, pools of street light, and lamps that glare and shine off the road."""
+    (across, ahead), (width, height), top = camera.ground, camera.size, camera.top
+    beam = ((across - camera.offset) / (1 + ahead * rng.uniform(0.1, 0.4))) ** 2
+    beam += ((ahead - rng.uniform(5, 11)) / rng.uniform(6, 25)) ** 2
+    street, lamp = rng.choice(rng.uniform(0.08, 0.3), rng.uniform(0.3, 0.9)), rng.choice(*_LAMPS)
+    pools = np.exp(rng.clouds((5, 6), camera.size) * 0.35) * street
+    pools[:top] *= np.linspace(rng.uniform(0.1, 0.5), 1, top, dtype=np.float32)[:, None] ** 3
+    headlights = np.zeros_like(pools)
+    headlights[top:] = rng.uniform(0.3 if street < 0.3 else 0, 1.2) / (1 + beam * beam)
+    image = _times(image, [pools * tint + headlights for tint in lamp])
+
+    lights: list[tuple[np.ndarray, Color, float]] = []
+    for _ in range(rng.integer(2, 25)):
+        at = np.array([rng.uniform(0, width), top - abs(rng.normal(0, height / 12))])
+        lights.append((at, rng.choice((255, 255, 255), (255, 215, 130), rng.color(200, 255)), rng.log_uniform(0.5, 3)))
+    for side in (-1, 1):  # A row of street lamps points at the vanishing point.
+        aside, up = side * rng.uniform(3, 12), rng.uniform(6, 11)
+        for distance in np.arange(rng.uniform(8, 30), 140, rng.uniform(15, 35)) if rng.chance(0.6) else ():
+            lights.append((camera.project((aside, distance, up)), shade(lamp, 300), 1 + 70 / distance))
+    for footprint in vehicles:
+        color = rng.choice((255, 40, 30), (255, 40, 30), (255, 255, 240))
+        corners = footprint[[0, 3]] * 0.8 + footprint[[3, 0]] * 0.2
+        lights += [(camera.project((*corner, 0.85)), color, 0.7 + 25 / max(corner[1], 5)) for corner in corners]
+    return _shine(image, lights, top, rng.uniform(0.5, 1) if is_wet else rng.uniform(0, 0.35), rng)
+
+
+def _shine(
+    image: np.ndarray, lights: list[tuple[np.ndarray, Color, float]], top: int, gloss: float, rng: Rng
+) -> np.ndarray:
+    width, height = size_of(image)
+    glow, scale = np.zeros((height // 4 + 1, width // 4 + 1, 3), np.uint8), width / 640
+    mirrored = glow.copy()
+    for at, color, radius in lights:
+        (x, y), radius = at.clip(-1e4, 1e4).astype(int).tolist(), max(round(radius * scale), 1)
+        cv2.circle(image, (x, y), radius, [min(channel + 60, 255) for channel in color], cv2.FILLED, cv2.LINE_AA)
+        cv2.circle(glow, (x // 4, y // 4), radius, shade(color, 0.55), cv2.FILLED)
+        start = max(y, top) + 4
+        foot = x // 4, (start + round((height - top) * rng.uniform(0.1, 0.9))) // 4
+        cv2.line(mirrored, (x // 4, start // 4), foot, shade(color, gloss * rng.uniform(0.1, 0.7)), 1 + radius // 2)
+    glow = cv2.add(cv2.GaussianBlur(glow, (0, 0), rng.uniform(1, 3)), cv2.GaussianBlur(mirrored, (0, 0), 1, sigmaY=2.5))
+    return cv2.add(image, cv2.resize(glow, (width, height)))
