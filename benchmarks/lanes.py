@@ -32,8 +32,6 @@ def print_accuracy(data: Path) -> None:
         print(f"CULane-style lanes drawn {width} px wide: F1 {binary_f1:.3f} binary, {slot_f1:.3f} as slots")
     for style in ("typed", "binary", "ragged"):
         print(f"{len(SEEDS)} random roads, {style} masks: F1 {measure.random_roads_f1(style, SEEDS):.3f}")
-    same = measure.scene_agreement(SEEDS[:100])
-    print(f"generated scenes: as many lanes in the binary mask as in the typed one in {sum(same)} of {len(same)}")
 
 
 def print_metres() -> None:

@@ -83,7 +83,7 @@ def _tile(draft: Draft, image: np.ndarray, uncertainty: float, colors: Mapping[s
         points = (np.array(shape.points) * scale).astype(np.int32)
         cv2.polylines(picture, [points], shape.kind == "polygon", colors[shape.label], 2, cv2.LINE_AA)
         for point in points.tolist():
-            cv2.circle(picture, point, 4, draw.EGO_LANE, cv2.FILLED, cv2.LINE_AA)
+            cv2.circle(picture, point, 4, draw.MARKER, cv2.FILLED, cv2.LINE_AA)
     found = "" if draft.shapes else ", nothing found"
     caption = tag("figcaption", f"{draft.image}: uncertainty {uncertainty:.2f}{found}")
     return tag("figure", markup.image(draw.encode_jpeg(picture, _JPEG_QUALITY), draft.image), caption)

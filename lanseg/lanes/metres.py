@@ -12,19 +12,16 @@ import numpy as np
 
 from lanseg.lanes.camera import Camera
 from lanseg.lanes.camera_file import read_camera
-from lanseg.lanes.perspective import fit_perspective
-from lanseg.lanes.road import Lane, Road
+from lanseg.lanes.road import LaneFit, Road
 from lanseg.system.errors import LansegError
 
 _LANE_WIDTHS = (0.1, 10.0)
 _WIDEST_LANE = 5.5
 """Metres. Between lines that are further apart, one was missed."""
-_WIDEST_SLOPES = 4.5
-"""The same in camera heights, where there is no camera file."""
 _PITCH_PLAY = math.radians(3)
 """How far braking, a load or a slope may tip the camera against the road."""
 _NOISE = 0.002
-"""Of a point, in radians or in frame widths."""
+"""Of a point, in radians."""
 _WORST_FIT = 5 * _NOISE
 # Distances along the road are in camera heights, since those set what a pixel can resolve.
 _FARTHEST, _FITTED = 70, 35
@@ -66,34 +63,24 @@ class Ruler:
 
     def measure(self, road: Road) -> Road:
         road = Road([replace(lane, points_m=None) for lane in road.lanes], road.offset, road.frame, in_metres=True)
-        return self._by_width(road) if self.camera is None else self._by_camera(road, self.camera)
-
-    def _by_width(self, road: Road) -> Road:
-        """The lines' slopes in the picture are in the ratio of their distances from the camera, whatever its lens."""
-        if len(road.lanes) < 2 or self.lane_width is None:
-            return road
-        lines = [_evidence(lane) / road.frame[0] for lane in road.lanes]
-        top = min(line[-1, 1] for line in lines)
-        weights = [1 if lane.ego else _OUTER_WEIGHT for lane in road.lanes]
-        # The far tips are too near the horizon for their errors to be small.
-        view = fit_perspective([line[:-2] for line in lines], (top - 0.5, top - 1e-4), _NOISE, weights)
-        left, right = _sides(view.slopes[view.errors < _WORST_FIT])
-        if left is None or right is None or not 0.2 < right - left < _WIDEST_SLOPES:
-            return road
-        return replace(road, offset_m=-(left + right) / 2 / (right - left) * self.lane_width)
+        if self.camera:
+            return self._by_camera(road, self.camera)
+        # The lines' slopes in the picture are in the ratio of their distances from the camera, whatever its lens.
+        fit = (lines := road.ego_lines) and LaneFit.of(lines[0].points, lines[1].points)
+        return replace(road, offset_m=fit.position * self.lane_width) if fit and self.lane_width else road
 
     def _by_camera(self, road: Road, camera: Camera) -> Road:
         camera.scale_from(road.frame)
         weights = np.array([1 if lane.ego else _OUTER_WEIGHT for lane in road.lanes])
-        rays = [camera.level(_evidence(lane), road.frame) for lane in road.lanes]
-        tilt = _tilt(rays, weights)
-        ground = [_on_road(camera.level(lane.points, road.frame), tilt) for lane in road.lanes]
+        rays = [camera.level(lane.points, road.frame) for lane in road.lanes]
+        tilt = _tilt([each for each, lane in zip(rays, road.lanes, strict=True) if lane.ego])
+        ground = [_on_road(each, tilt) for each in rays]
         lanes = [
             replace(lane, points_m=points * camera.height if len(points) > 1 else None)
             for lane, points in zip(road.lanes, ground, strict=True)
         ]
         road = replace(road, lanes=lanes)
-        near = [points[points[:, 1] < _FITTED] for points in (_on_road(each, tilt) for each in rays)]
+        near = [points[points[:, 1] < _FITTED] for points in ground]
         usable = [
             index for index, points in enumerate(near) if len(points) > 3 and np.ptp(points[:, 1]) > _SHORTEST_LINE
         ]
@@ -115,31 +102,19 @@ class Ruler:
         return road
 
 
-def _evidence(lane: Lane) -> np.ndarray:
-    if lane.centres is None:
-        return lane.points
-    kept = lane.centres[(lane.centres[:, 1] <= lane.points[0, 1]) & (lane.centres[:, 1] >= lane.points[-1, 1])]
-    return kept if len(kept) > 8 else lane.points
-
-
 def _sides(positions: np.ndarray) -> tuple[float | None, float | None]:
     """The nearest on the camera's left, and on its right."""
     return max(positions[positions < 0].tolist(), default=None), min(positions[positions >= 0].tolist(), default=None)
 
 
-def _tilt(rays: list[np.ndarray], weights: np.ndarray) -> float:
+def _tilt(rays: list[np.ndarray]) -> float:
     """How much further up than stated the camera looks, if the lines are to be parallel.
 
     It matters: from 1.5 m up, half a degree moves a point that is 40 m away by 12 m.
     """
     lines = [each[each[:, 1] > 1 / _FITTED] for each in rays]
-    usable = [index for index, line in enumerate(lines) if len(line) > 8 and line[0, 1] > 1.3 * line[-1, 1]]
-    if len(usable) < 2:
-        return 0.0
-    lowest = min(_PITCH_PLAY, min(lines[index][:, 1].min() for index in usable) - _NOISE)
-    view = fit_perspective([lines[index] for index in usable], (-_PITCH_PLAY, lowest), _NOISE, weights[usable].tolist())
-    is_sound = np.ptp(view.slopes) > 0.5 and np.median(view.errors) < _WORST_FIT and view.horizon > -_PITCH_PLAY
-    return math.atan(view.horizon) if is_sound else 0.0
+    fit = LaneFit.of(*lines) if len(lines) == 2 and min(map(len, lines)) > 8 else None
+    return math.atan(fit.horizon) if fit and abs(fit.horizon) < _PITCH_PLAY else 0.0
 
 
 def _on_road(rays: np.ndarray, tilt: float) -> np.ndarray:

@@ -1,139 +1,215 @@
-"""Whole lanes, for models that were taught each lane as one unbroken line.
+"""Finds the lines in a picture of probabilities, in any direction.
 
-Such a model is unsure behind a car, between dashes and over the bonnet, and there its ridge of probability fades or
-wanders. So each lane follows its ridge where that is sharp, and the road's perspective where it is not.
+Thin the picture to its ridges, cut those into strokes, join the strokes end to end, and smooth each chain.
+Lengths are in pixels of a picture about 640 wide, and `unit` scales them.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable
 
+import cv2
 import numpy as np
 
-from lanseg.lanes.canvas import sample
-from lanseg.lanes.curves import columns_at, fit_line
-from lanseg.lanes.perspective import fit_perspective
+from lanseg.lanes.polylines import POINT_COUNT
 
-# Lengths are in units: thousandths of the frame's longer side.
-_NOISE = 2
-_WORST_FIT = 12
-_BAND = 15
-"""How far to each side a lane looks for its ridge."""
-_ROUNDS = 3
-_FADED_NEAR, _FADED_FAR = 0.25, 0.35
-_SAME_SLOPE = 0.7
-"""In camera heights. Neighbouring lines are 1.5 to 3 apart."""
+MAX_STROKES = 256
+"""The shorter ones past this many are noise, and would make the time grow with its square."""
 
-_STATIONS = 48
-_ACROSS = np.linspace(-1, 1, 17)
-_WINDOW = np.exp(-2 * _ACROSS**2)
-_LEANS, _BENDS = (np.diff(np.eye(_STATIONS), order, axis=0) for order in (1, 2))
-# What it costs to leave the guide. A straight guide knows nothing of the road, so it holds the lane less.
-_ON_ROAD = 200 * _BENDS.T @ _BENDS + 2 * _LEANS.T @ _LEANS + 1e-6 * np.eye(_STATIONS)
-_ALONE = 10 * _BENDS.T @ _BENDS + 0.05 * _LEANS.T @ _LEANS + 1e-6 * np.eye(_STATIONS)
+_FAINTEST = 0.3
+_CORNER_SPAN, _CORNER_COSINE = 6, 0.65
+_AIM_POINTS = (40, 200)
+"""An end points the way that this many of its last points do: few on a bend, and then many, past a ragged tip."""
+_MAX_DEVIATIONS = 2.1
+_TOUCHING = 9
+_STRAY = 2.5
+_STRAIGHT_DEPTH = 50
+"""From about this many rows below its far end, a lane resists bending."""
+_KNOTS = np.arange(POINT_COUNT)
+_BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
 
 
-@dataclass(frozen=True, eq=False)
-class Ridge:
-    points: np.ndarray
-    """From the edge of the picture up to near the horizon, which is further than the lane may go."""
-    near: float
-    far: float
-    """The rows at which it fades."""
-    confidence: float
-    class_index: int = 0
-
-    def along(self, count: int) -> np.ndarray:
-        """Points between the rows at which it fades."""
-        rows = np.linspace(self.near, self.far, count)
-        return np.column_stack([columns_at(self.points, rows), rows])
+def find_chains(plane: np.ndarray, unit: float, whole_lanes: bool) -> list[np.ndarray]:
+    """N×2 ridge pixels of each line, with gaps, from its lower end. The longest comes first."""
+    # A far dash is a dot, but a dot of a whole lane is noise.
+    chains = _strokes(_ridges(plane, unit), max(round(7 * unit), 2) if whole_lanes else 2, unit)
+    for aim_points in _AIM_POINTS:
+        chains = _join(chains, functools.partial(_link_costs, aim_points * unit, whole_lanes, unit))
+    chains = [part for chain in chains for part in _split_at_peak(chain, unit)]
+    return sorted((chain if chain[0, 1] >= chain[-1, 1] else chain[::-1] for chain in chains), key=len, reverse=True)
 
 
-def find_ridges(seeds: Sequence[np.ndarray], owns: Sequence[np.ndarray], plane: np.ndarray, unit: float) -> list[Ridge]:
-    """The surest first, and none twice.
+def _ridges(plane: np.ndarray, unit: float) -> np.ndarray:
+    """1 where the probability peaks across a line, with a margin of two pixels around the picture."""
+    ridges = np.zeros((plane.shape[0] + 4, plane.shape[1] + 4), np.uint8)
+    if not len(rows := np.flatnonzero(plane.max(axis=1) > _FAINTEST)):
+        return ridges
+    band = cv2.copyMakeBorder(plane[rows[0] : rows[-1] + 1], 2, 2, 2, 2, cv2.BORDER_CONSTANT)
+    # The wide blur gives a thick line, whose top is flat, a peak along its middle.
+    wide = (round(6 * unit) * 2 + 1,) * 2
+    fine, coarse = cv2.GaussianBlur(band, (5, 5), 1.1), cv2.blur(cv2.blur(band, wide), wide)
+    height = cv2.scaleAdd(coarse, 0.7, fine).ravel()
+    at, pitch = np.flatnonzero(band > _FAINTEST), band.shape[1]
+    here, left, right, above, below = (height[at + step] for step in (0, -1, 1, -pitch, pitch))
+    across, down = 2 * here - left - right, 2 * here - above - below
+    is_peak = (here >= left) & (here > right) & (across > 0.6 * down)
+    is_peak |= (here >= above) & (here > below) & (down > 0.6 * across)
+    ridges.ravel()[at[is_peak] + rows[0] * pitch] = 1
+    # Half of a line is missing at the picture's edge, and its ridge would turn to follow the edge.
+    ridges[:4] = ridges[-4:] = ridges[:, :4] = ridges[:, -4:] = 0
+    return ridges
 
-    `seeds` are pieces of lanes. `plane` is the probability of any lane, and `owns` has that of each seed's class.
-    """
-    if not seeds:
+
+def _arcs(ridges: np.ndarray, shortest: int, unit: float) -> list[np.ndarray]:
+    """The ridges' outlines, cut at their corners. An outline turns sharply at every tip and every branch."""
+    outlines = cv2.findContours(ridges, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    if not (outlines := [outline for outline in outlines if len(outline) >= 2 * shortest - 2]):
         return []
-    weights = np.array([_trust(sample(plane, seed)).mean() * np.hypot(*(seed[0] - seed[-1])) for seed in seeds]) + 1e-6
-    top = min(seed[-1, 1] for seed, weight in zip(seeds, weights, strict=True) if weight >= 0.3 * weights.max())
-    # What lies above the strong seeds is not on the road.
-    below = [index for index, seed in enumerate(seeds) if seed[len(seed) // 4, 1] >= top]
-    seeds = [seeds[index][seeds[index][:, 1] >= top] for index in below]
-    view = fit_perspective(seeds, (top - 200 * unit, top - 2 * unit), _NOISE * unit, weights[below].tolist())
-    fits = view.errors < _WORST_FIT * unit
-    is_road = fits.sum() > 1 and np.ptp(view.slopes[fits]) > 1
-    horizon = view.horizon if is_road else top - 20 * unit
-    highest = max(top - 25 * unit, (horizon + top) / 2, 0)
-
-    ridges = []
-    for index, seed, slope, is_on_road in zip(below, seeds, view.slopes, fits & is_road, strict=True):
-        straight = functools.partial(np.polyval, fit_line(seed[:, 1], seed[:, 0]))
-        guide, costs = (functools.partial(view.columns, slope), _ON_ROAD) if is_on_road else (straight, _ALONE)
-        ridges.append(_follow(seed, guide, costs, highest, plane, owns[index], unit))
-    kept: list[Ridge] = []
-    for ridge in sorted(filter(None, ridges), key=lambda ridge: -ridge.confidence):
-        if not any(_is_same(ridge, other, horizon, plane) for other in kept):
-            kept.append(ridge)
-    return kept
+    # All outlines at once, since a loop over them would take most of a frame's time.
+    counts = np.array([len(outline) for outline in outlines])
+    points, starts = np.concatenate(outlines)[:, 0], counts.cumsum() - counts
+    start, count, index = starts.repeat(counts), counts.repeat(counts), np.arange(len(points))
+    span = (count // 4).clip(1, round(_CORNER_SPAN * unit))
+    ring = points.astype(np.float32).view(np.complex64)[:, 0]
+    place = index - start
+    turns = (ring[start + (place + span) % count] - ring) * (ring[start + (place - span) % count] - ring).conj()
+    sharpness = turns.real / (np.abs(turns) + 1e-6)
+    cuts = np.flatnonzero(sharpness > -_CORNER_COSINE)
+    before, after = (sharpness[start[cuts] + (place[cuts] + step) % count[cuts]] for step in (-1, 1))
+    cuts = cuts[(sharpness[cuts] >= before) & (sharpness[cuts] > after)]
+    arcs = []
+    for first, end, own in zip(starts, starts + counts, np.split(cuts, cuts.searchsorted(starts[1:])), strict=True):
+        corners = own.tolist() or [first + int(points[first:end, 1].argmax())]
+        arcs += [points[one : other + 1] for one, other in itertools.pairwise(corners) if other - one >= shortest - 1]
+        arcs.append(np.concatenate([points[corners[-1] : end], points[first : corners[0] + 1]]))
+    return arcs
 
 
-def _trust(probability: np.ndarray) -> np.ndarray:
-    return probability**4
+def _strokes(ridges: np.ndarray, shortest: int, unit: float) -> list[np.ndarray]:
+    """Stretches of ridge with no corner. An outline runs along a ridge twice, and only the longer pass is kept."""
+    strokes, pitch = [], ridges.shape[1]
+    is_free, around = np.ones(ridges.size, bool), np.add.outer((-pitch, 0, pitch), (-1, 0, 1)).reshape(-1, 1)
+    for arc in sorted(_arcs(ridges, shortest, unit), key=len, reverse=True)[: 2 * MAX_STROKES]:
+        at = arc[:, 1] * pitch + arc[:, 0]
+        if np.count_nonzero(free := is_free[at]) >= shortest:
+            changes = [0, *(np.flatnonzero(free[1:] != free[:-1]) + 1).tolist(), len(arc)]
+            strokes += [arc[a:b] - 1.5 for a, b in itertools.pairwise(changes) if free[a] and b - a >= shortest]
+            is_free[at + around] = False
+    if len(strokes) > MAX_STROKES:
+        # In this much clutter, only what stands out from it is a line.
+        least = 8 * sorted(map(len, strokes))[-MAX_STROKES]
+        return [stroke for stroke in strokes if len(stroke) > least]
+    return strokes
 
 
-def _follow(
-    seed: np.ndarray,
-    guide: Callable[[np.ndarray], np.ndarray],
-    costs: np.ndarray,
-    highest: float,
-    plane: np.ndarray,
-    own: np.ndarray,
-    unit: float,
-) -> Ridge | None:
-    """Fit a smooth departure from the guide, look across the result for the ridge, and fit again."""
-    height, width = plane.shape
-    rows = np.linspace(height, highest, 4 * _STATIONS)
-    lowest = rows[(np.abs(guide(rows) - width / 2) < width / 2 + 40 * unit).argmax()]
-    rows = np.linspace(max(lowest, seed[0, 1]), highest, _STATIONS)
-    is_seed = (rows <= seed[0, 1]) & (rows >= seed[-1, 1])
-    if is_seed.sum() < 2 or rows[0] - rows[-1] < 1:
-        return None
-    guided, target, reach = guide(rows), columns_at(seed, rows), _BAND * unit * _ACROSS
-    weights = is_seed * _trust(sample(plane, np.column_stack([target, rows])))
-    for _ in range(_ROUNDS):
-        x = guided + np.linalg.solve(costs + np.diag(weights), weights * (target - guided))
-        points, lean = np.column_stack([x, rows]), np.gradient(x) / (rows[1] - rows[0])
-        secant = np.hypot(1, lean)
-        normals = np.column_stack([1 / secant, -lean / secant])
-        band = points[:, None] + normals[:, None] * reach[:, None]
-        profiles = sample(plane, band)
-        # Its own class draws a lane most, or it would slide onto a neighbour that touches it.
-        mass = (sample(own, band) + 0.3 * profiles) ** 2 * _WINDOW
-        shift = mass @ reach / (mass.sum(axis=1) + 1e-6)
-        crest = profiles[:, np.abs(_ACROSS) < 0.2].max(axis=1)
-        # At the picture's side half of the ridge is missing, and its middle with it.
-        is_whole = np.abs(x - width / 2) < width / 2 - 8 * unit * secant
-        target, weights = x + shift * secant, is_whole * _trust(crest) / (1 + (shift / (_NOISE * unit)) ** 2)
-    if len(lit := np.flatnonzero(crest > _FADED_FAR)) < 4:
-        return None
-    # Half for how sure the model is where it sees the lane, and half for how much of it that is.
-    is_in_view = (np.abs(x - width / 2) < width / 2 + unit) & (rows >= rows[lit[-1]])
-    confidence = (crest[lit].mean() + crest[is_in_view].sum() / max(is_in_view.sum(), 1)) / 2
-    return Ridge(points, rows[(crest > _FADED_NEAR).argmax()], rows[lit[-1]], min(float(confidence), 1.0))
+def _join(chains: list[np.ndarray], link_costs: Callable[[list[np.ndarray]], np.ndarray]) -> list[np.ndarray]:
+    """Join the ends that are each other's best continuation, round after round, since a longer chain aims better."""
+    while len(chains) > 1:
+        costs = link_costs(chains)
+        best, is_possible = costs.argmin(axis=1).tolist(), np.isfinite(costs.min(axis=1)).tolist()
+        links = {end: other for end, other in enumerate(best) if is_possible[end] and best[other] == end}
+        if not links:
+            break
+        joined, left = [], set(range(len(chains)))
+        # End 2i is the start of chain i, and 2i + 1 its finish. Free ends go first; what is left are rings.
+        for start in sorted(range(2 * len(chains)), key=links.__contains__):
+            parts, end = [], start
+            while end // 2 in left:
+                left.remove(end // 2)
+                parts.append(chains[end // 2][:: -1 if end % 2 else 1])
+                end = links.get(end ^ 1, end)
+            joined += [np.concatenate(parts)] if parts else []
+        chains = joined
+    return chains
 
 
-def _is_same(ridge: Ridge, surer: Ridge, horizon: float, plane: np.ndarray) -> bool:
-    """Whether it is so near as to be an echo. One that is as sure, with a valley between them, is a lane."""
-    points = ridge.along(12)
-    x, rows = points.T
-    theirs = columns_at(surer.points, rows)
-    # The flatter a line lies, the less a row says about where it is.
-    limit = _SAME_SLOPE * (1 + 0.08 * abs(fit_line(rows, theirs)[0]))
-    if np.median(np.abs(x - theirs) / (rows - horizon)) > limit:
-        return False
-    between = sample(plane, np.column_stack([(x + theirs) / 2, rows]))
-    return ridge.confidence < 0.8 * surer.confidence or (between < 0.6 * sample(plane, points)).mean() < 0.5
+def _ends(chains: list[np.ndarray], aim_points: float) -> tuple[np.ndarray, ...]:
+    """For each chain's start and finish, as complex numbers: its tip, a point on the line fitted there, and that
+    line's direction outwards. Then the length that the fit rests on."""
+    sizes = np.array([len(chain) for chain in chains])
+    lasts, counts = sizes.cumsum() - 1, np.minimum(sizes - 1, round(aim_points))
+    tips, inwards = np.column_stack([lasts - sizes + 1, lasts]).ravel(), np.column_stack([counts, -counts]).ravel()
+    points = np.concatenate(chains).view(complex)[:, 0][tips[:, None] + inwards[:, None] * np.arange(12) // 11]
+    run = np.abs(points - points[:, :1])
+    weights = np.exp(-((run / (1.5 * aim_points)) ** 2))
+    weights[:, 0] *= 0.3
+    weights /= weights.sum(axis=1, keepdims=True)
+    middle, centre = (weights * run).sum(axis=1), (weights * points).sum(axis=1)
+    run -= middle[:, None]
+    aim = -(weights * run * points).sum(axis=1)
+    aim /= np.abs(aim) + 1e-9
+    return points[:, 0], centre + 0.7 * middle * aim, aim, 3.5 * np.sqrt((weights * run**2).sum(axis=1)) + 1e-3
+
+
+def _link_costs(aim_points: float, with_corners: bool, unit: float, chains: list[np.ndarray]) -> np.ndarray:
+    """For each pair of ends: how far the line would have to swerve, in standard deviations, and how long the gap is."""
+    size = np.repeat([len(chain) for chain in chains], 2)
+    tip, outer, aim, reach = _ends(chains, aim_points)
+    chord, gap = outer - outer[:, None], np.abs(tip - tip[:, None])
+    turn = np.angle(chord * aim.conj()[:, None])
+    # Lines that lie flat in the picture are crowded together, and so are their directions.
+    upright = np.abs(aim.imag)
+    # A road bends most in the distance.
+    bend = (0.02 + 0.1 * upright[:, None]) * np.where(chord.imag > 0, 3, 1)
+    bend *= 1 + 20 * unit / (np.abs(tip.imag - tip.imag[size > size.max() / 4].min()) + 20 * unit)[:, None]
+    blur = (2.3 * unit / (np.abs(chord) + 1)) ** 2
+    spread = ((0.02 + 0.03 * upright + 0.5 * unit / reach) ** 2)[:, None] + blur + bend**2
+    # On an arc the two ends turn by opposite angles, and across a kink by equal ones.
+    shared = blur - bend * bend.T
+    squares = (spread.T * turn**2 + spread * turn.T**2 - 2 * shared * turn * turn.T) / (spread * spread.T - shared**2)
+    deviations = np.sqrt(np.maximum(squares, 0))
+
+    shorter, longer = np.minimum(size, size[:, None]), np.maximum(size, size[:, None])
+    is_possible = (gap < 4.5 * np.sqrt(np.minimum(shorter * longer, 3 * shorter**2))) & (deviations < _MAX_DEVIATIONS)
+    costs = np.where(is_possible, deviations + np.log(gap + 4 * unit), np.inf)
+    # Ends that touch may meet at a corner.
+    corner, is_touching = np.abs(np.angle(-aim * aim.conj()[:, None])), gap < _TOUCHING * unit
+    costs = np.where(
+        is_touching & (corner < (2.75 if with_corners else 0.5)) & (shorter > 8),
+        np.minimum(costs, 4 + 4 * corner),
+        costs,
+    )
+    # Two ends that both rise are those of lanes that meet at the vanishing point.
+    costs[(np.maximum(aim.imag, aim.imag[:, None]) < -0.05) & ~(is_touching & (corner < 0.5))] = np.inf
+    owner = np.arange(len(tip)) // 2
+    costs[owner == owner[:, None]] = np.inf
+    return costs
+
+
+def _split_at_peak(chain: np.ndarray, unit: float) -> list[np.ndarray]:
+    """Two lanes that meet at the vanishing point make a peak. A lane that turns back makes a round top."""
+    y = chain[:, 1]
+    top = int(y.argmin())
+    drop = min(y[0], y[-1]) - y[top]
+    if drop > 5 * unit and np.count_nonzero(y < y[top] + 0.3 * drop) < 0.45 * np.count_nonzero(y < y[top] + drop):
+        return [chain[: top + 1], chain[top:]]
+    return [chain]
+
+
+def smooth(chain: np.ndarray, weights: np.ndarray, unit: float) -> np.ndarray:
+    """POINT_COUNT points of a smoothing spline, at about equal steps. Where the weights are low it goes straight."""
+    # Means of four, since a ridge moves by whole pixels.
+    starts = np.arange(0, len(chain), 4)
+    counts = np.minimum(len(chain) - starts, 4)[:, None]
+    points = np.vstack([chain[0], np.add.reduceat(chain, starts) / counts, chain[-1]])
+    weights = np.concatenate([[0], np.add.reduceat(weights, starts), [0]]) + 1e-3
+    weights[[1, -2]] *= 0.1  # A ridge curls at its tips.
+    run = np.append(0, np.hypot(*(points[1:] - points[:-1]).T).cumsum())
+    along = run * ((POINT_COUNT - 1) / max(run[-1], 1e-6))
+    basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS), 0)
+    # Bends shorter than a few pixels are noise.
+    stiffness = np.full(POINT_COUNT - 2, 0.3 + min(6 * unit * POINT_COUNT / max(run[-1], 1e-6), 5) ** 4)
+    depth = np.interp(_KNOTS[1:-1], along, points[:, 1] - points[:, 1].min()) / (_STRAIGHT_DEPTH * unit)
+
+    def fit(weights: np.ndarray, stiffness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weighted = basis.T * (weights * (POINT_COUNT / weights.sum()))
+        knots = np.linalg.solve(weighted @ basis + _BENDS.T * stiffness @ _BENDS, weighted @ points)
+        return knots, np.hypot(*(basis @ knots - points).T) / unit
+
+    # In perspective, an ordinary lane is the straighter the nearer it is. That carries it behind cars and the bonnet.
+    errors = fit(weights, stiffness + depth**4)[1]
+    if weights @ (errors > _STRAY) > 0.1 * weights.sum():
+        return fit(weights, stiffness)[0]
+    return fit(weights / (1 + errors**2), stiffness + depth**4)[0]

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanseg.checkpoint import LaneRules, ModelCard
+from lanseg.checkpoint import ModelCard
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.geometry import size_of, source_mask
-from lanseg.lanes import Lane, Road, Ruler, find_lanes, trace_scores
-from lanseg.lanes.canvas import Views
+from lanseg.lanes import Lane, Road, Ruler, Views, find_lanes, trace_scores
 from lanseg.report import draw
+from lanseg.report.overlay import draw_lanes
 
 
 class Prediction:
@@ -28,7 +28,7 @@ class Prediction:
     _image: np.ndarray | Callable[[], np.ndarray]
     _pixels: tuple[np.ndarray, np.ndarray] | None = None
     _road: Road | None = None
-    _rules: LaneRules | None = None
+    _whole_lanes = False
     _ruler: Ruler | None = None
 
     def __init__(self, image: np.ndarray, mask: np.ndarray, confidence: np.ndarray, classes: Classes) -> None:
@@ -45,7 +45,8 @@ class Prediction:
     ) -> Prediction:
         """`image` may be a function that decodes it, which is spared if the `frame`'s size is given."""
         self = cls.__new__(cls)
-        self._image, self.views, self._rules, self._ruler, self.classes = image, views, card.lanes, ruler, card.classes
+        self._image, self.views, self._ruler, self.classes = image, views, ruler, card.classes
+        self._whole_lanes = card.lanes is not None
         self.frame = frame or size_of(self.image)
         return self
 
@@ -72,9 +73,9 @@ class Prediction:
     def road(self) -> Road:
         if self._road is None:
             if self.views:
-                road = trace_scores(self.views, self.frame, self.classes, self._rules)
+                road = trace_scores(self.views, self.frame, self.classes, self._whole_lanes)
             else:
-                road = find_lanes(self.mask, self.classes, self.confidence)
+                road = find_lanes(self.mask, self.classes)
             self._road = self._ruler.measure(road) if self._ruler else road
         return self._road
 
@@ -92,6 +93,11 @@ class Prediction:
     def offset(self) -> float | None:
         """How far the camera is from the centre of its lane, as a fraction of the lane's width."""
         return self.road.offset
+
+    @property
+    def departure(self) -> str | None:
+        """In a video, the side on which the car reaches a line, or will within a second."""
+        return self.road.departure
 
     @property
     def offset_m(self) -> float | None:
@@ -115,7 +121,7 @@ class Prediction:
 
     def overlay(self) -> np.ndarray:
         """The frame as RGB, with the lanes drawn on it, and the mask of the classes that the lanes do not show."""
-        whole_lanes = ("slot", "line") if self._rules else ("slot",)
+        whole_lanes = ("slot", "line") if self._whole_lanes else ("slot",)
         tinted = [index for index, kind in enumerate(self.classes.kinds) if index and kind not in whole_lanes]
         if not tinted:
             picture = self.image.copy()
@@ -123,7 +129,7 @@ class Prediction:
             picture = draw.overlay(self.image, self.mask, self.classes)
         else:
             picture = draw.overlay(self.image, self.mask * np.isin(self.mask, tinted), self.classes)
-        draw.draw_lanes(picture, self.road)
+        draw_lanes(picture, self.road)
         return picture
 
     def _mask_and_confidence(self) -> tuple[np.ndarray, np.ndarray]:

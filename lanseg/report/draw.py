@@ -1,4 +1,4 @@
-"""Masks, lanes and captions as pictures. Images are RGB."""
+"""Masks and captions as pictures. Images are RGB."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import io
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -18,23 +17,15 @@ from PIL import Image, ImageDraw, ImageFont
 from lanseg.classes import IGNORE, Classes, Color
 from lanseg.system.files import write_whole
 
-if TYPE_CHECKING:
-    from lanseg.lanes import Road
-
 PAPER: Color = (24, 26, 31)
+MARKER: Color = (255, 214, 10)
 INK: Color = (236, 238, 242)
-EGO_LANE: Color = (255, 214, 10)
-OTHER_LANE: Color = (255, 255, 255)
 
 _OPACITY = 0.7
 _JPEG_QUALITY = 90
 _GAP = 6
 _TEXT_SIZE = 17
 _MAX_CAPTION = 120
-_SUBPIXEL_BITS = 3
-_RULE: Color = (70, 74, 82)
-_VIEW_METRES = (28, 45)
-_STRAIGHT_RADIUS = 3000
 _CJK_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "msyh.ttc", "Hiragino Sans GB.ttc")
 
 
@@ -53,73 +44,6 @@ def tint(image: np.ndarray, mask: np.ndarray, colors: Sequence[Color], opacity: 
         blend = cv2.addWeighted(result.reshape(-1, 3).take(marked, axis=0), 1 - opacity, paint, opacity, 0)
         result.view("V3").put(marked, blend.view("V3"))
     return result
-
-
-def draw_lanes(image: np.ndarray, road: Road) -> None:
-    """Draw each lane in place with its track, the two beside the car in yellow, and all that is known of the car."""
-    unit = max(round(max(image.shape[:2]) / 640), 1)
-    for lane in road.lanes:
-        color, thickness = (EGO_LANE, 2 * unit) if lane.ego else (OTHER_LANE, unit)
-        _polyline(image, lane.points, color, thickness)
-    for lane in road.lanes:
-        if lane.track is not None:
-            label = _caption(f" {lane.track} ", 7 * unit + 2)
-            left, top = np.maximum(lane.points[len(lane.points) // 3] - np.divide(label.shape[1::-1], 2), 0).astype(int)
-            _paste(image, label, left, top)
-    lines = []
-    if road.offset is not None:
-        side = "right of" if road.offset > 0 else "left of"
-        share = round(abs(road.offset) * 100)
-        text = f" {share}% of the lane {side} centre " if share else " centre of the lane "
-        lines.append(text)
-    for index, text in enumerate(lines + _figures(road)):
-        caption = _caption(text, 10 * unit + 2)
-        _paste(image, caption, 6 * unit, 6 * unit + index * caption.shape[0])
-    if any(lane.points_m is not None for lane in road.lanes):
-        view = _view_from_above(road, max(min(image.shape[0] * 2 // 5, image.shape[1] // 3), 8), unit)
-        _paste(image, view, max(image.shape[1] - view.shape[1] - 6 * unit, 0), 6 * unit)
-
-
-def _figures(road: Road) -> list[str]:
-    """The measurements that are known, rounded to what they are good for."""
-    lines = []
-    if (offset := road.offset_m) is not None:
-        lines.append(f" offset {abs(offset):.2f} m {_side(offset)} ")
-    if (heading := road.heading_deg) is not None:
-        lines.append(f" heading {abs(heading):.1f}° {_side(heading)} ")
-    if (curvature := road.curvature_per_m) is not None:
-        is_straight = abs(curvature) < 1 / _STRAIGHT_RADIUS
-        bend = (
-            "straight" if is_straight else f"bends {_side(curvature)}, radius {float(f'{1 / abs(curvature):.2g}'):g} m"
-        )
-        lines.append(f" {bend} ")
-    return lines
-
-
-def _side(value: float) -> str:
-    return "right" if value > 0 else "left"
-
-
-def _view_from_above(road: Road, height: int, unit: int) -> np.ndarray:
-    """The lanes on the road, to one scale both ways, with the car at the bottom and a rule every 10 m."""
-    scale = height / _VIEW_METRES[1]
-    view = np.full((height, round(_VIEW_METRES[0] * scale), 3), PAPER, np.uint8)
-    car = np.array([view.shape[1] / 2, height - 1])
-    for ahead in range(10, _VIEW_METRES[1], 10):
-        view[(row := round(car[1] - ahead * scale))] = _RULE
-        _paste(view, _caption(f"{ahead} m", 5 * unit + 2), 1, row + 1)
-    for lane in road.lanes:
-        if lane.points_m is not None:
-            _polyline(view, car + lane.points_m * (scale, -scale), EGO_LANE if lane.ego else OTHER_LANE, unit)
-    cv2.fillPoly(view, [np.rint(car + scale * np.array([(-0.9, 0), (0.9, 0), (0, -3)])).astype(np.int32)], INK)
-    return view
-
-
-def _polyline(image: np.ndarray, points: np.ndarray, color: Color, thickness: int) -> None:
-    points = np.rint((points - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
-    # A thick smooth line costs by its joints, and most of them lie on a straight stretch.
-    points = cv2.approxPolyDP(points, 2**_SUBPIXEL_BITS / 3, closed=False)
-    cv2.polylines(image, [points], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def save_mask(path: Path, mask: np.ndarray, classes: Classes) -> None:
@@ -155,17 +79,17 @@ def legend(entries: Sequence[tuple[str, Color]], width: int) -> np.ndarray:
     row_height = _TEXT_SIZE + 2 * _GAP
     placed, left, top = [], _GAP, _GAP
     for name, color in entries:
-        caption = _fitted_caption(name, width - row_height - _GAP)
-        if left > _GAP and left + row_height + caption.shape[1] > width:
+        label = _fitted_caption(name, width - row_height - _GAP)
+        if left > _GAP and left + row_height + label.shape[1] > width:
             left, top = _GAP, top + row_height
-        placed.append((caption, color, left, top))
-        left += row_height + caption.shape[1] + 3 * _GAP
+        placed.append((label, color, left, top))
+        left += row_height + label.shape[1] + 3 * _GAP
     strip = _paper(width, top + row_height)
-    for caption, color, left, top in placed:
+    for label, color, left, top in placed:
         corners = (left, top + 3), (left + _TEXT_SIZE, top + 3 + _TEXT_SIZE)
         cv2.rectangle(strip, *corners, color, cv2.FILLED)
         cv2.rectangle(strip, *corners, (110, 114, 122))
-        _paste(strip, caption, left + _TEXT_SIZE + _GAP, top)
+        paste(strip, label, left + _TEXT_SIZE + _GAP, top)
     return strip
 
 
@@ -180,8 +104,8 @@ def contact_sheet(tiles: Sequence[tuple[str, np.ndarray]], columns: int) -> np.n
     for row, height in zip(rows, heights, strict=True):
         for column, (text, tile) in enumerate(row):
             left = _GAP + column * (width + _GAP)
-            _paste(sheet, _fitted_caption(text, width), left, top + 2)
-            _paste(sheet, tile, left, top + caption_height)
+            paste(sheet, _fitted_caption(text, width), left, top + 2)
+            paste(sheet, tile, left, top + caption_height)
         top += height
     return sheet
 
@@ -208,10 +132,13 @@ def _cjk_font_file() -> str | None:
     return None
 
 
+_font = functools.lru_cache(maxsize=16)(ImageFont.truetype)
+
+
 @functools.lru_cache(maxsize=256)
-def _caption(text: str, size: int) -> np.ndarray:
+def caption(text: str, size: int) -> np.ndarray:
     text = printable(text)
-    font = ImageFont.truetype(font_file(text), size)
+    font = _font(font_file(text), size)
     picture = Image.new("RGB", (round(font.getlength(text)) + 1, round(size * 1.4)), PAPER)
     ImageDraw.Draw(picture).text((0, picture.height / 2), text, INK, font, anchor="lm")
     return np.asarray(picture)
@@ -221,16 +148,16 @@ def _fitted_caption(text: str, width: int) -> np.ndarray:
     """A caption that is too long loses its start, since paths differ at the end."""
     keep = min(len(text), _MAX_CAPTION)
     while True:
-        caption = _caption(text if keep == len(text) else "…" + text[len(text) - keep :], _TEXT_SIZE)
-        if caption.shape[1] <= width or keep == 0:
-            return caption
-        keep = max(min(keep * width // caption.shape[1], keep) - 1, 0)
+        label = caption(text if keep == len(text) else "…" + text[len(text) - keep :], _TEXT_SIZE)
+        if label.shape[1] <= width or keep == 0:
+            return label
+        keep = max(min(keep * width // label.shape[1], keep) - 1, 0)
 
 
 def _paper(width: int, height: int) -> np.ndarray:
     return np.tile(np.array(PAPER, np.uint8), (height, width, 1))
 
 
-def _paste(picture: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:
+def paste(picture: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:
     target = picture[top : top + patch.shape[0], left : left + patch.shape[1]]
     target[:] = patch[: target.shape[0], : target.shape[1]]

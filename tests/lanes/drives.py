@@ -9,7 +9,7 @@ import numpy as np
 from lanseg.geometry import Geometry
 from lanseg.lanes import Lane, trace_scores
 from lanseg.lanes.camera import Camera
-from lanseg.lanes.curves import evenly
+from lanseg.lanes.polylines import evenly
 from lanseg.lanes.road import place_car
 from tests.lanes.roads import BINARY
 
@@ -75,10 +75,10 @@ class Shot:
         return [evenly(line) for line in lines if len(line) > 1]
 
     def exact_road(self):
-        return place_car([Lane(line, 1, "lane", 1.0, ()) for line in self.true_lines()], self.size)
+        return place_car([Lane(line, 1, "lane", 1.0) for line in self.true_lines()], self.size)
 
     def road(self):
-        return trace_scores(views_of(self.mask()), self.size, BINARY)
+        return trace_scores(views_of(self.mask()), self.size, BINARY, whole_lanes=False)
 
 
 def _turned(aside, ahead, degrees):

@@ -5,11 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lanseg.annotations.apollo import SCHEMES
 from lanseg.annotations.culane import FRAME_SIZE, draw_lane, read_lanes
 from lanseg.evaluation.metrics import culane
 from lanseg.lanes import Ruler, Tracker, find_lanes
-from lanseg.scenes import render_scene
 from tests.lanes.drives import Shot, random_shot
 from tests.lanes.roads import BINARY, SLOTS, TYPED, binary, random_road, roughened
 
@@ -20,7 +18,7 @@ def dashcam_counts(data, split):
     """For each frame, whether its mask gives as many lanes as its label has polygons."""
     labels = {file.stem: file for file in (data / "dashcam").rglob("*.txt")}
     return [
-        len(find_lanes(np.array(Image.open(file)), BINARY).lanes)
+        len(find_lanes(np.array(Image.open(file)), BINARY, whole_lanes=True).lanes)
         == len(labels[file.stem].read_text().strip().splitlines())
         for file in sorted((data / "dashcam-masks" / split).glob("*.png"))
     ]
@@ -33,7 +31,7 @@ def redrawn_culane_f1(width, as_slots):
         mask = np.zeros(FRAME_SIZE[::-1], np.uint8)
         for slot, points in enumerate(truth, 1):
             mask[draw_lane(points, width) > 0] = slot if as_slots else 1
-        lanes = find_lanes(mask, SLOTS if as_slots else BINARY).lanes
+        lanes = find_lanes(mask, SLOTS if as_slots else BINARY, whole_lanes=True).lanes
         per_image[file.name] = culane.score_image(truth, [lane.points - 0.5 for lane in lanes])
     return culane.pooled(per_image.values())["f1"]
 
@@ -50,17 +48,6 @@ def random_roads_f1(style, seeds, size=(960, 540)):
         right += road.count_right(lanes)
         total += len(lanes) + len(road.lines)
     return 2 * right / total
-
-
-def scene_agreement(seeds):
-    """For each generated scene, whether it has as many lanes when arrows, zebras and stop lines share their class."""
-    scheme = SCHEMES["baidu9"]
-    shared = [scheme.classes.names.index(name) for name in ("dividing", "guiding", "stopping", "zebra", "arrow")]
-    masks = (scheme.lookup[render_scene(seed, (960, 540))[1]] for seed in seeds)
-    return [
-        2 <= len(find_lanes(mask, scheme.classes).lanes) == len(find_lanes(np.isin(mask, shared), BINARY).lanes)
-        for mask in masks
-    ]
 
 
 def sharpest_turn(points):

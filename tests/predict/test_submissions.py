@@ -15,7 +15,7 @@ from tests.predict.models import LANE, ColourModel
 
 def eight_lanes(size):
     lines = [np.array([(100.5 * number, size[1]), (100.5 * number, 200)]) for number in range(1, 9)]
-    lanes = [Lane(points, 1, "lane", 0.9, curve=None) for points in lines]
+    lanes = [Lane(points, 1, "lane", 0.9) for points in lines]
     blank = np.zeros(size[::-1], np.uint8)
     return Prediction(blank, blank, blank, LANE).with_road(Road(lanes, frame=size))
 

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lanseg.classes import IGNORE, Classes
-from lanseg.lanes import Lane, Road
 from lanseg.report import draw
 
 CLASSES = Classes.from_names(["background", "solid", "dashed"], colors=[(0, 0, 0), (255, 0, 0), (0, 0, 255)])
@@ -13,14 +12,6 @@ CLASSES = Classes.from_names(["background", "solid", "dashed"], colors=[(0, 0, 0
 
 def has_color(picture, color):
     return (picture == color).all(axis=-1)
-
-
-def road(offset):
-    def lane(x, ego):
-        points = np.array([(x, 350.0), (x, 200.0), (x, 100.0)])
-        return Lane(points=points, class_index=1, class_name="solid", confidence=1.0, curve=None, ego=ego)
-
-    return Road([lane(50.5, None), lane(200.5, "left"), lane(400.5, "right")], offset)
 
 
 @given(st.integers(0, 999), st.integers(1, 20), st.integers(1, 20), st.booleans())
@@ -35,28 +26,6 @@ def test_an_overlay_tints_the_foreground_and_nothing_else(seed, width, height, m
         expected[mask == index] = 0.3 * image[mask == index] + 0.7 * np.array(CLASSES.colors[index])
     np.testing.assert_allclose(draw.overlay(image, mask, CLASSES), expected, atol=0.51)
     np.testing.assert_array_equal(image, before)
-
-
-def test_the_two_lanes_beside_the_car_stand_out():
-    image = np.zeros((360, 640, 3), np.uint8)
-    draw.draw_lanes(image, road(None))
-    assert has_color(image[250, [200, 400]], draw.EGO_LANE).all()
-    assert image[250, 50].min() > 200
-    assert not image[:90].any()
-
-
-def test_the_offset_is_printed_with_its_side():
-    corners = set()
-    for offset in (-0.2, 0.0, 0.2):
-        draw.draw_lanes(image := np.zeros((360, 640, 3), np.uint8), road(offset))
-        assert image[:90].max() > 200
-        corners.add(image[:90].tobytes())
-    assert len(corners) == 3
-
-
-def test_a_caption_is_cut_to_a_tiny_frame():
-    draw.draw_lanes(image := np.zeros((9, 9, 3), np.uint8), road(0.1))
-    assert image[6:, 6:].any()
 
 
 def test_a_saved_mask_holds_class_numbers_and_shows_their_colours(tmp_path):

@@ -1,0 +1,77 @@
+"""Measuring and resampling N×2 polylines. Inside, points are complex numbers, which takes fewer NumPy calls."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lanseg.config.fields import Size
+
+POINT_COUNT = 32
+
+
+def _complex(points: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(points, float).view(complex)[..., 0]
+
+
+def length(points: np.ndarray) -> float:
+    line = _complex(points)
+    return float(np.abs(line[1:] - line[:-1]).sum())
+
+
+def evenly(points: np.ndarray, count: int = POINT_COUNT) -> np.ndarray:
+    """Points at equal steps along a polyline."""
+    line, run = _complex(points), np.zeros(len(points))
+    np.abs(line[1:] - line[:-1]).cumsum(out=run[1:])
+    return np.interp(np.arange(count) * (run[-1] / (count - 1)), run, line).view(float).reshape(-1, 2)
+
+
+def offsets(points: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each point: the vector to it from the nearest place on a line, and that place, as a fractional index."""
+    corners = _complex(line)
+    steps, apart = corners[1:] - corners[:-1] + 1e-9, _complex(points)[:, None] - corners[:-1]
+    along = (apart / steps).real.clip(0, 1)
+    apart -= along * steps
+    nearest, each = np.abs(apart).argmin(axis=1), np.arange(len(points))
+    return apart[each, nearest].view(float).reshape(-1, 2), nearest + along[each, nearest]
+
+
+def distances(lines: np.ndarray, others: np.ndarray, horizon: float, least: float) -> np.ndarray:
+    """L×O×K: how far K points of each line are from each other line, about in camera heights across the road.
+
+    On a flat road, one camera height is as many pixels along a row as that row is below the horizon. `least` bounds
+    that from below, for the far distance and for lines that run sideways.
+    """
+    points, corners = _complex(lines)[:, None, 1::4], _complex(others)[:, ::2]
+    steps = (corners[:, 1:] - corners[:, :-1] + 1e-9)[:, None]
+    apart = points[..., None] - corners[:, None, :-1]
+    pixels = np.abs(apart - (apart / steps).real.clip(0, 1) * steps).min(axis=3)
+    chords = points[..., :1] - points[..., -1:]
+    return pixels / np.maximum((points.imag - horizon) * np.abs(chords.imag) / (np.abs(chords) + 1e-9), least)
+
+
+def extended(points: np.ndarray, size: Size, reach: float) -> np.ndarray:
+    """With a straight near end carried on to the picture's edge, if that is within `reach` times its length."""
+    (x, y), (dx, dy) = points[1].tolist(), (points[1] - points[len(points) // 3]).tolist()
+    if dy <= 0 or math.hypot(dx, dy) < 0.95 * length(points[1 : len(points) // 3 + 1]):
+        return points
+    steps = min((size[1] - y) / dy, ((size[0] if dx > 0 else 0) - x) / dx if dx else math.inf)
+    if not 0 < steps * math.hypot(dx, dy) < reach * length(points):
+        return points
+    return np.vstack([(x + steps * dx, y + steps * dy), points[1:]])
+
+
+def inside(points: np.ndarray, size: Size) -> np.ndarray | None:
+    """POINT_COUNT points of the part that is in the picture."""
+    if ((points > -1) & (points < (size[0] + 1, size[1] + 1))).all():
+        return evenly(points).clip(0, size)
+    dense = evenly(points, 400)
+    kept = np.flatnonzero(((dense >= 0) & (dense <= size)).all(axis=1))
+    return evenly(dense[kept[0] : kept[-1] + 1]).clip(0, size) if len(kept) > 20 else None
+
+
+def rising_part(points: np.ndarray) -> np.ndarray:
+    """From the near end to where the line first stops rising in the picture."""
+    stops = np.flatnonzero(points[1:, 1] >= points[:-1, 1])
+    return points[: stops[0] + 1] if len(stops) else points

@@ -1,0 +1,184 @@
+"""From a model's probabilities, or from a mask, to lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lanseg.classes import Classes
+from lanseg.config.fields import Size
+from lanseg.geometry import Geometry, size_of, warp
+from lanseg.lanes import polylines, ridges
+from lanseg.lanes.paint import lines_only, without_hooks
+from lanseg.lanes.road import Lane, Road, place_car
+
+Views = Sequence[tuple[Geometry, np.ndarray]]
+"""Class probabilities, C×H×W, each with the geometry of its grid. They are averaged."""
+
+_WIDTHS = (480, 1024)
+"""Lanes are traced on the network's grid, scaled to between these widths."""
+_UNIT_WIDTH = 640
+_MIN_CONFIDENCE = 0.55
+_TRUSTED = 0.75
+"""Nearer than where a ridge first reaches this probability, it wanders, and is not followed."""
+_MIN_LENGTH = 32
+_ECHO = 0.35
+"""In camera heights. Lanes are 1.5 to 3 apart, and the halves of a double line 0.2."""
+_REACH, _PAINT_REACH = 2.0, 0.1
+"""How far a lane is carried on to the frame's edge, in its own lengths. A model is unsure over the bonnet."""
+_MOST_COVERAGE = 0.4
+"""Of the picture. More than this is no set of lines."""
+
+
+class _Path(NamedTuple):
+    points: np.ndarray
+    confidence: float
+    evidence: float
+    """The sum of its ridge's probabilities."""
+
+
+def trace_scores(views: Views, frame: Size, classes: Classes, whole_lanes: bool) -> Road:
+    """`whole_lanes` says that the model draws each lane through the gaps in its paint, and draws no other paint."""
+    indices = [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")]
+    if not indices:
+        return Road(frame=frame)
+    # Where the model hesitates between two classes, neither is likely alone, and yet a lane is.
+    plane, to_frame = _lane_probability(views, frame, indices)
+    lanes, free = [], indices
+    for path in _trace(plane, whole_lanes or "slot" in classes.kinds):
+        points = (path.points * to_frame.diagonal()[:2] + to_frame[:2, 2]).clip(0, frame)
+        scores = np.sum([_scores_along(points, frame, *view) for view in views], axis=0)
+        index = max(free, key=scores.__getitem__, default=0)
+        if index and scores[index] > 0.02 * scores[indices].sum():
+            lanes.append(Lane.of_class(points, classes, index, path.confidence))
+            free = [each for each in free if each != index or classes.kinds[each] == "line"]
+    return place_car(lanes, frame)
+
+
+def find_lanes(mask: np.ndarray, classes: Classes, whole_lanes: bool = False) -> Road:
+    """The lanes in a mask of class numbers."""
+    frame, mask = size_of(mask), np.ascontiguousarray(mask, np.uint8)
+    scale = min(_WIDTHS[1] / max(frame), 1)
+    geometry = Geometry(size=(max(round(frame[0] * scale), 1), max(round(frame[1] * scale), 1)), frame=frame)
+    scores = np.zeros((len(classes), *geometry.size[::-1]), np.float32)
+    for index, plane in geometry.coverage(mask, len(classes)).items():
+        scores[index] = plane / np.float32(255)
+    return trace_scores([(geometry, scores)], frame, classes, whole_lanes)
+
+
+def _lane_probability(views: Views, frame: Size, indices: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of any lane in the rows that the network saw, and the matrix from there to the frame."""
+    top = min(geometry.first_row(frame) for geometry, _ in views)
+    rows = max(geometry.end_row(frame) for geometry, _ in views) - top
+    first = views[0][0]
+    grid = (frame[0], rows) if first.birds_eye else first.size
+    scale = min(max(_WIDTHS[0] / max(grid), 1), _WIDTHS[1] / max(grid))
+    size = max(round(grid[0] * scale), 1), max(round(grid[1] * scale), 1)
+    to_frame = np.array([[frame[0] / size[0], 0, 0], [0, rows / size[1], top], [0, 0, 1]])
+    planes = [sum((scores[index] for index in indices[1:]), scores[indices[0]]) for _, scores in views]
+    if len(views) == 1 and not first.birds_eye:
+        return (planes[0] if size == grid else cv2.resize(planes[0], size)), to_frame
+    matrices = [np.linalg.inv(geometry.matrix(frame) @ to_frame) for geometry, _ in views]
+    total = sum(warp(plane, matrix, size) for plane, matrix in zip(planes, matrices, strict=True))
+    seen = sum(warp(np.ones_like(plane), matrix, size) for plane, matrix in zip(planes, matrices, strict=True))
+    return total / np.maximum(seen, 1), to_frame
+
+
+def _scores_along(points: np.ndarray, frame: Size, geometry: Geometry, scores: np.ndarray) -> np.ndarray:
+    on_grid = cv2.perspectiveTransform(polylines.evenly(points, 96)[None], geometry.matrix(frame))[0]
+    columns, rows = on_grid.clip(0, (scores.shape[2] - 1, scores.shape[1] - 1)).astype(int).T
+    return scores[:, rows, columns].sum(axis=1)
+
+
+def _trace(plane: np.ndarray, whole_lanes: bool) -> list[_Path]:
+    """The best supported first."""
+    size = size_of(plane)
+    unit = max(size) / _UNIT_WIDTH
+    if cv2.mean(plane)[0] > _MOST_COVERAGE:
+        return []
+    plane, shifts = (plane, None) if whole_lanes else lines_only(plane, unit)
+    paths = []
+    for chain in ridges.find_chains(plane, unit, whole_lanes):
+        if len(chain) < 0.3 * _MIN_LENGTH * unit:
+            break
+        pixels = chain[:, 1].astype(int), chain[:, 0].astype(int)
+        values = plane[pixels]
+        if shifts is not None:
+            chain[:, 0] += shifts[pixels]
+        if math.dist(chain[0], chain[len(chain) // 2]) < 3 * unit:
+            continue
+        # A third of a lane may be hidden at no cost.
+        confidence = min(float(np.sort(values)[len(values) // 3 :].mean()), 1.0)
+        first = int((values >= min(_TRUSTED, values.max())).argmax())
+        first = min(first, len(chain) // 2)
+        points = ridges.smooth(chain[first:], values[first:] ** 2, unit)
+        points = points if whole_lanes else polylines.evenly(without_hooks(points))
+        # The less confident a line is, the longer it must be.
+        if confidence > _MIN_CONFIDENCE and polylines.length(points) * confidence**2 > _MIN_LENGTH * unit:
+            paths.append(_Path(points, confidence, float(values.sum())))
+    paths.sort(key=lambda path: -path.evidence)
+    if len(paths) > 1:
+        paths = _without_far_ends(_without_echoes(paths, unit), size)
+    paths, reach = (_branched(paths, unit), _REACH) if whole_lanes else (paths, _PAINT_REACH)
+    return [path._replace(points=polylines.evenly(polylines.extended(path.points, size, reach))) for path in paths]
+
+
+def _without_echoes(paths: list[_Path], unit: float) -> list[_Path]:
+    """A path close beside a better one is the same lane. If it is as confident, the two are a double line."""
+    lines = np.array([path.points for path in paths])
+    horizon = lines[:3, :, 1].min() - 8 * unit
+    is_echo = (polylines.distances(lines, lines, horizon, 4 * unit / _ECHO) < _ECHO).mean(axis=2) > 0.8
+    kept: dict[int, _Path] = {}
+    for index, path in enumerate(paths):
+        better = next((other for other in kept if is_echo[index, other]), None)
+        if better is None:
+            kept[index] = path
+        elif path.confidence > 0.9 * kept[better].confidence and path.evidence > 0.15 * kept[better].evidence:
+            points = kept[better].points
+            apart, places = polylines.offsets(points, path.points)
+            if (is_beside := (places > 0) & (places < len(points) - 1)).any():
+                depth = np.maximum(points[:, 1:] - horizon, 1)
+                shift = np.median((apart / depth)[is_beside], axis=0).clip(-_ECHO, _ECHO)
+                kept[better] = kept[better]._replace(points=points - shift * depth / 2)
+    return list(kept.values())
+
+
+def _without_far_ends(paths: list[_Path], size: Size) -> list[_Path]:
+    """What stays in the distance and in the middle is the rest of another lane, cut off by a bend or a car."""
+    top, bottom = min(path.points[:, 1].min() for path in paths), max(path.points[0, 1] for path in paths)
+    return [
+        path
+        for path in paths
+        if path.points[0, 1] >= top + 0.2 * (bottom - top) or abs(path.points[0, 0] / size[0] - 0.5) > 0.3
+    ]
+
+
+def _branched(paths: list[_Path], unit: float) -> list[_Path]:
+    """A path that ends on another at a shallow angle is a fork or a merge, and shares the rest of that one."""
+    if len(paths) < 2:
+        return paths
+    lines = np.array([path.points for path in paths])
+    # Ridges part a little after their lines do, so each end looks ahead.
+    aims = np.stack([lines[:, 0] - lines[:, 4], lines[:, -1] - lines[:, -5]], axis=1).reshape(-1, 2)
+    aims /= np.hypot(*aims.T)[:, None] + 1e-9
+    tips = lines[:, [0, -1]].reshape(-1, 2) + 8 * unit * aims
+    paths = list(paths)
+    for trunk, line in enumerate(lines):
+        apart, places = polylines.offsets(tips, line)
+        for tip in np.flatnonzero((np.hypot(*apart.T) < 7 * unit) & (places > 0) & (places < len(line) - 1)).tolist():
+            (index, is_far), place = divmod(tip, 2), int(places[tip])
+            step = line[place + 1] - line[place]
+            shared = np.hypot(*step) * (len(line) - 1 - place if is_far else place)
+            if (
+                index != trunk
+                and shared > 50 * unit
+                and aims[tip] @ step * (1 if is_far else -1) > 0.2 * np.hypot(*step)
+            ):
+                own = paths[index].points
+                points = np.vstack([own, line[place + 2 :]] if is_far else [line[:place], own])
+                paths[index] = paths[index]._replace(points=points)
+    return paths
