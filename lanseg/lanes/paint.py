@@ -22,7 +22,7 @@ def lines_only(plane: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
     paint = cv2.compare(plane, 0.5, cv2.CMP_GT)
     outlines = cv2.findContours(paint, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     boxes = [cv2.boundingRect(outline) for outline in outlines]
-    horizon = min((top for _, top, _, height in boxes if height > 8 * unit), default=0)
+    horizon = min((top for _, top, *sides in boxes if max(sides) > 8 * unit), default=0)
     paint[: max(horizon - round(18 * unit), 0)] = 0  # A dot below this may be a far dash. Above, it is a speck.
     for outline, (left, top, width, height) in zip(outlines, boxes, strict=True):
         # A line that bends away in the distance widens like a head, but no arrow runs so far up the road.
