@@ -135,12 +135,12 @@ class ModelCard(BaseModel):
     """None if it is not known which frames the model has seen."""
 
     @field_serializer("config", when_used="json")
-    def _stored_config(self, config: Config) -> Config:
-        return without_paths(config)
+    def _stored_config(self, config: Config) -> dict[str, Any]:
+        return without_paths(config).model_dump(mode="json")
 
     @field_serializer("geometry", when_used="json")
-    def _stored_geometry(self, geometry: Geometry) -> Geometry:
-        return _for_sets_at(_hidden_sets([crop.data for crop in geometry.crops]), geometry)
+    def _stored_geometry(self, geometry: Geometry) -> dict[str, Any]:
+        return _for_sets_at(_hidden_sets([crop.data for crop in geometry.crops]), geometry).model_dump(mode="json")
 
     @classmethod
     def parse(cls, text: str, source: Path) -> ModelCard:

@@ -8,6 +8,7 @@ import pytest
 from lanseg.doctor import probes
 from lanseg.training.engine.feed import blank_batch, upload
 from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.program import is_paddle_2
 from lanseg.training.engine.self_test import Reference
 from lanseg.training.engine.step import TrainStep, new_network
 from lanseg.training.monitor import Monitor
@@ -24,6 +25,8 @@ READS = ("numpy", "item", "tolist", "cpu", "__bool__", "__float__", "__int__", "
 @pytest.fixture
 def copies(monkeypatch):
     """The bytes of each copy to the host. numpy() copies all the memory behind a view."""
+    if is_paddle_2():
+        pytest.skip("Paddle 2 does not say how much memory is behind a tensor")
     sizes, real = [], paddle.Tensor.numpy
     monkeypatch.setattr(paddle.Tensor, "numpy", lambda it, *more: sizes.append(it._holder_size()) or real(it, *more))
     return sizes

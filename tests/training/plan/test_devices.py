@@ -19,6 +19,7 @@ def machine(tmp_path, monkeypatch):
     def build(gpus, gpu="RTX 3090", cuda="12.8", builds=(GPU_BUILD,)):
         plug_in(tmp_path, monkeypatch, *[gpu] * gpus, cuda=cuda)
         monkeypatch.setattr(hardware, "paddle_builds", lambda: dict.fromkeys(builds, "3.3.1"))
+        monkeypatch.setattr(hardware, "installed_gpu_build", lambda: None)
         monkeypatch.setattr(hardware, "cuda_gpus", hardware.nvidia_gpus if builds == (GPU_BUILD,) else list)
 
     return build
