@@ -2,7 +2,6 @@
 #   lanseg train --config tusimple --data data/tusimple
 data:
   format: tusimple
-  line_width: 16
 geometry:
   frame: 1280x720
   crop_top: 160  # the first row that the benchmark scores

@@ -59,7 +59,7 @@ class _Reading(Section):
     slots: Annotated[bool | Literal["fixed"] | None, AnyCase] = Field(
         default=None,
         description="TuSimple and CULane: a class for each lane position (left_1, right_1, ...). "
-        "true gives as many as the data needs, and fixed the benchmark's 6 or 4.",
+        "true gives as many as the data needs, and fixed the benchmark's 6 or 4, in lines 16 px wide.",
     )
     val_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
         default=None,

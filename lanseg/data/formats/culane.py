@@ -84,9 +84,7 @@ def of_samples(source: Source, samples: Sequence[tuple[str | None, Sample]], not
     if config.slots is None and masked and not any(map(os.path.isfile, files)):
         config = config.replace(slots=True)
     classes, numbers = slots.lane_classes(config, 4, lambda: max(read_each(source.root, _lane_count, files), default=0))
-    labels = CULaneLabels(
-        _masks(config, Census(source, masked), numbers), config.line_width or slots.DEFAULT_WIDTH, numbers
-    )
+    labels = CULaneLabels(_masks(config, Census(source, masked), numbers), slots.line_width(config), numbers)
     if len(numbers) > 4:  # The masks cannot say which of more slots a lane is in.
         samples = [(split, dataclasses.replace(sample, label=_lanes_of(sample))) for split, sample in samples]
         masked = []
@@ -128,10 +126,12 @@ def _lists(source: Source) -> list[tuple[str | None, Path]]:
 
 
 def _listed(source: Source, split: str | None, file: Path) -> Iterator[tuple[str | None, Sample]]:
-    """The masks are a separate download. Without them, or with `data.line_width`, the lines are drawn."""
+    """The lines are drawn, unless they are missing, or slots are wanted and the masks give them."""
     locate, rows = Locator(source, source.root), list(read_rows(file))
-    some_masks = (locate(row.label) for row in rows[:: len(rows) // 20 + 1] if row.label)
-    has_masks = not source.config.line_width and any(map(os.path.isfile, some_masks))
+    probed = rows[:: len(rows) // 20 + 1]
+    has_lines = any(os.path.isfile(_lines_file(locate(row.image))) for row in probed)  # noqa: PTH113
+    wants_masks = not source.config.line_width and (slots.wants_slots(source.config) or not has_lines)
+    has_masks = wants_masks and any(os.path.isfile(locate(row.label)) for row in probed if row.label)  # noqa: PTH113
     for row in rows:
         image = locate(row.image)
         label = locate(row.label) if has_masks and row.label else _lines_file(image)

@@ -99,7 +99,7 @@ def read(source: Source) -> Dataset:
             day = folder_of(folder_of(record.raw_file))
             sample = Sample(source.name(image), image, str(file), day, f"{file}:{record.line}", record)
             samples.setdefault((split or "train", image), (split, sample))
-    config, width = source.config, source.config.line_width or slots.DEFAULT_WIDTH
+    config, width = source.config, slots.line_width(source.config)
     entries, why = list(samples.values()), f"lanes are in {source.use(*files)}"
     records = [sample.shapes for _, sample in entries]
     values = sorted({value for record in records for value in record.classes} - {""})

@@ -10,11 +10,17 @@ import numpy as np
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.data.labels import shapes
 from lanseg.data.labels.class_names import BINARY, declared_classes, fixed_classes
 from lanseg.data.labels.shapes import Shape, paint, stroke
 
 DEFAULT_WIDTH = 16
 """Pixels, as in CULane's own masks."""
+
+
+def line_width(config: DataConfig) -> int:
+    """Thinner lines than the benchmarks' own train better: see benchmarks/lane_formats.py."""
+    return config.line_width or (DEFAULT_WIDTH if config.slots == "fixed" else shapes.DEFAULT_WIDTH)
 
 
 def wants_slots(config: DataConfig) -> bool:
@@ -37,11 +43,11 @@ def lane_classes(config: DataConfig, usual: int, most_lanes: Callable[[], int]) 
 
 
 def decisions(width: int, slots: Sequence[int]) -> dict[str, Any]:
-    shapes = {"shapes": f"lines are {width} px wide"}
+    drawn = {"shapes": f"lines are {width} px wide"}
     if len(set(slots)) == 1:
-        return {**shapes, "names": "one class for all lanes (data.slots=true gives each position its own)"}
+        return {**drawn, "names": "one class for all lanes (data.slots=true gives each position its own)"}
     return {
-        **shapes,
+        **drawn,
         "names": "lane positions, counted outwards from the car",
         "ignored": f"lanes beyond the {len(slots)} slots",
     }
@@ -55,11 +61,11 @@ def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequ
     spare = len(slots) - len(feet)
     first = min(max(first, min(spare, 0)), max(spare, 0))
     beyond = slots[0] if len(set(slots)) == 1 else IGNORE
-    shapes = [
+    strokes = [
         Shape(slots[slot] if 0 <= slot < len(slots) else beyond, stroke(lanes[index] + 0.5, width, frame), slot)
         for slot, (_, index) in enumerate(feet, first)
     ]
-    return paint(shapes, frame)
+    return paint(strokes, frame)
 
 
 def _foot(lane: np.ndarray, height: int) -> float:

@@ -28,7 +28,7 @@ def write_culane(root, values=(1, 2, 3, 4)):
 def test_masks_number_the_lanes(tmp_path, values, path):
     merged, _ = checked(write_culane(tmp_path, values) / path)
     assert merged.classes.names == ("background", "lane")
-    assert np.array_equal(merged.read_label(merged.train[0], SIZE), stripes(1, 1, 1, 1))
+    assert np.flatnonzero(merged.read_label(merged.train[0], SIZE)[35, :40]).tolist() == list(range(15, 25))
     dataset, _ = checked(tmp_path / path, slots=True)
     assert (dataset.format, dataset.root) == ("culane", tmp_path)
     assert names(dataset.val)[0] == "driver_1_30frame/0515_0422.MP4/00000.jpg"
@@ -41,7 +41,7 @@ def test_without_masks_the_lines_are_drawn(tmp_path, removed):
     write_culane(tmp_path)
     for folder in removed:
         shutil.rmtree(tmp_path / folder)
-    dataset, _ = checked(tmp_path, slots=True)
+    dataset, _ = checked(tmp_path, slots="fixed")
     with_lanes, without = (dataset.read_label(sample, SIZE) for sample in dataset.train[:2])
     assert ((with_lanes[35] == 2).sum(), with_lanes[20, 40], without.max()) == (16, 3, 0)
 
@@ -78,10 +78,7 @@ def test_every_lane_of_a_users_own_data_is_kept(tmp_path, slots, expected):
         tmp_path / "driver_0_30frame/0515_0422.MP4/00000.lines.txt",
         "".join(f"{x} 39 {x} 20\n" for x in range(5, 60, 8)),
     )
-    if slots == "fixed":
-        shutil.rmtree(tmp_path / "laneseg_label_w16")
-    dataset, _ = checked(tmp_path, slots=slots)
-    dataset = dataset if slots is None else opened(tmp_path, slots=slots, line_width=2)
+    dataset, _ = checked(tmp_path, slots=slots, line_width=2)
     assert dataset.read_label(dataset.train[0], SIZE)[30, 5:60:8].tolist() == expected
 
 
