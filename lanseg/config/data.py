@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from lanseg.config.fields import AnyCase, Count, Rows, Section, Share, Texts
+from lanseg.config.fields import AnyCase, Count, Fraction, Rows, Section, Texts
 
 MAX_SETS = 64
 _DESCRIPTIONS = (".yaml", ".yml", ".txt", ".csv", ".tsv", ".lst", ".json", ".xml")
@@ -145,7 +145,7 @@ class DataConfig(_Reading, _Places):
         default="auto",
         description="The mean and standard deviation for inputs. auto keeps those of pretrained weights.",
     )
-    repeat_threshold: Share = Field(
+    repeat_threshold: Fraction = Field(
         default=0.0,
         description="Sample an image more often if it has a class that is in under this fraction of images.",
     )

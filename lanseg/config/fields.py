@@ -34,7 +34,7 @@ Side = Annotated[int, Field(ge=16, le=MAX_NETWORK_SIDE)]
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 NetworkSize = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
 AnyCase = BeforeValidator(_lower)

@@ -13,6 +13,7 @@ from lanseg.config.fields import (
     AnyCase,
     BelowOne,
     Count,
+    Fraction,
     NetworkSize,
     OnlyFor,
     PartName,
@@ -20,7 +21,6 @@ from lanseg.config.fields import (
     Positive,
     Rows,
     Section,
-    Share,
     Texts,
     parse_size,
 )
@@ -87,17 +87,17 @@ class GeometryConfig(Section):
 class AugmentConfig(Section):
     """Random changes to training images. 0 turns one off."""
 
-    flip: Share = Field(default=0.5, description="The probability of a mirror image. Left and right classes swap.")
+    flip: Fraction = Field(default=0.5, description="The probability of a mirror image. Left and right classes swap.")
     scale: float = Field(default=0.25, ge=0, le=3, description="Zoom by a factor from 1/(1 + scale) to 1 + scale.")
-    shift: Share = Field(default=0.08, description="The largest shift, as a fraction of the width and the height.")
+    shift: Fraction = Field(default=0.08, description="The largest shift, as a fraction of the width and the height.")
     rotation: float = Field(default=3.0, ge=0, le=180, description="The largest rotation, in degrees.")
     shear: float = Field(default=0.3, ge=0, le=2, description="The largest horizontal shear, in pixels per row.")
-    brightness: Share = Field(default=0.2, description="The largest change of brightness, as a fraction.")
-    contrast: Share = Field(default=0.25, description="The largest change of contrast, as a fraction.")
+    brightness: Fraction = Field(default=0.2, description="The largest change of brightness, as a fraction.")
+    contrast: Fraction = Field(default=0.25, description="The largest change of contrast, as a fraction.")
     gamma: Amount = Field(default=0.5, description="The largest logarithm of the gamma exponent.")
     hue: float = Field(default=8.0, ge=0, le=180, description="The largest change of hue, in degrees.")
-    blur: Share = Field(default=0.1, description="The probability of a blur.")
-    shadow: Share = Field(default=0.3, description="The probability of a shadow.")
+    blur: Fraction = Field(default=0.1, description="The probability of a blur.")
+    shadow: Fraction = Field(default=0.3, description="The probability of a shadow.")
 
 
 def _loss_name(name: str) -> str:
@@ -171,7 +171,7 @@ class OptimizerConfig(Section):
     hold: Annotated[BelowOne, OnlyFor("schedule", _DECAYS)] = Field(
         default=0.0, description="The fraction of each stage that passes before the learning rate starts to fall."
     )
-    floor: Annotated[Share, OnlyFor("schedule", _DECAYS)] = Field(
+    floor: Annotated[Fraction, OnlyFor("schedule", _DECAYS)] = Field(
         default=0.0, description="The lowest learning rate, as a fraction of the peak."
     )
     cycles: Annotated[Count, OnlyFor("schedule", ("cyclic",))] = Field(

@@ -14,7 +14,7 @@ import lanseg
 from lanseg.cli import main
 from lanseg.system import hardware
 from tests.system.machines import plug_in
-from tests.training.runs import ROOT, TINY, TRAIN, finish, last, rows, start, write_roads
+from tests.training.runs import ROOT, TINY, TRAIN, finish, fit, last, rows, start, write_roads
 
 
 @pytest.mark.slow
@@ -91,6 +91,16 @@ def test_a_mistake_is_one_message_and_leaves_nothing(roads, tmp_path, monkeypatc
     assert main(["train", *TINY, "--data", str(roads), *flags]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_it_starts_with_the_few_lines_that_matter(roads, tmp_path):
+    lines = fit(*TINY, "--data", roads, "--epochs", 1, "--out", tmp_path).partition("\nstep ")[0].splitlines()
+    titles = [line.partition(":")[0].strip() for line in lines if not line.startswith("Note")]
+    assert titles[:4] == ["Data", "Classes", "Mask values", "Mirror pairs (data.flip_pairs)"]
+    assert titles[4:11] == ["Run", "Model", "Input", "Devices", "Batch", "Length", "Training"]
+    assert "Length:   1 epoch = 3 steps" in lines
+    assert "# Class names: from classes.txt" in (tmp_path / "config.yaml").read_text()
 
 
 def test_batches_from_python(roads):

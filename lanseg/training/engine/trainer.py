@@ -333,7 +333,8 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     sets, total = list(plan.data.dataset.sets), sum(plan.data.weights)
     view = "; ".join(f"{name} {_view(geometry.of_set(index))}" for index, name in enumerate(sets)) or _view(geometry)
     mix = ", ".join(f"{name} {weight / total:.0%}" for name, weight in zip(sets, plan.data.weights, strict=False))
-    length = next(f"{value:,.10g} {key}" for key in LENGTH_KEYS if (value := getattr(train, key)))
+    unit = next(key for key in LENGTH_KEYS if getattr(train, key))
+    length = f"{getattr(train, unit):,.10g} {unit[:-1] if getattr(train, unit) == 1 else unit}"
     if len(stages) == 1 and not train.steps and (steps := plan.schedule.total_steps(stages[0].batch.global_batch)):
         length += f" = {steps:,} steps"
     sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,10 @@ from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.schedule import Schedule
 from lanseg.training.plan.start import Start, choose_start, with_unseen_validation
 from lanseg.training.plan.views import choose_view, crop_notes, moved_to
+
+_ROUTINE_LINE = re.compile(
+    r" +((Format|Class names|Background|Ignored|Shapes):|Split: the data's own|.*: none$|Class kinds(?!.*not traced))"
+)
 
 
 @dataclass(frozen=True)
@@ -118,12 +123,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     if point.card and (names := point.card.classes.names) != data.dataset.classes.names and are_made_up(names):
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
-    monitor.say(str(data))
-    notes = other_notes(str(data).splitlines(), data.dataset.notes, data.dataset.sets)
-    if not config.train.overfit:
-        notes += crop_notes(config.geometry, config.data, data)
-    for note in notes:
-        monitor.say(f"{'Note:':<10}{note}", "yellow")
+    _say_how_it_was_read(data, config, monitor)
     card = _resumed_card(point.card, config, data) if point.card else _new_card(config, data, devices, start)
     data = _data_to_use(data, card, monitor)
     point.refuse_other_data(data, run)
@@ -167,6 +167,17 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         callbacks=tuple(config.callbacks),
         runs_user_code=bool(config.code - {*config.callbacks}),
     )
+
+
+def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
+    """Only what a user might disagree with. config.yaml and `lanseg check` have the rest."""
+    lines = [line for line in str(data).splitlines() if not _ROUTINE_LINE.match(line)]
+    monitor.say("\n".join(lines))
+    notes = other_notes(lines, data.dataset.notes, data.dataset.sets)
+    if not config.train.overfit:
+        notes += crop_notes(config.geometry, config.data, data)
+    for note in notes:
+        monitor.say(f"{'Note:':<10}{note}", "yellow")
 
 
 def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> ModelCard:
