@@ -26,7 +26,7 @@ with av.open("clip.mp4", "w") as clip:
 """
 # Only the lengths are cut short. The other environments run the other tests.
 SHORT = "--steps 2 --size 64x32"
-ENVIRONMENT = {"DEMO_FLAGS": SHORT, "PYTEST_ADDOPTS": "tests/formats tests/media/test_images.py tests/config"}
+ENVIRONMENT = {"DEMO_FLAGS": SHORT, "PYTEST_ADDOPTS": "tests/formats tests/media/test_images.py -k 'not tensors'"}
 RESULTS = ("results/overlays/clip.mp4", "runs/first/report.html", "runs/first/predictions/overlays")
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def pytest_configure(config):
     """Where Python may not write bytecode, each process that a test starts would compile Paddle and lanseg again."""
     if hasattr(config, "cache") and os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
         os.environ["PYTHONPYCACHEPREFIX"] = str(config.cache.mkdir("bytecode"))
+
+
+def pytest_collection_finish():
+    """Every module is imported by now. Without this, each garbage collection would walk through all of them."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

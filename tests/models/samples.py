@@ -35,3 +35,7 @@ def coverage(masks, detail=2):
 
 def targets(count, height, width, seed=0):
     return coverage(fine_labels(count, height, width, seed))
+
+
+REPEATED = "deeplab_v3p"
+"""The costly tests leave it out. It is deeplabv3p on more of the blocks that xception_slim and deeplabv3p_ours have."""

@@ -17,7 +17,7 @@ from lanseg.models.catalog import NETWORKS, NORMS
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_weights, weights_of
 from tests.models import samples
-from tests.models.samples import CLASSES, LOSS_NAMES
+from tests.models.samples import CLASSES, LOSS_NAMES, REPEATED
 
 pytestmark = pytest.mark.slow
 QUICK = ("deeplabv3p", "lanelite")
@@ -85,6 +85,7 @@ def test_saved_weights_give_the_same_logits_at_any_size(build, tmp_path):
     (tmp_path / "weights").unlink()
 
 
+@pytest.mark.parametrize("build", [each for each in VARIANTS if each.id != REPEATED], indirect=True)
 def test_compiled_equals_eager(build):
     network = build("group")
     logits, gradients = backward(network, 2)
@@ -117,7 +118,7 @@ def two_rank_errors(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
 
-@pytest.mark.parametrize("case", [*NETWORKS, *LOSS_NAMES])
+@pytest.mark.parametrize("case", [*(name for name in NETWORKS if name != REPEATED), *LOSS_NAMES])
 def test_two_ranks_get_the_gradient_of_one(two_rank_errors, case):
     assert max(errors[case] for errors in two_rank_errors) < 1e-3
 

@@ -17,7 +17,7 @@ from tests.models import samples
 
 paddle = import_paddle()
 CASES = {
-    **{name: (name, Config().loss) for name in NETWORKS},
+    **{name: (name, Config().loss) for name in NETWORKS if name != samples.REPEATED},
     **{name: ("lanelite", [LossTerm(name=name, class_weights="auto")]) for name in samples.LOSS_NAMES},
 }
 
