@@ -6,15 +6,17 @@ import argparse
 import contextlib
 import json
 import re
+import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanseg.media.urls import hide_password, is_url
 from lanseg.system.errors import LansegError, warn_no_effect
+from lanseg.system.results import OUTPUTS
 
 if TYPE_CHECKING:
     from lanseg.classes import Classes
@@ -23,11 +25,10 @@ if TYPE_CHECKING:
     from lanseg.predict.predictor import Predictor
 
 BENCHMARKS = ("tusimple", "culane", "apollo")
-_OUTPUTS = ("overlays", "masks", "lanes")
-_SEGMENT_MINUTES = 10
+_SEGMENT_MINUTES, _KEEP_GB = 10, 32
 _EXAMPLES = """examples:
   lanseg infer photos/ clip.mp4
-  lanseg infer clip.mp4 --weights runs/first --outputs lanes --lane-width 3.7
+  lanseg infer clip.mp4 --weights runs/first --lane-width 3.7 --car-width 1.9
   lanseg infer rtsp://camera.local/road --outputs none --json"""
 
 
@@ -46,10 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--outputs",
-        default=_OUTPUTS,
+        default=OUTPUTS,
         type=_outputs,
-        metavar="overlays,masks,lanes|none",
-        help="what to write (default: all); lanes alone is quickest",
+        metavar="LIST",
+        help=f"what to write, among {','.join(OUTPUTS)} (default: all), or none; without overlays it is quicker",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON line for each image or frame")
     parser.add_argument("--format", type=str.lower, choices=BENCHMARKS, help="also write that benchmark's submission")
@@ -60,16 +61,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--lane-width", type=float, metavar="METRES", help="gives the car's offset in metres")
     parser.add_argument(
+        "--car-width", type=float, metavar="METRES", help="decides when the car reaches a line (default: 1.8)"
+    )
+    parser.add_argument(
         "--camera", type=_path, metavar="FILE", help="height, pitch and OpenCV's intrinsics, for results in metres"
     )
     parser.add_argument(
         "--segment-minutes",
-        type=float,
+        type=_positive,
         metavar="MINUTES",
         help=f"length of each file of a live recording (default: {_SEGMENT_MINUTES})",
     )
     parser.add_argument(
-        "--keep-segments", type=int, metavar="N", help="delete all but a live recording's newest N segments"
+        "--keep-gb",
+        type=_positive,
+        metavar="GB",
+        help="size at which a live recording deletes its oldest segments; inf keeps all "
+        f"(default: {_KEEP_GB}, or half the free space if that is less)",
     )
 
 
@@ -135,73 +143,101 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.predict.inputs import find_inputs
+    from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES
     from lanseg.predict.submissions import open_submission
 
     job = _start_job(arguments, out)  # First, so that a model that cannot run is refused before a long search.
     if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):
         raise LansegError(f"Every input is an earlier result in {out.root}. Give the originals, or another --out.")
-    out.refuse_overwriting(file for each in inputs for file in out.files(each.name, each.is_video).values())
-    if any(each.is_video for each in inputs):
-        _require_video_output(arguments)
-    elif arguments.smooth is not None:
-        warn_no_effect("--smooth" if arguments.smooth else "--no-smooth", "it acts on videos, and no input is one")
-    for flag, value in (("--segment-minutes", arguments.segment_minutes), ("--keep-segments", arguments.keep_segments)):
-        if value is not None:
-            warn_no_effect(flag, "it acts on a camera or a stream")
+    suffixes = {False: IMAGE_FILES, True: VIDEO_FILES}
+    wanted = [each for each in inputs if _has_output(arguments, suffixes[each.is_video])]
+    if not wanted:
+        raise _no_output("A video" if inputs[0].is_video else "An image", suffixes[inputs[0].is_video])
+    if len(wanted) < len(inputs):
+        others = "images" if wanted[0].is_video else "videos"
+        note(f"Skipped the {others} ({len(inputs) - len(wanted):,}), since --outputs has nothing for them.")
+    for each in wanted:
+        out.plan(each.name, suffixes[each.is_video])
+    if not any(each.is_video for each in wanted):
+        flags = {
+            "--smooth" if arguments.smooth else "--no-smooth": arguments.smooth,
+            "--car-width": arguments.car_width,
+        }
+        _warn_if_given(flags, "it acts on videos, and no input is one")
+    flags = {"--segment-minutes": arguments.segment_minutes, "--keep-gb": arguments.keep_gb}
+    _warn_if_given(flags, "it acts on a camera or a stream")
 
     results = {}
     if arguments.format:
-        submission = open_submission(arguments.format, inputs, job.predictor)
+        submission = open_submission(arguments.format, wanted, job.predictor)
         if written := job.submit(submission):
             results["submission"] = written
         for text in submission.notes if written else ["The submission would lack frames, so it was not written."]:
             note(text)
     else:
-        job.run(inputs)
+        job.run(wanted)
 
     if job.done:
-        kinds = {kind for is_video in {each.is_video for each in job.done} for kind in out.files("", is_video)}
-        folders = {kind: out.root / kind for kind in _OUTPUTS if kind in kinds}
-        files = "files" if len(job.done) > 1 else "file"
-        _summarise(arguments, f"Ran inference on {len(job.done):,} {files}.", folders | results)
+        kinds = {kind for is_video in {each.is_video for each in job.done} for kind in suffixes[is_video]}
+        paths = {kind: out.root / kind for kind in arguments.outputs if kind in kinds}
+        headline = f"Ran inference on {len(job.done):,} file{'s' if len(job.done) > 1 else ''}."
+        _summarise(arguments, out, headline, paths | results | (job.last_video if len(job.done) == 1 else {}))
     if job.failed:
         raise LansegError(f"{len(job.failed):,} of {len(job.done) + len(job.failed):,} files failed, as named above.")
 
 
 def _record(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.media.live import LiveSource
+    from lanseg.predict.outputs import VIDEO_FILES
 
     if len(arguments.inputs) > 1 or arguments.format:
         raise LansegError("A camera or a stream has no end, so it goes with no other input and no --format.")
-    _require_video_output(arguments)
-    minutes = _SEGMENT_MINUTES if arguments.segment_minutes is None else arguments.segment_minutes
-    if not minutes > 0 or (arguments.keep_segments is not None and arguments.keep_segments < 1):
-        raise LansegError("--segment-minutes and --keep-segments must be above 0.")
+    if not _has_output(arguments, VIDEO_FILES):
+        raise _no_output("A video", VIDEO_FILES)
+    free = shutil.disk_usage(next(each for each in (out.root, *out.root.absolute().parents) if each.exists())).free
+    limit = 1e9 * arguments.keep_gb if arguments.keep_gb else min(1e9 * _KEEP_GB, free / 2)
     source = LiveSource(arguments.inputs[0], note)
     job = _start_job(arguments, out)
     note(f"Reading {source.name}. Press Ctrl-C to stop.")
     with _stopping_gently(lambda: setattr(source, "stopped", True)):
-        files = job.record(source, 60 * minutes, arguments.keep_segments)
+        job.record(source, 60 * (arguments.segment_minutes or _SEGMENT_MINUTES), limit)
     counts = f"Frames dropped to keep up: {source.dropped:,}. Reconnections: {source.reconnections}."
-    _summarise(arguments, f"Ran inference on {job.frames:,} frames. {counts}", files)
+    _summarise(arguments, out, f"Ran inference on {job.frames:,} frames. {counts}", job.last_video)
 
 
 def _start_job(arguments: argparse.Namespace, out: OutputFolder) -> Job:
     from lanseg.predict.infer import Job
 
-    predictor = load_predictor(arguments, camera=arguments.camera, lane_width=arguments.lane_width)
+    predictor = load_predictor(
+        arguments, camera=arguments.camera, lane_width=arguments.lane_width, car_width=arguments.car_width
+    )
     if untraced := _untraced_classes(predictor.classes):
         note(untraced)
     return Job(predictor, out, arguments.smooth is not False, _print_line if arguments.json else None)
+
+
+def _has_output(arguments: argparse.Namespace, kinds: Iterable[str]) -> bool:
+    return bool(arguments.json or arguments.format or set(kinds) & set(arguments.outputs))
+
+
+def _no_output(what: str, kinds: Iterable[str]) -> LansegError:
+    return LansegError(f"{what} has none of these --outputs. Choose among {', '.join(kinds)}, or add --json.")
+
+
+def _warn_if_given(flags: Mapping[str, object], reason: str) -> None:
+    for flag, value in flags.items():
+        if value is not None:
+            warn_no_effect(flag, reason)
 
 
 def _print_line(line: Mapping[str, Any]) -> None:
     print(json.dumps(line), flush=True)
 
 
-def _summarise(arguments: argparse.Namespace, headline: str, paths: Mapping[str, Path]) -> None:
+def _summarise(arguments: argparse.Namespace, out: OutputFolder, headline: str, paths: dict[str, Path]) -> None:
     from lanseg.report.draw import printable
 
+    paths = paths | ({"index": out.index} if out.index else {})
     lines = [headline, *(f"  {label:<10} {printable(str(path))}" for label, path in paths.items())]
     print("\n".join(lines), file=sys.stderr if arguments.json else sys.stdout)
 
@@ -235,18 +271,20 @@ def _path(text: str) -> Path:
     return Path(text)
 
 
+def _positive(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a number above 0; got {text!r}")
+
+
 def _outputs(text: str) -> tuple[str, ...]:
     words = {word.removesuffix("s") + "s" for word in re.split(r"[,\s]+", text.lower()) if word}
     if words == {"nones"}:
         return ()
-    if not words or not words <= set(_OUTPUTS):
-        raise argparse.ArgumentTypeError(f"choose among {', '.join(_OUTPUTS)}, with commas, or none; got {text!r}")
-    return tuple(kind for kind in _OUTPUTS if kind in words)
-
-
-def _require_video_output(arguments: argparse.Namespace) -> None:
-    if arguments.outputs == ("masks",) and not arguments.json:
-        raise LansegError("A video has overlays and lanes, but no masks. Choose one of them with --outputs.")
+    if not words or not words <= set(OUTPUTS):
+        raise argparse.ArgumentTypeError(f"choose among {', '.join(OUTPUTS)}, with commas, or none; got {text!r}")
+    return tuple(kind for kind in OUTPUTS if kind in words)
 
 
 def _untraced_classes(classes: Classes) -> str | None:

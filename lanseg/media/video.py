@@ -49,10 +49,10 @@ def open_video(path: Path) -> Video:
     return Animation(path) if is_animation(path) else VideoFile(path)
 
 
-def sample_frames(path: Path, count: int) -> Iterator[np.ndarray]:
-    """About `count` frames from all over a video, each decoded when asked for."""
+def sample_frames(path: Path, count: int, most: int = _SEEK_FROM_FRAMES) -> Iterator[np.ndarray]:
+    """As `Video.sample`. Nothing is opened until a frame is asked for."""
     with open_video(path) as video:
-        yield from video.sample(count)
+        yield from video.sample(count, most)
 
 
 def open_stream(address: str, name: str, **options: Any) -> tuple[Any, Any]:

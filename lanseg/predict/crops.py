@@ -14,7 +14,6 @@ from lanseg.data.view import find_bonnet, find_horizon
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 
-SAMPLE_FRAMES = 8
 _MAX_NOTES = 5
 # Sky to keep, as a fraction of the road's height. Training's crop leaves little, and starter-paint has learnt on more.
 _SKY, _STARTER_SKY = 0.1, 0.18

@@ -24,7 +24,7 @@ TTA_SCALES = (1.0, 0.75, 1.25)
 _MAX_WORKERS = 6
 _MAX_BATCH = 16
 # A CPU gains from a batch only while it stays in the cache.
-_BATCH_PIXELS = {"cpu": 1 << 17, "gpu": 1 << 22}
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 17, 1 << 22
 _SMALL_GRID = 1 << 18
 _TOP_EDGE = 0.1
 """Training leaves some room above the labels. Markings that reach into this fraction of the view may be cut off."""
@@ -83,14 +83,6 @@ class Ensemble:
             self._votes += [most_scales // len(scales)] * len(scales)  # Every model counts the same.
 
     @property
-    def batch_size(self) -> int:
-        fits = (
-            _BATCH_PIXELS["gpu" if backend.on_gpu else "cpu"] // math.prod(geometry.size)
-            for backend, geometry in self._views
-        )
-        return max(1, min(_MAX_BATCH, *fits))
-
-    @property
     def seconds_per_frame(self) -> float:
         """The mean time that the networks have taken so far."""
         return self._seconds / max(self._frames, 1)
@@ -124,7 +116,7 @@ class Ensemble:
 
         def in_batches() -> Iterator[tuple[Item, Prediction]]:
             prepared = in_threads(lambda item: (item, self._prepare(read(item))), zip(items))
-            while batch := list(itertools.islice(prepared, batch_size or self.batch_size)):
+            while batch := list(itertools.islice(prepared, batch_size or self._batch_size)):
                 batch_items, frames = zip(*batch, strict=True)
                 yield from zip(batch_items, self._predict(frames), strict=True)
 
@@ -144,6 +136,11 @@ class Ensemble:
             framing = self._with_road_in_view([self.predict_one(Shot(each, framing)) for each in alike], framing)[1]
         self.cropper.describe(size_of(alike[0]), framing, name)
         return framing
+
+    @property
+    def _batch_size(self) -> int:
+        pixels = _GPU_BATCH_PIXELS if all(backend.on_gpu for backend in self.backends) else _CPU_BATCH_PIXELS
+        return max(1, min(_MAX_BATCH, *(pixels // math.prod(geometry.size) for _, geometry in self._views)))
 
     @property
     def _runs_in_workers(self) -> bool:
@@ -227,9 +224,9 @@ def _highest_marking(prediction: Prediction) -> float:
 
 def _quickly_to_network(geometry: Geometry, image: np.ndarray) -> np.ndarray:
     """Five times as quick as the area filter. Up to a ratio of 2, interpolation also gives every pixel some weight."""
-    seen = image[geometry.first_row(size_of(image)) : geometry.end_row(size_of(image))]
     if geometry.birds_eye:
         return geometry.to_network(image)
+    seen = image[geometry.first_row(size_of(image)) : geometry.end_row(size_of(image))]
     while (halves := np.greater(size_of(seen), np.multiply(geometry.size, 2))).any():
         seen = cv2.resize(seen, (np.array(size_of(seen)) // (1 + halves)).tolist(), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(seen, geometry.size, interpolation=cv2.INTER_LINEAR)

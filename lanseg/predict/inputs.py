@@ -72,7 +72,7 @@ def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
         root, files = path, list(walk(word))
     elif glob.has_magic(word) and not path.is_file():
         root = Path(*itertools.takewhile(lambda part: Path(part) == Path(glob.escape(part)), path.parts))
-        matches = sorted(glob.glob(word, recursive=True), key=_in_counting_order)  # noqa: PTH207 (it may be absolute)
+        matches = sorted(glob.glob(word, recursive=True), key=in_counting_order)  # noqa: PTH207 (it may be absolute)
         files = [file for match in matches for file in (walk(match) if Path(match).is_dir() else [match])]
     elif path.is_file() or path.suffix.lower() in _MEDIA_SUFFIXES:
         return path.parent, [Input(word, "")], []  # A missing one is reported later, and the rest go on.
@@ -118,12 +118,12 @@ def walk(top: str) -> Iterator[str]:
             continue
         visited.add(real)
         visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        folders[:] = sorted(visible, key=_in_counting_order)
-        files.sort(key=_in_counting_order)
+        folders[:] = sorted(visible, key=in_counting_order)
+        files.sort(key=in_counting_order)
         yield from (f"{folder.rstrip(os.sep)}{os.sep}{name}" for name in files if not name.startswith("."))
 
 
-def _in_counting_order(name: str) -> tuple[list[int | str], str]:
+def in_counting_order(name: str) -> tuple[list[int | str], str]:
     """Sorts 2 before 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name
 

@@ -17,20 +17,21 @@ from PIL import Image, ImageOps
 from lanseg.checkpoint import ModelCard
 from lanseg.classes import Classes
 from lanseg.lanes import Ruler, Tracker
+from lanseg.lanes.events import CAR_WIDTH, LANE_WIDTH
 from lanseg.media.images import MAX_PIXELS, as_rgb, read_image
 from lanseg.media.live import LiveSource, is_live
 from lanseg.media.urls import hide_password, is_url
-from lanseg.media.video import Frame, Video, is_video, open_video
+from lanseg.media.video import Frame, Video, is_video, open_video, sample_frames
 from lanseg.models.starter import resolve_weights
 from lanseg.predict.backends import Backend, load_backends
-from lanseg.predict.crops import SAMPLE_FRAMES, Framing, parse_rows
+from lanseg.predict.crops import Framing, parse_rows
 from lanseg.predict.ensemble import Ensemble, Shot
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 
 STARTER_NOTE = "Using the starter model. A model that is trained on your own camera does better: see docs/starter.md."
-_SAMPLED_FRAMES = 80
-"""The most that are decoded twice, to find a short video's crop."""
+_CROP_FRAMES, _MAX_DECODED_TWICE = 8, 80
+"""Frames from which a video's crop is found, and the most that are decoded to get them."""
 _SETTLING_FRAMES, _SETTLING_SECONDS = 6, 0.5
 
 PathLike = str | os.PathLike[str]
@@ -45,8 +46,8 @@ class Predictor:
     `weights` is a run folder, a checkpoint, an export, "starter" (the default) or "starter-paint", or a list of them
     to average. `tta` also averages a mirror image and two more scales. `device` is auto, cpu, gpu or gpu:N. `crop_top`
     and `crop_bottom` are rows of the frames, or "auto". A `camera` file or the `lane_width` gives results in metres.
-    `trust_code` lets a checkpoint import the network that it names. What was chosen for the user is gathered in
-    `notes`, and each note also goes to `on_note` at once.
+    `car_width`, in metres, decides when a video's frame has a `departure`. `trust_code` lets a checkpoint import the
+    network that it names. What was chosen for the user is gathered in `notes`, and also goes to `on_note` at once.
     """
 
     def __init__(
@@ -60,10 +61,12 @@ class Predictor:
         crop_bottom: int | str | None = None,
         camera: PathLike | None = None,
         lane_width: float | None = None,
+        car_width: float | None = None,
         on_note: Callable[[str], None] | None = None,
     ) -> None:
         crop = parse_rows(crop_top, "crop_top"), parse_rows(crop_bottom, "crop_bottom")
         ruler = Ruler.of(camera, lane_width)
+        self._car_width = _checked_car_width(car_width, lane_width or LANE_WIDTH)
         given = [weights] if weights is None or isinstance(weights, str | os.PathLike) else weights
         self.paths = [resolve_weights(each) for each in given]
         backends = load_backends(self.paths, device, trust_code)
@@ -78,7 +81,7 @@ class Predictor:
     def from_backends(cls, backends: Sequence[Backend], tta: bool = False, **options: Any) -> Predictor:
         """For networks that are in memory already, as in training."""
         predictor = cls.__new__(cls)
-        predictor.paths = []
+        predictor.paths, predictor._car_width = [], CAR_WIDTH
         predictor._start(Ensemble(backends, tta, **options), None)
         return predictor
 
@@ -154,14 +157,15 @@ class Predictor:
             images: Iterable[Any] = frames
             numbered = (Frame(at, at / fps, self._read(_copied(each))) for at, each in enumerate(images))
             predictions = self._one_by_one(numbered, "the first frame")
-        return self._tracked(predictions, Tracker(smooth, self.ensemble.ruler))
+        return self._tracked(predictions, Tracker(smooth, self.ensemble.ruler, self._car_width))
 
     def scan(
         self, video: PathLike | Video, keep: Callable[[int], bool] = lambda _: True
     ) -> Generator[Prediction, None, None]:
         """Predictions for the frames of a video file whose number `keep` is true of, in one crop and with no tracks."""
         with video if isinstance(video, Video) else open_video(Path(video).expanduser()) as opened:
-            framing = self.ensemble.framing_of_video(_sampled(Path(opened.file)), opened.name)
+            sample = sample_frames(Path(opened.file), _CROP_FRAMES, _MAX_DECODED_TWICE)
+            framing = self.ensemble.framing_of_video(sample, opened.name)
             yield from self.ensemble.predict_many(
                 opened.frames(keep), lambda frame: Shot(frame.image, framing, is_video=True), _placed
             )
@@ -211,9 +215,15 @@ class Predictor:
         return _checked(image)
 
 
-def _sampled(file: Path) -> Iterator[np.ndarray]:
-    with open_video(file) as video:
-        yield from video.sample(SAMPLE_FRAMES, _SAMPLED_FRAMES)
+def _checked_car_width(width: Any, lane_width: float) -> float:
+    if width is None:
+        return CAR_WIDTH
+    if isinstance(width, bool) or not (isinstance(width, Real) and 0 < float(width) < lane_width):
+        raise LansegError(
+            f"The car's width is in metres, such as {CAR_WIDTH}: above 0, and less than the lane's {lane_width:g}; "
+            f"got {width!r}. For a wider lane, give the lane's width too."
+        )
+    return float(width)
 
 
 def _placed(frame: Frame, prediction: Prediction) -> Prediction:

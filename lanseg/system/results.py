@@ -1,6 +1,7 @@
 """Records which files in a folder lanseg wrote. Only those are ever replaced, and they are never read as data.
 
 Each file is listed with its checksum in a record beside the results, so one that was edited since is the user's.
+The record also has the file's origin, which stands for the input that it was made from.
 """
 
 from __future__ import annotations
@@ -8,21 +9,24 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import threading
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lanseg.system.files import lock
 
-RECORD_FILE = ".lanseg-results"
-_NAMES = ("masks", "overlays", "lanes", "culane", "tusimple.json", "apollo.zip")
+RECORD_FILE, INDEX_FILE = ".lanseg-results", "index.html"
+OUTPUTS = ("overlays", "masks", "lanes", "events", "reports")
+_NAMES = re.compile("|".join([*OUTPUTS, INDEX_FILE, r"(culane|tusimple|apollo)(_\d+)?(\.json|\.zip)?"]))
+_GROWING = "growing"
+_BLOCK, _SAMPLED_BLOCKS = 1 << 20, 32
 
 
 def results_in(path: Path) -> set[Path]:
     """The results at or under a path such as masks/, which may hold the user's files too. Quick for other names."""
-    if path.name not in _NAMES or not (path.parent / RECORD_FILE).is_file():
+    if not _NAMES.fullmatch(path.name) or not (path.parent / RECORD_FILE).is_file():
         return set()
     return set(filter(Results(path.parent).proves, files_of(path)))
 
@@ -35,34 +39,60 @@ def files_of(path: Path) -> Iterator[Path]:
         yield path
 
 
-class Results:
-    """The record as it was when this object was made, and what has been added through it."""
+def origin_of(inputs: Iterable[Path]) -> str:
+    """From their content, since inputs are moved, and cameras use a name again. A long video is only sampled."""
+    crc = total = 0
+    for file in inputs:
+        if not file.is_file():  # A named pipe can be read only once.
+            return os.urandom(8).hex()
+        total += (size := file.stat().st_size)
+        with file.open("rb") as stream:
+            for start in range(0, size, max(_BLOCK, size // _SAMPLED_BLOCKS)):
+                stream.seek(start)
+                crc = zlib.crc32(stream.read(_BLOCK), crc)
+    return f"{total}:{crc:08x}"
 
+
+class Results:
     def __init__(self, root: Path) -> None:
-        self.root, self._lock = root, threading.Lock()
-        self._checksums: dict[str, set[str]] = defaultdict(set)
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError), (root / RECORD_FILE).open("rb") as lines:
+        self.root, self._lock, self._bytes_read = root, threading.Lock(), 0
+        self._entries: dict[str, list[tuple[str, str]]] = {}
+        """The checksum and the origin of each version of a file, oldest first."""
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what other commands have recorded."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), (self.root / RECORD_FILE).open("rb") as lines:
+            lines.seek(self._bytes_read)
             for line in lines:
                 with contextlib.suppress(ValueError, TypeError):  # A full disk may have cut it short.
-                    name, checksum = json.loads(line)
-                    self._checksums[str(name)].add(checksum)
+                    self._add(*map(str, json.loads(line)))
+            self._bytes_read = lines.tell()
 
     def proves(self, file: Path) -> bool:
         """Whether `file`, a path under the root, is as lanseg wrote it."""
-        checksums = self._checksums.get(self._name(file), ())
+        if not (checksums := [checksum for checksum, _ in self._entries.get(self._name(file), ())]):
+            return False
         try:
-            return bool(checksums) and file.is_file() and _checksum(file) in checksums
+            return file.is_file() and (checksums[-1] == _GROWING or _checksum(file) in checksums)
         except OSError:
             return False
 
-    def record(self, target: Path, partial: Path) -> None:
-        """Call it before `partial` is renamed to `target`, so that no kill leaves a result unrecorded."""
-        name, checksum = self._name(target), _checksum(partial)
-        if checksum not in self._checksums[name]:
+    def origin(self, file: Path) -> str | None:
+        """Of the last file that was recorded under this name. None if there was none."""
+        entries = self._entries.get(self._name(file))
+        return entries[-1][1] if entries else None
+
+    def record(self, target: Path, partial: Path | None, origin: str = "") -> None:
+        """Call it before `partial` is renamed to `target`, so that no kill leaves a result unrecorded.
+
+        With no `partial`, the target is about to grow in place, and is lanseg's whatever it holds.
+        """
+        entry = self._name(target), _checksum(partial) if partial else _GROWING, origin
+        if self._add(*entry):
             # One write in append mode, so that lines of several commands cannot mix.
             with (self.root / RECORD_FILE).open("ab", buffering=0) as record:
-                record.write(f"\n{json.dumps([name, checksum])}".encode())
-            self._checksums[name].add(checksum)
+                record.write(f"\n{json.dumps(entry)}".encode())
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,7 +100,14 @@ class Results:
         self.root.mkdir(parents=True, exist_ok=True)
         with self._lock, (self.root / RECORD_FILE).open("ab") as record:
             lock(record)
+            self.refresh()
             yield
+
+    def _add(self, name: str, checksum: str, origin: str = "") -> bool:
+        entries = self._entries.setdefault(name, [])
+        if is_new := entries[-1:] != [(checksum, origin)]:
+            entries.append((checksum, origin))
+        return is_new
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self.root).as_posix()
@@ -79,6 +116,6 @@ class Results:
 def _checksum(file: Path) -> str:
     crc = size = 0
     with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
+        while block := stream.read(_BLOCK):
             crc, size = zlib.crc32(block, crc), size + len(block)
     return f"{size}:{crc:08x}"

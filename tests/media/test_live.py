@@ -1,11 +1,14 @@
 import itertools
 import json
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,13 +17,15 @@ from lanseg.cli import main
 from lanseg.media import live
 from lanseg.media.live import LiveSource, is_live
 from lanseg.media.urls import hide_password
+from lanseg.media.video import Frame
 from lanseg.predict.infer import Job
-from lanseg.predict.outputs import OutputFolder
+from lanseg.predict.outputs import VIDEO_FILES, OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
+from lanseg.system.results import results_in
 from tests.predict.models import ColourModel, road, trained_run
 from tests.predict.streams import PASSWORD, USER, RtspCamera, http_camera, stamp_of, wait_for
-from tests.predict.videos import read_video, write_video
+from tests.predict.videos import read_video, steered, typed_model, write_video
 
 
 @pytest.fixture(autouse=True)
@@ -129,14 +134,14 @@ def test_a_stream_of_rubbish_is_an_error(tmp_path, monkeypatch):
         next(iter(LiveSource(f"{url}/live-rubbish", print)))
 
 
-def record(url, out, frames, seconds=600, keep=None):
+def record(url, out, frames, seconds=600):
     source, lines = LiveSource(url, print), []
 
     def count(line):
         lines.append(line)
         source.stopped = len(lines) >= frames
 
-    Job(Predictor.from_backends([ColourModel()]), OutputFolder(out), on_line=count).record(source, seconds, keep)
+    Job(Predictor.from_backends([ColourModel()]), OutputFolder(out), on_line=count).record(source, seconds)
     return [line["frame"] for line in lines]
 
 
@@ -157,15 +162,66 @@ def test_two_streams_from_one_host_at_one_moment_get_separate_files(tmp_path, mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keep", [None, 2])
-def test_a_recording_comes_in_segments_which_stay_unless_asked(tmp_path, keep):
+def test_a_recording_comes_in_segments(tmp_path):
     with http_camera(tmp_path) as url:
-        numbers = record(f"{url}/live", tmp_path, 12, 0.1, keep)
+        numbers = record(f"{url}/live", tmp_path, 12, 0.1)
     segments = recorded(tmp_path)
-    frames = list(itertools.chain(*segments))
-    assert (
-        (len(segments) == 2 and frames == numbers[-len(frames) :]) if keep else len(segments) > 2 and frames == numbers
-    )
+    assert len(segments) > 2 and list(itertools.chain(*segments)) == numbers
+    assert (tmp_path / "index.html").read_text().count('href="reports/') == len(segments)
+
+
+class Replay(LiveSource):
+    """A camera that waits for its reader."""
+
+    def __init__(self, images):
+        super().__init__("/dev/video0", print)
+        self._images = images
+
+    def __iter__(self):
+        return (Frame(number, number / 10, image) for number, image in enumerate(self._images))
+
+
+@pytest.mark.slow
+def test_a_recording_stays_within_its_limit_and_deletes_only_its_own_oldest_segments(tmp_path):
+    notes, sizes, predictor = [], [], Predictor.from_backends([ColourModel()])
+    Job(predictor, OutputFolder(tmp_path)).record(Replay([road(0)[0]] * 2), 600)
+    earlier = set(tmp_path.glob("*/*"))
+
+    def measure(_):
+        sizes.append(sum(file.stat().st_size for file in set(tmp_path.glob("*/*")) - earlier))
+
+    job = Job(predictor, OutputFolder(tmp_path, note=notes.append), on_line=measure)
+    job.record(Replay([road(0)[0]] * 60), 600, 100_000)
+    assert 50_000 < max(sizes) < 100_000 and earlier < set(tmp_path.glob("*/*"))
+    names = {kind: sorted(file.stem for file in set(tmp_path.glob(f"{kind}/*")) - earlier) for kind in VIDEO_FILES}
+    kept = len(names["overlays"])
+    assert names["overlays"] == names["lanes"] == names["reports"] == names["events"][-kept:] != names["events"]
+    assert (tmp_path / "index.html").read_text().count('href="reports/') == kept + 1
+    assert len(notes) == 1 and "newest 0.0001 GB" in notes[0]
+
+
+@pytest.mark.parametrize(("free", "flags", "said"), [(500, [], "32"), (10, [], "5"), (10, ["--keep-gb", "8"], "8")])
+def test_the_limit_is_on_by_default_and_fits_the_disk(tmp_path, monkeypatch, capsys, free, flags, said):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free * 1e9))
+    monkeypatch.setattr(live, "LiveSource", lambda *_: Replay([road(0)[0]]))
+    monkeypatch.setattr("lanseg.predict.predictor.load_backends", lambda *_: [ColourModel()])
+    assert main(["infer", "/dev/video0", "--out", str(tmp_path / "new/out"), *flags]) == 0
+    assert capsys.readouterr().err.count(f"keeps its newest {said} GB") == 1
+
+
+@pytest.mark.slow
+def test_a_segment_does_not_end_in_a_lane_change_and_is_whole_after_a_failure(tmp_path):
+    def frames():
+        yield from steered([*np.linspace(0, 3.6, 31), *[3.6] * 12])
+        [growing] = set(tmp_path.glob("overlays/*_0002.mp4"))
+        assert growing in results_in(tmp_path / "overlays")  # So it is, after a kill.
+        raise LansegError("The camera broke.")
+
+    with pytest.raises(LansegError, match="broke"):
+        Job(Predictor.from_backends([typed_model()]), OutputFolder(tmp_path)).record(Replay(frames()), 1.95)
+    first, second = (file.read_text().splitlines()[1:] for file in sorted(tmp_path.glob("events/*")))
+    assert len(first) == 1 and first[0].startswith("lane_change") and not second
+    assert len(recorded(tmp_path)[0]) > 21 and "into the recording" in max(tmp_path.glob("reports/*")).read_text()
 
 
 SECRET = st.text("XYZ@:/#?&%= ").map("Q{}Q".format)

@@ -1,7 +1,28 @@
 import struct
 
 import av
+import cv2
 import numpy as np
+
+from lanseg.classes import Classes
+from tests.predict.models import ColourModel
+
+
+def typed_model():
+    return ColourModel(Classes.from_names(["background", "solid_yellow", "dashed_white"]))
+
+
+def steered(places):
+    """Frames for `typed_model`, at these metres to the right of a lane's centre, or with no lines for None.
+
+    The lane is 3.6 m wide. Its left line is solid and yellow, and the others are dashed and white.
+    """
+    for place in places:
+        image = np.full((144, 256, 3), 60, np.uint8)
+        for line in () if place is None else (-1.8, 1.8, 5.4):
+            ends = [(round(128 + (line - place) / 1.5 * (row - 50)), row) for row in (60, 144)]
+            cv2.line(image, *ends, (255, 60, 60) if line < 0 else (60, 255, 60), 4)
+        yield image
 
 
 def write_video(path, images, rate=25, *, pixels="yuv420p", stamps=None, rotation=0, mirrored=False):

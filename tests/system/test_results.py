@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,13 +13,14 @@ from PIL import Image
 import lanseg
 from lanseg.classes import Classes
 from lanseg.cli import main
+from lanseg.data.discovery.walk import walk
 from lanseg.predict.infer import Job
 from lanseg.predict.inputs import find_inputs
-from lanseg.predict.outputs import OutputFolder
+from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES, OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.system.files import remove_leftovers
-from lanseg.system.results import results_in
-from tests.predict.models import ColourModel, card, road, save, write_run
+from lanseg.system.results import RECORD_FILE, results_in
+from tests.predict.models import ColourModel, card, road, save, write_dataset, write_run
 from tests.predict.videos import write_video
 
 
@@ -91,7 +93,7 @@ def test_commands_side_by_side_keep_both_results_and_each_others_partial_files(t
 
     def run(job, folder):
         [source] = find_inputs([str(tmp_path / folder / name)])
-        job.out.refuse_overwriting(job.out.files(source.name, source.is_video).values())
+        job.out.plan(source.name, VIDEO_FILES if source.is_video else IMAGE_FILES)
         job.run([source])
 
     def in_the_middle(_):
@@ -103,9 +105,103 @@ def test_commands_side_by_side_keep_both_results_and_each_others_partial_files(t
     run(jobs[0], "day")
     assert sorted(file.stem for file in out.glob("overlays/*")) == ["a", "a_2"] and "a_2" in notes[0]
     assert len({file.read_text() for file in out.glob("lanes/*")}) == 2
-    # The same result again needs no second copy.
-    run(jobs[2], "night" if name == "a.mp4" else "day")
+    for folder in ("day", "night"):
+        run(jobs[2], folder)
     assert len(list(out.glob("lanes/*"))) == 2
+    if name == "a.mp4":
+        assert re.findall('href="reports/(.*?)"', (out / "index.html").read_text()) == ["a.html", "a_2.html"]
+        assert 'src="../overlays/a_2.mp4"' in (out / "reports/a_2.html").read_text()
+
+
+@pytest.fixture
+def quickly(tmp_path, monkeypatch):
+    """The command, with a model that needs no training."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lanseg.predict.predictor.load_backends", lambda *_: [ColourModel()])
+    return lambda *words: main(["infer", *words])
+
+
+def write_input(path, seed):
+    path.parent.mkdir(exist_ok=True)
+    return write_video(path, [road(seed)[0]] * 2) if path.suffix == ".mp4" else save(path, road(seed)[0])
+
+
+def results(folder):
+    return {file: data for file, data in contents(folder).items() if file.name not in (RECORD_FILE, "index.html")}
+
+
+@pytest.mark.parametrize("suffix", [".png", ".mp4"])
+@pytest.mark.parametrize("second", ["b/clip", "a/clip"])
+def test_a_result_is_replaced_only_by_one_of_the_same_input(quickly, tmp_path, capsys, suffix, second):
+    write_input(tmp_path / f"a/clip{suffix}", 1)
+    assert quickly(f"a/clip{suffix}") == 0
+    first = results(out := tmp_path / "results")
+    write_input(tmp_path / (second + suffix), 2)  # At the same path, it is a camera's card that was used again.
+    assert quickly(second + suffix) == 0 and "so this one is clip_2" in capsys.readouterr().err
+    both = results(out)
+    assert first.items() <= both.items() and both.keys() - first.keys() == {file.with_stem("clip_2") for file in first}
+
+    (tmp_path / second).parent.rename(tmp_path / "moved")
+    assert quickly(f"moved/clip{suffix}", "--lane-width", "3") == 0
+    again = results(out)
+    assert first.items() <= again.items() and again.keys() == both.keys() and again != both
+
+
+def test_one_name_never_stands_for_two_inputs(quickly, tmp_path):
+    for seed, name in enumerate(["a/x.png", "b/x.png", "b/x_2.png"]):
+        write_input(tmp_path / name, seed)
+    assert quickly("a", "--outputs", "masks") == quickly("b", "--outputs", "lanes") == 0
+    images = {file.stem: json.loads(file.read_text())["image"] for file in tmp_path.glob("results/lanes/*")}
+    assert images == {"x_2": "b/x_2.png", "x_3": "b/x.png"}
+
+
+def test_a_name_is_free_again_once_its_results_are_deleted(quickly, tmp_path):
+    for seed, name in enumerate("ab"):
+        write_input(tmp_path / name / "x.png", seed)
+        assert quickly(name, "--outputs", "lanes") == 0
+        (tmp_path / "results/lanes/x.json").unlink()
+
+
+def test_a_result_whose_input_was_not_recorded_is_kept(quickly, tmp_path):
+    write_input(tmp_path / "x.png", 1)
+    put(tmp_path / "results/lanes/x.json", "a")
+    put(tmp_path / "results" / RECORD_FILE, '\n["lanes/x.json", "1:e8b7be43"]')
+    assert quickly("x.png") == 0 and (tmp_path / "results/lanes/x.json").read_text() == "a"
+    assert (tmp_path / "results/lanes/x_2.json").is_file()
+
+
+@pytest.mark.parametrize(("kind", "second"), [("culane", "culane_2"), ("tusimple", "tusimple_2.json")])
+def test_a_submission_of_other_images_is_kept(quickly, tmp_path, kind, second):
+    for seed, name in enumerate("ab"):
+        write_input(tmp_path / name / "x.png", seed)
+        assert quickly(name, "--format", kind, "--outputs", "none") == 0
+    assert len(results(tmp_path / "results")) == 2 and len(results_in(tmp_path / "results" / second)) == 1
+
+
+def test_the_index_follows_the_pages_and_never_replaces_the_users(quickly, tmp_path, capsys):
+    def listed_after(name):
+        assert quickly(write_input(tmp_path / f"{name}.mp4", 1).name, "--outputs", "reports") == 0
+        return re.findall('href="reports/(.*?).html"', index.read_text()) if index.exists() else None
+
+    index = tmp_path / "results/index.html"
+    put(tmp_path / "results/reports/mine.html", "<p>")
+    assert listed_after("10") is None
+    assert listed_after("index") == ["10", "index"] and "results/index.html" in capsys.readouterr().out
+    assert listed_after("9") == ["9", "10", "index"]
+    (tmp_path / "results/reports/10.html").unlink()
+    assert listed_after("9") == ["9", "index"]
+    index.write_text("mine")
+    assert listed_after("8") == [] and index.read_text() == "mine" and "so it stays" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("out", ["data", "data/results"])
+def test_a_drives_results_are_neither_input_nor_data(quickly, tmp_path, out):
+    data = write_dataset(tmp_path / "data")
+    clips = [str(write_input(data / f"{seed}.mp4", seed)) for seed in (1, 2)]
+    before = find_inputs([str(data)]), walk(f"{data}/")[0]
+    assert quickly(*clips, "--out", out) == 0 and (tmp_path / out / "index.html").is_file()
+    notes = []
+    assert (find_inputs([str(data)], note=notes.append), walk(f"{data}/")[0]) == before and not notes
 
 
 @pytest.mark.slow

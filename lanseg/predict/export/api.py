@@ -10,15 +10,17 @@ from lanseg.models.starter import is_starter, resolve_weights
 from lanseg.predict import backends
 from lanseg.predict.export import convert, starter
 from lanseg.predict.export.check import compare, find_frames
-from lanseg.predict.predictor import STARTER_NOTE
+from lanseg.predict.predictor import STARTER_NOTE, PathLike
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.files import remove_leftovers, require_room, scratch_folder
 
 FORMATS = ("onnx", "paddle")
 _CHECK_FRAMES = 5
 _GRAPH_BYTES = 1 << 20
-
-PathLike = str | os.PathLike[str]
+_PADDLE_FILES = {
+    backends.PADDLE_METADATA_FILE,
+    *(f"{backends.PADDLE_PREFIX}.{suffix}" for suffix in ("json", "pdmodel", "pdiparams", "pdiparams.info")),
+}
 
 
 def export(
@@ -100,12 +102,6 @@ def export(
         "int8": quantised,
         "notes": notes,
     }
-
-
-_PADDLE_FILES = {
-    backends.PADDLE_METADATA_FILE,
-    *(f"{backends.PADDLE_PREFIX}.{suffix}" for suffix in ("json", "pdmodel", "pdiparams", "pdiparams.info")),
-}
 
 
 def onnx_target(out: Path) -> Path:

@@ -1,0 +1,289 @@
+"""The page of one drive, and the index of several."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import io
+import json
+import os
+from array import array
+from collections import Counter
+from collections.abc import Callable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+from PIL import Image
+
+from lanseg.lanes import Event, Road
+from lanseg.report.markup import Html, definitions, note, page, section, table, tag, text
+
+MAX_POINTS = 30_000
+"""Of the chart. Two hours have one every 0.4 s."""
+MAX_LISTED_EVENTS = 1000
+_THUMBNAIL_SIZE, _THUMBNAIL_QUALITY = (192, 128), 40
+_LONGEST_FRAME = 2.0
+"""Seconds. A longer wait for a frame is a break in the recording."""
+_STEERING = 2.0
+"""Seconds before and after a lane change in which the car is off centre on purpose."""
+_DISCLAIMER = "For analysis only. This is not a safety system: it can miss events, and report false ones."
+_KINDS = {"lane_change": "Lane change", "departure": "Departure", "no_lane": "No lane"}
+_FIGURES = ("Length", "Frames with a lane", "Time in lane", "Lateral position SD", "Lane changes", "Departures")
+_SUMMARY_START, _SUMMARY_END = "<!-- lanseg drive ", " -->\n"
+
+
+class Events:
+    """Gathers a video's events from its frames, each of which has the one in progress as far as it is known."""
+
+    def __init__(self) -> None:
+        self.all: list[Event] = []
+        self.in_progress: Event | None = None
+        self._first_time: float | None = None
+
+    def add(self, time: float, event: Event | None) -> bool:
+        """Returns whether an event begins."""
+        self._first_time = time if self._first_time is None else self._first_time
+        before, self.in_progress = self.in_progress, event
+        if event is None:
+            return False
+        # The lane can be lost in the very frame in which a crossing starts.
+        goes_on = before and before.start == event.start and (before.kind == "no_lane") == (event.kind == "no_lane")
+        if goes_on:
+            self.all.pop()
+        # It may have begun in a live recording's previous segment.
+        self.all.append(event._replace(start=max(event.start, self._first_time), end=max(event.end, self._first_time)))
+        return not goes_on
+
+
+class Summary(NamedTuple):
+    source: str
+    seconds: float
+    seconds_with_lane: float
+    seconds_in_lane: float
+    frames: int
+    frames_with_lane: int
+    deviation: float | None
+    in_metres: bool
+    lane_changes: int
+    departures: int
+
+    def figures(self) -> dict[str, str]:
+        if self.deviation is None:
+            deviation = "n/a"
+        else:
+            deviation = f"{self.deviation:.2f} m" if self.in_metres else f"{self.deviation:.1%}"
+        with_lane = _percent(self.frames_with_lane, self.frames)
+        in_lane = _percent(self.seconds_in_lane, self.seconds_with_lane)
+        values = _clock(self.seconds), with_lane, in_lane, deviation, f"{self.lane_changes:,}", f"{self.departures:,}"
+        return dict(zip(_FIGURES, values, strict=True))
+
+
+class DriveReport:
+    """Takes a video's frames in order, and keeps only what its page shows."""
+
+    def __init__(self, source: str, frame_seconds: float) -> None:
+        """`source` is what the page calls the video. The last frame lasts `frame_seconds`."""
+        self._source, self._frame_seconds = source, frame_seconds
+        self._events, self._thumbnails = Events(), list[bytes]()
+        self._times, self._offsets, self._spacing = array("d"), array("d"), 0.025
+        self._in_metres, self._time = False, 0.0
+        self.frames = self._frames_with_lane = 0
+        self._seconds_with_lane = self._seconds_in_lane = 0.0
+
+    def add(self, time: float, road: Road, picture: Callable[[], np.ndarray]) -> None:
+        """`picture` is called only if an event begins."""
+        if self._events.add(time, road.event) and len(self._thumbnails) < MAX_LISTED_EVENTS:
+            self._thumbnails.append(_thumbnail(picture()))
+        seconds = time - self._time if self.frames and time - self._time < _LONGEST_FRAME else self._frame_seconds
+        self._in_metres, self._time, self.frames = road.in_metres, time, self.frames + 1
+        if road.offset is not None or road.offset_m is not None:
+            self._frames_with_lane += 1
+            self._seconds_with_lane += seconds
+            self._seconds_in_lane += 0 if road.event and road.event.side else seconds
+        if not self._times or time // self._spacing > self._times[-1] // self._spacing:
+            offset = road.offset_m if road.in_metres else road.offset
+            self._times.append(time)
+            self._offsets.append(np.nan if offset is None else offset)
+            if len(self._times) > MAX_POINTS:
+                self._spacing = 2 * max(self._spacing, float(np.median(np.diff(self._times))))
+                self._times, self._offsets = self._times[::2], self._offsets[::2]
+
+    def page(self, name: str, video: str | None) -> str:
+        """`video` is the overlay's path from the page's folder."""
+        summary, start = self._summary(), self._times[0]
+        events = [event._replace(start=event.start - start, end=event.end - start) for event in self._events.all]
+        times, offsets = np.array(self._times) - start, np.array(self._offsets)
+        chart = {
+            "seconds": summary.seconds,
+            "inMetres": self._in_metres,
+            "longestStep": max(_LONGEST_FRAME, 3 * float(np.median(np.diff(times, prepend=0)))),
+            # Whole hundredths of a second and thousandths of the offset make short text.
+            "steps": np.diff(np.rint(100 * times), prepend=0).astype(int).tolist(),
+            "offsets": [None if np.isnan(each) else round(1000 * each) for each in offsets.tolist()],
+            "events": [(event.kind, round(event.start, 2), round(event.end, 2)) for event in events],
+        }
+        place = f", from {_clock(start)} into the recording" if start else ""
+        whole = page(
+            name,
+            text(self._source + place, Html("<br>"), tag("strong", _DISCLAIMER)),
+            summary.figures(),
+            [_player(video, self._in_metres), _event_list(events, self._thumbnails), _explained(summary)],
+            f"const drive = {json.dumps(chart, separators=(',', ':'))};\n{_asset('drive.js')}",
+        )
+        # No other page loads a file. One that is opened from the disk has no origin that 'self' could match.
+        whole = _styled(whole).replace("img-src", "media-src 'self' file:; img-src", 1)
+        for_index = json.dumps(summary).replace("<", r"\u003c").replace(">", r"\u003e")
+        return _SUMMARY_START + for_index + _SUMMARY_END + whole
+
+    def _summary(self) -> Summary:
+        times, offsets = np.array(self._times), np.array(self._offsets)
+        for event in self._events.all:
+            if event.kind == "lane_change":
+                offsets[slice(*times.searchsorted([event.start - _STEERING, event.end + _STEERING]))] = np.nan
+        offsets, counts = offsets[~np.isnan(offsets)], Counter(event.kind for event in self._events.all)
+        return Summary(
+            source=self._source,
+            seconds=self._time - self._times[0] + self._frame_seconds,
+            seconds_with_lane=self._seconds_with_lane,
+            seconds_in_lane=self._seconds_in_lane,
+            frames=self.frames,
+            frames_with_lane=self._frames_with_lane,
+            deviation=float(offsets.std()) if len(offsets) > 1 else None,
+            in_metres=self._in_metres,
+            lane_changes=counts["lane_change"],
+            departures=counts["departure"],
+        )
+
+
+def read_summary(file: Path) -> Summary | None:
+    """None unless the file is a drive's page."""
+    with contextlib.suppress(OSError, ValueError, TypeError), file.open(encoding="utf-8") as lines:
+        if (line := lines.readline(1 << 16)).startswith(_SUMMARY_START):
+            return Summary(*json.loads(line.removeprefix(_SUMMARY_START).removesuffix(_SUMMARY_END)))
+    return None
+
+
+def index_page(folder: str, drives: Mapping[str, Summary]) -> str:
+    """`drives` are by name, and their pages are in `folder`, beside the index."""
+    rows = [
+        [
+            text(tag("a", name, href=_url(f"{folder}/{name}.html")), _source_of(name, summary)),
+            *summary.figures().values(),
+        ]
+        for name, summary in drives.items()
+    ]
+    totals = {
+        "Drives": f"{len(drives):,}",
+        "Length": _clock(sum(each.seconds for each in drives.values())),
+        "Lane changes": f"{sum(each.lane_changes for each in drives.values()):,}",
+        "Departures": f"{sum(each.departures for each in drives.values()):,}",
+    }
+    meaning = note("SD is the standard deviation, in metres or as a percentage of the lane's width.")
+    listed = section("drives", "Drives", table(["Drive", *_FIGURES], rows, "prose"), meaning, wide=True)
+    return _styled(page("Drives", tag("strong", _DISCLAIMER), totals, [listed]))
+
+
+def _source_of(name: str, summary: Summary) -> str:
+    return "" if summary.source.rpartition(".")[0] == name else note(summary.source)
+
+
+def _styled(whole: str) -> str:
+    return whole.replace("</style>", f"{_asset('drive.css')}</style>", 1)
+
+
+def _player(video: str | None, in_metres: bool) -> Html:
+    if video:
+        missing = tag("p", f"Cannot play {video}. Move the results folder as a whole.", id="missing", hidden="hidden")
+        screen = text(tag("video", src=_url(video), controls="controls", playsinline="true", preload="auto"), missing)
+    else:
+        screen = note("There is no video, because --outputs left out overlays.")
+    unit = "in metres" if in_metres else "as a percentage of the lane's width"
+    charts = (
+        tag("div", tag("canvas", role="img", **{"aria-label": label}), tag("span"), id=anchor, class_="chart")
+        for anchor, label in (("detail", "Offset in one minute"), ("whole", "Offset in the whole drive"))
+    )
+    return tag(
+        "section",
+        screen,
+        tag("h2", "Offset", tag("output")),
+        *charts,
+        tag("p", *(tag("span", tag("i"), label, class_=kind) for kind, label in _KINDS.items()), class_="legend"),
+        note(f"From the lane's centre, {unit}. Click the chart or an event to go to that time."),
+        id="player",
+    )
+
+
+def _event_list(events: list[Event], thumbnails: list[bytes]) -> Html:
+    if not events:
+        return section("events", "Events", note("No lane change, departure or stretch with no lane was found."))
+    listed = events[: len(thumbnails)]
+    counts = Counter(word for event in listed for word in (event.kind, event.style))
+    choices = {"event": f"All ({len(listed)})"} | {
+        word: f"{label} ({counts[word]})" for word, label in (_KINDS | {"solid": "Solid line"}).items() if counts[word]
+    }
+    options = (tag("option", label, value=word) for word, label in choices.items())
+    left_out = f"These are the first {len(listed):,} of {len(events):,}. The chart and the events file have them all."
+    return section(
+        "events",
+        text("Events", tag("select", *options, title="Which events to list")),
+        note(left_out) if len(listed) < len(events) else "",
+        tag("div", *map(_event_row, listed, thumbnails), class_="list"),
+    )
+
+
+def _event_row(event: Event, thumbnail: bytes) -> Html:
+    line = " ".join(filter(None, [event.style, event.color]))
+    return tag(
+        "button",
+        Html(f'<img alt="" src="data:image/webp;base64,{base64.b64encode(thumbnail).decode()}">'),
+        tag(
+            "span",
+            tag("b", _KINDS[event.kind], f", {event.side}" if event.side else ""),
+            f"at {_clock(event.start, 1)}, for {event.end - event.start:.1f} s",
+            text(Html("<br>"), f"{line} line") if line else "",
+        ),
+        value=f"{event.start:.3f}",
+        class_=" ".join(filter(None, ["event", event.kind, event.style])),
+    )
+
+
+def _explained(summary: Summary) -> Html:
+    unit = "in metres" if summary.in_metres else "as a percentage of the lane's width. --lane-width gives metres"
+    meanings = {
+        "Frames with a lane": f"The car's own lane was found in {summary.frames_with_lane:,} of {summary.frames:,}.",
+        "Time in lane": f"The car was between its lines for {_clock(summary.seconds_in_lane, 1)} "
+        f"of the {_clock(summary.seconds_with_lane, 1)} with a lane.",
+        "Lateral position SD": f"The standard deviation of the offset, {unit}. "
+        f"Lane changes are left out, with {_STEERING:g} s before and after.",
+        "Lane change": "A side of the car reached a line, and the car went on into the next lane.",
+        "Departure": "A side of the car reached a line, and the car came back.",
+    }
+    return section("summary", "What the figures mean", definitions(meanings), wide=True)
+
+
+def _thumbnail(picture: np.ndarray) -> bytes:
+    """In WebP, it is half the size of a JPEG."""
+    (image := Image.fromarray(picture)).thumbnail(_THUMBNAIL_SIZE, Image.Resampling.BILINEAR, reducing_gap=1)
+    image.save(stream := io.BytesIO(), "WEBP", quality=_THUMBNAIL_QUALITY, method=2)
+    return stream.getvalue()
+
+
+def _clock(seconds: float, digits: int = 0) -> str:
+    minutes, rest = divmod(round(seconds, digits), 60)
+    start = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
+    return f"{start}:{rest:0{3 + digits if digits else 2}.{digits}f}"
+
+
+def _percent(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "n/a"
+
+
+def _url(path: str) -> str:
+    return quote(os.fsencode(path))
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
