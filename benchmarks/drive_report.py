@@ -66,7 +66,6 @@ def main() -> None:
     print(f"{len(frames)} frames, {events} events: {added:.3f} s of CPU, {added / rest:.2%} of the rest's {rest:.1f}")
 
     pictures = itertools.cycle([each.overlay() for each in frames[:: len(frames) // 10 + 1]])
-    DriveReport("", 1).add(0, Road(event=Event("no_lane", 0, 0)), lambda: next(pictures))  # For its imports.
     for hours in (0.1, 2, 8):
         tracemalloc.start()
         report = DriveReport("made-up.mp4", 1 / RATE)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import io
 import json
 import os
 from array import array
@@ -15,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
+import cv2
 import numpy as np
-from PIL import Image
 
 from lanseg.lanes import Event, Road
 from lanseg.report.markup import Html, definitions, note, page, section, table, tag, text
@@ -24,7 +23,7 @@ from lanseg.report.markup import Html, definitions, note, page, section, table, 
 MAX_POINTS = 30_000
 """Of the chart. Two hours have one every 0.4 s."""
 MAX_LISTED_EVENTS = 1000
-_THUMBNAIL_SIZE, _THUMBNAIL_QUALITY = (192, 128), 40
+_THUMBNAIL_PIXELS, _THUMBNAIL_QUALITY = 192, 40
 _LONGEST_FRAME = 2.0
 """Seconds. A longer wait for a frame is a break in the recording."""
 _STEERING = 2.0
@@ -265,10 +264,11 @@ def _explained(summary: Summary) -> Html:
 
 
 def _thumbnail(picture: np.ndarray) -> bytes:
-    """In WebP, it is half the size of a JPEG."""
-    (image := Image.fromarray(picture)).thumbnail(_THUMBNAIL_SIZE, Image.Resampling.BILINEAR, reducing_gap=1)
-    image.save(stream := io.BytesIO(), "WEBP", quality=_THUMBNAIL_QUALITY, method=2)
-    return stream.getvalue()
+    """WebP, which is much smaller than JPEG at this size."""
+    scale = _THUMBNAIL_PIXELS / max(picture.shape[:2])
+    size = [max(round(side * scale), 1) for side in picture.shape[1::-1]]
+    small = cv2.cvtColor(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".webp", small, [cv2.IMWRITE_WEBP_QUALITY, _THUMBNAIL_QUALITY])[1].tobytes()
 
 
 def _clock(seconds: float, digits: int = 0) -> str:

@@ -143,7 +143,6 @@ def long_drive(seconds, rate):
 def test_memory_and_the_page_stop_growing(monkeypatch):
     monkeypatch.setattr(drive, "MAX_POINTS", 200)
     monkeypatch.setattr(drive, "MAX_LISTED_EVENTS", 2)
-    report_of(long_drive(10, 1), 1)  # For its imports.
     held, pages = [], []
     for seconds in (40, 400):
         tracemalloc.start()
