@@ -18,6 +18,7 @@ from lanseg.predict.infer import Job
 from lanseg.predict.inputs import find_inputs
 from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES, OutputFolder
 from lanseg.predict.predictor import Predictor
+from lanseg.report.drive import read_summary
 from lanseg.system.files import remove_leftovers
 from lanseg.system.results import RECORD_FILE, results_in
 from tests.predict.models import ColourModel, card, road, save, write_dataset, write_run
@@ -148,11 +149,11 @@ def test_a_result_is_replaced_only_by_one_of_the_same_input(quickly, tmp_path, c
 
 
 def test_one_name_never_stands_for_two_inputs(quickly, tmp_path):
-    for seed, name in enumerate(["a/x.png", "b/x.png", "b/x_2.png"]):
+    for seed, name in enumerate(["a/x.mp4", "b/x.mp4", "b/x_2.mp4"]):
         write_input(tmp_path / name, seed)
-    assert quickly("a", "--outputs", "masks") == quickly("b", "--outputs", "lanes") == 0
-    images = {file.stem: json.loads(file.read_text())["image"] for file in tmp_path.glob("results/lanes/*")}
-    assert images == {"x_2": "b/x_2.png", "x_3": "b/x.png"}
+    assert quickly("a", "--outputs", "lanes") == quickly("b", "--outputs", "reports") == 0
+    sources = {file.stem: read_summary(file).source for file in tmp_path.glob("results/reports/*")}
+    assert sources == {"x_2": "b/x_2.mp4", "x_3": "b/x.mp4"}
 
 
 def test_a_name_is_free_again_once_its_results_are_deleted(quickly, tmp_path):
