@@ -22,7 +22,7 @@ VIEW = (640, 352)
 _KINDS = {"scene": 90, "no road": 6, "dashcam": 4}
 _HORIZON_ROW, _ROAD_ROW = 400, 430
 """The dashcam's frames hold no road above the first, and no label above the second."""
-_LINE_WIDTHS = (6.0, 3.0)
+_LINE_WIDTHS = (9.0, 3.0)
 """In pixels, near and far. Far lanes are close together, and must not touch."""
 _VAL_SCENES, _VAL_SEED = 64, 10**9
 
@@ -32,7 +32,7 @@ def lane_mask(lanes: list[TrueLane], size: Size) -> np.ndarray:
     top = min((lane.points[:, 1].min() for lane in lanes), default=0)
     for points, style, color, is_hidden in sorted(lanes, key=lambda lane: not lane.is_hidden):
         steps = np.gradient(points, axis=0)
-        width = np.interp(points[:, 1], (top, top + 0.2 * size[1]), _LINE_WIDTHS[::-1]) - 0.5 + 6 * is_hidden
+        width = np.interp(points[:, 1], (top, top + 0.3 * size[1]), _LINE_WIDTHS[::-1]) - 0.5 + 6 * is_hidden
         aside = steps[:, ::-1] * (1, -1) * (width / 2 / np.maximum(np.hypot(*steps.T), 1e-6))[:, None]
         outline = np.vstack([points - aside, (points + aside)[::-1]]) * 2
         label = IGNORE if is_hidden else CLASSES.index(f"{style}_{color}")

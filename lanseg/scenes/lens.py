@@ -95,7 +95,7 @@ def add_raindrops(image: np.ndarray, rng: Rng) -> np.ndarray:
 def photograph(image: np.ndarray, road: float, is_dark: bool, rng: Rng) -> np.ndarray:
     """Exposure, white balance, flare, focus, sharpening and noise. Lit asphalt gets the grey level `road`."""
     size = width, height = size_of(image)
-    saturation = rng.uniform(0.5, 1.35)
+    saturation = rng.uniform(0.6, 1.35)
     mixing = np.eye(3) * saturation + (1 - saturation) / 3
     image = cv2.transform(image, np.diag(rng.grey(1, 0.05)) @ mixing)
     levels = road * (np.arange(256) / ASPHALT) ** rng.uniform(0.7, 1.3)

@@ -104,7 +104,7 @@ def make_night(image: np.ndarray, camera: Camera, vehicles: Sequence[np.ndarray]
     (across, ahead), (width, height), top = camera.ground, camera.size, camera.top
     beam = ((across - camera.offset) / (1 + ahead * rng.uniform(0.1, 0.4))) ** 2
     beam += ((ahead - rng.uniform(5, 11)) / rng.uniform(6, 25)) ** 2
-    street, lamp = rng.choice(rng.uniform(0.08, 0.3), rng.uniform(0.3, 0.9)), rng.choice(*_LAMPS)
+    street, lamp = rng.choice(rng.uniform(0.12, 0.3), rng.uniform(0.3, 0.9), rng.uniform(0.5, 1)), rng.choice(*_LAMPS)
     pools = np.exp(rng.clouds((5, 6), camera.size) * 0.35) * street
     pools[:top] *= np.linspace(rng.uniform(0.1, 0.5), 1, top, dtype=np.float32)[:, None] ** 3
     headlights = np.zeros_like(pools)

@@ -17,7 +17,7 @@ from lanseg.scenes.rng import Rng, shade
 from lanseg.scenes.road import Road
 
 Spot = tuple[float, float]
-_VEHICLES = {(1.78, 4.4, 1.45): 10, (1.9, 4.7, 1.75): 5, (1.9, 5, 2.1): 1.5, (2.5, 11, 3.3): 2.5}
+_VEHICLES = {(1.78, 4.4, 1.45): 10, (1.9, 4.7, 1.75): 5, (1.9, 5, 2.1): 1.5, (2.5, 11, 3.3): 1.7}
 """Width, length and height."""
 
 
@@ -108,7 +108,7 @@ class Objects:
             if rng.chance(0.15):
                 self._overhead(edge + side * rng.uniform(-2, 8), rng.fork())
             self._roadside(edge, side, verge, rng.fork())
-            if is_median or rng.chance(0.65 if road.kind == "highway" else 0.25):
+            if is_median or rng.chance(0.7 if road.kind == "highway" else 0.35):
                 walls.append(edge + side * rng.uniform(0.05, 0.6))
         self._stand_up()
         for line in walls:
@@ -224,7 +224,7 @@ class Objects:
 
 def choose_traffic(camera: Camera, road: Road, rng: Rng) -> list[Spot]:
     """Where each vehicle's near end is: from an empty road to a jam."""
-    spacing, traffic = rng.weighted({1000: 2, 150: 3, 50: 3, 14: 1.3}), []
+    spacing, traffic = rng.weighted({1000: 2.5, 150: 3.5, 50: 2.5, 14: 0.8}), []
     for centre in road.centres:
         ahead = 6.0 if abs(centre - camera.offset) < 2.3 else -2.0
         while (ahead := ahead + spacing * rng.uniform(0, 1) * rng.uniform(0, 2)) < 80:

@@ -41,7 +41,7 @@ class Painter:
         width, height = camera.ground_size
         self._layer = np.zeros((height * 2, width * 2, 4), np.uint8)
         self._ids = np.zeros((height, width), np.uint8)
-        self._yellow_depth, self._orange = rng.uniform(0.3, 0.85), rng.uniform(0.12, 0.45)
+        self._yellow_depth, self._orange = rng.uniform(0.38, 0.85), rng.uniform(0.12, 0.45)
 
     def paint(self, surface: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The surface with paint on it, and the paint's ids."""

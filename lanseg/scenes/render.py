@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from lanseg.config.fields import Size
+from lanseg.lanes.polylines import evenly
 from lanseg.scenes import lens, light, sprites
 from lanseg.scenes.camera import STATIONS, Camera
 from lanseg.scenes.objects import Objects, Panel, Spot, choose_traffic, cut_scenery, render_sky
@@ -44,7 +45,7 @@ class TrueLane(NamedTuple):
     style: str
     color: str
     is_hidden: bool = False
-    """Hardly any of the ground that it lies on is in view."""
+    """Hardly any of its paint can be seen."""
 
 
 class Scene(NamedTuple):
@@ -76,22 +77,22 @@ class Setting:
     @classmethod
     def choose(cls, seed: int, size: Size) -> Setting:
         rng = Rng(f"setting {seed}")
-        camera, road, is_night = Camera.choose(size, rng), choose_road(rng), rng.chance(0.24)
-        bonnet = float(camera.project((0, rng.uniform(3.2, 7.5)))[1])
-        contrast = rng.log_uniform(1.25, 2) if road.is_concrete else rng.log_uniform(1.35, 2.7)
+        camera, road, is_night = Camera.choose(size, rng), choose_road(rng), rng.chance(0.2)
+        bonnet = float(camera.project((0, rng.uniform(3, 6.5)))[1])
+        contrast = rng.log_uniform(1.35, 2.1) if road.is_concrete else rng.uniform(1.45, 2.8)
         daylight = rng.choice(rng.log_uniform(40, 110), rng.uniform(70, 150))
         return cls(
             seed,
             camera,
             road,
             choose_traffic(camera, road, rng),
-            weather=rng.weighted({"sun": 0 if is_night else 5, "cloud": 4, "rain": 1.1}),
+            weather=rng.weighted({"sun": 0 if is_night else 5, "cloud": 4, "rain": 0.8}),
             is_night=is_night,
-            bonnet=np.clip(bonnet, size[1] * rng.uniform(0.58, 0.8), size[1] * rng.uniform(0.88, 0.98))
+            bonnet=np.clip(bonnet, size[1] * rng.uniform(0.62, 0.85), size[1] * rng.uniform(0.88, 0.98))
             if rng.chance(0.6)
             else None,
             contrast=contrast * (rng.uniform(1, 1.3) if is_night else 1),  # Paint throws headlights back.
-            wear=rng.choice(0.1, 0.2, 0.4, 0.6, 0.9),
+            wear=rng.choice(0.1, 0.1, 0.2, 0.3, 0.5, 0.8),
             exposure=rng.uniform(55, 130) if is_night else rng.uniform(100, 175) if road.is_concrete else daylight,
             is_pinhole=rng.chance(0.3),
         )
@@ -124,7 +125,8 @@ def render(setting: Setting, photos: Photos = NO_PHOTOS) -> Scene:  # noqa:
         image = lens.add_raindrops(image, rng.fork())
     image = lens.photograph(image, setting.exposure, setting.is_night, rng.fork())
 
-    lanes = [lane for line in road.lines if line.is_lane and (lane := _true_lane(camera, line, in_view))]
+    brightness = np.where(in_view, cv2.max(image[..., 0], image[..., 1]), np.float32(np.nan))
+    lanes = [lane for line in road.lines if line.is_lane and (lane := _true_lane(camera, line, brightness))]
     if not setting.is_pinhole:
         optics = lens.Lens(camera.size, rng)
         image, ids = optics.picture(image), optics.picture(ids, cv2.INTER_NEAREST)
@@ -132,7 +134,7 @@ def render(setting: Setting, photos: Photos = NO_PHOTOS) -> Scene:  # noqa:
     return Scene(image, ids, lanes)
 
 
-def _true_lane(camera: Camera, line: Line, in_view: np.ndarray) -> TrueLane | None:
+def _true_lane(camera: Camera, line: Line, brightness: np.ndarray) -> TrueLane | None:
     far = min(line.far, camera.far, camera.focal[1] * camera.height / (_LANE_ROWS * camera.size[1]), 110)
     near = max(line.near, camera.near * 0.9)
     if far <= near:
@@ -143,9 +145,19 @@ def _true_lane(camera: Camera, line: Line, in_view: np.ndarray) -> TrueLane | No
     if len(inside) < 2:
         return None
     points = points[max(inside[0] - 1, 0) : inside[-1] + 1]
-    steps = np.hypot(*np.diff(points, axis=0).T) / camera.size[0]
-    columns, rows = points[1:].clip(0, np.subtract(camera.size, 1)).astype(int).T
-    return TrueLane(points, line.style, line.color, bool(steps @ in_view[rows, columns] < 0.05))
+    return TrueLane(points, line.style, line.color, _visible_length(points, brightness) < 0.012 * camera.size[0])
+
+
+def _visible_length(points: np.ndarray, brightness: np.ndarray) -> float:
+    """Pixels of a line that are brighter than the road on both sides. Hidden ground has a `brightness` of NaN."""
+    points = evenly(points, 400)
+    steps = np.gradient(points, axis=0)
+    spacing = float(np.hypot(*steps[0]))
+    aside = steps[:, ::-1] * (1, -1) / (spacing + 1e-6) * np.linspace(12, 3, 400)[:, None] * len(brightness) / 352
+    across = points[:, None] + aside[:, None] * np.array([-1, 1, -0.4, 0, 0.4])[:, None]
+    columns, rows = across.clip(0, np.subtract(brightness.shape[::-1], 1)).astype(int).T
+    levels = brightness[rows, columns]
+    return spacing * np.count_nonzero(levels[2:].max(axis=0) > 1.08 * levels[:2].max(axis=0) + 4)
 
 
 def render_no_road(seed: int, size: Size, photos: Photos = NO_PHOTOS) -> np.ndarray:  # noqa:

@@ -74,7 +74,7 @@ class Road:
 def choose_road(rng: Rng) -> Road:
     kind = rng.weighted({"street": 2, "avenue": 3, "highway": 4.5, "country": 1.3})
     most = {"street": 1, "avenue": 3, "highway": 3, "country": 1}[kind]
-    left, right = rng.integer(0, most), rng.integer(0, most)
+    left, right = (rng.integer(0, rng.choice(most, min(most, 2))) for _ in range(2))
     if kind == "country":
         left, right = rng.choice((1, 0), (1, 0), (0, 1))
     road = plain_road(kind, left, right, rng)

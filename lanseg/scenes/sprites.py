@@ -203,7 +203,7 @@ def barrier(rng: Rng) -> Sprite:
     if kind == "concrete":
         sprite.box(0, 1, 0, 1, color)
         sprite.box(0, 1, 0, rng.uniform(0.1, 0.4), shade(color, rng.uniform(0.6, 1.25)))
-        sprite.box(0, 1, rng.uniform(0.8, 0.95), 1, shade(color, rng.uniform(0.8, 1.5)))
+        sprite.box(0, 1, rng.uniform(0.8, 0.95), 1, shade(color, rng.uniform(0.8, 1.9)))
         sprite.box(0, 0.005, 0, 1, shade(color, rng.uniform(0.5, 1)))
         if rng.chance(0.25):
             sprite.box(0, 1, bottom := rng.uniform(0.2, 0.9), bottom + 0.1, rng.choice(rng.color(), (220, 180, 50)))
