@@ -19,7 +19,7 @@ from lanseg.system.files import (
     replacing,
     write_whole,
 )
-from lanseg.system.results import INDEX_FILE, OUTPUTS, Results, files_of
+from lanseg.system.results import INDEX_FILE, OUTPUTS, Results, files_of, is_same_input
 
 IMAGE_FILES = {"overlays": ".jpg", "masks": ".png", "lanes": ".json"}
 VIDEO_FILES = {"overlays": ".mp4", "lanes": ".jsonl", "events": ".csv", "reports": ".html"}
@@ -153,9 +153,8 @@ class OutputFolder:
     def _is_free(self, name: str, suffixes: Suffixes, origin: str) -> bool:
         """Outputs that were not chosen count too, so that one name never stands for two inputs."""
         return all(
-            self._results.origin(file) == origin and self._results.proves(file)
-            if kind in self._chosen
-            else self._results.origin(file) in (None, origin)
+            is_same_input(self._results.origin(file), origin)
+            and (kind not in self._chosen or self._results.proves(file))
             for kind, target in self._all_files(name, suffixes).items()
             for file in files_of(target)
         )

@@ -40,17 +40,23 @@ def files_of(path: Path) -> Iterator[Path]:
 
 
 def origin_of(inputs: Iterable[Path]) -> str:
-    """From their content, since inputs are moved, and cameras use a name again. A long video is only sampled."""
-    crc = total = 0
+    """Two checksums: of the inputs' paths, and of their content. A long video is only sampled."""
+    paths = content = total = 0
     for file in inputs:
+        paths = zlib.crc32(os.fsencode(file.absolute()), paths)
         if not file.is_file():  # A named pipe can be read only once.
-            return os.urandom(8).hex()
+            return f"{paths:08x}"
         total += (size := file.stat().st_size)
         with file.open("rb") as stream:
             for start in range(0, size, max(_BLOCK, size // _SAMPLED_BLOCKS)):
                 stream.seek(start)
-                crc = zlib.crc32(stream.read(_BLOCK), crc)
-    return f"{total}:{crc:08x}"
+                content = zlib.crc32(stream.read(_BLOCK), content)
+    return f"{paths:08x} {total}:{content:08x}"
+
+
+def is_same_input(recorded: str | None, origin: str) -> bool:
+    """An input that was moved, or edited in its place, is the same input. So is one that was not recorded."""
+    return not recorded or not {*recorded.split()}.isdisjoint(origin.split())
 
 
 class Results:

@@ -132,12 +132,12 @@ def results(folder):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".mp4"])
-@pytest.mark.parametrize("second", ["b/clip", "a/clip"])
-def test_a_result_is_replaced_only_by_one_of_the_same_input(quickly, tmp_path, capsys, suffix, second):
+def test_a_result_is_replaced_only_by_one_of_the_same_input(quickly, tmp_path, capsys, suffix):
+    second = "b/clip"
     write_input(tmp_path / f"a/clip{suffix}", 1)
     assert quickly(f"a/clip{suffix}") == 0
     first = results(out := tmp_path / "results")
-    write_input(tmp_path / (second + suffix), 2)  # At the same path, it is a camera's card that was used again.
+    write_input(tmp_path / (second + suffix), 2)
     assert quickly(second + suffix) == 0 and "so this one is clip_2" in capsys.readouterr().err
     both = results(out)
     assert first.items() <= both.items() and both.keys() - first.keys() == {file.with_stem("clip_2") for file in first}
@@ -146,6 +146,9 @@ def test_a_result_is_replaced_only_by_one_of_the_same_input(quickly, tmp_path, c
     assert quickly(f"moved/clip{suffix}", "--lane-width", "3") == 0
     again = results(out)
     assert first.items() <= again.items() and again.keys() == both.keys() and again != both
+
+    write_input(tmp_path / f"a/clip{suffix}", 3)
+    assert quickly(f"a/clip{suffix}") == 0 and results(out).keys() == both.keys() and results(out) != again
 
 
 def test_one_name_never_stands_for_two_inputs(quickly, tmp_path):
@@ -163,12 +166,11 @@ def test_a_name_is_free_again_once_its_results_are_deleted(quickly, tmp_path):
         (tmp_path / "results/lanes/x.json").unlink()
 
 
-def test_a_result_whose_input_was_not_recorded_is_kept(quickly, tmp_path):
+def test_a_result_whose_input_was_not_recorded_is_replaced(quickly, tmp_path):
     write_input(tmp_path / "x.png", 1)
     put(tmp_path / "results/lanes/x.json", "a")
     put(tmp_path / "results" / RECORD_FILE, '\n["lanes/x.json", "1:e8b7be43"]')
-    assert quickly("x.png") == 0 and (tmp_path / "results/lanes/x.json").read_text() == "a"
-    assert (tmp_path / "results/lanes/x_2.json").is_file()
+    assert quickly("x.png") == 0 and (tmp_path / "results/lanes/x.json").read_text() != "a"
 
 
 @pytest.mark.parametrize(("kind", "second"), [("culane", "culane_2"), ("tusimple", "tusimple_2.json")])
