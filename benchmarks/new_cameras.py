@@ -1,6 +1,6 @@
 """How well a model finds lanes on cameras that it never saw, with no flag.
 
-    python benchmarks/starter.py CULANE CURVELANES [--photos FOLDER] [--weights MODEL] [--half 1]
+    python benchmarks/new_cameras.py CULANE CURVELANES [--photos FOLDER] [--weights MODEL] [--half 1]
 
 Each folder is searched for images with a .lines.txt or .lines.json label. Half 0 is for choosing among models, and
 half 1 for reporting. FOLDER holds the six photos of udacity/CarND-LaneLines-P1.
