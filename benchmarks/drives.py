@@ -47,7 +47,8 @@ def print_steadiness(predictor: lanseg.Predictor, video: Path) -> None:
     steps = np.abs(np.diff(offsets))
     print(
         f"{video.name}: an offset in {len(offsets)} of {len(roads)} frames, {changes} changes of an ego track, "
-        f"{(steps > 0.3).sum()} jumps over 0.3 m (largest step {steps.max(initial=0):.3f}), {len(events_of(roads))} events"
+        f"{(steps > 0.3).sum()} jumps over 0.3 m (largest step {steps.max(initial=0):.3f}), "
+        f"{len(events_of(roads))} events"
     )
 
 

@@ -35,7 +35,7 @@ def require(condition: object, failure: str) -> None:
 
 
 def saved_step(run: Path) -> int:
-    steps = {file: read_checkpoint(file, with_state=True).card.step for file in run.rglob("model.safetensors")}
+    steps = {file: read_checkpoint(file, with_state=True).metadata.step for file in run.rglob("model.safetensors")}
     return steps.get(run / "last" / "model.safetensors", 0)
 
 
@@ -45,7 +45,7 @@ def outcome(run: Path) -> tuple[object, ...]:
         {name: value.tobytes() for name, value in part.items()} for part in (last.weights, last.state, best.weights)
     ]
     log = [[row.get(key) for key in ("step", "samples", "loss", "lr", "val")] for row in log_rows(run)]
-    return tensors, log, best.card.step, best.card.score
+    return tensors, log, best.metadata.step, best.metadata.score
 
 
 def wait_for_moment(process: subprocess.Popen[str], run: Path, moment: str, chance: random.Random) -> None:

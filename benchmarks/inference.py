@@ -61,7 +61,7 @@ from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.pool import ordered_map, usable_cores
 keep_freed_memory()
 network = load_backend(Path(sys.argv[2]))
-batch = np.full((1, *network.card.geometry.size[::-1], 3), 90, np.uint8)
+batch = np.full((1, *network.metadata.geometry.size[::-1], 3), 90, np.uint8)
 with av.open(sys.argv[1]) as video:
     video.streams.video[0].codec_context.thread_type = "AUTO"
     workers = usable_cores() if isinstance(network, OnnxBackend) else 0
@@ -151,7 +151,7 @@ def against_export(weights: Path, images: list[Input], scratch: Path) -> None:
     }
     images = images[:16]
     print(f"  {compare(*networks.values(), (read_image(each.path) for each in images))}")
-    batch = networks["ONNX"].card.geometry.to_network(read_image(images[0].path))[None]
+    batch = networks["ONNX"].metadata.geometry.to_network(read_image(images[0].path))[None]
     calls = {name: partial(network, batch) for name, network in networks.items()}
     print_rates("  Network alone", 1, side_by_side(calls, 15))
     jobs = {name: Job(Predictor.from_backends([each]), OutputFolder(scratch / name)) for name, each in networks.items()}

@@ -96,7 +96,8 @@ def main() -> None:
     rows = [lane_scores(predictor, folder, arguments.half, counts) for folder in arguments.sets]
     print_table(["Set", "Frames", "Lane F1", "Precision", "Recall", "Ego lines found"], rows)
     print(
-        f"Of {counts['no road']} pictures with no road, {counts['no lane']} get no lane, {counts['no offset']} no offset"
+        f"Of {counts['no road']} pictures with no road, "
+        f"{counts['no lane']} get no lane, {counts['no offset']} no offset"
     )
 
     for name, types in PHOTO_TYPES.items() if arguments.photos else ():

@@ -149,7 +149,7 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
 
     scorers = HostScorer(backend.network), DeviceScorer(backend.network, PinnedRing(None), 0, True, print)
     host, device = (
-        sum(scored.confusion for scored in scorer(backend.card, dataset, dataset.val, lanes=False))
+        sum(scored.confusion for scored in scorer(backend.metadata, dataset, dataset.val, lanes=False))
         for scorer in scorers
     )
     print(f"One checkpoint's confusion matrix: {host.tolist()} on the host, {device.tolist()} on the device\n")
@@ -159,7 +159,7 @@ def jpeg(data: Path, folder: Path, steps: int, devices: str) -> None:
     """A model that was trained at a size that takes the trip is scored on frames with and without it."""
     trained(data, folder / "jpeg", steps, "--devices", devices, "--size", "640x160")
     backend, dataset = load_backend(folder / "jpeg", "cpu"), lanseg.open_dataset(data)
-    geometry, confusion, noise = backend.card.geometry, {"as they are": 0, "through JPEG": 0}, []
+    geometry, confusion, noise = backend.metadata.geometry, {"as they are": 0, "through JPEG": 0}, []
     for sample in dataset.val:
         frame = read_image(sample.image)
         image, truth = geometry.to_network(frame), dataset.read_label(sample, size_of(frame))

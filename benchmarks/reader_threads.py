@@ -41,7 +41,7 @@ class Pace(NamedTuple):
 
 
 def read(frames: Dataset, pipeline: str, workers: int, seconds: float, reuse: bool = True) -> Pace:
-    """With `reuse`, batches are filled in buffers that come round again, as they are on a card."""
+    """With `reuse`, batches are filled in buffers that come round again, as they are on a GPU."""
     samples, ahead = [*frames.train, *frames.val], max(2 * BATCH, 2 * workers)
     stream = Stream(frames, lambda position: samples[position % len(samples)], LARGE, AugmentConfig(), seed=0)
     rings: dict[tuple[int, ...], Iterator[np.ndarray]] = {}

@@ -59,21 +59,6 @@ class Normalisation(BaseModel):
 IMAGENET = Normalisation(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 
-class LaneRules(BaseModel):
-    """How a model's probabilities become lanes. Learnt on validation, where the labels are lines."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    min_confidence: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
-    """By class name."""
-    near_end: float | None = Field(default=None, ge=0, le=1)
-    """The row to which lanes go on, as a fraction of the frame's height. None ends them where they fade."""
-    far_pull: float = Field(default=0.5, ge=0, le=1)
-    """How far each lane's far end moves from where it fades to where the frame's lanes do."""
-    far_shift: float = Field(default=0.0, ge=-0.5, le=0.5)
-    """Added to the far end's row, as a fraction of the frame's height."""
-
-
 FrameUse = Literal["trained", "validated", "trained_earlier", "validated_earlier"]
 """`earlier` is by the models that this one was fine-tuned from. Unlabelled frames count as trained on."""
 
@@ -90,7 +75,7 @@ class SeenFrames(BaseModel):
     """False if the model was fine-tuned from one that does not list its frames."""
 
     @classmethod
-    def inherited_from(cls, start: ModelCard | None, bytes_each: int) -> SeenFrames:
+    def inherited_from(cls, start: Metadata | None, bytes_each: int) -> SeenFrames:
         """What a new model has seen before its first step. `start` is the model that it is fine-tuned from."""
         if start is None or start.frames is None:
             return cls(bytes_each=bytes_each, is_complete=start is None)
@@ -117,8 +102,8 @@ class SeenFrames(BaseModel):
         return self
 
 
-class ModelCard(BaseModel):
-    """The metadata: everything but the weights that it takes to use a model. Checkpoints and exports both carry it."""
+class Metadata(BaseModel):
+    """Everything but the weights that it takes to use a model. Checkpoints and exports both carry it."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -127,7 +112,8 @@ class ModelCard(BaseModel):
     classes: Classes
     geometry: Geometry
     normalisation: Normalisation
-    lanes: LaneRules | None = None
+    whole_lanes: bool = False
+    """Whether its labels were whole lanes, through gaps and vehicles. If not, they were lane markings."""
     step: int = Field(default=0, ge=0)
     score: float | None = None
     """The validation score that chooses best/, if these weights were validated."""
@@ -143,7 +129,7 @@ class ModelCard(BaseModel):
         return _for_sets_at(_hidden_sets([crop.data for crop in geometry.crops]), geometry).model_dump(mode="json")
 
     @classmethod
-    def parse(cls, text: str, source: Path) -> ModelCard:
+    def parse(cls, text: str, source: Path) -> Metadata:
         try:
             return cls.model_validate(migrate.metadata(json.loads(text), source))
         except ValidationError as error:
@@ -158,7 +144,7 @@ class ModelCard(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    card: ModelCard
+    metadata: Metadata
     weights: Mapping[str, np.ndarray]
     """The network's state dict, averaged if the run kept an average."""
     state: Mapping[str, np.ndarray] | None = None
@@ -177,7 +163,7 @@ def find_checkpoint(path: Path) -> Path:
 def write_checkpoint(file: Path, checkpoint: Checkpoint) -> None:
     tensors = {**checkpoint.weights, **{_STATE_PREFIX + key: value for key, value in (checkpoint.state or {}).items()}}
     tensors = {key: np.ascontiguousarray(value) for key, value in tensors.items()}
-    header = {"card": checkpoint.card.model_dump_json(), "progress": json.dumps(checkpoint.progress)}
+    header = {"card": checkpoint.metadata.model_dump_json(), "progress": json.dumps(checkpoint.progress)}
     sums = {key: zlib.crc32(value.data) for key, value in tensors.items()}
     header["checksums"] = json.dumps({"tensors": sums, "header": _header_checksum(header)})
     write_whole(file, safetensors.numpy.save(tensors, header), durable=True)
@@ -191,7 +177,7 @@ def read_checkpoint(file: Path, *, with_state: bool = False) -> Checkpoint:
                 raise LansegError(
                     f"{file} is not a lanseg checkpoint. If it holds a ResNet, use --set model.pretrained={file}."
                 )
-            card, sums = ModelCard.parse(header["card"], file), json.loads(header["checksums"])
+            metadata, sums = Metadata.parse(header["card"], file), json.loads(header["checksums"])
             if sums["header"] != _header_checksum(header):
                 raise ValueError("the header does not match its checksum")
             weights, state = {}, {}
@@ -211,7 +197,7 @@ def read_checkpoint(file: Path, *, with_state: bool = False) -> Checkpoint:
     except OSError as error:
         raise LansegError(f"Cannot read {file}: {error.strerror or error}.") from None
     state, progress = migrate.trainer_state(state), progress and migrate.progress(progress)
-    return Checkpoint(_with_paths_of_run(card, file), weights, state or None, progress)
+    return Checkpoint(_with_paths_of_run(metadata, file), weights, state or None, progress)
 
 
 def _header_checksum(header: Mapping[str, str]) -> int:
@@ -263,7 +249,7 @@ def _for_sets_at(paths: list[str], geometry: Geometry) -> Geometry:
     return geometry.model_copy(update={"crops": tuple(crops)})
 
 
-def _with_paths_of_run(card: ModelCard, file: Path) -> ModelCard:
+def _with_paths_of_run(metadata: Metadata, file: Path) -> Metadata:
     def restored(stored: Any, full: Any) -> Any:
         if isinstance(stored, dict) and isinstance(full, dict):
             return {key: restored(each, full.get(key)) for key, each in stored.items()}
@@ -275,8 +261,8 @@ def _with_paths_of_run(card: ModelCard, file: Path) -> ModelCard:
     for run in (above, above.parent) if above.name == "checkpoints" else (above,):
         if (run / RUN_CONFIG_FILE).is_file():
             with contextlib.suppress(LansegError, ValidationError):  # The weights are of use without it.
-                trees = (each.model_dump(mode="json") for each in (card.config, load_config(run / RUN_CONFIG_FILE)))
+                trees = (each.model_dump(mode="json") for each in (metadata.config, load_config(run / RUN_CONFIG_FILE)))
                 config = Config.model_validate(restored(*trees))
-                geometry = _for_sets_at(config.data.paths, card.geometry)
-                return card.model_copy(update={"config": config, "geometry": geometry})
-    return card
+                geometry = _for_sets_at(config.data.paths, metadata.geometry)
+                return metadata.model_copy(update={"config": config, "geometry": geometry})
+    return metadata

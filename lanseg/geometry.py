@@ -50,7 +50,7 @@ class Geometry(BaseModel):
     crop_bottom: int = 0
     """Rows at the bottom of `frame`, such as the bonnet."""
     birds_eye: BirdsEye | None = None
-    auto_crop: bool = False
+    any_camera: bool = False
     """The model is for any camera: inference finds the crop in the frames, unless it is told one."""
     crops: tuple[Crop, ...] = ()
     """One for each of several data sets. The fields above then hold the one that hides least."""

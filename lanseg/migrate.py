@@ -3,7 +3,8 @@
 Each function takes plain data as it was stored, and returns it in the current format.
 
 Format 2 added config keys, the bottom crop, a crop for each data set, lane rules, and a digest of the labels.
-Format 3 added the fingerprints of the frames and more config keys. It stores no paths with a model.
+Format 3 added the fingerprints of the frames and more config keys. It stores no paths with a model, and only whether
+its labels were whole lanes in place of the lane rules.
 """
 
 from __future__ import annotations
@@ -32,7 +33,11 @@ def metadata(stored: dict[str, Any], source: object) -> dict[str, Any]:
     """A checkpoint's or an export's."""
     if _is_current(stored["format_version"], source):
         return stored
-    return {**stored, "format_version": FORMAT_VERSION, "config": _config(stored["config"])}
+    upgraded = {**stored, "format_version": FORMAT_VERSION, "config": _config(stored["config"])}
+    # Only a model that was trained on lines had lane rules.
+    upgraded["whole_lanes"] = upgraded.pop("lanes", None) is not None
+    upgraded["geometry"] = _renamed(stored["geometry"], auto_crop="any_camera")
+    return upgraded
 
 
 def run_config(stored: dict[str, Any], source: object) -> dict[str, Any] | None:

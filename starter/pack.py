@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from lanseg.checkpoint import Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
+from lanseg.checkpoint import Checkpoint, Metadata, find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.models.starter import STARTER
@@ -15,17 +15,17 @@ VIEW = Geometry(size=(640, 256), frame=(1280, 720), crop_top=288)
 
 
 def packed(trained: Checkpoint) -> Checkpoint:
-    config = trained.card.config.model_dump()
+    config = trained.metadata.config.model_dump()
     config["data"]["path"] = config["train"]["weights"] = None  # They name the machine's folders.
     config["geometry"] |= {"size": VIEW.size, "frame": VIEW.frame, "crop_top": VIEW.crop_top}
-    card = ModelCard(
+    metadata = Metadata(
         config=Config.model_validate(config),
-        classes=trained.card.classes,
+        classes=trained.metadata.classes,
         geometry=VIEW,
-        normalisation=trained.card.normalisation,
-        step=trained.card.step,
+        normalisation=trained.metadata.normalisation,
+        step=trained.metadata.step,
     )
-    return Checkpoint(card, trained.weights)
+    return Checkpoint(metadata, trained.weights)
 
 
 def main() -> None:

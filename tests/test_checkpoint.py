@@ -7,20 +7,22 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.checkpoint import IMAGENET, Checkpoint, ModelCard, find_checkpoint, read_checkpoint, write_checkpoint
+from lanseg.checkpoint import IMAGENET, Checkpoint, Metadata, find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.classes import Classes
 from lanseg.config.load import load_config
 from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 
-CARD = ModelCard(
+METADATA = Metadata(
     config=Config(),
     classes=Classes.from_names(["background", "turn left", "Lane", "turn right", "zebra"]),
     geometry=Geometry(size=(64, 32), frame=(100, 50)),
     normalisation=IMAGENET,
 )
-SAVED = Checkpoint(CARD, {"kernel": np.arange(600, dtype=np.float32)}, {"updates": np.ones(1, np.float32)}, {"step": 3})
+SAVED = Checkpoint(
+    METADATA, {"kernel": np.arange(600, dtype=np.float32)}, {"updates": np.ones(1, np.float32)}, {"step": 3}
+)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def is_as_saved(checkpoint):
     same_tensors = (
         np.array_equal(checkpoint.weights["kernel"], SAVED.weights["kernel"]) and checkpoint.state == SAVED.state
     )
-    return same_tensors and (checkpoint.card, checkpoint.progress) == (CARD, SAVED.progress)
+    return same_tensors and (checkpoint.metadata, checkpoint.progress) == (METADATA, SAVED.progress)
 
 
 def test_a_checkpoint_describes_itself(file):
@@ -57,7 +59,7 @@ def test_damage_anywhere_is_noticed_or_harmless(file, place, cut):
 
 
 def test_other_files_are_refused_with_advice(tmp_path):
-    write_checkpoint(tmp_path / "new", Checkpoint(CARD.model_copy(update={"format_version": 99}), SAVED.weights))
+    write_checkpoint(tmp_path / "new", Checkpoint(METADATA.model_copy(update={"format_version": 99}), SAVED.weights))
     safetensors.numpy.save_file(dict(SAVED.weights), tmp_path / "encoder")
     for name, advice in (("new", "Upgrade lanseg"), ("encoder", "model.pretrained"), ("absent", "does not exist")):
         with pytest.raises(LansegError, match=advice):
@@ -65,13 +67,13 @@ def test_other_files_are_refused_with_advice(tmp_path):
 
 
 def test_classes_are_guessed_from_their_names():
-    assert CARD.classes.mirror_order == [0, 3, 2, 1, 4]
-    assert (CARD.classes.kinds[2], CARD.classes.kinds[4]) == ("line", "other")
-    assert len(set(CARD.classes.colors)) == 5
+    assert METADATA.classes.mirror_order == [0, 3, 2, 1, 4]
+    assert (METADATA.classes.kinds[2], METADATA.classes.kinds[4]) == ("line", "other")
+    assert len(set(METADATA.classes.colors)) == 5
 
 
 def changed(**fields):
-    return json.dumps({**CARD.model_dump(mode="json"), **fields})
+    return json.dumps({**METADATA.model_dump(mode="json"), **fields})
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -80,11 +82,11 @@ def test_old_metadata_keeps_its_meaning_and_is_saved_again_in_the_current_format
     del fields["lanes"], fields["frames"], fields["config"]["data"]["split_by"]
     fields["config"]["train"]["amp"] = False
     fields["config"]["loss"][0]["name"] = "hard_pixels"
-    card = ModelCard.parse(json.dumps(fields), Path("old"))
-    assert (card.config.train.precision, card.config.loss[0].name) == ("float32", "ohem")
-    assert (card.config.data.split_by, card.frames) == ("name", None)
-    assert json.loads(card.model_dump_json())["format_version"] == 3
-    assert ModelCard.parse(card.model_dump_json(), Path("new")) == card
+    metadata = Metadata.parse(json.dumps(fields), Path("old"))
+    assert (metadata.config.train.precision, metadata.config.loss[0].name) == ("float32", "ohem")
+    assert (metadata.config.data.split_by, metadata.frames) == ("name", None)
+    assert json.loads(metadata.model_dump_json())["format_version"] == 3
+    assert Metadata.parse(metadata.model_dump_json(), Path("new")) == metadata
 
 
 @pytest.mark.parametrize(
@@ -94,9 +96,9 @@ def test_stored_metadata_holds_no_path_under_any_key(path):
     keys = ["data.path", "data.images", "data.labels", "data.colors", "data.exclude", "data.sets.1.images"]
     keys += ["model.pretrained", "train.weights", "train.unlabelled"]
     config = load_config(flags={**dict.fromkeys(keys, path), "data.class_map": {"a/b": "lane"}})
-    stored = CARD.model_copy(update={"config": config}).model_dump_json()
+    stored = METADATA.model_copy(update={"config": config}).model_dump_json()
     assert "alice" not in stored
-    assert ModelCard.parse(stored, Path("model")).config.data.class_map == {"a/b": "lane"}
+    assert Metadata.parse(stored, Path("model")).config.data.class_map == {"a/b": "lane"}
 
 
 @pytest.mark.parametrize(
@@ -112,5 +114,5 @@ def test_stored_metadata_holds_no_path_under_any_key(path):
 )
 def test_metadata_with_impossible_numbers_is_damaged(fields):
     with pytest.raises(LansegError, match=f"model is damaged.*{next(iter(fields))}") as raised:
-        ModelCard.parse(changed(**fields), Path("model"))
+        Metadata.parse(changed(**fields), Path("model"))
     assert "\n" not in str(raised.value)

@@ -62,13 +62,17 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
     monkeypatch.chdir(project)
     scaled = ["--steps", 3, "--size", "{}x{}".format(*size), "--batch-size", 2, "--no-pretrained"]
     fit("--config", recipe, "--out", recipe, *scaled)
-    card = read_checkpoint(find_checkpoint(project / recipe)).card
-    assert (card.config.model.name, card.classes, card.geometry.size) == (network, SCHEMES[scheme].classes, size)
-    assert card.step == 3
+    metadata = read_checkpoint(find_checkpoint(project / recipe)).metadata
+    assert (metadata.config.model.name, metadata.classes, metadata.geometry.size) == (
+        network,
+        SCHEMES[scheme].classes,
+        size,
+    )
+    assert metadata.step == 3
 
     out = project / f"{recipe}-out"
     (label,) = (project / "truth").iterdir()
-    truth, ids = np.asarray(Image.open(label)), card.classes.submission_ids
+    truth, ids = np.asarray(Image.open(label)), metadata.classes.submission_ids
     commonest = max(set(ids[1:]) & set(SCORED_IDS), key=lambda raw: np.count_nonzero(truth == raw))
     weights = marking_everywhere(project / recipe, ids.index(commonest))
     lanseg("infer", "data/TestSet", "--weights", weights, "--out", out, "--format", "apollo")
@@ -78,9 +82,9 @@ def test_a_recipe_goes_from_the_archives_to_a_scored_submission(project, recipe,
         predicted = np.asarray(Image.open(io.BytesIO(archive.read(archive.namelist()[0]))))
     assert predicted.shape == FRAME[::-1]
     (mask,) = (out / "masks").rglob("*.png")
-    assert np.array_equal(predicted, np.array(card.classes.submission_ids)[np.asarray(Image.open(mask))])
+    assert np.array_equal(predicted, np.array(metadata.classes.submission_ids)[np.asarray(Image.open(mask))])
     assert predicted[-20, FRAME[0] // 2] == commonest
-    assert not predicted[: card.geometry.first_row(FRAME)].any()
+    assert not predicted[: metadata.geometry.first_row(FRAME)].any()
 
     scores = json.loads(lanseg("eval", "--format", "apollo", "--truth", "truth", "--pred", submission, "--json"))
     counted = np.isin(truth, SCORED_IDS)

@@ -118,7 +118,7 @@ def load_predictor(arguments: argparse.Namespace, **options: Any) -> Predictor:
     options |= {"tta": arguments.tta, "device": arguments.device, "trust_code": arguments.trust_code}
     predictor = Predictor(arguments.weights, crop_top=top, crop_bottom=bottom, on_note=note, **options)
     for flag, rows in crop.items():
-        if rows is not None and all(backend.card.geometry.birds_eye for backend in predictor.backends):
+        if rows is not None and all(backend.metadata.geometry.birds_eye for backend in predictor.backends):
             warn_no_effect(flag, "the model has a bird's-eye view, which is not cropped")
     return predictor
 

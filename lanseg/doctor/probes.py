@@ -12,7 +12,7 @@ import paddle
 from paddle import nn
 from paddle.nn import functional as F
 
-from lanseg.checkpoint import IMAGENET, ModelCard
+from lanseg.checkpoint import IMAGENET, Metadata
 from lanseg.classes import Classes
 from lanseg.config.load import load_config
 from lanseg.data.check.framing import suggest_size
@@ -38,9 +38,9 @@ _TIMED_STEPS = {"cpu": 3, "gpu": 15}
 _TIMED_ROUNDS = 3
 
 
-def _card(model: str, norm: str, settings: Settings) -> ModelCard:
+def _metadata(model: str, norm: str, settings: Settings) -> Metadata:
     flags = {"model.name": model, "model.norm": norm, **settings}
-    return ModelCard(
+    return Metadata(
         config=load_config(flags=flags, base=find_entry(model).recipe),
         classes=Classes.from_names(["background", "lane"]),
         geometry=Geometry(size=_SMALL, frame=_SMALL),
@@ -85,11 +85,11 @@ def _against_numpy(group: ProcessGroup) -> Finding:
 
 
 def _passes(group: ProcessGroup) -> Iterator[Finding]:
-    card, device = _card("deeplabv3p", "group", {}), paddle.get_device()
-    batch = blank_batch(card, _SMALL, 2)
+    metadata, device = _metadata("deeplabv3p", "group", {}), paddle.get_device()
+    batch = blank_batch(metadata, _SMALL, 2)
     paddle.set_device("cpu")
-    weights = weights_of(new_network(card))
-    expected = _both_passes(card, weights, batch, ProgramPlan())
+    weights = weights_of(new_network(metadata))
+    expected = _both_passes(metadata, weights, batch, ProgramPlan())
     paddle.set_device(device)
     for mixed, compiled in itertools.product((False, True), repeat=2):
         name = f"{'mixed' if mixed else 'full'} precision, {'compiled' if compiled else 'eager'}"
@@ -101,7 +101,7 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
             yield Finding(name, "skipped", "Paddle turns it off for a GPU this old")
             continue
         try:
-            found = _both_passes(card, weights, batch, ProgramPlan(compiled, "float16" if mixed else "float32"))
+            found = _both_passes(metadata, weights, batch, ProgramPlan(compiled, "float16" if mixed else "float32"))
         except Exception as error:
             yield Finding(name, "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}")
             continue
@@ -111,9 +111,9 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
 
 
 def _both_passes(
-    card: ModelCard, weights: dict[str, np.ndarray], batch: Batch, plan: ProgramPlan
+    metadata: Metadata, weights: dict[str, np.ndarray], batch: Batch, plan: ProgramPlan
 ) -> tuple[np.ndarray, np.ndarray]:
-    network, loss = new_network(card), Loss(card.config.loss, _CLASS_PIXELS)
+    network, loss = new_network(metadata), Loss(metadata.config.loss, _CLASS_PIXELS)
     load_weights(network, weights)
     network = make_variant(network, plan)
     uploaded = MicroBatch(paddle.to_tensor(batch.images), paddle.to_tensor(batch.labels), IMAGENET)
@@ -132,12 +132,12 @@ def _below_classifier(network: nn.Layer) -> list[paddle.Tensor]:
     return [tensor for name, tensor in named if not (tensor.stop_gradient or name.startswith("classifier."))]
 
 
-def _train_step(card: ModelCard, group: ProcessGroup, trial: Batch) -> TrainStep:
+def _train_step(metadata: Metadata, group: ProcessGroup, trial: Batch) -> TrainStep:
     group.monitor.enter("building a network", slow=True)
-    config = card.config
+    config = metadata.config
     program, loss = choose_program(config, group.devices, len(trial.images)), Loss(config.loss, _CLASS_PIXELS)
     optimizer = resolve_optimizer(config.optimizer, config.model)
-    return TrainStep(new_network(card), loss, program, optimizer, group, upload(trial, card, group))
+    return TrainStep(new_network(metadata), loss, program, optimizer, group, upload(trial, metadata, group))
 
 
 def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
@@ -146,25 +146,25 @@ def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
     exact |= {"optimizer.clip_norm": 0, "optimizer.weight_decay": 0}
     # Only Paddle 2.6 is known to compile a synchronised norm.
     shared = {"train.sync_norm": True, "train.compile": group.devices.on_gpu and is_paddle_2()}
-    card = _card("lanelite", norm, exact | shared if norm == "batch" else exact)
-    whole = blank_batch(card, _SMALL, global_batch)
+    metadata = _metadata("lanelite", norm, exact | shared if norm == "batch" else exact)
+    whole = blank_batch(metadata, _SMALL, global_batch)
     # Each rank gets another brightness, so that batch norm which is not synchronised gives another result.
     images = (whole.images * np.linspace(0.2, 1, global_batch).reshape(-1, 1, 1, 1)).astype(np.uint8)
     own = Batch(*(np.ascontiguousarray(np.split(part, group.size)[group.rank]) for part in (images, whole.labels)))
-    step = _train_step(card, group, own)
+    step = _train_step(metadata, group, own)
     before = paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.network)])
-    step([upload(own, card, group)], 1.0, 0.0, slow=True)
+    step([upload(own, metadata, group)], 1.0, 0.0, slow=True)
     return (paddle.concat([tensor.detach().flatten() for tensor in _below_classifier(step.network)]) - before).tolist()
 
 
 def time_program(group: ProcessGroup, settings: Settings) -> Timing:
     """The step with no reader behind it: deeplabv3p on a GPU, lanelite on the CPU."""
     on_gpu = group.devices.on_gpu
-    card = _card("deeplabv3p" if on_gpu else "lanelite", "batch", settings)
+    metadata = _metadata("deeplabv3p" if on_gpu else "lanelite", "batch", settings)
     size = suggest_size((3384, 1020), on_gpu)
-    batch = blank_batch(card, size, device_capacity(size, card.config, group.devices) if on_gpu else 2)
-    step = _train_step(card, group, batch)
-    uploaded = upload(batch, card, group)
+    batch = blank_batch(metadata, size, device_capacity(size, metadata.config, group.devices) if on_gpu else 2)
+    step = _train_step(metadata, group, batch)
+    uploaded = upload(batch, metadata, group)
     for _ in range(2):
         step([uploaded], 1e-4, 0.0, slow=True).loss.numpy()
     steps, seconds = _TIMED_STEPS[_kind(group)], []

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from lanseg.annotations.apollo import SCHEMES
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
@@ -29,56 +29,56 @@ class OtherClasses(LansegError):
         self.dataset = dataset
 
 
-def card_for_set(card: ModelCard, path: Path | None) -> tuple[ModelCard, str]:
-    """The card as if the run had had only the set at `path`, and how that set's names start in `val.txt`.
+def metadata_for_set(metadata: Metadata, path: Path | None) -> tuple[Metadata, str]:
+    """The metadata as if the run had had only the set at `path`, and how that set's names start in `val.txt`.
 
     A set that has moved is known by its name. Data that the run never had gets the keys that all its sets share.
     """
-    data, prefix = card.config.data, ""
+    data, prefix = metadata.config.data, ""
     if len(data.paths) < 2 or path is None:
         data = data.of_set(0) if len(data.paths) == 1 else data
     else:
-        data, name = reading_of_path(data, path, card.classes)
+        data, name = reading_of_path(data, path, metadata.classes)
         prefix = name and f"{name}/"
-    return card.model_copy(update={"config": card.config.replace(data=data)}), prefix
+    return metadata.model_copy(update={"config": metadata.config.replace(data=data)}), prefix
 
 
 def open_for_model(
-    card: ModelCard,
+    metadata: Metadata,
     path: Path | None,
     recipe: str | Path | None = None,
     assignments: Sequence[str] = (),
     *,
     same_classes: bool = True,
 ) -> Dataset:
-    """`path` defaults to the run's data. The user's `recipe` and `assignments` win over the card's settings.
+    """`path` defaults to the run's data. The user's `recipe` and `assignments` win over the metadata's settings.
 
     No validation split is made up: `choose_samples` decides what to score.
     """
     errors = []
-    for base in _readings(card, path):
+    for base in _readings(metadata, path):
         config = load_config(recipe, {"data.path": path and str(path)}, assignments, Config(data=base)).data
         if config.path is None:  # The run had no data of its own.
             config = config.model_copy(update={"path": str(generated_folder()), "exclude": []})
         try:
             dataset = open_dataset(config)
             if same_classes:
-                dataset = _in_order_of(card.classes, dataset, config)
-                _require_same_classes(card.classes, dataset)
+                dataset = _in_order_of(metadata.classes, dataset, config)
+                _require_same_classes(metadata.classes, dataset)
                 # A class is traced as a lane on both sides or on neither.
-                classes = dataset.classes.model_copy(update={"kinds": card.classes.kinds})
+                classes = dataset.classes.model_copy(update={"kinds": metadata.classes.kinds})
                 dataset = dataclasses.replace(dataset, classes=classes)
         except LansegError as error:
             errors.append(error)
         else:
-            if config.values and config.values == base.values and not is_own_data(card, path):
+            if config.values and config.values == base.values and not is_own_data(metadata, path):
                 dataset = _with_values_said(dataset)
             return _without_bad_files(dataset) if config.skip_bad else dataset
     raise errors[-1]
 
 
-def is_own_data(card: ModelCard, path: Path | None) -> bool:
-    return path is None or any(path.expanduser().resolve() == Path(own).resolve() for own in card.config.data.paths)
+def is_own_data(metadata: Metadata, path: Path | None) -> bool:
+    return path is None or any(path.expanduser().resolve() == Path(own).resolve() for own in metadata.config.data.paths)
 
 
 def _with_values_said(dataset: Dataset) -> Dataset:
@@ -97,15 +97,15 @@ def _without_bad_files(dataset: Dataset) -> Dataset:
     return findings.usable().noting(note)
 
 
-def _readings(card: ModelCard, path: Path | None) -> Iterator[DataConfig]:
+def _readings(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
     """The run's settings, and then none of them, in case they do not fit other data."""
-    own = card.config.data
-    if is_own_data(card, path):
+    own = metadata.config.data
+    if is_own_data(metadata, path):
         yield own
-        if own.classes is None and are_made_up(card.classes.names):
-            yield own.replace(classes=list(card.classes.names))
+        if own.classes is None and are_made_up(metadata.classes.names):
+            yield own.replace(classes=list(metadata.classes.names))
         return
-    scheme = next((name for name, each in SCHEMES.items() if each.classes.names == card.classes.names), None)
+    scheme = next((name for name, each in SCHEMES.items() if each.classes.names == metadata.classes.names), None)
     # Which files to leave out is a choice about one data set.
     moved = own.replace(format=None, skip_bad=False, exclude=[], use_drafts=None, classes=own.classes or scheme)
     yield moved

@@ -69,14 +69,14 @@ def evaluate(
         else:
             predictor = _load(weights, options, note)
             request = Request(as_path(config), assignments=as_assignments(settings))
-            card, first = predictor.ensemble.backends[0].card, predictor.paths[0]
+            metadata, first = predictor.ensemble.backends[0].metadata, predictor.paths[0]
             classes: ClassRule = "own" if format else "same"
-            selection = select(card, first, as_paths(data), split, request, as_path(list_file), classes=classes)
+            selection = select(metadata, first, as_paths(data), split, request, as_path(list_file), classes=classes)
             note(*selection.notes, f"Scoring {selection.subject}.")
             if format:
                 result = _score_benchmark(predictor, selection, BENCHMARKS[format])
             else:
-                common = common_classes(selection.dataset.classes, [card.classes])
+                common = common_classes(selection.dataset.classes, [metadata.classes])
                 note(*common.notes)
                 if folder:
                     result = _review(predictor, selection, common, folder, str(first) if weights else "The starter")
@@ -100,7 +100,7 @@ def _load(
     predictor = Predictor(weights, **options)
     note(*predictor.notes)
     predictor.ensemble.cropper.note = note
-    is_uncropped = all(backend.card.geometry.birds_eye for backend in predictor.ensemble.backends)
+    is_uncropped = all(backend.metadata.geometry.birds_eye for backend in predictor.ensemble.backends)
     for side in ("top", "bottom"):
         if is_uncropped and options.get(f"crop_{side}") is not None:
             warn_no_effect(f"--crop-{side}", "the model has a bird's-eye view, which is not cropped")

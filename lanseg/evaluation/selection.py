@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lanseg.annotations.culane import read_lanes
-from lanseg.checkpoint import ModelCard, is_hidden
+from lanseg.checkpoint import Metadata, is_hidden
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.config.load import load_config
@@ -20,7 +20,7 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.labels.class_names import map_to_write
 from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
-from lanseg.evaluation.labelled import OtherClasses, card_for_set, is_own_data, open_for_model
+from lanseg.evaluation.labelled import OtherClasses, is_own_data, metadata_for_set, open_for_model
 from lanseg.evaluation.metrics.culane import lanes_file, listed_images
 from lanseg.evaluation.renumbering import with_same_classes
 from lanseg.evaluation.scored_split import Choice, choose_samples, validation_list
@@ -41,7 +41,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    card: ModelCard,
+    metadata: Metadata,
     weights: Path,
     paths: Sequence[Path],
     split: str | None,
@@ -51,13 +51,13 @@ def select(
     classes: ClassRule = "same",
 ) -> Selection:
     """With no `paths`, the data is that of the run which holds `weights`."""
-    if card.geometry.auto_crop:  # The starter has no data of its own, and is for any classes.
+    if metadata.geometry.any_camera:  # The starter has no data of its own, and is for any classes.
         if not paths:
             raise LansegError(f"{weights} has no data of its own. Say what to score with --data PATH.")
-        card, classes = card.model_copy(update={"config": Config()}), "any" if classes == "same" else classes
+        metadata, classes = metadata.model_copy(update={"config": Config()}), "any" if classes == "same" else classes
     flags = {"data.path": [str(path) for path in paths] or None}
     asked = load_config(request.recipe, flags, request.assignments).data
-    wanted = asked.paths or card.config.data.paths
+    wanted = asked.paths or metadata.config.data.paths
     refuse_stray_sets(asked.with_paths(wanted))
     if len(wanted) > 1 and (list_file or classes == "own"):
         raise LansegError(f"--format scores one data set. Choose with --data: {', '.join(wanted)}.")
@@ -72,19 +72,19 @@ def select(
         if path and not asked.paths and not Path(path).exists():
             raise LansegError(f"The run's data is no longer at {path}. Say what to score with --data PATH.")
         try:
-            parts.append(_of_one_set(card, weights, given, split, narrowed, list_file, classes))
+            parts.append(_of_one_set(metadata, weights, given, split, narrowed, list_file, classes))
         except OtherClasses as error:
             if len(wanted) == 1:
                 raise
             key = f"data.sets.{index + 1}.class_map"
-            raise LansegError(map_to_write(error.dataset, {}, card.classes, key)) from None
+            raise LansegError(map_to_write(error.dataset, {}, metadata.classes, key)) from None
     selection = parts[0] if len(parts) == 1 else _joined(parts, names)
     request.warn_unused(selection.dataset.unused_keys, reads=("data",))
     return selection
 
 
 def _of_one_set(
-    card: ModelCard,
+    metadata: Metadata,
     weights: Path,
     path: Path | None,
     split: str | None,
@@ -93,21 +93,21 @@ def _of_one_set(
     classes: ClassRule,
 ) -> Selection:
     recipe, assignments = request.recipe, request.assignments
-    own_paths = card.config.data.paths
-    card, prefix = card_for_set(card, path)
+    own_paths = metadata.config.data.paths
+    metadata, prefix = metadata_for_set(metadata, path)
     if list_file and path:
         unused = {"data": "--list names the images"}
         dataset = Dataset(path, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())
         dataset = dataclasses.replace(
-            dataset, bit_depth=card.config.data.bit_depth, unused_keys=unused, path=str(path.resolve())
+            dataset, bit_depth=metadata.config.data.bit_depth, unused_keys=unused, path=str(path.resolve())
         )
     else:
         try:
-            dataset = open_for_model(card, path, recipe, assignments, same_classes=classes != "own")
+            dataset = open_for_model(metadata, path, recipe, assignments, same_classes=classes != "own")
         except LansegError:
             if classes != "any":
                 raise
-            dataset = open_for_model(card, path, recipe, assignments, same_classes=False)
+            dataset = open_for_model(metadata, path, recipe, assignments, same_classes=False)
     if list_file:
         dataset = dataclasses.replace(dataset, read_label=_draw_lines)
         samples = [Sample(name, str(dataset.root / name)) for name in listed_images(list_file)]
@@ -116,7 +116,7 @@ def _of_one_set(
         choice = choose_samples(
             dataset,
             split,
-            other=None if is_own_data(card, path) else path,
+            other=None if is_own_data(metadata, path) else path,
             run_list=validation_list(weights),
             prefixes=[prefix] if prefix or len(own_paths) < 2 else [f"{name}/" for name in set_names(own_paths)],
         )

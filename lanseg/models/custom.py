@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.config.schema import LossTerm
 from lanseg.models.catalog import is_custom
 from lanseg.system.errors import LansegError
@@ -22,9 +22,9 @@ class BoundLossTerm(LossTerm):
     function: Callable[..., Any]
 
 
-def require_trust(card: ModelCard, source: object, trust_code: bool) -> None:
+def require_trust(metadata: Metadata, source: object, trust_code: bool) -> None:
     """Call before building a checkpoint's network. Opening a file must not be enough to run code."""
-    refuse_untrusted(filter(is_custom, [card.config.model.name]), source, trust_code)
+    refuse_untrusted(filter(is_custom, [metadata.config.model.name]), source, trust_code)
 
 
 def refuse_untrusted(names: Iterable[str], source: object, trust_code: bool) -> None:

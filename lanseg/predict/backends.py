@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, ModelCard, find_checkpoint, read_checkpoint
+from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, Metadata, find_checkpoint, read_checkpoint
 from lanseg.models.custom import require_trust
 from lanseg.models.starter import graph_of, is_starter
 from lanseg.system.errors import LansegError
@@ -40,7 +40,7 @@ _CHOSEN_THREADS = os.environ.get("OMP_NUM_THREADS", "")
 
 
 class Backend(Protocol):
-    card: ModelCard
+    metadata: Metadata
     on_gpu: bool
     any_size: bool
     """False for an export, which takes only the size in its metadata."""
@@ -75,17 +75,17 @@ def is_paddle_export(path: Path) -> bool:
     return (path / PADDLE_METADATA_FILE).is_file()
 
 
-def read_paddle_metadata(folder: Path) -> ModelCard:
+def read_paddle_metadata(folder: Path) -> Metadata:
     file = folder / PADDLE_METADATA_FILE
-    return ModelCard.parse(file.read_text("utf-8-sig", errors="replace"), file)
+    return Metadata.parse(file.read_text("utf-8-sig", errors="replace"), file)
 
 
 def read_trusted(path: Path, trust_code: bool) -> Checkpoint:
     checkpoint = read_checkpoint(file := find_checkpoint(path))
-    require_trust(checkpoint.card, path, trust_code)
+    require_trust(checkpoint.metadata, path, trust_code)
     if is_starter(file):  # It is for any camera, and so are its exports.
-        geometry = checkpoint.card.geometry.model_copy(update={"auto_crop": True})
-        return replace(checkpoint, card=checkpoint.card.model_copy(update={"geometry": geometry}))
+        geometry = checkpoint.metadata.geometry.model_copy(update={"any_camera": True})
+        return replace(checkpoint, metadata=checkpoint.metadata.model_copy(update={"geometry": geometry}))
     return checkpoint
 
 
@@ -94,12 +94,12 @@ def build_backend(checkpoint: Checkpoint, device: str = "auto") -> PaddleBackend
     from lanseg.models import build_model
     from lanseg.models.weights import load_weights
 
-    model = checkpoint.card.config.model
+    model = checkpoint.metadata.config.model
     with on_device(place):
-        network = build_model(model.name, len(checkpoint.card.classes), encoder=model.encoder, norm=model.norm)
+        network = build_model(model.name, len(checkpoint.metadata.classes), encoder=model.encoder, norm=model.norm)
         load_weights(network, checkpoint.weights)
     network.eval()
-    return PaddleBackend(network, checkpoint.card, place)
+    return PaddleBackend(network, checkpoint.metadata, place)
 
 
 class PaddleBackend:
@@ -107,8 +107,8 @@ class PaddleBackend:
 
     any_size = True
 
-    def __init__(self, network: nn.Layer, card: ModelCard, device: str | None = None) -> None:
-        self.network, self.card = network, card
+    def __init__(self, network: nn.Layer, metadata: Metadata, device: str | None = None) -> None:
+        self.network, self.metadata = network, metadata
         self._device = device or import_paddle().get_device()
         self.on_gpu = self._device != "cpu"
 
@@ -120,14 +120,14 @@ class PaddleBackend:
 
         from lanseg.models.inputs import normalise
 
-        return softmax(self.network(normalise(images, self.card.normalisation)).astype("float32"), axis=1)
+        return softmax(self.network(normalise(images, self.metadata.normalisation)).astype("float32"), axis=1)
 
 
 class PaddleExportBackend:
     any_size = False
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
-        self.card = read_paddle_metadata(folder)
+        self.metadata = read_paddle_metadata(folder)
         self._device = _paddle_device(device)
         self.on_gpu = self._device != "cpu"
         paddle = import_paddle()
@@ -159,10 +159,10 @@ class OnnxBackend:
     def __init__(self, file: Path, device: str = "auto") -> None:
         if not file.is_file():
             raise LansegError(f"{file} does not exist. `lanseg export --format onnx` writes such a file.")
-        metadata = self._open(file, device, {})
-        if ONNX_METADATA_KEY not in metadata:
+        properties = self._open(file, device, {})
+        if ONNX_METADATA_KEY not in properties:
             raise LansegError(f"{file} does not hold its classes and geometry. Write it with `lanseg export`.")
-        self.card = ModelCard.parse(metadata[ONNX_METADATA_KEY], file)
+        self.metadata = Metadata.parse(properties[ONNX_METADATA_KEY], file)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         return self._session.run(None, {INPUT_NAME: images})[0]
@@ -205,7 +205,7 @@ class StarterBackend(OnnxBackend):
     any_size = True
 
     def __init__(self, graph: Path, checkpoint: Checkpoint, device: str = "auto") -> None:
-        self.card = checkpoint.card
+        self.metadata = checkpoint.metadata
         self._stride = int(self._open(graph, device, checkpoint.weights)[ONNX_STRIDE_KEY])
 
     def __call__(self, images: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ class Cropper:
             bottom = round(framing.bonnet * height) if bottom else height - geometry.end_row(frame)
         if top == "auto" and framing.horizon is not None:
             horizon = framing.horizon * height
-            sky = (_STARTER_SKY if geometry.auto_crop else _SKY) * max(height - bottom - horizon, 0)
+            sky = (_STARTER_SKY if geometry.any_camera else _SKY) * max(height - bottom - horizon, 0)
             top = max(round(horizon - sky), 0)
         elif not isinstance(top, int):
             top = geometry.first_row(frame)
@@ -112,7 +112,7 @@ class Cropper:
 
     def _asked(self, geometry: Geometry) -> tuple[Any, Any]:
         # A starter that was trained on whole frames needs no crop.
-        default = "auto" if geometry.auto_crop and geometry.crop_top else None
+        default = "auto" if geometry.any_camera and geometry.crop_top else None
         return default if self._top is None else self._top, default if self._bottom is None else self._bottom
 
     # The rest is only for evaluation/, until it uses Predictor.map.

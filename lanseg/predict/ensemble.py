@@ -63,12 +63,12 @@ class Ensemble:
         if not backends:
             raise LansegError("Give at least one model: a run folder, a checkpoint or an export.")
         self.backends, self.tta, self.ruler = tuple(backends), tta, ruler
-        self.cropper = Cropper([backend.card.geometry for backend in backends], *crop)
-        self.bit_depth = backends[0].card.config.data.bit_depth
-        self.classes = backends[0].card.classes
+        self.cropper = Cropper([backend.metadata.geometry for backend in backends], *crop)
+        self.bit_depth = backends[0].metadata.config.data.bit_depth
+        self.classes = backends[0].metadata.classes
         names = names or [f"model {number}" for number in range(1, len(backends) + 1)]
         for name, backend in zip(names, backends, strict=True):
-            if (theirs := backend.card.classes.names) != self.classes.names:
+            if (theirs := backend.metadata.classes.names) != self.classes.names:
                 raise LansegError(
                     f"Models that are averaged need the same classes in the same order. {names[0]} has "
                     f"{', '.join(self.classes.names)}; {name} has {', '.join(theirs)}."
@@ -79,7 +79,7 @@ class Ensemble:
         most_scales = len(TTA_SCALES) if tta and any(backend.any_size for backend in backends) else 1
         for backend in backends:
             scales = TTA_SCALES if tta and backend.any_size else TTA_SCALES[:1]
-            self._views += [(backend, _scaled(backend.card.geometry, scale)) for scale in scales]
+            self._views += [(backend, _scaled(backend.metadata.geometry, scale)) for scale in scales]
             self._votes += [most_scales // len(scales)] * len(scales)  # Every model counts the same.
 
     @property
@@ -160,7 +160,7 @@ class Ensemble:
         for frame, scores in zip(frames, self._scores(frames), strict=True):
             views = zip(frame.geometries, scores, self._votes, strict=True)
             votes = [(geometry, planes) for geometry, planes, count in views for _ in range(count)]
-            prediction = Prediction.from_scores(frame.shot.image, votes, self.backends[0].card, self.ruler)
+            prediction = Prediction.from_scores(frame.shot.image, votes, self.backends[0].metadata, self.ruler)
             if frame.shot.may_widen and self.cropper.may_hide_road:
                 [prediction], framing = self._with_road_in_view([prediction], frame.shot.framing)
                 self.cropper.describe(prediction.frame, framing, None)
@@ -176,7 +176,7 @@ class Ensemble:
             if self.tta:
                 # Mirroring the grid, not the frame, is undone exactly even for a lopsided bird's-eye view.
                 mirrored = backend(np.ascontiguousarray(batch[:, :, ::-1]))
-                scores = (scores + mirrored[:, backend.card.classes.mirror_order, :, ::-1]) / 2
+                scores = (scores + mirrored[:, backend.metadata.classes.mirror_order, :, ::-1]) / 2
             by_view.append(np.ascontiguousarray(scores))
         self._seconds += time.perf_counter() - start
         self._frames += len(frames)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.geometry import size_of, source_mask
@@ -39,14 +39,14 @@ class Prediction:
         cls,
         image: np.ndarray | Callable[[], np.ndarray],
         views: Views,
-        card: ModelCard,
+        metadata: Metadata,
         ruler: Ruler | None = None,
         frame: Size | None = None,
     ) -> Prediction:
         """`image` may be a function that decodes it, which is spared if the `frame`'s size is given."""
         self = cls.__new__(cls)
-        self._image, self.views, self._ruler, self.classes = image, views, ruler, card.classes
-        self._whole_lanes = card.lanes is not None
+        self._image, self.views, self._ruler, self.classes = image, views, ruler, metadata.classes
+        self._whole_lanes = metadata.whole_lanes
         self.frame = frame or size_of(self.image)
         return self
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.classes import Classes
 from lanseg.lanes import Ruler, Tracker
 from lanseg.lanes.events import CAR_WIDTH, LANE_WIDTH
@@ -90,13 +90,13 @@ class Predictor:
         return self.ensemble.backends
 
     @property
-    def card(self) -> ModelCard:
+    def metadata(self) -> Metadata:
         """The first model's metadata."""
-        return self.backends[0].card
+        return self.backends[0].metadata
 
     @property
     def classes(self) -> Classes:
-        return self.card.classes
+        return self.metadata.classes
 
     @property
     def seconds_per_frame(self) -> float:

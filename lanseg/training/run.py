@@ -92,7 +92,7 @@ def open_run(
         else:
             resume, point = False, ResumePoint(_first_config(request, run, resume))
         plan = make_plan(point, out or Path(), _devices(point.config, monitor, one_process), monitor, trust_code)
-        dataset, config = plan.data.dataset, plan.card.config
+        dataset, config = plan.data.dataset, plan.metadata.config
         request.warn_unused(dataset.unused_keys)
         run = run or RunFolder.new(config.model.name)
         if not resume:
@@ -102,9 +102,11 @@ def open_run(
             run.failure_log.unlink(missing_ok=True)
         run.write_config(config, decision_lines(dataset))
         write_whole(run.val_list, "".join(f"{as_line(sample.name)}\n" for sample in dataset.val))
-        if point.file and point.card and not (run.last.exists() and point.file.samefile(run.last)):
-            run.rewind_to(point.file, point.card.step)
-        monitor.say(f"{'Run:':<10}{run.path}" + (f", resumed after step {point.card.step}" if point.card else ""))
+        if point.file and point.metadata and not (run.last.exists() and point.file.samefile(run.last)):
+            run.rewind_to(point.file, point.metadata.step)
+        monitor.say(
+            f"{'Run:':<10}{run.path}" + (f", resumed after step {point.metadata.step}" if point.metadata else "")
+        )
         resume_command = command("train", "--resume", "--out", run.path, *["--trust-code"] * bool(config.code))
         yield dataclasses.replace(plan, run=run.path, resume_command=resume_command)
 
@@ -139,7 +141,7 @@ def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
 
 
 def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
-    run, train, resume_command = RunFolder(plan.run), plan.card.config.train, plan.resume_command
+    run, train, resume_command = RunFolder(plan.run), plan.metadata.config.train, plan.resume_command
     for restart in range(1, train.restarts + 2):
         supervisor = Supervisor(plan.devices, train.stall_seconds, display, run.failure_log)
         try:
@@ -170,7 +172,7 @@ def _follow_rank_0(config: Config, display: Display) -> None:
 def _print_result(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
     score = "lane F1" if plan.best_by == "lane_f1" else "foreground mIoU"
     score = f"mean of the sets' {score}" if plan.data.dataset.sets else score
-    run, config, best = plan.run, plan.card.config, outcome["best_score"] or 0.0
+    run, config, best = plan.run, plan.metadata.config, outcome["best_score"] or 0.0
     if outcome["ending"] == "no progress":
         display.say(f"Early stopping ended the run: no better score in {plan.patience} validations (train.patience).")
     if outcome["ending"] == "stopped":

@@ -108,7 +108,7 @@ class RunFolder:
 
     def save_last(self, checkpoint: Checkpoint, previous_step: int | None, keep: int) -> None:
         """Replace last/, which moves to checkpoints/. At every moment last/ is a whole checkpoint."""
-        if keep and previous_step is not None and previous_step < checkpoint.card.step and self.last.exists():
+        if keep and previous_step is not None and previous_step < checkpoint.metadata.step and self.last.exists():
             self._copy_last(previous_step)
         write_checkpoint(self.last, checkpoint)
         for old in [file for file in self.earlier_checkpoints() if not _log_beside(file).exists()][keep:]:
@@ -132,13 +132,13 @@ class RunFolder:
 
     def best_score(self) -> float | None:
         try:
-            return read_checkpoint(self.best).card.score
+            return read_checkpoint(self.best).metadata.score
         except LansegError:
             return None
 
     def last_step(self) -> int | None:
         with contextlib.suppress(LansegError):
-            return read_checkpoint(self.last).card.step
+            return read_checkpoint(self.last).metadata.step
         return None
 
     def read_resume_point(self, file: Path) -> Checkpoint:
@@ -153,7 +153,7 @@ class RunFolder:
     def offer_earlier(self) -> str:
         for file in self.earlier_checkpoints():
             with contextlib.suppress(LansegError):
-                step = read_checkpoint(file, with_state=True).card.step
+                step = read_checkpoint(file, with_state=True).metadata.step
                 resume = command("train", "--resume", "--out", self.path, "--weights", file.parent)
                 return f"The checkpoint of step {step} is valid. Continue with: {resume}"
         start = f", from --weights {quoted(self.best.parent)}" if self.best_score() is not None else ""

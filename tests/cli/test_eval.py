@@ -11,7 +11,7 @@ from lanseg.config.data import DataConfig
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.evaluation.labelled import open_for_model
 from lanseg.scenes import write_competition
-from tests.predict.models import card, lane_lines, onnx_export, road, save, trained_run, write_dataset, write_run
+from tests.predict.models import lane_lines, metadata, onnx_export, road, save, trained_run, write_dataset, write_run
 
 APOLLO = Classes.from_names(["void", "dividing"], submission_ids=(0, 200))
 
@@ -43,7 +43,7 @@ def test_eval_saved_masks_and_the_export_give_one_miou(tmp_path, lanseg):
 def test_the_runs_data_and_settings_are_the_default(tmp_path, lanseg):
     data, names = write_dataset(tmp_path / "data"), ["background", "[bold]paint[/]"]
     settings = DataConfig(path=str(data), classes=names, exclude=["2.png"])
-    run = write_run(tmp_path / "run", card(Classes.from_names(names), data=settings))
+    run = write_run(tmp_path / "run", metadata(Classes.from_names(names), data=settings))
     scores = lanseg("eval", "--weights", run, "--json")
     assert sum(scores["predicted_pixels"].values()) == 2 * 256 * 144
     assert f"{scores['iou'][names[1]]:.4f}" in next(
@@ -139,7 +139,7 @@ def test_culane_by_scene_from_a_model_and_from_its_submission(tmp_path, lanseg):
 
 
 def test_apollo_from_a_model_and_from_its_submission(tmp_path, lanseg):
-    root, run = tmp_path / "data", write_run(tmp_path / "run", card(APOLLO))
+    root, run = tmp_path / "data", write_run(tmp_path / "run", metadata(APOLLO))
     write_competition(root, size=(256, 144), test_frames=0)
     words = "eval", "--format", "apollo", "--json"
     lanseg("infer", root, "--format", "apollo", "--weights", run, "--out", tmp_path / "out")
@@ -199,7 +199,7 @@ def test_the_list_that_is_named_is_scored(tmp_path, scored):
 
 def test_the_runs_validation_images_stay_the_same_when_files_come_and_go(tmp_path, scored, lanseg):
     data = write_dataset(tmp_path / "data", [("drive", 6)])
-    run = write_run(tmp_path / "run", card(data=DataConfig(path=str(data))))
+    run = write_run(tmp_path / "run", metadata(data=DataConfig(path=str(data))))
     assert "val.txt is not at hand" in scored(run)[1]
     (run / "config.yaml").touch()
     (run / "val.txt").write_text("images/drive/1.png\nimages/drive/2.png\n")
@@ -227,13 +227,13 @@ def test_classes_in_another_order_are_numbered_as_the_models(tmp_path):
     data, classes = write_dataset(tmp_path), Classes.from_names(["background", "solid", "dashed"])
     (data / "classes.txt").write_text("background\ndashed\nsolid\n")
     for settings in (DataConfig(), DataConfig(classes=list(classes.names))):
-        dataset = open_for_model(card(classes, data=settings), data)
+        dataset = open_for_model(metadata(classes, data=settings), data)
         assert dataset.classes.names == classes.names
         assert np.array_equal(dataset.read_label(dataset.val[0], (256, 144)), 2 * road(100)[1])
 
 
 def test_a_note_says_when_the_runs_values_are_put_to_other_masks(tmp_path):
-    model, data = card(data=DataConfig(values={1: "background", 0: "lane"})), write_dataset(tmp_path)
+    model, data = metadata(data=DataConfig(values={1: "background", 0: "lane"})), write_dataset(tmp_path)
     assert "run's data.values (1 = background; 0 = lane)" in " ".join(open_for_model(model, data).notes)
     afresh = open_for_model(model, data, assignments=["data.values=null"])
     assert afresh.decisions["values"] == "0 = background; 1 = lane" and not afresh.notes

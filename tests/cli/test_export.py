@@ -16,9 +16,9 @@ from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import (
     ColourModel,
-    card,
     file_size_limit,
     iou,
+    metadata,
     needs_onnx,
     onnx_export,
     road,
@@ -46,7 +46,7 @@ def assert_same_masks(export_path, checkpoint):
 def test_an_onnx_file_stands_alone(tmp_path):
     moved = shutil.copy(onnx_export(), tmp_path / "moved.ONNX")
     assert_same_masks(moved, trained_run())
-    assert load_backend(moved).card == read_checkpoint(find_checkpoint(trained_run())).card
+    assert load_backend(moved).metadata == read_checkpoint(find_checkpoint(trained_run())).metadata
 
     graph = pytest.importorskip("onnx").load(onnx_export()).graph
     values = {value.name: value.type.tensor_type.shape.dim for value in (*graph.input, *graph.output)}
@@ -59,9 +59,9 @@ def test_a_paddle_export_is_checked_on_the_users_images_and_replaces_an_earlier_
     save(tmp_path / "photos" / "a.png", road(1)[0])
     run, out = trained_run(), tmp_path / "deploy" / "lanes"
     capfd.readouterr()
-    for weights in (write_run(tmp_path / "other", card(Classes.from_names(["background", "kerb"]))), run):
+    for weights in (write_run(tmp_path / "other", metadata(Classes.from_names(["background", "kerb"]))), run):
         assert run_export(weights, "paddle", out, "--data", tmp_path / "photos") == 0
-    assert load_backend(out).card.classes.names[1] == "lane"
+    assert load_backend(out).metadata.classes.names[1] == "lane"
     printed = capfd.readouterr()
     assert "photos: lane IoU" in printed.out and len(printed.out.splitlines()) == 4 and not printed.err
     assert_same_masks(out, run)
@@ -70,9 +70,9 @@ def test_a_paddle_export_is_checked_on_the_users_images_and_replaces_an_earlier_
 
 def test_deeplab_exports(tmp_path):
     needs_onnx()
-    run = write_run(tmp_path / "run", card(model="deeplabv3p"), untrained_weights("deeplabv3p"))
+    run = write_run(tmp_path / "run", metadata(model="deeplabv3p"), untrained_weights("deeplabv3p"))
     assert run_export(run, "onnx", tmp_path / "deploy") == 0
-    images = np.stack([card().geometry.to_network(road(seed)[0]) for seed in range(3)])
+    images = np.stack([metadata().geometry.to_network(road(seed)[0]) for seed in range(3)])
     expected = load_backend(run, "cpu")(images)
     assert expected[:, 1].std() > 0.01
     assert load_backend(tmp_path / "deploy" / "model.onnx", "cpu")(images) == pytest.approx(expected, abs=1e-4)
@@ -83,8 +83,8 @@ def test_an_export_that_disagrees_fails_and_leaves_nothing(tmp_path, monkeypatch
 
     def save_with_other_normalisation(checkpoint, folder):
         wrong = load_backend(trained_run(), "cpu")
-        normalisation = wrong.card.normalisation.model_copy(update={"mean": (0.3, 0.3, 0.3)})
-        wrong.card = wrong.card.model_copy(update={"normalisation": normalisation})
+        normalisation = wrong.metadata.normalisation.model_copy(update={"mean": (0.3, 0.3, 0.3)})
+        wrong.metadata = wrong.metadata.model_copy(update={"normalisation": normalisation})
         return save_program(wrong, folder)
 
     monkeypatch.setattr(convert, "save_program", save_with_other_normalisation)
@@ -170,7 +170,7 @@ def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, c
 
 def test_int8_keeps_layers_in_float_to_hold_its_limit_or_else_is_refused(tmp_path, monkeypatch):
     file, unlike_roads = Path(shutil.copy(onnx_export(), tmp_path)), [np.full((144, 256, 3), 114, np.uint8)]
-    frames = Frames(card(), "photos", unlike_roads, [road(1)[0]])
+    frames = Frames(metadata(), "photos", unlike_roads, [road(1)[0]])
     report = int8.quantise(file, frames, print)[1]
     assert not report["labelled"] and report["quantised_layers"] < report["layers"] - 1
     monkeypatch.setattr(int8, "_FLOAT_ENDS", int8._FLOAT_ENDS[:1])

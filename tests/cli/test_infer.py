@@ -10,7 +10,7 @@ from PIL import Image
 from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.system.results import RECORD_FILE
-from tests.predict.models import card, file_size_limit, iou, onnx_export, road, save, trained_run, write_run
+from tests.predict.models import file_size_limit, iou, metadata, onnx_export, road, save, trained_run, write_run
 from tests.predict.videos import read_video, write_video
 
 
@@ -98,7 +98,7 @@ def test_an_onnx_export_runs_where_paddle_cannot_be_imported(tmp_path):
 
 @pytest.fixture
 def apollo_run(tmp_path):
-    return write_run(tmp_path / "run", card(Classes.from_names(["void", "dividing"], submission_ids=(0, 200))))
+    return write_run(tmp_path / "run", metadata(Classes.from_names(["void", "dividing"], submission_ids=(0, 200))))
 
 
 def test_an_apollo_submission_is_a_flat_zip_of_raw_ids(tmp_path, apollo_run):
@@ -135,7 +135,7 @@ def test_a_submission_does_not_replace_a_data_set_of_its_name(tmp_path):
 
 
 def test_it_says_what_it_does_not_trace_or_read(tmp_path, capsys):
-    run = write_run(tmp_path / "run", card(Classes.from_names(["background", "drivable_area"])))
+    run = write_run(tmp_path / "run", metadata(Classes.from_names(["background", "drivable_area"])))
     save(tmp_path / "in" / "a.png", road(1)[0]).with_suffix(".raw").touch()
     assert infer(tmp_path / "in", out=tmp_path / "out", weights=run) == 0
     notes = capsys.readouterr().err
@@ -164,7 +164,7 @@ def test_sixteen_bit_frames_get_the_models_depth_or_else_each_its_own(tmp_path, 
         pixels = np.full((144, 256), 2000, np.uint16)
         pixels[-1, -1] = brightest
         save(tmp_path / "in" / f"{brightest}.png", pixels)
-    run = write_run(tmp_path / "run", card(data={"bit_depth": depth}))
+    run = write_run(tmp_path / "run", metadata(data={"bit_depth": depth}))
     assert infer(tmp_path / "in", out=tmp_path / "out", weights=run) == 0
     greys = [np.asarray(Image.open(file))[40, 200, 0] for file in sorted(tmp_path.glob("out/overlays/*"))]
     assert greys == pytest.approx(expected, abs=1)
@@ -179,8 +179,10 @@ def test_sixteen_bit_frames_get_the_models_depth_or_else_each_its_own(tmp_path, 
         ("normalisation", {"std": (0.0, 0.2, 0.2)}),
     ],
 )
-def test_a_card_with_absurd_numbers_is_damaged(tmp_path, capsys, part, change):
-    run = write_run(tmp_path / "run", card().model_copy(update={part: getattr(card(), part).model_copy(update=change)}))
+def test_metadata_with_absurd_numbers_is_damaged(tmp_path, capsys, part, change):
+    run = write_run(
+        tmp_path / "run", metadata().model_copy(update={part: getattr(metadata(), part).model_copy(update=change)})
+    )
     assert infer(save(tmp_path / "a.png", road(1)[0]), out=tmp_path / "out", weights=run) == 2
     assert "is damaged" in capsys.readouterr().err
 

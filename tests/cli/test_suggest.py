@@ -15,7 +15,7 @@ from lanseg.config.data import DataConfig
 from lanseg.data.formats import open_dataset
 from lanseg.labelling import suggest as one_round
 from lanseg.media.images import read_image
-from tests.predict.models import FRAME, card, file_size_limit, road, save, trained_run, write_dataset, write_run
+from tests.predict.models import FRAME, file_size_limit, metadata, road, save, trained_run, write_dataset, write_run
 from tests.predict.videos import write_video
 
 pytestmark = pytest.mark.slow
@@ -152,7 +152,7 @@ def test_names_stay_text_and_apart_and_a_bare_frame_is_kept(tmp_path, kind, caps
     for seed, name in enumerate(["day/A.png", "day_a.png", "a&b <i>\\\x01.png"]):
         save(tmp_path / "in" / name, road(seed)[0])
     save(tmp_path / "in" / "bare.png", np.full((144, 256, 3), 70, np.uint8))
-    run = write_run(tmp_path / "run", card(Classes.from_names(["background", '<b>"线 & lane'])))
+    run = write_run(tmp_path / "run", metadata(Classes.from_names(["background", '<b>"线 & lane'])))
     assert suggest(tmp_path / "in", "--format", kind, out=tmp_path / "out", weights=run) == 0
     assert "found nothing in bare.jpg" in capsys.readouterr().err
     dataset, found = samples(tmp_path / "out")

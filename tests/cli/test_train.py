@@ -27,7 +27,7 @@ def test_the_first_command_needs_no_data_and_no_network(tmp_path):
     assert "GENERATED road scenes" in output
     assert not [line for line in output.splitlines() if any(noise in line for noise in ("ccache", "Warning", "\x1b"))]
     (run,) = (tmp_path / "runs").iterdir()
-    assert len(last(run).card.classes) == 9
+    assert len(last(run).metadata.classes) == 9
 
 
 @pytest.mark.core
@@ -49,8 +49,8 @@ def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tm
     assert "could NOT fit" in output
     name = next(name for name in last(run).weights if name.endswith("conv.weight"))
     assert last(tuned).weights[name] == pytest.approx(last(run).weights[name], abs=1e-6)
-    assert last(tuned).card.geometry == last(run).card.geometry
-    assert last(tuned).card.normalisation == last(run).card.normalisation
+    assert last(tuned).metadata.geometry == last(run).metadata.geometry
+    assert last(tuned).metadata.normalisation == last(run).metadata.normalisation
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from lanseg.evaluation.score import evaluate
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 from lanseg.system.files import write_whole
-from tests.predict.models import FRAME, card, lane_lines, road, save, trained_run, write_dataset, write_run
+from tests.predict.models import FRAME, lane_lines, metadata, road, save, trained_run, write_dataset, write_run
 
 
 def test_python_returns_what_the_command_prints_and_is_silent(tmp_path, capsys):
@@ -36,7 +36,7 @@ def test_a_misspelt_choice_is_named(tmp_path, wrong):
 @pytest.mark.parametrize(("crop", "seen"), [({"crop_top": 96}, slice(96, None)), ({"crop_bottom": 24}, slice(0, 120))])
 def test_a_note_gives_the_share_of_the_labels_that_the_crop_hides(tmp_path, crop, seen):
     data = write_dataset(tmp_path / "data")
-    run = write_run(tmp_path / "run", card(geometry=Geometry(size=(128, 48), frame=FRAME, **crop)))
+    run = write_run(tmp_path / "run", metadata(geometry=Geometry(size=(128, 48), frame=FRAME, **crop)))
     masks = np.stack([road(seed)[1] for seed in range(100, 103)])
     assert f"crop hides {1 - masks[:, seen].sum() / masks.sum():.0%} of" in " ".join(evaluate(run, data)["notes"])
     assert "crop hides" not in " ".join(evaluate(trained_run(), data)["notes"])
@@ -49,7 +49,7 @@ def test_a_model_gets_culanes_score_on_the_real_frame_and_the_note_too(tmp_path)
     (tmp_path / "list.txt").write_text("a.jpg")
     options = {"format": "culane", "list_file": tmp_path / "list.txt"}
     assert evaluate(trained_run(), tmp_path, **options)["tp"] == 2
-    low = write_run(tmp_path / "run", card(geometry=Geometry(size=(128, 48), frame=FRAME, crop_top=96)))
+    low = write_run(tmp_path / "run", metadata(geometry=Geometry(size=(128, 48), frame=FRAME, crop_top=96)))
     assert "crop hides" in evaluate(low, tmp_path, **options)["notes"][-1]
 
 
@@ -57,7 +57,7 @@ def test_the_runs_validation_images_are_found_by_names_that_are_not_utf8(tmp_pat
     data, name = write_dataset(tmp_path / "data", [("drive", 4)]), os.fsdecode("道路.png".encode("gbk") + b"\xff.png")
     for folder in ("images", "masks"):
         (data / folder / "drive/1.png").rename(data / folder / "drive" / name)
-    run = write_run(tmp_path / "run", card(data=DataConfig(path=str(data))))
+    run = write_run(tmp_path / "run", metadata(data=DataConfig(path=str(data))))
     (run / "config.yaml").touch()
     write_whole(run / "val.txt", f"images/drive/{name}\n")
     assert [evaluate(run, split=split)["lane_tp"] for split in (None, "train")] == [2, 6]
@@ -79,7 +79,7 @@ def test_a_crop_flag_acts_or_is_named(tmp_path, capsys):
     assert main(f"eval --weights {trained_run()} --data {data} --crop-top 96".split()) == 0
     assert "crop hides" in capsys.readouterr().err
     view = BirdsEye(source=((90, 60), (166, 60), (0, 144), (256, 144)), target=((0, 0), (1, 0), (0, 1), (1, 1)))
-    run = write_run(tmp_path / "run", card(geometry=Geometry(size=(64, 32), frame=FRAME, birds_eye=view)))
+    run = write_run(tmp_path / "run", metadata(geometry=Geometry(size=(64, 32), frame=FRAME, birds_eye=view)))
     evaluate(run, data, crop_top=10)
     assert "--crop-top has no effect" in capsys.readouterr().err
 

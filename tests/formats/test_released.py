@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import lanseg
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.cli import main
 from lanseg.config.load import load_config
 from tests.training.runs import fit, last, rows
@@ -40,10 +40,10 @@ def test_a_run_resumes(roads, version, tmp_path):
     assert last(run).state["updates"] == 80
     # The run keeps its own recipe: poly decay, on from where the release left it.
     assert rows(run)[40]["lr"] == pytest.approx(rows(run)[39]["lr"] * (40 / 41) ** 0.9)
-    assert last(run).card.score > last(version / "run").card.score
+    assert last(run).metadata.score > last(version / "run").metadata.score
     assert (run / "val.txt").read_text() == (version / "run" / "val.txt").read_text()
     # It is now in the current format, with its old recipe and its old way to read data.
-    ours, theirs = last(run).card, last(version / "run").card
+    ours, theirs = last(run).metadata, last(version / "run").metadata
     assert ours.config.replace(data=theirs.config.data) == theirs.config
     assert ours.config.data.replace(path=theirs.config.data.path) == theirs.config.data
     assert load_config(run / "config.yaml") == ours.config and ours.config.data.split_by == "name"
@@ -52,10 +52,10 @@ def test_a_run_resumes(roads, version, tmp_path):
 
 def test_the_metadata_of_several_sets_opens_whole():
     file = V1.with_name("v2") / "joint-card.json"
-    card = ModelCard.parse(file.read_text(), file)
-    assert card.config.data.of_set(1).class_map == {"paint": "left"}
-    assert [card.geometry.of_camera(frame).crop_top for frame in ((100, 50), (100, 100))] == [8, 56]
-    assert (card.lanes.near_end, card.lanes.min_confidence) == (0.9, {"left": 0.6})
+    metadata = Metadata.parse(file.read_text(), file)
+    assert metadata.config.data.of_set(1).class_map == {"paint": "left"}
+    assert [metadata.geometry.of_camera(frame).crop_top for frame in ((100, 50), (100, 100))] == [8, 56]
+    assert metadata.whole_lanes
 
 
 def layout(variant):
@@ -72,4 +72,4 @@ def test_a_network_keeps_its_tensors(variant, expected):
 
 @every_version
 def test_a_runs_config_file_says_what_its_checkpoint_says(version):
-    assert load_config(version / "run" / "config.yaml") == last(version / "run").card.config
+    assert load_config(version / "run" / "config.yaml") == last(version / "run").metadata.config

@@ -18,8 +18,8 @@ def test_the_starter_is_small_and_names_no_folder():
     checkpoint = read_checkpoint(STARTER, with_state=True)
     assert STARTER.stat().st_size < 5e6
     assert checkpoint.state is None
-    assert list(checkpoint.card.classes.names) == ["background", "lane"]
-    assert "/" not in checkpoint.card.model_dump_json()
+    assert list(checkpoint.metadata.classes.names) == ["background", "lane"]
+    assert "/" not in checkpoint.metadata.model_dump_json()
 
 
 @pytest.mark.core

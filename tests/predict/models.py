@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.checkpoint import CHECKPOINT_FILE, IMAGENET, Checkpoint, ModelCard, write_checkpoint
+from lanseg.checkpoint import CHECKPOINT_FILE, IMAGENET, Checkpoint, Metadata, write_checkpoint
 from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.config.schema import Config, ModelConfig
@@ -72,16 +72,16 @@ def iou(first, second):
     return np.count_nonzero((first > 0) & (second > 0)) / np.count_nonzero((first > 0) | (second > 0))
 
 
-def card(classes=LANE, geometry=GEOMETRY, model="lanelite", **sections):
+def metadata(classes=LANE, geometry=GEOMETRY, model="lanelite", **sections):
     config = Config(model=ModelConfig(name=model), **sections)
-    return ModelCard(config=config, classes=classes, geometry=geometry, normalisation=IMAGENET)
+    return Metadata(config=config, classes=classes, geometry=geometry, normalisation=IMAGENET)
 
 
-def write_run(folder, model_card=None, weights=None):
-    checkpoint = Checkpoint(model_card or card(), weights or trained_weights())
+def write_run(folder, model_metadata=None, weights=None):
+    checkpoint = Checkpoint(model_metadata or metadata(), weights or trained_weights())
     write_checkpoint(folder / "best" / CHECKPOINT_FILE, checkpoint)
-    if checkpoint.card.config.data.path:  # A checkpoint stores no path.
-        (folder / "config.yaml").write_text(dump_config(checkpoint.card.config))
+    if checkpoint.metadata.config.data.path:  # A checkpoint stores no path.
+        (folder / "config.yaml").write_text(dump_config(checkpoint.metadata.config))
     return folder
 
 
@@ -157,11 +157,11 @@ class ColourModel:
     on_gpu = False
 
     def __init__(self, classes=LANE, geometry=GEOMETRY, any_size=True):
-        self.card, self.any_size, self.shapes = card(classes, geometry), any_size, []
+        self.metadata, self.any_size, self.shapes = metadata(classes, geometry), any_size, []
 
     def __call__(self, images):
         self.shapes.append(images.shape)
-        channels = images.transpose(0, 3, 1, 2)[:, : len(self.card.classes) - 1]
+        channels = images.transpose(0, 3, 1, 2)[:, : len(self.metadata.classes) - 1]
         marked = np.clip((channels.astype(np.float32) - 70) / 165, 0, 1)
         marked /= np.maximum(marked.sum(axis=1, keepdims=True), 1)
         return np.concatenate([1 - marked.sum(axis=1, keepdims=True), marked], axis=1)

@@ -8,7 +8,7 @@ from lanseg.cli import main
 from lanseg.predict import backends
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
-from tests.predict.models import card, iou, onnx_export, road, save, trained_run, write_run
+from tests.predict.models import iou, metadata, onnx_export, road, save, trained_run, write_run
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def own_run(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "their_network.py").write_text(OWN_NETWORK)
     save(tmp_path / "a.png", road(1)[0])
-    yield str(write_run(tmp_path / "run", card(model="their_network:build")))
+    yield str(write_run(tmp_path / "run", metadata(model="their_network:build")))
     sys.modules.pop("their_network", None)
 
 
@@ -59,7 +59,7 @@ def test_telemetry_is_off_by_the_time_onnx_runtime_is_imported(tmp_path, chosen,
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
-def test_cudas_libraries_are_loaded_before_onnx_runtime_tries_a_card(monkeypatch):
+def test_cudas_libraries_are_loaded_before_onnx_runtime_tries_a_gpu(monkeypatch):
     file, onnxruntime, calls = onnx_export(), backends.import_onnxruntime(), []
     session = onnxruntime.InferenceSession
 
@@ -74,7 +74,7 @@ def test_cudas_libraries_are_loaded_before_onnx_runtime_tries_a_card(monkeypatch
     assert calls == ["preload", "CUDAExecutionProvider"]
 
 
-def test_a_card_with_no_kernels_is_refused_before_the_inputs_are_read(monkeypatch, capsys):
+def test_a_gpu_with_no_kernels_is_refused_before_the_inputs_are_read(monkeypatch, capsys):
     def refuse(gpus):
         raise LansegError(f"no kernels for {gpus}")
 

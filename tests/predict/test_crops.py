@@ -9,7 +9,7 @@ from lanseg.system.errors import LansegError
 from tests.predict.models import ColourModel, drive, road, save, trained_run
 from tests.predict.videos import write_video
 
-ANY_CAMERA = Geometry(size=(128, 48), frame=(256, 144), crop_top=48, auto_crop=True)
+ANY_CAMERA = Geometry(size=(128, 48), frame=(256, 144), crop_top=48, any_camera=True)
 
 
 def seen_rows(prediction):

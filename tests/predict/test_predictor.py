@@ -12,7 +12,7 @@ from lanseg.geometry import Geometry
 from lanseg.lanes import Road
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
-from tests.predict.models import FRAME, ColourModel, card, iou, road, save, trained_run, write_run
+from tests.predict.models import FRAME, ColourModel, iou, metadata, road, save, trained_run, write_run
 
 LOPSIDED = Geometry(
     size=(160, 160),
@@ -124,7 +124,7 @@ def test_each_model_of_an_ensemble_counts_the_same(tta):
 
 
 def test_an_ensemble_with_other_classes_is_refused(tmp_path):
-    other = write_run(tmp_path / "kerbs", card(Classes.from_names(["background", "kerb"])))
+    other = write_run(tmp_path / "kerbs", metadata(Classes.from_names(["background", "kerb"])))
     with pytest.raises(LansegError, match=r"same classes.*kerbs has background, kerb"):
         Predictor([trained_run(), other])
 

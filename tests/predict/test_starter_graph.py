@@ -33,7 +33,7 @@ def test_the_shipped_graph_matches_the_shipped_weights_at_any_size(name):
     checkpoint, graph = read_checkpoint(STARTERS[name]), backends.load_backend(STARTERS[name], "cpu")
     network = backends.build_backend(checkpoint, "cpu")
     assert isinstance(graph, backends.OnnxBackend)
-    for images in (scene((328, 184)), own_size := scene(checkpoint.card.geometry.size)):
+    for images in (scene((328, 184)), own_size := scene(checkpoint.metadata.geometry.size)):
         expected = network(images)
         assert expected[:, 0].min() < 0.5 and np.abs(graph(images) - expected).max() < 1e-3
     # By itself, the graph finds its weights by their places in the checkpoint's file.

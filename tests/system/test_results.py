@@ -21,14 +21,14 @@ from lanseg.predict.predictor import Predictor
 from lanseg.report.drive import read_summary
 from lanseg.system.files import remove_leftovers
 from lanseg.system.results import RECORD_FILE, results_in
-from tests.predict.models import ColourModel, card, road, save, write_dataset, write_run
+from tests.predict.models import ColourModel, metadata, road, save, write_dataset, write_run
 from tests.predict.videos import write_video
 
 
 @pytest.fixture
 def infer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run = write_run(tmp_path / "model", card(Classes.from_names(["void", "dividing"], submission_ids=(0, 200))))
+    run = write_run(tmp_path / "model", metadata(Classes.from_names(["void", "dividing"], submission_ids=(0, 200))))
     save(tmp_path / "in/driver_1/a.jpg", road(1)[0])
     return lambda *words: main(["infer", *words, "--weights", str(run)])
 

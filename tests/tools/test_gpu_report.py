@@ -29,11 +29,11 @@ def test_with_no_gpu_for_paddle_it_does_not_pass(tool, tmp_path, monkeypatch):
 def test_the_report_has_the_machine_and_outlives_a_crash(tool, tmp_path, monkeypatch):
     monkeypatch.setattr(tool.hardware, "cuda_gpus", tool.hardware.nvidia_gpus)
     monkeypatch.setattr(tool, "ROOT", tmp_path)
-    (tmp_path / "test_cards.py").write_text(
+    (tmp_path / "test_gpus.py").write_text(
         "import os, pytest\n"
         "@pytest.mark.gpu\ndef test_crashes(): os._exit(1)\n"
         "@pytest.mark.gpu\ndef test_passes(): print('170 images/s')\n"
-        "def test_needs_no_card(): pass\n"
+        "def test_needs_no_gpu(): pass\n"
     )
     assert tool.main() == 1
     report = (tmp_path / "report.txt").read_text()

@@ -186,7 +186,7 @@ def assert_identical(run, reference):
         [row.get(key) for key in kept] for row in rows(reference)
     ]
     best, expected = (read_checkpoint(find_checkpoint(each / "best")) for each in (run, reference))
-    assert (best.card.step, best.card.score) == (expected.card.step, expected.card.score)
+    assert (best.metadata.step, best.metadata.score) == (expected.metadata.step, expected.metadata.score)
 
 
 def fault(folder, rank, code):

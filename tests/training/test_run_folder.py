@@ -118,7 +118,7 @@ def test_the_run_holds_its_colour_table_and_says_how_the_data_was_read(roads, tm
     assert "# Mirror pairs" in (run / "config.yaml").read_text()
     moved = data.rename(tmp_path / "moved")
     lanseg.Trainer(resume=True, out=run, data=moved, steps=2).fit()
-    assert last(run).card.classes.names == ("background", "solid")
+    assert last(run).metadata.classes.names == ("background", "solid")
     assert lanseg.evaluate(run / "last", moved)["iou"] == rows(run)[-1]["val"]["iou"]
 
 
@@ -143,13 +143,13 @@ def test_a_run_resumed_in_its_first_stage_keeps_every_stages_size(roads, tmp_pat
     ).fit()["run"]
     again = shutil.copytree(whole, tmp_path / "b")
     lanseg.Trainer(resume=True, out=again, weights=again / "checkpoints" / "step-000000001").fit()
-    assert last(again).card.geometry.size == (64, 32)
+    assert last(again).metadata.geometry.size == (64, 32)
     assert_identical(again, whole)
 
 
 def test_overfitting_takes_the_crop_of_the_whole_set(roads, tmp_path):
     with planned(*TINY, "--data", roads, "--overfit", 2, "--crop-top", "auto", "--out", tmp_path) as plan:
-        assert plan.card.geometry.crop_top == lanseg.check(roads)["suggested_crop_top"]
+        assert plan.metadata.geometry.crop_top == lanseg.check(roads)["suggested_crop_top"]
 
 
 @pytest.mark.parametrize("crop", ["auto", 0])

@@ -46,7 +46,7 @@ def run(sets, tmp_path_factory):
 
 
 def test_each_set_has_its_own_crop_in_validation_eval_and_inference(sets, run, capsys):
-    crops = last(run).card.geometry.crops
+    crops = last(run).metadata.geometry.crops
     assert [(crop.frame, crop.crop_top) for crop in crops] == [((100, 50), 8), ((100, 100), 56)]
     logged = rows(run)[-1]["val"]
     assert main(["eval", "--weights", str(run / "last"), "--json"]) == 0
@@ -57,7 +57,9 @@ def test_each_set_has_its_own_crop_in_validation_eval_and_inference(sets, run, c
         assert alone["foreground_miou"] > 0
         assert alone["iou"] == scored["by_data"][name]["iou"] == logged["by_data"][name]["iou"]
     assert scored["iou"] == logged["iou"]
-    assert last(run).card.score == pytest.approx(np.mean([s["foreground_miou"] for s in logged["by_data"].values()]))
+    assert last(run).metadata.score == pytest.approx(
+        np.mean([s["foreground_miou"] for s in logged["by_data"].values()])
+    )
     predictor = lanseg.Predictor(run / "last")
     for path, top in zip(sets, (8, 56), strict=True):
         confidence = predictor(cv2.imread(str(path / "val/images/val0.png"))).confidence
@@ -92,7 +94,7 @@ def test_a_resume_from_moved_sets_changes_nothing(sets, run, tmp_path):
     again, moved = shutil.copytree(run, tmp_path / "again"), [shutil.copytree(s, tmp_path / s.name) for s in sets]
     lanseg.Trainer(resume=True, out=again, weights=again / "checkpoints" / "step-000000002", data=moved).fit()
     assert_identical(again, run)
-    assert [crop.data for crop in last(again).card.geometry.crops] == list(map(str, moved))
+    assert [crop.data for crop in last(again).metadata.geometry.crops] == list(map(str, moved))
     with pytest.raises(lanseg.LansegError, match="no longer holds"):
         lanseg.Trainer(resume=True, out=again, data=moved[::-1], steps=5).fit()
 
@@ -119,11 +121,11 @@ def test_the_starter_scores_sets_of_different_classes(sets, tmp_path):
 def test_fine_tuning_keeps_each_sets_crop_and_inference_the_widest(sets, tmp_path):
     twin = shutil.copytree(sets[0], tmp_path / "twin")
     first = fit([twin, *sets], tmp_path / "a", {"data.sets.1.crop_bottom": 20, "geometry.frame": "100x50"}, steps=1)
-    geometry = last(first).card.geometry
+    geometry = last(first).metadata.geometry
     assert [(crop.frame[1], crop.crop_bottom) for crop in geometry.crops] == [(50, 20), (50, 0), (100, 0)]
     assert geometry.of_camera((100, 50)).crop_bottom == 0
     second = fit([sets[1], twin], tmp_path / "b", weights=first, steps=1)
-    assert last(second).card.geometry.crops == (geometry.crops[2], geometry.crops[0])
+    assert last(second).metadata.geometry.crops == (geometry.crops[2], geometry.crops[0])
 
 
 def test_other_data_is_not_taken_for_one_of_the_sets_unannounced(sets, tmp_path):

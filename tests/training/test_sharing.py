@@ -41,9 +41,13 @@ def test_checkpoints_exports_and_the_report_hold_no_path(home):
 def test_a_checkpoint_gets_its_paths_from_its_run_folder_and_only_there(home, tmp_path):
     run = shutil.copytree(home / "runs" / "second", tmp_path / "moved")
     for folder in ("best", "checkpoints/step-000000001"):
-        card = read_checkpoint(find_checkpoint(run / folder)).card
-        assert card.config.data.paths == [crop.data for crop in card.geometry.crops] == [f"{home}/day", f"{home}/night"]
-        assert card.config.data.exclude == [f"{home}/day/old"]
+        metadata = read_checkpoint(find_checkpoint(run / folder)).metadata
+        assert (
+            metadata.config.data.paths
+            == [crop.data for crop in metadata.geometry.crops]
+            == [f"{home}/day", f"{home}/night"]
+        )
+        assert metadata.config.data.exclude == [f"{home}/day/old"]
     expected = rows(run)[-1]["val"]["by_data"]
     assert lanseg.evaluate(run / "last")["by_data"]["night"]["iou"] == expected["night"]["iou"]
 
@@ -54,8 +58,8 @@ def test_a_checkpoint_gets_its_paths_from_its_run_folder_and_only_there(home, tm
 
 
 def test_an_export_alone_tells_which_frames_it_and_its_parent_have_seen(home, tmp_path):
-    frames = load_backend(home / "export").card.frames
-    assert frames == last(home / "runs" / "second").card.frames and frames.is_complete
+    frames = load_backend(home / "export").metadata.frames
+    assert frames == last(home / "runs" / "second").metadata.frames and frames.is_complete
     folders = {
         "trained": ["day/train", "night/train", "unlabelled/train"],
         "validated": ["day/val", "night/val"],
@@ -86,4 +90,4 @@ def test_fine_tuning_never_validates_on_what_the_starting_weights_trained_on(hom
     assert "were not trained on" in fit(*flags)
     fit("--resume", "--out", tmp_path / "run", "--steps", 2)
     assert {line.rpartition("/")[2][:-4] for line in (tmp_path / "run" / "val.txt").read_text().split()} == expected
-    assert len(last(tmp_path / "run").card.frames.get("trained")) == 3
+    assert len(last(tmp_path / "run").metadata.frames.get("trained")) == 3

@@ -14,7 +14,7 @@ from lanseg.evaluation.comparison.interval import difference
 from lanseg.evaluation.comparison.models import Model, differing_settings, milliseconds
 from lanseg.evaluation.evaluate import score_frames
 from lanseg.evaluation.evaluator import Scope
-from lanseg.evaluation.labelled import card_for_set, is_own_data
+from lanseg.evaluation.labelled import is_own_data, metadata_for_set
 from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.renumbering import Common, common_classes
 from lanseg.evaluation.review.rows import Lowest, Review, foreground_miou, lane_f1
@@ -50,13 +50,13 @@ def compare(
     lead = min(
         models,
         key=lambda model: (
-            sum(not is_own_data(model.card, each) for each in data),
+            sum(not is_own_data(model.metadata, each) for each in data),
             not model.val_list,
-            model.card.geometry.auto_crop,
+            model.metadata.geometry.any_camera,
         ),
     )
-    selection = select(lead.card, lead.path, data, split, request or Request(), classes="any")
-    common = common_classes(selection.dataset.classes, [model.card.classes for model in models])
+    selection = select(lead.metadata, lead.path, data, split, request or Request(), classes="any")
+    common = common_classes(selection.dataset.classes, [model.metadata.classes for model in models])
     notes = [*selection.notes, *common.notes, *_unfair(models, selection)]
     for each in (*notes, f"Scoring {selection.subject}."):
         note(each)
@@ -81,7 +81,7 @@ def compare(
                 "scores": review.result().scores,
                 "milliseconds": round(taken, 2),
                 "bytes": model.weight_bytes(),
-                "size": list(model.card.geometry.size),
+                "size": list(model.metadata.geometry.size),
                 "curves": model.curves(),
             }
             for model, review, taken in zip(models, reviews, times, strict=True)
@@ -120,9 +120,9 @@ def _unfair(models: Sequence[Model], selection: Selection) -> Iterator[str]:
     for model in models:
         seen = 0
         for index, dataset in enumerate(selection.dataset.parts):
-            places = [place for place in (Path(dataset.path), dataset.root) if is_own_data(model.card, place)]
+            places = [place for place in (Path(dataset.path), dataset.root) if is_own_data(model.metadata, place)]
             if model.val_list and places:
-                held_out = validation_names(model.val_list, card_for_set(model.card, places[0])[1])
+                held_out = validation_names(model.val_list, metadata_for_set(model.metadata, places[0])[1])
                 names = {starts[index] + name for name in (*held_out, *map(listed_name, dataset.test))}
                 seen += sum(each.set == index and listed_name(each) not in names for each in selection.samples)
         if seen:

@@ -26,7 +26,7 @@ class Model:
         self.predictor = Predictor(None if _means_the_starter(path) else path, **options)
         self.path = path = self.predictor.paths[0]
         self.backend: Backend = self.predictor.ensemble.backends[0]
-        self.card = self.backend.card
+        self.metadata = self.backend.metadata
         self.kind = "checkpoint" if self.backend.any_size else "paddle" if is_paddle_export(path) else "onnx"
         self.val_list = validation_list(path) if self.kind == "checkpoint" else None
 
@@ -38,9 +38,11 @@ class Model:
 
     def settings(self) -> dict[str, Any]:
         """The geometry is the one in use, where the config may say `auto`."""
-        tree = self.card.config.model_dump(mode="json") | {"geometry": self.card.geometry.model_dump(mode="json")}
+        tree = self.metadata.config.model_dump(mode="json") | {
+            "geometry": self.metadata.geometry.model_dump(mode="json")
+        }
         stated = {key: value for section in tree.items() for key, value in leaves(*section)}
-        return {"file": self.kind, "step": self.card.step, "classes": list(self.card.classes.names), **stated}
+        return {"file": self.kind, "step": self.metadata.step, "classes": list(self.metadata.classes.names), **stated}
 
     def curves(self) -> dict[str, list[list[float]]] | None:
         """Of the run that the model is in, as [x, y] points. An export has none."""
@@ -71,7 +73,7 @@ def differing_settings(models: Sequence[Model]) -> dict[str, list[Any]]:
 
 def milliseconds(models: Sequence[Model], image: np.ndarray) -> list[float]:
     """Each network's median time for one frame. They take turns, so that a busy machine slows all alike."""
-    inputs = [model.card.geometry.to_network(image)[None] for model in models]
+    inputs = [model.metadata.geometry.to_network(image)[None] for model in models]
     times: list[list[float]] = [[] for _ in models]
     while len(times[0]) < 3 or (len(times[0]) < _TIMED_ROUNDS and sum(map(sum, times)) < _TIMED_SECONDS):
         for model, batch, taken in zip(models, inputs, times, strict=True):

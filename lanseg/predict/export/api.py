@@ -57,7 +57,7 @@ def export(
     require_room(target, size if kind == "paddle" else (4 if int8 else 2) * size)
     # On the CPU, the comparison is free of TF32's rounding.
     network = backends.load_backend(source, "cpu") if has_graph else backends.build_backend(checkpoint, "cpu")
-    frames = find_frames(network.card, source, None if data is None else Path(data).expanduser(), need_real=int8)
+    frames = find_frames(network.metadata, source, None if data is None else Path(data).expanduser(), need_real=int8)
     checked = frames.to_check(_CHECK_FRAMES)
     checked_on = frames.describe(len(checked))
     notes, quantised = [STARTER_NOTE] if weights is None else [], None
@@ -70,8 +70,8 @@ def export(
             if isinstance(network, backends.PaddleBackend):
                 result = convert.save_program(network, scratch / "paddle")
                 if kind == "onnx":
-                    metadata = {backends.ONNX_METADATA_KEY: network.card.model_dump_json()}
-                    result = convert.to_onnx(result, scratch / "model.onnx", metadata)
+                    properties = {backends.ONNX_METADATA_KEY: network.metadata.model_dump_json()}
+                    result = convert.to_onnx(result, scratch / "model.onnx", properties)
             else:
                 result = starter.to_onnx(source, checkpoint, scratch / "model.onnx")
             agreement = compare(network, backends.load_backend(result, "cpu"), map(frames.image, checked))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
@@ -36,7 +36,7 @@ _MAX_VIDEOS, _FRAMES_OF_A_VIDEO = 4, 24
 class Frames:
     """An item is a labelled sample, a file's name, a video's frame, or the seed of a generated scene."""
 
-    card: ModelCard
+    metadata: Metadata
     source: object | None
     """None for generated scenes."""
     train: Sequence[Any] = field(repr=False)
@@ -56,10 +56,12 @@ class Frames:
 
     def image(self, item: Any) -> np.ndarray:
         if isinstance(item, int):
-            return render_scene(item, self.card.geometry.frame)[0]
+            return render_scene(item, self.metadata.geometry.frame)[0]
         if isinstance(item, np.ndarray):
             return item
-        return read_image(item.image if isinstance(item, Sample) else item, bit_depth=self.card.config.data.bit_depth)
+        return read_image(
+            item.image if isinstance(item, Sample) else item, bit_depth=self.metadata.config.data.bit_depth
+        )
 
     def truth(self, item: Any, frame: Size) -> np.ndarray | None:
         return self.dataset.read_label(item, frame) if self.dataset else None
@@ -69,45 +71,47 @@ def spread(items: Sequence[Any], count: int) -> list[Any]:
     return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
 
 
-def find_frames(card: ModelCard, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
+def find_frames(metadata: Metadata, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
     """From `data`, else the run's own, else generated. Those are no guide to a model of one camera's pictures."""
     if data is not None:
-        own = card.config.data
-        own = reading_of_path(own, data, card.classes)[0] if len(own.paths) > 1 else own
+        own = metadata.config.data
+        own = reading_of_path(own, data, metadata.classes)[0] if len(own.paths) > 1 else own
         for config in (own.replace(path=str(data)), DataConfig(path=str(data))):
             with contextlib.suppress(LansegError):
-                return _of_dataset(card, config)
-        return _of_files(card, data)
+                return _of_dataset(metadata, config)
+        return _of_files(metadata, data)
     cause = "it names none"
-    if card.config.data.path and not card.geometry.auto_crop:
+    if metadata.config.data.path and not metadata.geometry.any_camera:
         try:
-            return _of_dataset(card, card.config.data)
+            return _of_dataset(metadata, metadata.config.data)
         except (LansegError, OSError) as error:
             cause = str(error).rstrip(".")
-    if need_real and not card.geometry.auto_crop:
+    if need_real and not metadata.geometry.any_camera:
         raise LansegError(
             f"--int8 is calibrated on the data of {weights}, which cannot be read: {cause}. "
             "Give --data a data set, or images or video from your camera."
         )
-    return Frames(card, None, range(1, _GENERATED, 2), range(0, _GENERATED, 2))
+    return Frames(metadata, None, range(1, _GENERATED, 2), range(0, _GENERATED, 2))
 
 
-def _of_dataset(card: ModelCard, config: DataConfig) -> Frames:
+def _of_dataset(metadata: Metadata, config: DataConfig) -> Frames:
     dataset = join(open_sets(config))
     if not (dataset.train or dataset.val):
         raise LansegError(f"{config.path} holds no image to check the export on.")
-    is_same = dataset.classes.names[1:] == card.classes.names[1:] or len(dataset.classes) == len(card.classes) == 2
-    return Frames(card, ", ".join(config.paths), dataset.train, dataset.val, dataset if is_same else None)
+    is_same = (
+        dataset.classes.names[1:] == metadata.classes.names[1:] or len(dataset.classes) == len(metadata.classes) == 2
+    )
+    return Frames(metadata, ", ".join(config.paths), dataset.train, dataset.val, dataset if is_same else None)
 
 
-def _of_files(card: ModelCard, data: Path) -> Frames:
+def _of_files(metadata: Metadata, data: Path) -> Frames:
     inputs = find_inputs([str(data)])
     items: list[Any] = [each.path for each in inputs if not each.is_video]
     for video in spread([each for each in inputs if each.is_video], _MAX_VIDEOS):
         items += sample_frames(Path(video.path), _FRAMES_OF_A_VIDEO)
     if not items:
         raise LansegError(f"--data {data} holds no image to check the export on.")
-    return Frames(card, data, items[1::2], items[::2])
+    return Frames(metadata, data, items[1::2], items[::2])
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,7 @@ class Agreement:
 
 
 def compare(reference: Backend, other: Backend, frames: Iterable[np.ndarray]) -> Agreement:
-    geometry, frames = reference.card.geometry, iter(frames)
+    geometry, frames = reference.metadata.geometry, iter(frames)
     differences, same, either = [], 0, 0
     while batch := list(itertools.islice(frames, _BATCH)):
         inputs = np.stack([geometry.to_network(frame) for frame in batch])

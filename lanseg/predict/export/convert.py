@@ -48,12 +48,12 @@ def save_program(checkpoint: PaddleBackend, folder: Path, *, any_size: bool = Fa
     paddle = import_paddle()
     from lanseg.predict.export.deployed import Deployed
 
-    width, height = (None, None) if any_size else checkpoint.card.geometry.size
+    width, height = (None, None) if any_size else checkpoint.metadata.geometry.size
     images = paddle.static.InputSpec([None, height, width, 3], "uint8", backends.INPUT_NAME)
     try:
         with warnings.catch_warnings(), backends.on_device("cpu"):
             warnings.simplefilter("ignore")
-            layer = Deployed(checkpoint.network, checkpoint.card.normalisation, any_size=any_size)
+            layer = Deployed(checkpoint.network, checkpoint.metadata.normalisation, any_size=any_size)
             layer.eval()
             program = paddle.jit.to_static(layer, input_spec=[images], full_graph=True)
             paddle.jit.save(program, str(folder / backends.PADDLE_PREFIX))
@@ -61,7 +61,7 @@ def save_program(checkpoint: PaddleBackend, folder: Path, *, any_size: bool = Fa
         raise
     except Exception as error:  # Tracing re-raises whatever kind the traced code raised.
         raise LansegError(f"Paddle {paddle.__version__} cannot export this network: {first_line(error)}") from error
-    (folder / backends.PADDLE_METADATA_FILE).write_text(checkpoint.card.model_dump_json(indent=2), encoding="utf-8")
+    (folder / backends.PADDLE_METADATA_FILE).write_text(checkpoint.metadata.model_dump_json(indent=2), encoding="utf-8")
     return folder
 
 

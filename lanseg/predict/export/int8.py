@@ -88,7 +88,7 @@ def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[
     With no labels, it is the IoU to be expected if `exact`'s probabilities are right. The two masks' own IoU would
     count every flip of a borderline pixel, though such a flip is as likely to be right as wrong.
     """
-    classes = range(1, len(frames.card.classes))
+    classes = range(1, len(frames.metadata.classes))
     common, either = np.zeros((2, 2, len(classes)))
     for item, frame, geometry, batch in _on_the_grid(frames, items):
         scores, truth = [model(batch)[0] for model in (exact, rounded)], frames.truth(item, frame)
@@ -111,10 +111,10 @@ def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[
 
 def _on_the_grid(frames: Frames, items: Sequence[Any]) -> Iterator[tuple[Any, Size, Geometry, np.ndarray]]:
     """Each item with its size, the geometry that `infer` would give it, and the network's input."""
-    cropper = Cropper([frames.card.geometry])
+    cropper = Cropper([frames.metadata.geometry])
     for item in items:
         image = frames.image(item)
-        geometry = cropper.fit(frames.card.geometry, size_of(image), cropper.find([image]))
+        geometry = cropper.fit(frames.metadata.geometry, size_of(image), cropper.find([image]))
         yield item, size_of(image), geometry, geometry.to_network(image)[None]
 
 
@@ -165,7 +165,7 @@ def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndar
         raise LansegError(f"ONNX Runtime cannot quantise this network: {first_line(error)}") from error
     model = onnx.load(result)
     del model.graph.value_info[:]
-    onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: frames.card.model_dump_json()})
+    onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: frames.metadata.model_dump_json()})
     onnx.save(model, result)
 
 

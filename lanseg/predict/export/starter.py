@@ -24,7 +24,7 @@ def write_graph(starter: Path) -> Path:
     checkpoint = backends.read_trusted(starter, trust_code=False)
     network = backends.build_backend(checkpoint, "cpu")
     stride = network.network.stride
-    if any(side % stride for side in checkpoint.card.geometry.size):
+    if any(side % stride for side in checkpoint.metadata.geometry.size):
         raise ValueError(f"{starter} must have a size that divides by its network's stride of {stride}")
     with tempfile.TemporaryDirectory() as scratch:
         program = convert.save_program(network, Path(scratch, "paddle"), any_size=True)
@@ -60,12 +60,12 @@ def to_onnx(starter: Path, checkpoint: Checkpoint, file: Path) -> Path:
     model = onnx.load(graph_of(starter), load_external_data=False)
     for tensor in model.graph.initializer:
         tensor.CopyFrom(onnx.numpy_helper.from_array(checkpoint.weights[tensor.name], tensor.name))
-    width, height = checkpoint.card.geometry.size
-    shapes = (height, width, 3), (len(checkpoint.card.classes), height, width)
+    width, height = checkpoint.metadata.geometry.size
+    shapes = (height, width, 3), (len(checkpoint.metadata.classes), height, width)
     for value, shape in zip((*model.graph.input, *model.graph.output), shapes, strict=True):
         for dimension, side in zip(value.type.tensor_type.shape.dim[1:], shape, strict=True):
             dimension.dim_value = side
-    onnx.helper.set_model_props(model, {backends.ONNX_METADATA_KEY: checkpoint.card.model_dump_json()})
+    onnx.helper.set_model_props(model, {backends.ONNX_METADATA_KEY: checkpoint.metadata.model_dump_json()})
     onnx.save(model, file)
     return file
 

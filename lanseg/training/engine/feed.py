@@ -16,7 +16,7 @@ import paddle
 from numpy.typing import DTypeLike
 from paddle import Tensor
 
-from lanseg.checkpoint import ModelCard, Normalisation
+from lanseg.checkpoint import Metadata, Normalisation
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
 from lanseg.data.loader.batches import Batch, Stream
@@ -47,18 +47,20 @@ class MicroBatch:
 
 
 def upload(
-    batch: Batch | CompactBatch, card: ModelCard, group: ProcessGroup, ring: PinnedRing | None = None
+    batch: Batch | CompactBatch, metadata: Metadata, group: ProcessGroup, ring: PinnedRing | None = None
 ) -> MicroBatch:
     """Queue the copies, and for a compact batch its augmentation. The host waits for none of it."""
     tensors = list(map((ring or PinnedRing(group.gpu)).upload, batch))
-    images, labels = augment(CompactBatch(*tensors), len(card.classes)) if isinstance(batch, CompactBatch) else tensors
-    return MicroBatch(images, labels, card.normalisation)
+    images, labels = (
+        augment(CompactBatch(*tensors), len(metadata.classes)) if isinstance(batch, CompactBatch) else tensors
+    )
+    return MicroBatch(images, labels, metadata.normalisation)
 
 
-def blank_batch(card: ModelCard, size: Size, count: int) -> Batch:
+def blank_batch(metadata: Metadata, size: Size, count: int) -> Batch:
     """Noise on a background, for dry runs that must not touch the stream."""
     images = np.random.default_rng(0).integers(0, 256, (count, size[1], size[0], 3), np.uint8)
-    labels = np.zeros((count, len(card.classes), size[1], size[0]), np.uint8)
+    labels = np.zeros((count, len(metadata.classes), size[1], size[0]), np.uint8)
     labels[:, 0, : size[1] // 2] = labels[:, 1, size[1] // 2 :] = 255
     return Batch(images, labels)
 
@@ -67,7 +69,7 @@ class Feed:
     """Reads ahead through a stage, from stream position `first` on. Close it to stop its threads."""
 
     def __init__(self, plan: RunPlan, stage: StagePlan, first: int, group: ProcessGroup) -> None:
-        self._card, self._group, self._batch = plan.card, group, stage.batch
+        self._metadata, self._group, self._batch = plan.metadata, group, stage.batch
         self._ring, self._timer = PinnedRing(group.gpu), WaitTimer(group.gpu)
         dataset, sampler, batch, devices = plan.data.dataset, plan.sampler(), stage.batch, plan.devices
         best_workers = default_workers(devices)
@@ -81,7 +83,7 @@ class Feed:
             self._timer.look()  # The reader asks for one more sample as each one is done.
             return dataset.train[sampler[position]]
 
-        stream = Stream(dataset, sample_at, plan.card.geometry.resized(stage.size), plan.augment, plan.seed)
+        stream = Stream(dataset, sample_at, plan.metadata.geometry.resized(stage.size), plan.augment, plan.seed)
         read = stream.compact_batches if plan.pipeline == "device" else stream.batches
         starts = itertools.count(first, batch.global_batch)
         self._batches: Generator[Batch | CompactBatch, None, None] = read(
@@ -101,7 +103,7 @@ class Feed:
             self._timer.start()
             batch = next(self._batches)
             self._timer.look()
-            batches.append(upload(batch, self._card, self._group, self._ring))
+            batches.append(upload(batch, self._metadata, self._group, self._ring))
         self._left_of_first_pass -= self._batch.global_batch
         return batches
 

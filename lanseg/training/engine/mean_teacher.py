@@ -47,8 +47,10 @@ class MeanTeacher:
             return []
         if self._feed is None:
             data = plan.data.unlabelled
-            card = plan.card.model_copy(update={"geometry": plan.card.geometry.of_camera(data.survey.frame)})
-            own = dataclasses.replace(plan, card=card, data=data, seed=plan.seed + 2**31, repeat_threshold=0.0)
+            metadata = plan.metadata.model_copy(
+                update={"geometry": plan.metadata.geometry.of_camera(data.survey.frame)}
+            )
+            own = dataclasses.replace(plan, metadata=metadata, data=data, seed=plan.seed + 2**31, repeat_threshold=0.0)
             self._feed = Feed(own, self._stage, first, self._group)
         positions = self._stage.batch.positions(first, self._group.rank)
         return [self._mix(*each, weight) for each in zip(self._feed.take(), labelled, positions, strict=True)]
@@ -79,7 +81,7 @@ class MeanTeacher:
             logits = self._teacher(inputs), self._teacher(inputs.flip(3))
         straight, mirrored = (F.softmax(each.astype("float32"), axis=1) for each in logits)
         planes = mirrored.flip(3).unbind(axis=1)
-        both = straight + paddle.stack([planes[index] for index in self._plan.card.classes.mirror_order], axis=1)
+        both = straight + paddle.stack([planes[index] for index in self._plan.metadata.classes.mirror_order], axis=1)
         # Squaring sharpens it, so that a faint probability over the whole road does not count as a marking.
         return both.square() / both.square().sum(axis=1, keepdim=True)
 

@@ -30,8 +30,8 @@ _ADVICE = "Give a smaller --size or --model."
 def fit_to_memory(plan: RunPlan, group: ProcessGroup) -> RunPlan:
     if not plan.search_memory:
         return plan
-    stages = stages_of(plan.card.config)
-    source, (width, height) = new_network(plan.card), stages[0].size
+    stages = stages_of(plan.metadata.config)
+    source, (width, height) = new_network(plan.metadata), stages[0].size
     # What the self-test turns off changes the memory that an image takes, so it comes first.
     with advice_on_memory(f"with one image of {width}×{height}", _ADVICE):
         program = check_program(source, plan.program, group, (1, 3, height, width)).plan
@@ -51,7 +51,7 @@ def _search(source: nn.Layer, plan: RunPlan, group: ProcessGroup, size: Size, wa
         if guard:
             guard.admit(count)
         gc.collect()  # An earlier attempt's traceback, or its compiled network, still holds memory.
-        batch = upload(blank_batch(plan.card, size, count), plan.card, group)
+        batch = upload(blank_batch(plan.metadata, size, count), plan.metadata, group)
         # A new copy each time, because a compiled one holds on to memory for each shape that it has seen.
         network = make_variant(source, plan.program, exchanges=False)
         target = batch.target()

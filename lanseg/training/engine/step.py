@@ -9,7 +9,7 @@ from typing import NamedTuple
 import paddle
 from paddle import Tensor, nn
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.config.schema import OptimizerConfig
 from lanseg.models import build_model
 from lanseg.models.losses import Loss
@@ -110,7 +110,7 @@ class TrainStep:
         return ", ".join(name for name, is_on in features.items() if is_on)
 
 
-def new_network(card: ModelCard, seed: int = 0) -> nn.Layer:
+def new_network(metadata: Metadata, seed: int = 0) -> nn.Layer:
     paddle.seed(seed)
-    model = card.config.model
-    return build_model(model.name, len(card.classes), encoder=model.encoder, norm=model.norm)
+    model = metadata.config.model
+    return build_model(model.name, len(metadata.classes), encoder=model.encoder, norm=model.norm)

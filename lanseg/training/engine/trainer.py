@@ -63,16 +63,16 @@ class Trainer:
     def __init__(self, plan: RunPlan, group: ProcessGroup | None = None, callbacks: Sequence[object] = ()) -> None:
         self._group = group = group or ProcessGroup(plan.devices, 0, Monitor())
         self.plan = plan = check_pipeline(fit_to_memory(plan, group), group)
-        self.monitor, self.card = group.monitor, plan.card
+        self.monitor, self.metadata = group.monitor, plan.metadata
         self.train_step, self.progress = prepare(plan, group)
         self.network = self.train_step.state.ema.network
         self._validator = Validator(self.network, plan, group, self.train_step.autocast)
-        validation_seconds = self._validator.trial(self.card)
+        validation_seconds = self._validator.trial(self.metadata)
         if not self.progress.step:
             plan.schedule.reserve(self.progress, validation_seconds)
         self.run, self._was_told_to_stop = plan.run, False
         self.validation: Validation | None = None
-        self.facts, self.meter = describe(plan, self.train_step), Meter(self.card.classes.names)
+        self.facts, self.meter = describe(plan, self.train_step), Meter(self.metadata.classes.names)
         self._callbacks = (
             [*standard_callbacks(self), *user_callbacks(plan.callbacks, callbacks)] if group.is_leader else []
         )
@@ -86,12 +86,12 @@ class Trainer:
             while not (self.is_over or self.stopping):
                 self._train_stage(schedule.stage_index(progress))
         self._call("on_end")
-        iou = PixelScores(self.validation.confusion, self.card.classes.names).iou if self.validation else {}
+        iou = PixelScores(self.validation.confusion, self.metadata.classes.names).iou if self.validation else {}
         return Outcome(self.ending, progress.step, self._clock.seconds, progress.best_score, progress.best_step, iou)
 
     def _train_stage(self, index: int) -> None:
         progress, schedule, stage = self.progress, self.plan.schedule, self.plan.stages[index]
-        self.card = self.card.model_copy(update={"geometry": self.card.geometry.resized(stage.size)})
+        self.metadata = self.metadata.model_copy(update={"geometry": self.metadata.geometry.resized(stage.size)})
         if len(self.plan.stages) > 1:
             self._group.say(f"Stage {index + 1} of {len(self.plan.stages)}, at {stage.size[0]}×{stage.size[1]}")
         teacher = MeanTeacher(self.network, self.train_step.autocast, self.plan, stage, self._group)
@@ -146,12 +146,12 @@ class Trainer:
         return bool(self.plan.preview_every) and self.progress.step % self.plan.preview_every == 0
 
     def checkpoint(self, score: float | None) -> Checkpoint:
-        card = self.card.model_copy(update={"step": self.progress.step, "score": score})
+        metadata = self.metadata.model_copy(update={"step": self.progress.step, "score": score})
         state = self.train_step.state
-        return Checkpoint(card, state.averaged_weights(), state.state_dict(), self.progress.model_dump())
+        return Checkpoint(metadata, state.averaged_weights(), state.state_dict(), self.progress.model_dump())
 
     def preview_frames(self) -> list[Frame]:
-        return self._validator.preview_frames(self.card)
+        return self._validator.preview_frames(self.metadata)
 
     def _call(self, hook: str, *arguments: Any) -> None:
         for callback in self._callbacks:
@@ -188,7 +188,7 @@ class Trainer:
 
     def _validate(self) -> None:
         progress, schedule = self.progress, self.plan.schedule
-        if (validation := self._validator.run(self.card)) is None:
+        if (validation := self._validator.run(self.metadata)) is None:
             self._clock.stopping = True
             self._call("on_sync")  # This saves with `validation_due` still set, so a resume begins with it.
             return
@@ -280,11 +280,11 @@ def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
         f"{largest.batch.global_batch} to keep the global batch; or a smaller --size or --model."
     )
     with advice_on_memory("in the trial step", advice):
-        trial = upload(blank_batch(plan.card, largest.size, largest.batch.per_device), plan.card, group)
+        trial = upload(blank_batch(plan.metadata, largest.size, largest.batch.per_device), plan.metadata, group)
         loss = Loss(plan.loss, plan.data.survey.class_pixels)
         network = _starting_network(plan, group)
         if plan.runs_user_code:
-            check_network(network, plan.card.config.model.name, trial.inputs()[:2], len(plan.card.classes))
+            check_network(network, plan.metadata.config.model.name, trial.inputs()[:2], len(plan.metadata.classes))
         step = TrainStep(network, loss, plan.program, plan.optimizer, group, trial)
         progress = _restore(plan, step, group)
     # The batch may have been sized for an option that is now off.
@@ -296,12 +296,12 @@ def prepare(plan: RunPlan, group: ProcessGroup) -> tuple[TrainStep, Progress]:
 
 
 def _starting_network(plan: RunPlan, group: ProcessGroup) -> nn.Layer:
-    network = new_network(plan.card, plan.seed)
+    network = new_network(plan.metadata, plan.seed)
     if group.is_leader and plan.start == "weights":
-        source, model = read_checkpoint(plan.start_file), plan.card.config.model
+        source, model = read_checkpoint(plan.start_file), plan.metadata.config.model
         build = functools.partial(build_model, model.name, encoder=model.encoder, norm=model.norm)
         if new := load_for_fine_tuning(
-            network, source.weights, source.card.classes.names, plan.card.classes.names, build
+            network, source.weights, source.metadata.classes.names, plan.metadata.classes.names, build
         ):
             group.say(f"New classes, whose part of the last layer starts from random weights: {some_of(new, 8)}.")
     elif group.is_leader and plan.start == "encoder":
@@ -326,7 +326,12 @@ def _restore(plan: RunPlan, step: TrainStep, group: ProcessGroup) -> Progress:
 
 def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     """What is in effect, for the start-up lines and the report. The report gets shared, so this holds no path."""
-    geometry, stages, model, train = plan.card.geometry, plan.stages, plan.card.config.model, plan.card.config.train
+    geometry, stages, model, train = (
+        plan.metadata.geometry,
+        plan.stages,
+        plan.metadata.config.model,
+        plan.metadata.config.train,
+    )
     count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
     pretrained = "from ImageNet weights" if model.encoder else "from the starter"
     start = "from --weights" if train.weights else pretrained if model.pretrained else "from random weights"

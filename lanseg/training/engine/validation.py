@@ -17,7 +17,7 @@ import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.checkpoint import ModelCard, leads_outside
+from lanseg.checkpoint import Metadata, leads_outside
 from lanseg.confusion import PixelScores
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.cache import SampleCache
@@ -84,11 +84,11 @@ class Validator:
         if plan.pipeline == "device":
             self._scorer = DeviceScorer(forward, PinnedRing(group.gpu), plan.workers, plan.cache, group.monitor.warn)
 
-    def run(self, card: ModelCard) -> Validation | None:
+    def run(self, metadata: Metadata) -> Validation | None:
         """None if any rank was asked to stop meanwhile."""
         group = self._group
         group.monitor.enter("validating")
-        confusions, lanes, worst = self._score(card, self._dataset.val[group.rank :: group.size], self._by_lanes)
+        confusions, lanes, worst = self._score(metadata, self._dataset.val[group.rank :: group.size], self._by_lanes)
         own = [group.monitor.stop_requested, *lanes.ravel(), *confusions.ravel()]
         counts = group.all_reduce_host(own, "validation counts").astype(np.int64)
         stopped, lane_cells, cells = np.split(counts, [1, 1 + lanes.size])
@@ -97,44 +97,46 @@ class Validator:
             return None
         gathered = group.all_gather([self._picture(*each) for each in worst], "the worst frames")
         frames = sorted(itertools.chain.from_iterable(gathered), key=lambda frame: (frame.score, frame.name))
-        scores = self._scores(card, confusions.sum(axis=0), lanes.sum(axis=0))
+        scores = self._scores(metadata, confusions.sum(axis=0), lanes.sum(axis=0))
         if self._dataset.sets:
             sets = zip(self._dataset.sets, confusions, lanes, strict=True)
-            scores["by_data"] = {name: self._scores(card, *counted) for name, *counted in sets if counted[0].any()}
+            scores["by_data"] = {name: self._scores(metadata, *counted) for name, *counted in sets if counted[0].any()}
         score = mean_score(scores, "lane_f1" if self._by_lanes else "foreground_miou")
         return Validation(confusions.sum(axis=0), frames[:_WORST_FRAMES], scores, score)
 
-    def _scores(self, card: ModelCard, confusion: np.ndarray, lane_counts: np.ndarray) -> dict[str, Any]:
+    def _scores(self, metadata: Metadata, confusion: np.ndarray, lane_counts: np.ndarray) -> dict[str, Any]:
         lanes = LaneEvaluator()
         lanes.counts = lane_counts
-        return PixelScores(confusion, card.classes.names).as_json() | (lanes.result().scores if self._by_lanes else {})
+        return PixelScores(confusion, metadata.classes.names).as_json() | (
+            lanes.result().scores if self._by_lanes else {}
+        )
 
-    def preview_frames(self, card: ModelCard) -> list[Frame]:
+    def preview_frames(self, metadata: Metadata) -> list[Frame]:
         """The same few frames every time, spread over each data set's split."""
         sets = [list(each) for _, each in itertools.groupby(self._dataset.val, lambda sample: sample.set)]
         count = max(_PREVIEW_FRAMES // len(sets), 1)
         picked = [each[at] for each in sets for at in sorted({part * len(each) // count for part in range(count)})]
         del picked[2 * _PREVIEW_FRAMES :]
-        return [self._picture(*each) for sample in picked for each in self._score(card, [sample]).worst]
+        return [self._picture(*each) for sample in picked for each in self._score(metadata, [sample]).worst]
 
-    def trial(self, card: ModelCard) -> float:
+    def trial(self, metadata: Metadata) -> float:
         """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
         samples = self._dataset.val
         self._group.monitor.enter("trying a validation", slow=True)
         spread = samples[:: len(samples) // _FRAMES_MEASURED + 1]
         with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
-            self._score(card, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], self._by_lanes)
+            self._score(metadata, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], self._by_lanes)
         started = time.monotonic()
-        self._score(card, samples[:1], self._by_lanes)
+        self._score(metadata, samples[:1], self._by_lanes)
         estimate = (time.monotonic() - started) * math.ceil(len(samples) / self._group.size)
         return max(self._group.all_gather(estimate, "the end of the trials", slow=True))
 
-    def _score(self, card: ModelCard, samples: Sequence[Sample], lanes: bool = False) -> _Totals:
-        monitor, names = self._group.monitor, card.classes.names
+    def _score(self, metadata: Metadata, samples: Sequence[Sample], lanes: bool = False) -> _Totals:
+        monitor, names = self._group.monitor, metadata.classes.names
         sets = len(self._dataset.parts)
         totals = _Totals(np.zeros((sets, len(names), len(names)), np.int64), np.zeros((sets, 3), np.int64), [])
         wanted = itertools.takewhile(lambda _: not monitor.stop_requested, samples)
-        for scored in self._each(card, wanted, lanes):
+        for scored in self._each(metadata, wanted, lanes):
             monitor.beat()
             totals.confusions[scored.sample.set] += scored.confusion
             if scored.lanes:
@@ -146,9 +148,9 @@ class Validator:
             del totals.worst[_WORST_FRAMES:]
         return totals
 
-    def _each(self, card: ModelCard, samples: Iterable[Sample], lanes: bool) -> Iterator[Scored]:
+    def _each(self, metadata: Metadata, samples: Iterable[Sample], lanes: bool) -> Iterator[Scored]:
         for index, of_set in itertools.groupby(samples, lambda sample: sample.set):
-            own = card.model_copy(update={"geometry": card.geometry.of_set(index)})
+            own = metadata.model_copy(update={"geometry": metadata.geometry.of_set(index)})
             yield from self._scorer(own, self._dataset, of_set, lanes)
 
     def _picture(self, score: float, scored: Scored) -> Frame:
@@ -177,9 +179,9 @@ class HostScorer:
     forward: Forward
 
     def __call__(
-        self, card: ModelCard, dataset: Dataset, samples: Iterable[Sample], lanes: bool
+        self, metadata: Metadata, dataset: Dataset, samples: Iterable[Sample], lanes: bool
     ) -> Generator[Scored, None, None]:
-        predictor = Predictor.from_backends([PaddleBackend(self.forward, card)])
+        predictor = Predictor.from_backends([PaddleBackend(self.forward, metadata)])
         kinds: list[Callable[[Scope], Evaluator]] = [PixelEvaluator, LaneEvaluator] if lanes else [PixelEvaluator]
         new = functools.partial(Joint, kinds, Scope(dataset.classes))
         for frame, part in score_frames(predictor, dataset, samples, new):
@@ -198,21 +200,21 @@ class DeviceScorer:
     notify: Callable[[str], None]
 
     def __call__(
-        self, card: ModelCard, dataset: Dataset, samples: Iterable[Sample], lanes: bool
+        self, metadata: Metadata, dataset: Dataset, samples: Iterable[Sample], lanes: bool
     ) -> Generator[Scored, None, None]:
-        cache = SampleCache(pack_frame, dataset, card.geometry, self.cache, self.notify)
+        cache = SampleCache(pack_frame, dataset, metadata.geometry, self.cache, self.notify)
 
         def load(sample: Sample) -> tuple[Sample, CompactFrame]:
-            return sample, unpack_frame(cache.load(sample), card.geometry.size)
+            return sample, unpack_frame(cache.load(sample), metadata.geometry.size)
 
         def counted(frames: Iterable[tuple[Sample, CompactFrame]]) -> Iterator[tuple[Scored, Prediction | None]]:
             for sample, frame in frames:
-                probabilities, mask, confusion = self._count(card, frame)
+                probabilities, mask, confusion = self._count(metadata, frame)
                 prediction = None
                 if lanes:
                     image = functools.partial(read_image, sample.image, bit_depth=dataset.bit_depth)
-                    views = [(card.geometry, probabilities.numpy()[0])]
-                    prediction = Prediction.from_scores(image, views, card, frame=frame.frame)
+                    views = [(metadata.geometry, probabilities.numpy()[0])]
+                    prediction = Prediction.from_scores(image, views, metadata, frame=frame.frame)
                 yield Scored(sample, confusion.numpy(), mask), prediction
 
         def trace(item: tuple[Scored, Prediction | None]) -> Scored:
@@ -227,10 +229,10 @@ class DeviceScorer:
             yield from ordered_map(trace, counted(frames), self.workers if lanes else 0, self.workers)
 
     @paddle.no_grad()
-    def _count(self, card: ModelCard, frame: CompactFrame) -> tuple[Tensor, Tensor, Tensor]:
+    def _count(self, metadata: Metadata, frame: CompactFrame) -> tuple[Tensor, Tensor, Tensor]:
         """One frame a batch, as `lanseg eval` takes them: cuDNN's rounding follows the batch's shape."""
-        arrays = frame.image[None], scoring.frame_sampling(card.geometry, frame.frame), *frame.truth
+        arrays = frame.image[None], scoring.frame_sampling(metadata.geometry, frame.frame), *frame.truth
         image, sampling, starts, steps = map(self.ring.upload, arrays)
-        probabilities = F.softmax(self.forward(normalise(image, card.normalisation)).astype("float32"), axis=1)
-        mask = scoring.source_mask(probabilities, sampling, card.geometry, frame.frame)
-        return probabilities, mask, scoring.confusion_matrix(starts, steps, mask, len(card.classes))
+        probabilities = F.softmax(self.forward(normalise(image, metadata.normalisation)).astype("float32"), axis=1)
+        mask = scoring.source_mask(probabilities, sampling, metadata.geometry, frame.frame)
+        return probabilities, mask, scoring.confusion_matrix(starts, steps, mask, len(metadata.classes))

@@ -149,9 +149,9 @@ def work(group: ProcessGroup, given: RunPlan | str | list[str] | None) -> dict[s
         shared, fingerprint = group.all_gather(own, "the plan", slow=True)[0]
         group.monitor.enter("opening the data", slow=True)
         if not group.is_leader:
-            config = shared.card.config
+            config = shared.metadata.config
             data = load_data(config.data.replace(path=given or config.data.path), config.train, group.monitor.checking)
-            data = data_for_model(data, shared.card)
+            data = data_for_model(data, shared.metadata)
             if data.fingerprint() != fingerprint:
                 raise LansegError(f"{data.dataset.root} does not hold the same samples as rank 0's copy of the data.")
             plan = dataclasses.replace(shared, data=data, devices=group.devices)

@@ -10,21 +10,15 @@ on_end(trainer)                 after the last step, or a request to stop
 from __future__ import annotations
 
 import contextlib
-import copy
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lanseg.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from lanseg.checkpoint import Checkpoint
 from lanseg.data.check.decisions import decision_lines
-from lanseg.data.dataset import LineReader
-from lanseg.evaluation.lane_rules import fit_lane_rules
 from lanseg.models.custom import import_callable
-from lanseg.models.weights import load_weights
-from lanseg.predict.backends import PaddleBackend
 from lanseg.system.errors import LansegError, TrainingError, explain_os_error
 from lanseg.training.outputs.previews import discard_previews_after, write_preview
 from lanseg.training.outputs.report import write_report
@@ -46,7 +40,7 @@ def standard_callbacks(trainer: Trainer) -> list[object]:
     run = RunFolder(trainer.plan.run)
     with _writing(trainer, run):
         log = Log(run, trainer)
-    return [log, Console(), Checkpoints(run, trainer, log), LaneRules(run), Previews(run), Report(run, trainer)]
+    return [log, Console(), Checkpoints(run, trainer, log), Previews(run), Report(run, trainer)]
 
 
 def user_callbacks(names: Iterable[str], objects: Iterable[object]) -> list[object]:
@@ -81,7 +75,7 @@ class Log:
     def on_start(self, trainer: Trainer) -> None:
         with _writing(trainer, self._run):
             # Again, since the memory search may have chosen the batch.
-            self._run.write_config(trainer.card.config, decision_lines(trainer.plan.data.dataset))
+            self._run.write_config(trainer.metadata.config, decision_lines(trainer.plan.data.dataset))
 
     def on_step(self, trainer: Trainer, row: Mapping[str, Any]) -> None:
         with _writing(trainer, self._run):
@@ -148,39 +142,17 @@ class Checkpoints:
         checkpoint = trainer.checkpoint(score)
         if not all(np.isfinite(tensor).all() for tensor in (*checkpoint.weights.values(), *checkpoint.state.values())):
             raise TrainingError(
-                f"The weights are not finite at step {checkpoint.card.step}, so they were not saved over the earlier "
-                "checkpoint. Start a new run with a lower --lr."
+                f"The weights are not finite at step {checkpoint.metadata.step}, so they were not saved over the "
+                "earlier checkpoint. Start a new run with a lower --lr."
             )
         with _writing(trainer, self._run, "saving a checkpoint"):
             self._log.file.sync()
             if score is not None and (self._score_on_disk is None or score > self._score_on_disk):
-                self._run.save_best(Checkpoint(checkpoint.card, checkpoint.weights))
+                self._run.save_best(Checkpoint(checkpoint.metadata, checkpoint.weights))
                 self._score_on_disk = score
             trainer.monitor.beat()
             self._run.save_last(checkpoint, self._saved_step, trainer.plan.keep_checkpoints)
-        self._saved_step = checkpoint.card.step
-
-
-class LaneRules:
-    """Where the labels are lines, learn from the best weights how to trace them, and store that with the model."""
-
-    def __init__(self, run: RunFolder) -> None:
-        self._run = run
-
-    def on_end(self, trainer: Trainer) -> None:
-        run, dataset = self._run, trainer.plan.data.dataset
-        has_lines = all(isinstance(each.read_label, LineReader) for each in dataset.parts)
-        if trainer.ending == "interrupted" or not (run.best.exists() and has_lines):
-            return
-        with _writing(trainer, run, "learning where lanes end"):
-            best, network = read_checkpoint(run.best), copy.deepcopy(trainer.network)
-            load_weights(network, best.weights)
-            if rules := fit_lane_rules(best.card, PaddleBackend(network, best.card), dataset):
-                for file in (run.best, run.last):
-                    stored = read_checkpoint(file, with_state=True)
-                    write_checkpoint(
-                        file, dataclasses.replace(stored, card=stored.card.model_copy(update={"lanes": rules}))
-                    )
+        self._saved_step = checkpoint.metadata.step
 
 
 class Previews:
@@ -202,7 +174,7 @@ class Previews:
 
     def _draw(self, trainer: Trainer) -> None:
         with _writing(trainer, self._run, "drawing pictures"):
-            write_preview(self._run.path, trainer.progress.step, trainer.preview_frames(), trainer.card.classes)
+            write_preview(self._run.path, trainer.progress.step, trainer.preview_frames(), trainer.metadata.classes)
 
 
 class Report:
@@ -227,10 +199,10 @@ class Report:
     def _draw(self, trainer: Trainer, least_seconds: float) -> None:
         if not self._is_stale or trainer.monitor.now() - self._drawn_at < least_seconds:
             return
-        latest, card = trainer.validation, trainer.card.model_copy(update={"step": trainer.progress.step})
+        latest, metadata = trainer.validation, trainer.metadata.model_copy(update={"step": trainer.progress.step})
         confusion, worst = (latest.confusion, latest.worst) if latest else (None, [])
         with _writing(trainer, self._run, "drawing pictures"):
-            write_report(self._run.path, card=card, confusion=confusion, worst=worst, facts=trainer.facts)
+            write_report(self._run.path, metadata=metadata, confusion=confusion, worst=worst, facts=trainer.facts)
         self._is_stale, self._drawn_at = False, trainer.monitor.now()
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lanseg.checkpoint import ModelCard, find_checkpoint, is_hidden
+from lanseg.checkpoint import Metadata, find_checkpoint, is_hidden
 from lanseg.config.load import load_config
 from lanseg.config.request import Request
 from lanseg.config.schema import LENGTH_KEYS, Config
@@ -42,7 +42,7 @@ class ResumePoint:
     config: Config
     file: Path | None = None
     """None if the run ended before its first checkpoint, and so starts again."""
-    card: ModelCard | None = None
+    metadata: Metadata | None = None
     progress: Progress | None = None
 
     def refuse_other_data(self, data: Data, run: Path) -> None:
@@ -80,7 +80,7 @@ def _find(run: RunFolder, request: Request) -> ResumePoint:
     else:
         return ResumePoint(_merge(load_config(run.config_file), request, run))
     checkpoint = run.read_resume_point(file)
-    stored = checkpoint.card.config
+    stored = checkpoint.metadata.config
     # An earlier resume may have changed the length or the devices, and ended before its first save.
     with contextlib.suppress(LansegError):
         stored = _with_free_keys(stored, load_config(run.config_file))
@@ -95,7 +95,7 @@ def _find(run: RunFolder, request: Request) -> ResumePoint:
     if any(map(is_hidden, (*config.data.paths, *config.train.unlabelled))):
         flags = "--data and --unlabelled" if config.train.unlabelled else "--data"
         raise LansegError(f"{run.config_file} is missing or damaged, and it said where the data is. Add {flags}.")
-    return ResumePoint(config, file, checkpoint.card, Progress.model_validate(checkpoint.progress))
+    return ResumePoint(config, file, checkpoint.metadata, Progress.model_validate(checkpoint.progress))
 
 
 def _is_in(path: str | None, folder: Path) -> bool:

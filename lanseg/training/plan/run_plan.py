@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from lanseg.checkpoint import ModelCard, SeenFrames
+from lanseg.checkpoint import Metadata, SeenFrames
 from lanseg.config.fields import Size
 from lanseg.config.schema import AugmentConfig, Config, LossTerm, OptimizerConfig
 from lanseg.data.check.decisions import other_notes, self_contained
@@ -50,7 +50,7 @@ _ROUTINE_LINE = re.compile(
 class RunPlan:
     """A count of 0 turns its feature off. Only rank 0 opens `run` and `start_file`, so machines share no disk."""
 
-    card: ModelCard
+    metadata: Metadata
     """The metadata for checkpoints. Its config is only a record: the engine decides nothing from it."""
     run: Path
     data: Data
@@ -88,12 +88,12 @@ class RunPlan:
     def with_capacity(self, capacity: Mapping[Size, int]) -> RunPlan:
         """The plan for devices that were found to take this many images of each size at once."""
         config, reasons = with_batch_and_length(
-            self.card.config, self.devices, min(capacity.values()), self.sampler().pass_length
+            self.metadata.config, self.devices, min(capacity.values()), self.sampler().pass_length
         )
         stages = plan_stages(config, self.devices.ranks, capacity.__getitem__)
         return dataclasses.replace(
             self,
-            card=self.card.model_copy(update={"config": config}),
+            metadata=self.metadata.model_copy(update={"config": config}),
             stages=stages,
             search_memory=False,
             schedule=Schedule.of(config, self.sampler().pass_length),
@@ -106,7 +106,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     config = point.config
     if config.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
         raise LansegError("train.tensorboard needs tensorboardX: pip install tensorboardX")
-    if config.data.path is not None or point.card is None:
+    if config.data.path is not None or point.metadata is None:
         config = config.replace(data=locate_data(config.data))
     config = config.replace(
         train=config.train.replace(
@@ -118,32 +118,36 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
             "No --data was given and data/ is empty, so this trains on GENERATED road scenes. "
             "data/README.md says how to bring real ones."
         )
-    start = Start(config.model, point.file) if point.card else choose_start(config, trust_code)
+    start = Start(config.model, point.file) if point.metadata else choose_start(config, trust_code)
     data = load_data(config.data, config.train, monitor.checking)
-    if point.card and (names := point.card.classes.names) != data.dataset.classes.names and are_made_up(names):
+    if point.metadata and (names := point.metadata.classes.names) != data.dataset.classes.names and are_made_up(names):
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
     _say_how_it_was_read(data, config, monitor)
-    card = _resumed_card(point.card, config, data) if point.card else _new_card(config, data, devices, start)
-    data = _data_to_use(data, card, monitor)
+    metadata = (
+        _resumed_metadata(point.metadata, config, data)
+        if point.metadata
+        else _new_metadata(config, data, devices, start)
+    )
+    data = _data_to_use(data, metadata, monitor)
     point.refuse_other_data(data, run)
-    config, train, reasons = card.config, card.config.train, dict[str, str]()
+    config, train, reasons = metadata.config, metadata.config.train, dict[str, str]()
     epoch_length = data.sampler(config.data.repeat_threshold, train.seed).pass_length
     search_memory = train.batch_per_device == "auto"
     if not search_memory:
         given = train.batch_per_device
-        per_device = given if isinstance(given, int) else default_per_device(card.geometry.size, config, devices)
+        per_device = given if isinstance(given, int) else default_per_device(metadata.geometry.size, config, devices)
         config, reasons = with_batch_and_length(config, devices, per_device, epoch_length)
-    card = card.model_copy(update={"config": config, "frames": _seen_frames(data, card.frames)})
-    stages = plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.card))
+    metadata = metadata.model_copy(update={"config": config, "frames": _seen_frames(data, metadata.frames)})
+    stages = plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.metadata))
     # Until the search has measured it, assume a batch that needs no synchronised norm.
     fewest = FEWEST_IMAGES_FOR_OWN_NORM if search_memory else min(stage.batch.per_device for stage in stages)
     return RunPlan(
-        card=card,
+        metadata=metadata,
         run=run,
         data=data,
         devices=devices,
-        start="resume" if point.card else "weights" if start.card else "encoder" if start.file else "random",
+        start="resume" if point.metadata else "weights" if start.metadata else "encoder" if start.file else "random",
         start_file=start.file or Path(),
         seed=train.seed,
         stages=stages,
@@ -180,7 +184,7 @@ def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
         monitor.say(f"{'Note:':<10}{note}", "yellow")
 
 
-def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> ModelCard:
+def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> Metadata:
     """Make the choices that a resume must keep, and record them in the metadata."""
     asked = asked.replace(data=start.with_crops(asked))
     classes, train, view = data.dataset.classes, asked.train, start.geometry(asked, data.survey)
@@ -200,28 +204,41 @@ def _new_card(asked: Config, data: Data, devices: Devices, start: Start) -> Mode
         train=train.replace(weights=str(start.file)) if train.weights else train,
     )
     normalisation = start.normalisation(asked.data.normalisation, data.survey)
-    frames = SeenFrames.inherited_from(start.card, FINGERPRINT_BYTES)
-    return ModelCard(config=config, classes=classes, geometry=geometry, normalisation=normalisation, frames=frames)
+    frames = SeenFrames.inherited_from(start.metadata, FINGERPRINT_BYTES)
+    return Metadata(
+        config=config,
+        classes=classes,
+        geometry=geometry,
+        normalisation=normalisation,
+        whole_lanes=data.whole_lanes,
+        frames=frames,
+    )
 
 
-def _resumed_card(stored: ModelCard, config: Config, data: Data) -> ModelCard:
+def _resumed_metadata(stored: Metadata, config: Config, data: Data) -> Metadata:
     is_fine_tuned = bool(config.train.weights)
     frames = stored.frames or SeenFrames(bytes_each=FINGERPRINT_BYTES, is_complete=not is_fine_tuned)
     geometry = moved_to(stored.geometry, data)
     return stored.model_copy(
-        update={"config": config, "geometry": geometry, "frames": frames, "score": None, "lanes": None}
+        update={
+            "config": config,
+            "geometry": geometry,
+            "frames": frames,
+            "score": None,
+            "whole_lanes": data.whole_lanes,
+        }
     )
 
 
-def data_for_model(data: Data, card: ModelCard) -> Data:
+def data_for_model(data: Data, metadata: Metadata) -> Data:
     """With the model's own kinds of classes, and no validation image that its starting weights were trained on."""
-    if card.classes.names == data.dataset.classes.names:
-        data = dataclasses.replace(data, dataset=dataclasses.replace(data.dataset, classes=card.classes))
-    return with_unseen_validation(data, card)
+    if metadata.classes.names == data.dataset.classes.names:
+        data = dataclasses.replace(data, dataset=dataclasses.replace(data.dataset, classes=metadata.classes))
+    return with_unseen_validation(data, metadata)
 
 
-def _data_to_use(data: Data, card: ModelCard, monitor: Monitor) -> Data:
-    used = data_for_model(data, card)
+def _data_to_use(data: Data, metadata: Metadata, monitor: Monitor) -> Data:
+    used = data_for_model(data, metadata)
     if list(used.dataset.val) != list(data.dataset.val):
         monitor.say(
             f"{'Note:':<10}The starting weights were trained on some of the validation images. "

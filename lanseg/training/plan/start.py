@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanseg.checkpoint import IMAGENET, ModelCard, Normalisation, find_checkpoint, read_checkpoint
+from lanseg.checkpoint import IMAGENET, Metadata, Normalisation, find_checkpoint, read_checkpoint
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.config.request import ON_COMMAND_LINE, Request
@@ -30,42 +30,44 @@ from lanseg.training.plan.data import Data
 class Start:
     model: ModelConfig
     file: Path | None = None
-    card: ModelCard | None = None
+    metadata: Metadata | None = None
     """Set if `file` is a checkpoint, and not an encoder's weights."""
 
     @property
     def starter_size(self) -> Size | None:
         """The starter finds thin paint far better at its own scale than at the CPU's usual size."""
-        return self.card.geometry.size if self.card and self._is_for_any_camera else None
+        return self.metadata.geometry.size if self.metadata and self._is_for_any_camera else None
 
     @property
     def _is_for_any_camera(self) -> bool:
-        return bool(self.file and self.card and (is_starter(self.file) or self.card.geometry.auto_crop))
+        return bool(self.file and self.metadata and (is_starter(self.file) or self.metadata.geometry.any_camera))
 
     def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
         """Weights work best on the view that they learnt, unless the camera differs. Stated keys win."""
-        card = self.card
-        if card is None or self._is_for_any_camera or config.stages:
+        metadata = self.metadata
+        if metadata is None or self._is_for_any_camera or config.stages:
             return config.geometry
         stated = {key: getattr(config.geometry, key) for key in config.geometry.model_fields_set}
-        if card.geometry.crops or len(config.data.paths) > 1:
-            is_known = {*config.data.paths} <= {crop.data for crop in card.geometry.crops}
+        if metadata.geometry.crops or len(config.data.paths) > 1:
+            is_known = {*config.data.paths} <= {crop.data for crop in metadata.geometry.crops}
             return (
-                config.geometry.replace(size=config.geometry.size or card.geometry.size)
+                config.geometry.replace(size=config.geometry.size or metadata.geometry.size)
                 if is_known
                 else config.geometry
             )
-        loses_nothing = not card.geometry.birds_eye and card.geometry.crop_top <= suggest_crop(survey)
-        is_alike = config.data.path == card.config.data.path or (survey.frame == card.geometry.frame and loses_nothing)
+        loses_nothing = not metadata.geometry.birds_eye and metadata.geometry.crop_top <= suggest_crop(survey)
+        is_alike = config.data.path == metadata.config.data.path or (
+            survey.frame == metadata.geometry.frame and loses_nothing
+        )
         # The stored rows and size mean something else for another frame size, or another kind of view.
         is_other_view = stated.keys() & (
-            {"frame", "birds_eye"} | ({"crop_top", "crop_bottom"} if card.geometry.birds_eye else set())
+            {"frame", "birds_eye"} | ({"crop_top", "crop_bottom"} if metadata.geometry.birds_eye else set())
         )
-        return card.config.geometry.replace(**stated) if is_alike and not is_other_view else config.geometry
+        return metadata.config.geometry.replace(**stated) if is_alike and not is_other_view else config.geometry
 
     def with_crops(self, config: Config) -> DataConfig:
         """A set that the weights were trained on beside others keeps its crop, unless the user states one."""
-        crops = {crop.data: crop for crop in self.card.geometry.crops} if self.card else {}
+        crops = {crop.data: crop for crop in self.metadata.geometry.crops} if self.metadata else {}
         sets = dict(config.data.sets)
         for index, path in enumerate(config.data.paths):
             if path in crops and "frame" not in config.geometry.model_fields_set:
@@ -76,8 +78,8 @@ class Start:
         return config.data.replace(sets=sets)
 
     def normalisation(self, choice: str, survey: Survey) -> Normalisation:
-        if choice == "auto" and self.card:
-            return self.card.normalisation
+        if choice == "auto" and self.metadata:
+            return self.metadata.normalisation
         if choice == "imagenet" or (choice == "auto" and self.model.pretrained):
             return IMAGENET
         red, green, blue = (max(deviation, 0.01) for deviation in survey.std)
@@ -89,7 +91,7 @@ def new_run_config(request: Request) -> Config:
     config = read_request(request)
     name = config.model.name
     if config.train.weights and "name" not in config.model.model_fields_set:
-        name = read_checkpoint(find_checkpoint(resolve_weights(config.train.weights))).card.config.model.name
+        name = read_checkpoint(find_checkpoint(resolve_weights(config.train.weights))).metadata.config.model.name
     config = read_request(request, catalog.find_entry(name).recipe)
     request.refuse_inapplicable(config)
     if config.train.overfit:
@@ -113,20 +115,20 @@ def choose_start(config: Config, trust_code: bool) -> Start:
     model, given = config.model, config.model.model_fields_set
     if config.train.weights:
         file = find_checkpoint(resolve_weights(config.train.weights)).resolve()
-        card = read_checkpoint(file).card
-        source = card.config.model
+        metadata = read_checkpoint(file).metadata
+        source = metadata.config.model
         # A user who names the module has asked for it.
-        require_trust(card, file, trust_code or source.name in config.code)
+        require_trust(metadata, file, trust_code or source.name in config.code)
         model = model.replace(**{key: getattr(source, key) for key in ("name", "encoder", "norm") if key not in given})
         if model.name != source.name or model.encoder not in (None, source.encoder):
             raise LansegError(
                 f"{file} holds {source.name} ({source.encoder or 'no encoder'}), which is not the network asked for. "
                 "Leave out --model and --encoder to fine-tune it."
             )
-        return Start(catalog.resolve(model.replace(encoder=source.encoder, pretrained=False)), file, card)
+        return Start(catalog.resolve(model.replace(encoder=source.encoder, pretrained=False)), file, metadata)
     model = catalog.resolve(model)
     if model.pretrained is True and catalog.fits_starter(model):
-        return Start(model, STARTER, read_checkpoint(STARTER).card)
+        return Start(model, STARTER, read_checkpoint(STARTER).metadata)
     if config.data.path is None and "pretrained" not in given:
         return Start(model.replace(pretrained=False))  # The first run must work with no network.
     encoder = catalog.pretrained_file(model)
@@ -134,9 +136,9 @@ def choose_start(config: Config, trust_code: bool) -> Start:
     return Start(model.replace(pretrained=pretrained), encoder)
 
 
-def with_unseen_validation(data: Data, card: ModelCard) -> Data:
+def with_unseen_validation(data: Data, metadata: Metadata) -> Data:
     """The data without the validation images that the starting weights were trained on."""
-    frames, config = card.frames, card.config
+    frames, config = metadata.frames, metadata.config
     if frames is None or config.train.overfit or config.data.keep_copies:
         return data
     validated, known = frames.get("validated_earlier"), frames.get("validated_earlier", "trained_earlier")

@@ -16,7 +16,7 @@ from lanseg.evaluation.score import evaluate
 from lanseg.geometry import Geometry
 from lanseg.system.errors import LansegError
 from tests.browser import MARKUP, browser, page  # noqa: F401
-from tests.predict.models import FRAME, GEOMETRY, card, onnx_export, trained_run, write_dataset, write_run
+from tests.predict.models import FRAME, GEOMETRY, metadata, onnx_export, trained_run, write_dataset, write_run
 
 CLIPS = [f"clip{letter}" for letter in "abcde"]
 
@@ -46,7 +46,7 @@ def test_the_interval_pairs_the_sequences_and_one_is_no_proof():
 
 
 def write_trained(folder, data, geometry, held_out):
-    run = write_run(folder, card(geometry=geometry, data=DataConfig(path=str(data))))
+    run = write_run(folder, metadata(geometry=geometry, data=DataConfig(path=str(data))))
     (run / "config.yaml").touch()
     (run / "val.txt").write_text("".join(f"images/{clip}/{index}.png\n" for clip in held_out for index in range(2)))
     val = {"miou": 0.8, "foreground_miou": 0.7, "iou": {}}
@@ -130,4 +130,4 @@ def test_the_starter_is_named_by_a_word_and_scored_on_the_runs_frames(runs, tmp_
     Path("starter").mkdir()
     result = compare([Path("starter"), runs[0]])
     assert (result["images"], result["models"][0]["name"]) == (8, "starter")
-    assert result["settings"]["geometry.auto_crop"] == [True, False]
+    assert result["settings"]["geometry.any_camera"] == [True, False]

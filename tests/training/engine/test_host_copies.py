@@ -37,11 +37,11 @@ def copies(monkeypatch):
 )
 def test_a_step_never_makes_the_host_wait(monkeypatch, optimizer, losses):
     settings = {"optimizer.name": optimizer, "loss": [{"name": name} for name in losses.split()]}
-    card, group = probes._card("lanelite", "batch", settings), ProcessGroup(Devices(1), 0, Monitor())
-    batch = blank_batch(card, (32, 32), 2)
-    step = probes._train_step(card, group, batch)
-    step([upload(batch, card, group)], 1e-3, 0.0)  # The first one fills caches.
-    batches = [upload(batch, card, group) for _ in range(2)]
+    metadata, group = probes._metadata("lanelite", "batch", settings), ProcessGroup(Devices(1), 0, Monitor())
+    batch = blank_batch(metadata, (32, 32), 2)
+    step = probes._train_step(metadata, group, batch)
+    step([upload(batch, metadata, group)], 1e-3, 0.0)  # The first one fills caches.
+    batches = [upload(batch, metadata, group) for _ in range(2)]
     for name in READS:
         monkeypatch.setattr(paddle.Tensor, name, None)
     monkeypatch.setattr(paddle, "to_tensor", None)  # A copy from ordinary memory waits too.
@@ -66,7 +66,7 @@ def test_the_progress_bar_copies_only_its_lattice_of_one_image(copies):
 
 
 def test_the_self_test_copies_only_the_logits_that_it_compares(copies):
-    network = new_network(probes._card("lanelite", "group", {}))
+    network = new_network(probes._metadata("lanelite", "group", {}))
     reference = Reference(network, (32, 3, 64, 64))
     assert reference.disagreement(network, network, 2.0**-11) is None
     assert max(copies) < 32 * 2 * 64 * 64 * 4 / 4

@@ -171,15 +171,15 @@ def test_train_refuses_a_gpu_without_kernels_before_it_reads_data(tmp_path, monk
 @pytest.mark.parametrize("optimizer", ["adamw", "muon", "sgd"])
 def test_the_rest_of_a_step(optimizer):
     """The update is eager, so its operations are counted as they run. Paddle tells float32 from the other types."""
-    card, group = (
-        probes._card("lanelite", "batch", {"optimizer.name": optimizer}),
+    metadata, group = (
+        probes._metadata("lanelite", "batch", {"optimizer.name": optimizer}),
         ProcessGroup(Devices(1), 0, Monitor()),
     )
-    batch = blank_batch(card, (32, 32), 2)
-    step = probes._train_step(card, group, batch)
+    batch = blank_batch(metadata, (32, 32), 2)
+    step = probes._train_step(metadata, group, batch)
     paddle.amp.debugging.enable_operator_stats_collection()
     try:
-        step([upload(batch, card, group)], 1e-3, 0.0)
+        step([upload(batch, metadata, group)], 1e-3, 0.0)
         calls = static.core.get_low_precision_op_list()
     finally:
         paddle.amp.debugging.disable_operator_stats_collection()

@@ -80,8 +80,8 @@ def test_lanelite_starts_from_the_starter_whatever_the_classes_and_norm(roads, t
     ]
     name, starter = "stages.0.0.conv.weight", read_checkpoint(STARTER)
     assert np.array_equal(last(run).weights[name], starter.weights[name]) == (pretrained is None)
-    assert (last(run).card.normalisation == starter.card.normalisation) == (pretrained is None)
-    assert last(run).card.config.train.weights is None
+    assert (last(run).metadata.normalisation == starter.metadata.normalisation) == (pretrained is None)
+    assert last(run).metadata.config.train.weights is None
 
 
 @pytest.mark.parametrize(("pretrained", "size"), [(None, (640, 256)), (False, (416, 160))])
@@ -92,4 +92,4 @@ def test_the_starter_is_fine_tuned_at_its_own_scale(tmp_path, pretrained, size):
         cv2.imwrite(str(file), cv2.resize(picture, (1000, 400), interpolation=cv2.INTER_NEAREST))
     request = Request(flags={"model": "lanelite", "data": str(data), "crop_top": 0, "pretrained": pretrained})
     with open_run(request, tmp_path / "run", False, False, Monitor()) as plan:
-        assert plan.card.geometry.size == size
+        assert plan.metadata.geometry.size == size

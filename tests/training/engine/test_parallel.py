@@ -212,7 +212,7 @@ def test_all_ranks_skip_a_step_that_is_not_finite_on_one(two):
 def test_repeated_bad_steps_end_the_run_and_name_the_samples(two):
     assert "in a row, from step 6" in two["always_nan"].output
     assert "train/images/train0.png" in two["always_nan"].output
-    assert last(two["always_nan"].run).card.step == 5
+    assert last(two["always_nan"].run).metadata.step == 5
 
 
 def test_the_search_finds_what_fits_on_the_smallest_device(two):
@@ -255,4 +255,4 @@ def test_every_visible_gpu_trains_with_no_flag(roads, tmp_path):
     output = train(*TINY, "--data", roads, "--steps", 150, "--out", tmp_path)
     assert "compiled" in output
     assert "turned off" not in output
-    assert last(tmp_path).card.score > 0.3
+    assert last(tmp_path).metadata.score > 0.3

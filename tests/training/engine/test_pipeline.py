@@ -62,9 +62,9 @@ def bright_is_a_line(inputs):
 
 @pytest.mark.parametrize("change", [{}, {"crop_top": 13, "crop_bottom": 4}, {"birds_eye": VIEW}])
 def test_validation_gives_what_the_hosts_gives(plan, group, change):
-    card = plan.card.model_copy(update={"geometry": plan.card.geometry.model_copy(update=change)})
+    metadata = plan.metadata.model_copy(update={"geometry": plan.metadata.geometry.model_copy(update=change)})
     host, device = (
-        Validator(bright_is_a_line, dataclasses.replace(plan, pipeline=each, best_by="lane_f1"), group).run(card)
+        Validator(bright_is_a_line, dataclasses.replace(plan, pipeline=each, best_by="lane_f1"), group).run(metadata)
         for each in ("host", "device")
     )
     assert host.scores["foreground_miou"] > 0.5
@@ -78,10 +78,10 @@ def test_validation_gives_what_the_hosts_gives(plan, group, change):
 
 def test_a_second_validation_decodes_only_the_frames_that_it_draws(plan, group, monkeypatch):
     validator, decoded, decode = Validator(bright_is_a_line, plan, group), [], cv2.imdecode
-    first = validator.run(plan.card)
+    first = validator.run(plan.metadata)
     assert first.score == first.scores["foreground_miou"]
     monkeypatch.setattr(cv2, "imdecode", lambda *arguments: decoded.append(decode(*arguments)) or decoded[-1])
-    assert validator.run(plan.card).scores == first.scores
+    assert validator.run(plan.metadata).scores == first.scores
     assert sum(each.ndim == 3 for each in decoded) == len(first.worst) < len(plan.data.dataset.val)
 
 
@@ -99,7 +99,9 @@ def test_validation_runs_the_network_in_mixed_precision(plan, group, pipeline):
         assert inside
         return bright_is_a_line(inputs).astype("float16")
 
-    assert Validator(network, dataclasses.replace(plan, pipeline=pipeline), group, autocast).run(plan.card).score > 0.5
+    assert (
+        Validator(network, dataclasses.replace(plan, pipeline=pipeline), group, autocast).run(plan.metadata).score > 0.5
+    )
 
 
 def test_the_feed_gives_each_pipeline_the_same_samples_and_reads_nothing_back(plan, group, monkeypatch):

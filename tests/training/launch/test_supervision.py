@@ -102,7 +102,7 @@ def test_ruined_weights_never_replace_a_checkpoint(roads, tmp_path, monkeypatch)
     monkeypatch.setattr(Schedule, "lr_factor", lambda _, progress, batch: math.inf if progress.step == 3 else 1)
     with pytest.raises(LansegError, match="not finite at step 4"):
         fit(*TINY, "--data", roads, "--steps", 9, "--save-every", 2, "--out", tmp_path)
-    assert last(tmp_path).card.step == 2
+    assert last(tmp_path).metadata.step == 2
 
 
 def test_early_stopping_says_so_and_a_blank_model_gets_advice(roads, tmp_path):

@@ -9,7 +9,7 @@ from lanseg.report.history import History
 from lanseg.report.panels import Frame
 from lanseg.training.outputs.report.advice import advise, frame_causes
 from tests.evaluation.frames import LEFT, RIGHT, SIZE, drawn, labelled
-from tests.predict.models import LANE, card
+from tests.predict.models import LANE, metadata
 
 BOTH, THIN = drawn(LEFT, RIGHT), drawn(LEFT, RIGHT, width=0.002)
 LEVEL = (0.6, 0.78, 0.8, 0.8, 0.8)
@@ -24,7 +24,7 @@ def advice(curve=LEVEL, training=0.8, last_loss=0.2, truth=BOTH, predicted=BOTH,
     hits = round(100 * curve[-1])
     scores = PixelScores(np.array([[1000, 0], [100 - hits, hits]]), LANE.names)
     worst = [Frame("a.png", labelled(predicted, predicted).prediction.image, truth, predicted)]
-    model = card(geometry=Geometry(size=size, frame=SIZE, crop_top=crop_top))
+    model = metadata(geometry=Geometry(size=size, frame=SIZE, crop_top=crop_top))
     return advise(model, history, scores, worst, frame_causes(worst, scores))
 
 

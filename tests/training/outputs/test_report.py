@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import lanseg
-from lanseg.checkpoint import IMAGENET, ModelCard
+from lanseg.checkpoint import IMAGENET, Metadata
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import Config
@@ -23,7 +23,7 @@ from lanseg.training.outputs.report import MAX_SLIDES, write_report
 from tests.browser import MARKUP, browser, page  # noqa: F401
 
 NAMES = ["background", MARKUP, r"_$\frac{$ $title 车道", "absent"]
-CARD = ModelCard(
+METADATA = Metadata(
     config=Config(data=DataConfig(images=f"</pre>{MARKUP}")),
     classes=Classes.from_names(NAMES),
     geometry=Geometry(size=(64, 32), frame=(64, 32)),
@@ -53,7 +53,7 @@ def write_log(run, steps, validate_every):
 
 
 def report(run, confusion=CONFUSION, worst=()):
-    write_report(run, card=CARD, confusion=confusion, worst=worst, facts={MARKUP: MARKUP})
+    write_report(run, metadata=METADATA, confusion=confusion, worst=worst, facts={MARKUP: MARKUP})
     return run / "report.html"
 
 
@@ -62,7 +62,7 @@ def finished(tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
     write_log(run, 30, validate_every=10)
     for step in (10, 20, 30):
-        write_preview(run, step, [frame(step)], CARD.classes)
+        write_preview(run, step, [frame(step)], METADATA.classes)
     return report(run, worst=[frame(4), frame(8)])
 
 
@@ -121,7 +121,7 @@ def test_a_resumed_run_shows_its_best_score_before_it_validates_again(tmp_path):
 
 
 def test_hundreds_of_previews_give_a_bounded_slider_from_first_to_last(tmp_path):
-    write_preview(tmp_path, 1, [frame(1)], CARD.classes)
+    write_preview(tmp_path, 1, [frame(1)], METADATA.classes)
     ((_, first),) = timeline(tmp_path)
     for step in range(2, 501):
         shutil.copy(first, first.with_name(f"step-{step:06d}.jpg"))

@@ -81,7 +81,7 @@ def test_fine_tuning_keeps_the_rest_of_the_view(roads, tmp_path, flag, key):
     def view(*flags):
         start = ["--weights", FORMATS / "v2" / "run", "--data", roads, "--devices", "cpu"]
         with planned(*start, *flags, "--out", tmp_path / str(len(flags))) as plan:
-            return dict(plan.card.geometry)
+            return dict(plan.metadata.geometry)
 
     assert view()["crop_bottom"] and changed(view(), view(*flag)) == {key}
 

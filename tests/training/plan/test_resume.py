@@ -89,7 +89,7 @@ def test_kills_change_nothing(roads, unbroken, tmp_path):
     """
     output = train("--resume", "--out", run, env=fault(tmp_path / "fault", 0, half_a_save), status=1)
     assert "Rank 0 was killed by SIGKILL" in output
-    assert last(run).card.step == 3 and list(run.rglob(".partial*"))
+    assert last(run).metadata.step == 3 and list(run.rglob(".partial*"))
 
     train(*RUN, "--data", roads, "--resume", "--out", run)
     assert_identical(run, unbroken)
@@ -101,7 +101,7 @@ def test_signals_save_and_change_nothing(roads, unbroken, tmp_path):
     press = "os.kill(os.getppid(), 2)\n                while not self._group.monitor.stop_requested: os.sched_yield()"
     ctrl_c = fault(tmp_path / ".ctrl-c", 0, at_step(2, press))
     output = finish(start(*RUN, "--data", roads, "--out", tmp_path, env=ctrl_c), 130)
-    step, typed = last(tmp_path).card.step, f"python {TRAIN[1]} --resume --out {tmp_path}"
+    step, typed = last(tmp_path).metadata.step, f"python {TRAIN[1]} --resume --out {tmp_path}"
     assert output.splitlines()[-1] == f"Interrupted. Saved step {step}; continue with: {typed}"
     assert step == rows(tmp_path)[-1]["step"]
 
@@ -164,7 +164,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(copy):
     output = finish(start("--resume", "--out", copy, "--steps", 13, "--devices", "cpu", preexec_fn=limit), 1)
     assert "The checkpoint of step 12 is on disk" in output
     assert "Traceback" not in output
-    assert last(copy).card.step == 12
+    assert last(copy).metadata.step == 12
 
 
 def test_a_worse_score_after_a_resume_leaves_best_alone(roads, tmp_path, monkeypatch):
@@ -172,7 +172,7 @@ def test_a_worse_score_after_a_resume_leaves_best_alone(roads, tmp_path, monkeyp
     best = (tmp_path / "best" / "model.safetensors").read_bytes()
     monkeypatch.setattr(Schedule, "lr_factor", lambda *_: 300)
     fit("--resume", "--out", tmp_path, "--steps", 44)
-    assert rows(tmp_path)[-1]["val"]["foreground_miou"] < read_checkpoint(find_checkpoint(tmp_path)).card.score
+    assert rows(tmp_path)[-1]["val"]["foreground_miou"] < read_checkpoint(find_checkpoint(tmp_path)).metadata.score
     assert (tmp_path / "best" / "model.safetensors").read_bytes() == best
     assert [row["step"] for row in rows(tmp_path)] == list(range(1, 45))
 
@@ -211,7 +211,7 @@ def test_a_run_with_no_config_file_asks_where_the_data_is(roads, copy):
     (copy / "config.yaml").unlink()
     assert "where the data is. Add --data" in train("--resume", "--out", copy, status=2)
     fit("--resume", "--out", copy, "--data", roads, "--steps", 13)
-    assert last(copy).card.config.data.path == str(roads)
+    assert last(copy).metadata.config.data.path == str(roads)
 
 
 def test_a_longer_length_outlives_a_job_that_ends_before_saving(copy):
@@ -222,7 +222,7 @@ def test_a_longer_length_outlives_a_job_that_ends_before_saving(copy):
     with pytest.raises(ZeroDivisionError):
         fit("--resume", "--out", copy, "--steps", 14, callbacks=[Crash()])
     assert "--weights has no effect" in fit("--resume", "--out", copy, "--weights", copy.parent / "other")
-    assert last(copy).card.step == 14
+    assert last(copy).metadata.step == 14
 
 
 def test_a_length_already_reached_is_said_and_scored(roads, tmp_path, monkeypatch):
@@ -232,7 +232,7 @@ def test_a_length_already_reached_is_said_and_scored(roads, tmp_path, monkeypatc
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Validator, "run", lambda *_: 1 / 0)
         fit(*TINY, "--data", roads, "--steps", 9, "--save-every", 3, "--out", tmp_path)
-    assert last(tmp_path).card.step == 3
+    assert last(tmp_path).metadata.step == 3
     fit("--resume", "--out", tmp_path, "--preview-every", 1, callbacks=[StopAt(4)])
     assert "val" not in rows(tmp_path)[-1]
     assert "already reached this length" in fit("--resume", "--out", tmp_path, "--steps", 2)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.checkpoint import ModelCard, without_paths
+from lanseg.checkpoint import Metadata, without_paths
 from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
@@ -32,10 +32,10 @@ _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headles
 
 
 def write_report(
-    run: Path, *, card: ModelCard, confusion: np.ndarray | None, worst: Sequence[Frame], facts: Mapping[str, str]
+    run: Path, *, metadata: Metadata, confusion: np.ndarray | None, worst: Sequence[Frame], facts: Mapping[str, str]
 ) -> None:
     """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
-    history, classes, worst = read_history(run / "metrics.jsonl"), card.classes, worst[:MAX_WORST]
+    history, classes, worst = read_history(run / "metrics.jsonl"), metadata.classes, worst[:MAX_WORST]
     picture = curves.draw_curves(history, classes)
     # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
     gc.collect()
@@ -50,7 +50,7 @@ def write_report(
         by_class, matrix = sections.class_table(confusion, classes), sections.confusion_table(confusion, classes)
         why = frame_causes(worst, scores)
         frames = _worst_frames(worst, why, classes) if worst else frames
-        first = [section("next", "What to try next", _advice(advise(card, history, scores, worst, why)), wide=True)]
+        first = [section("next", "What to try next", _advice(advise(metadata, history, scores, worst, why)), wide=True)]
     if history.best and (by_data := history.best["val"].get("by_data")):
         heading = f"By data set, at the best step ({history.best['step']:,})"
         first.append(section("data", heading, sections.data_table(by_data), wide=True))
@@ -63,18 +63,20 @@ def write_report(
         section("worst", "Worst validation frames", frames, wide=True),
         section("run", "Run", definitions(facts), tag("h2", "Versions"), definitions(_versions())),
         section(
-            "config", "Config", tag("pre", Html(html.escape(dump_config(without_paths(card.config)))), tabindex="0")
+            "config", "Config", tag("pre", Html(html.escape(dump_config(without_paths(metadata.config)))), tabindex="0")
         ),
     ]
     script = resources.files(__name__).joinpath("slider.js").read_text(encoding="utf-8")
-    page = markup.page(run.resolve().name, _subtitle(card), _headlines(history, scores), parts, script)
+    page = markup.page(run.resolve().name, _subtitle(metadata), _headlines(history, scores), parts, script)
     write_whole(run / "report.html", page)
 
 
-def _subtitle(card: ModelCard) -> str:
-    model, (width, height) = card.config.model, card.geometry.size
+def _subtitle(metadata: Metadata) -> str:
+    model, (width, height) = metadata.config.model, metadata.geometry.size
     network = f"{model.name} on {model.encoder}" if model.encoder else model.name
-    return f"{network} · {width}×{height} · {len(card.classes)} classes · updated {time.strftime('%Y-%m-%d %H:%M %Z')}"
+    return (
+        f"{network} · {width}×{height} · {len(metadata.classes)} classes · updated {time.strftime('%Y-%m-%d %H:%M %Z')}"
+    )
 
 
 def _headlines(history: History, scores: PixelScores | None) -> dict[str, str]:

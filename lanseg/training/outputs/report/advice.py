@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanseg.checkpoint import ModelCard
+from lanseg.checkpoint import Metadata
 from lanseg.classes import IGNORE
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes, diagnose
@@ -43,14 +43,14 @@ def frame_causes(worst: Sequence[Frame], scores: PixelScores) -> list[str]:
 
 
 def advise(
-    card: ModelCard, history: History, scores: PixelScores, worst: Sequence[Frame], why: Sequence[str]
+    metadata: Metadata, history: History, scores: PixelScores, worst: Sequence[Frame], why: Sequence[str]
 ) -> list[Advice]:
     """`why` has the cause of each of the `worst` frames."""
     review = quoted("lanseg", "eval", "--weights", RUN, "--split", "all", "--out", f"{RUN}/review")
     found = [
         *_labels_to_fix(worst, why, review),
         *_more_steps(history, scores),
-        *_larger_size(card, worst),
+        *_larger_size(metadata, worst),
         *_more_labels(history, scores),
     ]
     reason = (
@@ -97,12 +97,12 @@ def _more_steps(history: History, scores: PixelScores) -> Iterator[Advice]:
     yield Advice("Train for more steps.", reason, command)
 
 
-def _larger_size(card: ModelCard, worst: Sequence[Frame]) -> Iterator[Advice]:
+def _larger_size(metadata: Metadata, worst: Sequence[Frame]) -> Iterator[Advice]:
     """A perfect network would give the labels as they are after a trip to its grid and back."""
-    count = len(card.classes)
+    count = len(metadata.classes)
     confusion, hidden, marked = np.zeros((count, count), np.int64), 0, 0
     for frame in worst:
-        geometry = card.geometry.of_set(frame.set)
+        geometry = metadata.geometry.of_set(frame.set)
         seen = slice(geometry.first_row(size_of(frame.truth)), geometry.end_row(size_of(frame.truth)))
         confusion += confusion_matrix(frame.truth[seen], round_trip(geometry, frame.truth, count)[seen], count)
         by_row = np.count_nonzero((frame.truth > 0) & (frame.truth != IGNORE), axis=1)
@@ -113,8 +113,8 @@ def _larger_size(card: ModelCard, worst: Sequence[Frame]) -> Iterator[Advice]:
             "Start a run with a smaller --crop-top or --crop-bottom."
         )
         yield Advice("Crop less.", reason)
-    ceiling, (width, height) = PixelScores(confusion, card.classes.names).foreground_miou, card.geometry.size
-    if confusion[1:].any() and ceiling < _LOW_CEILING and not card.geometry.birds_eye:
+    ceiling, (width, height) = PixelScores(confusion, metadata.classes.names).foreground_miou, metadata.geometry.size
+    if confusion[1:].any() and ceiling < _LOW_CEILING and not metadata.geometry.birds_eye:
         reason = (
             f"At {width}×{height} the lines are too thin: even a perfect network would reach an IoU of only "
             f"{ceiling:.2f} on the worst frames. Start a run with:"
