@@ -79,7 +79,7 @@ def changed(**fields):
 @pytest.mark.parametrize("version", [1, 2])
 def test_old_metadata_keeps_its_meaning_and_is_saved_again_in_the_current_format(version):
     fields = json.loads(changed(format_version=version))
-    del fields["lanes"], fields["frames"], fields["config"]["data"]["split_by"]
+    del fields["whole_lanes"], fields["frames"], fields["config"]["data"]["split_by"]
     fields["config"]["train"]["amp"] = False
     fields["config"]["loss"][0]["name"] = "hard_pixels"
     metadata = Metadata.parse(json.dumps(fields), Path("old"))
