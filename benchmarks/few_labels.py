@@ -2,7 +2,7 @@
 
     python benchmarks/few_labels.py CAMVID --colors camvid [--labels 0 5 20 369] [--draws 3] [--minutes 3]
 
-The set has a validation split, and each label is a file of its own. 0 labels is the starter itself.
+The set has a validation split, and each label is a file of its own. 0 labels is starter-paint itself.
 """
 
 from __future__ import annotations
@@ -58,7 +58,9 @@ def main() -> None:
 
     def score(count: int, seed: int) -> float:
         if not count:
-            return lanseg.evaluate(data=options.data, split="val", settings=settings)["foreground_miou"]
+            return lanseg.evaluate("starter-paint", data=options.data, split="val", settings=settings)[
+                "foreground_miou"
+            ]
         with scratch() as folder:
             data, unlabelled = subset(dataset, count, seed, folder)
             flags = [word for setting in settings for word in ("--set", setting)]

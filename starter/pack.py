@@ -1,29 +1,27 @@
-"""Makes the starter of a run's last checkpoint: the same weights, no trainer state, and a whole frame's view."""
+"""Makes the starter of a run's last checkpoint: its weights with no trainer state, and the ONNX graph beside them."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
+from make_data import VIEW
+
 from lanseg.checkpoint import Checkpoint, Metadata, find_checkpoint, read_checkpoint, write_checkpoint
-from lanseg.config.schema import Config
+from lanseg.config.schema import Config, GeometryConfig
 from lanseg.geometry import Geometry
 from lanseg.models.starter import STARTER
-
-VIEW = Geometry(size=(640, 256), frame=(1280, 720), crop_top=288)
-"""Training saw windows on such a view. The crop serves only where no horizon is found."""
+from lanseg.predict.export.starter import write_graph
 
 
 def packed(trained: Checkpoint) -> Checkpoint:
-    config = trained.metadata.config.model_dump()
-    config["data"]["path"] = config["train"]["weights"] = None  # They name the machine's folders.
-    config["geometry"] |= {"size": VIEW.size, "frame": VIEW.frame, "crop_top": VIEW.crop_top}
+    """The recipe is left out: it names this folder's loss, and a user's run should not inherit it."""
     metadata = Metadata(
-        config=Config.model_validate(config),
+        config=Config(model=trained.metadata.config.model, geometry=GeometryConfig(size=VIEW, crop_top=0)),
         classes=trained.metadata.classes,
-        geometry=VIEW,
+        geometry=Geometry(size=VIEW, frame=(1280, 720)),
         normalisation=trained.metadata.normalisation,
-        step=trained.metadata.step,
+        whole_lanes=True,
     )
     return Checkpoint(metadata, trained.weights)
 
@@ -31,9 +29,8 @@ def packed(trained: Checkpoint) -> Checkpoint:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--out", type=Path, default=STARTER)
-    arguments = parser.parse_args()
-    write_checkpoint(arguments.out, packed(read_checkpoint(find_checkpoint(arguments.run / "last"))))
+    write_checkpoint(STARTER, packed(read_checkpoint(find_checkpoint(parser.parse_args().run / "last"))))
+    write_graph(STARTER)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class _Up(MapLayer):
 
 
 class LaneLite(Network):
-    def __init__(self, class_count: int, norm: str, encoder: str = "shallow") -> None:
+    def __init__(self, class_count: int, norm: str, encoder: str) -> None:
         super().__init__()
         widths = list(ENCODERS[encoder])
         self.stride = PATCH * 2 ** (len(widths) - 1)

@@ -13,7 +13,7 @@ from lanseg.checkpoint import find_checkpoint
 from lanseg.system.errors import LansegError
 
 STARTER = Path(__file__).with_name("starter.safetensors")
-"""The default model."""
+"""The default model. It finds whole lanes, and their type."""
 STARTER_PAINT = STARTER.with_stem("starter-paint")
 """Segments all paint on the road as one class."""
 STARTERS = {file.stem: file for file in (STARTER, STARTER_PAINT)}

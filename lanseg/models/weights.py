@@ -61,13 +61,15 @@ def load_for_fine_tuning(
             f"No weight of this network depends on the class count, so those for {', '.join(source_names[1:])} cannot "
             f"be moved to {', '.join(target_names[1:])}. Give its last layer `class_count` outputs."
         )
-    moved = {
-        name: _follow_classes(weights[name], _on_host(tensors[name]), probe[name].shape, origins, len(source_names))
-        for name in head
-        if name in weights
-    }
+    # With no class in common, each new one starts as the mean of the old: lanes under other names are still lanes.
+    choices = [origins] if any(origins) else [[0] + [old] * len(origins[1:]) for old in range(1, len(source_names))]
+
+    def follow(name: str, choice: Sequence[int | None]) -> np.ndarray:
+        return _follow_classes(weights[name], _on_host(tensors[name]), probe[name].shape, choice, len(source_names))
+
+    moved = {name: np.mean([follow(name, each) for each in choices], axis=0) for name in head if name in weights}
     load_weights(network, {**weights, **moved})
-    return [name for name, origin in zip(target_names, origins, strict=True) if origin is None]
+    return [name for name, origin in zip(target_names, choices[0], strict=True) if origin is None]
 
 
 def _origins(source_names: Sequence[str], target_names: Sequence[str]) -> list[int | None]:

@@ -120,7 +120,7 @@ def test_a_local_file_or_its_folder_or_nothing(tmp_path):
     [
         ("deeplabv3", 2, {}, "Did you mean 'deeplabv3p'"),
         ("deeplabv3p", 2, {"encoder": "resnet-50"}, "Did you mean 'resnet50'"),
-        ("lanelite", 2, {"encoder": "resnet18"}, "no choice of encoder.*deeplabv3p or pannet"),
+        ("unet", 2, {"encoder": "resnet18"}, "no choice of encoder.*deeplabv3p or lanelite or pannet"),
         ("lanelite", 2, {"norm": "groups"}, "Did you mean 'group'"),
         ("lanelite", 1, {}, "background is a class"),
     ],

@@ -1,3 +1,4 @@
+import itertools
 import runpy
 from pathlib import Path
 
@@ -7,29 +8,62 @@ import pytest
 
 import lanseg
 from lanseg.checkpoint import read_checkpoint
-from lanseg.models.starter import STARTER
+from lanseg.config.schema import Config, ModelConfig
+from lanseg.lanes.polylines import evenly, offsets
+from lanseg.models.starter import STARTER, STARTER_PAINT, STARTERS
 from lanseg.scenes import render_scene
+from lanseg.scenes.render import Setting, render, render_no_road
 from lanseg.scenes.rng import Rng
+from lanseg.training.plan.start import choose_start, with_starter
 
 REPOSITORY = Path(__file__).parents[2]
+UNSEEN_SEED = 2 * 10**9
 
 
-def test_the_starter_is_small_and_names_no_folder():
-    checkpoint = read_checkpoint(STARTER, with_state=True)
-    assert STARTER.stat().st_size < 5e6
-    assert checkpoint.state is None
-    assert list(checkpoint.metadata.classes.names) == ["background", "lane"]
-    assert "/" not in checkpoint.metadata.model_dump_json()
+def test_the_starters_are_small_and_name_no_folder():
+    assert sum(file.stat().st_size for file in STARTER.parent.glob("starter*")) < 5e6
+    for file in STARTERS.values():
+        checkpoint = read_checkpoint(file, with_state=True)
+        assert checkpoint.state is None and "/" not in checkpoint.metadata.model_dump_json()
+        assert checkpoint.metadata.whole_lanes == (file == STARTER)
 
 
 @pytest.mark.core
-def test_the_starter_finds_the_paint_in_scenes_of_a_kind_that_it_never_saw():
-    predictor, both, either = lanseg.Predictor(STARTER), 0, 0
+def test_the_starter_finds_whole_lanes_and_their_types_in_scenes_that_it_never_saw():
+    predictor, right, typed, counted = lanseg.Predictor(), 0, 0, 0
+    for seed in range(UNSEEN_SEED, UNSEEN_SEED + 12):
+        image, _, truth = render(Setting.choose(seed, (640, 352)))
+        lanes, truth = predictor(image).lanes, [true for true in truth if not true.is_hidden]
+        counted += len(lanes) + len(truth)
+        for lane, true in itertools.product(lanes, truth):
+            if np.median(np.hypot(*offsets(lane.points, evenly(true.points))[0].T)) < 4:
+                right, typed = right + 1, typed + ((lane.style, lane.color) == (true.style, true.color))
+    assert 2 * right / counted > 0.6 and typed / right > 0.7
+
+
+def test_pictures_with_no_road_get_no_lane():
+    predictor = lanseg.Predictor()
+    found = [predictor(render_no_road(seed, (640, 352))) for seed in range(UNSEEN_SEED, UNSEEN_SEED + 10)]
+    assert sum(bool(each.lanes) for each in found) <= 1 and all(each.offset is None for each in found)
+
+
+def test_starter_paint_finds_the_paint():
+    predictor, both, either = lanseg.Predictor("starter-paint"), 0, 0
     for seed in range(3):
         image, ids = render_scene(seed, (768, 388))
         found, paint = predictor(image).mask == 1, (ids > 0) & (ids < 255)
         both, either = both + (found & paint).sum(), either + (found | paint).sum()
     assert both / either > 0.6
+
+
+@pytest.mark.parametrize(
+    ("encoder", "whole_lanes", "file"),
+    [(None, True, STARTER), (None, False, STARTER_PAINT), ("deep", False, STARTER), ("shallow", True, STARTER_PAINT)],
+)
+def test_lanelite_starts_from_the_starter_for_its_labels_or_its_encoder(encoder, whole_lanes, file):
+    config = Config(model=ModelConfig(name="lanelite", encoder=encoder))
+    start = with_starter(choose_start(config, trust_code=False), config.model, whole_lanes)
+    assert (start.file, start.model.encoder) == (file, "deep" if file == STARTER else "shallow")
 
 
 @pytest.mark.slow

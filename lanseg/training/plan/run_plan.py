@@ -38,7 +38,7 @@ from lanseg.training.plan.program import (
 )
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.schedule import Schedule
-from lanseg.training.plan.start import Start, choose_start, with_unseen_validation
+from lanseg.training.plan.start import Start, choose_start, with_starter, with_unseen_validation
 from lanseg.training.plan.views import choose_view, crop_notes, moved_to
 
 _ROUTINE_LINE = re.compile(
@@ -124,6 +124,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
     _say_how_it_was_read(data, config, monitor)
+    start = with_starter(start, config.model, data.whole_lanes)
     metadata = (
         _resumed_metadata(point.metadata, config, data)
         if point.metadata

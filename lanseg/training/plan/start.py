@@ -21,7 +21,7 @@ from lanseg.data.fingerprint import find_copies
 from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.models import catalog
 from lanseg.models.custom import require_trust
-from lanseg.models.starter import STARTER, is_starter, resolve_weights
+from lanseg.models.starter import STARTER, STARTER_PAINT, is_starter, resolve_weights
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.data import Data
 
@@ -35,7 +35,7 @@ class Start:
 
     @property
     def starter_size(self) -> Size | None:
-        """The starter finds thin paint far better at its own scale than at the CPU's usual size."""
+        """A starter finds thin lines far better at its own scale than at the CPU's usual size."""
         return self.metadata.geometry.size if self.metadata and self._is_for_any_camera else None
 
     @property
@@ -128,12 +128,21 @@ def choose_start(config: Config, trust_code: bool) -> Start:
         return Start(catalog.resolve(model.replace(encoder=source.encoder, pretrained=False)), file, metadata)
     model = catalog.resolve(model)
     if model.pretrained is True and catalog.fits_starter(model):
-        return Start(model, STARTER, read_checkpoint(STARTER).metadata)
+        return Start(model)  # `with_starter` chooses one, when the labels are known.
     if config.data.path is None and "pretrained" not in given:
         return Start(model.replace(pretrained=False))  # The first run must work with no network.
     encoder = catalog.pretrained_file(model)
     pretrained = str(encoder.resolve()) if encoder and model.pretrained is not True else bool(encoder)
     return Start(model.replace(pretrained=pretrained), encoder)
+
+
+def with_starter(start: Start, asked: ModelConfig, whole_lanes: bool) -> Start:
+    """lanelite starts from the starter that learnt the same kind of label, unless the user chose the encoder."""
+    if start.file or not (start.model.pretrained is True and catalog.fits_starter(start.model)):
+        return start
+    file = STARTER if (asked.encoder == "deep" if asked.encoder else whole_lanes) else STARTER_PAINT
+    metadata = read_checkpoint(file).metadata
+    return Start(catalog.resolve(start.model.replace(encoder=metadata.config.model.encoder)), file, metadata)
 
 
 def with_unseen_validation(data: Data, metadata: Metadata) -> Data:
