@@ -61,14 +61,19 @@ def train(
     trust_code: bool = False,
     **flags: Any,
 ) -> Path:
-    """`lanseg train`, with its flags as keywords and `settings` for `--set`. Returns the run folder."""
+    """Train on every visible GPU, as `lanseg train` does, and return the run folder.
+
+    The command's flags are keywords, such as `model="lanelite"`, `batch_size=8` and `pretrained=False`. `settings` maps
+    config keys to values, as `--set` does. It prints its progress, and needs no `if __name__ == "__main__"` guard.
+    """
     return run.train(_request(config, settings or {}, flags), None if out is None else Path(out), resume, trust_code)
 
 
 class Trainer:
-    """As `train`, but in this process and on one device, so that `loss` and `callbacks` can be plain objects.
+    """Train in this process, on one device. It takes the arguments of `train`, and also Python objects.
 
-    `loss` is a function of logits and target, a name, a term of the config, or a list of those.
+    `loss` is a function of `logits` and `target`, a loss's name, a term of the config as a dict, or a list of those.
+    Give it again when you resume. `callbacks` are objects with methods such as `on_step`. `verbose` prints progress.
     """
 
     def __init__(
@@ -107,12 +112,19 @@ class Trainer:
         )
 
     def fit(self) -> dict[str, Any]:
-        """Returns `run` (the folder), `ending`, `steps`, `seconds`, `best_score`, `best_step` and the last `iou`."""
+        """Train to the end. Returns `run` (the folder), `steps`, `seconds`, `best_score`, `best_step` and `iou`.
+
+        Its `ending` is "finished", "stopped" by a callback, or "no progress" after early stopping.
+        """
         return self._fit()
 
 
 def open_dataset(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
-    """Detect a data set's format and check every file. `options` are the keys of the config's `data` section."""
+    """Open and check one data set or several. `options` are the keys of the config's `data` section.
+
+    The result has `classes.names`, `format`, `notes`, and the samples in `train` and `val`. Each sample has a `name`,
+    and the paths of its `image` and `label`.
+    """
     config = load_config(flags={f"data.{key}": _plain(value) for key, value in {"path": path, **options}.items()}).data
     return check_sets(config)
 
@@ -127,9 +139,10 @@ def batches(
     augment: bool | None = None,
     seed: int = 0,
 ) -> Iterator[Batch]:
-    """Pairs of uint8 arrays: images N×H×W×3, and labels N×C×H×W, how much (0–255) of each pixel each class covers.
+    """Yield `(images, labels)` as uint8 arrays. "train" is shuffled, augmented and endless. "val" comes once, in order.
 
-    The training split is shuffled, augmented and endless. The validation split comes once, in order.
+    Images are RGB, N×H×W×3. Labels are N×C×H×W: how much of each pixel each class covers, from 0 to 255. An ignored
+    pixel is 0 in every class. For class numbers, take `labels.argmax(axis=1)` where `labels.any(axis=1)`.
     """
     if split not in ("train", "val"):
         raise unknown_name("split", split, ("train", "val"))
@@ -153,6 +166,6 @@ def batches(
 
 
 def build_model(name: str, class_count: int, *, encoder: str | None = None, norm: str = "batch") -> nn.Layer:
-    """A network with random weights that maps normalised N×3×H×W images, of any size, to N×C×H×W logits."""
+    """Return a `paddle.nn.Layer` with random weights, which maps normalised N×3×H×W images to N×C×H×W logits."""
     import_paddle()
     return models.build_model(name, class_count, encoder=encoder, norm=norm)

@@ -10,7 +10,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from lanseg.media.urls import hide_password
@@ -22,16 +22,16 @@ _VERBS = {
     "train": "train a model on every visible GPU",
     "infer": "detect lanes in images, videos and streams",
     "eval": "score a model, or a file of predictions",
-    "compare": "score several models on the same frames, and say whether they differ",
+    "compare": "score several models on the same frames, and say which is better",
     "suggest": "pick the frames to label next, and draft their labels",
-    "check": "find the problems in a data set before training",
+    "check": "check a data set, and show how it is read",
     "export": "write a model as ONNX or in Paddle's inference format",
     "doctor": "check the installation and the GPUs",
 }
 _EXAMPLES = """examples:
-  lanseg infer photos/ clip.mp4                         detect lanes with the starter model
-  lanseg train --model deeplabv3p --data PATH           train on your own labels
-  lanseg infer clip.mp4 --weights runs/first            use the trained model"""
+  lanseg infer photos/ clip.mp4                 detect lanes with the starter model
+  lanseg train --data PATH --out runs/first     train on your own labels
+  lanseg infer clip.mp4 --weights runs/first    detect lanes with the trained model"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -83,8 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    return build_parsers(words[:1])[0].parse_args(words)
+
+
+def build_parsers(wanted: Collection[str] = _VERBS) -> list[argparse.ArgumentParser]:
+    """The main parser, and then each command's. Only the `wanted` commands are imported, and get their flags."""
     raw = argparse.RawDescriptionHelpFormatter  # A command's examples, in its `epilog`, keep their lines.
-    description = "Lane segmentation on PaddlePaddle."
+    description = "Train lane segmentation models, and detect lanes in images and video."
     parser = _Parser(prog="lanseg", description=description, epilog=_EXAMPLES, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"lanseg {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
@@ -97,12 +102,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
             formatter_class=raw,
             allow_abbrev=False,
         )
-        if words[:1] == [verb]:
+        if verb in wanted:
             sub.register("action", None, _StoreLast)
             module = importlib.import_module(f"lanseg.cli.{verb}")
             module.add_arguments(sub)
             sub.set_defaults(run=module.run)
-    return parser.parse_args(words)
+    return [parser, *verbs.choices.values()]
 
 
 def _flush_output() -> None:

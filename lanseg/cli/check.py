@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _EXAMPLES = """examples:
-  lanseg check data/lanes
-  lanseg check data/lanes --set data.line_width=8 --json
-  lanseg check data/mine data/CULane"""
+  lanseg check data/lanes                            show the classes, the split and any bad files
+  lanseg check data/lanes --set data.line_width=8    try a setting before training with it
+  lanseg check data/lanes data/other --json          check two sets that will be trained together"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     add_settings(parser)
-    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
+    parser.epilog = _EXAMPLES
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -101,7 +101,7 @@ def _print_details(console: Console, report: dict[str, Any], of_set: str) -> Non
         _print_table(console, ["--size", "Best possible IoU", "Default on"], rows)
         view = "the bird's-eye view" if report["crop_top"] is None else f"a crop of {report['crop_top']} rows"
         _say(
-            console, "", f"Suggested crop: --crop-top {report['suggested_crop_top']}. The sizes above are with {view}."
+            console, "", f"Suggested crop: --crop-top {report['suggested_crop_top']}. The scores above are for {view}."
         )
     if report["contact_sheet"]:
         _say(console, f"Contact sheet: {report['contact_sheet']}")

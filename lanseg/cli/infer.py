@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 BENCHMARKS = ("tusimple", "culane", "apollo")
 _SEGMENT_MINUTES, _KEEP_GB = 10, 32
 _EXAMPLES = """examples:
-  lanseg infer photos/ clip.mp4
-  lanseg infer clip.mp4 --weights runs/first --lane-width 3.7 --car-width 1.9
-  lanseg infer rtsp://camera.local/road --outputs none --json"""
+  lanseg infer photos/ clip.mp4                                  with the starter model
+  lanseg infer clip.mp4 --weights runs/first --lane-width 3.7    with your own model, in metres
+  lanseg infer rtsp://camera.local/road --outputs none --json    print a live stream's lanes"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
+    parser.usage, parser.epilog = "%(prog)s INPUT... [--weights MODEL] [--out DIR] [options]", _EXAMPLES
     parser.add_argument(
         "inputs",
         nargs="+",
@@ -50,33 +50,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=OUTPUTS,
         type=_outputs,
         metavar="LIST",
-        help=f"what to write, among {','.join(OUTPUTS)} (default: all), or none; without overlays it is quicker",
+        help=f"what to write: any of {', '.join(OUTPUTS)}, joined by commas, or none (default: all)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON line for each image or frame")
-    parser.add_argument("--format", type=str.lower, choices=BENCHMARKS, help="also write that benchmark's submission")
+    parser.add_argument("--format", type=str.lower, choices=BENCHMARKS, help="also write a benchmark submission")
     parser.add_argument(
         "--smooth",
         action=argparse.BooleanOptionalAction,
-        help="smooth a video's lanes and bridge short gaps (the default), or give each frame's lanes as traced",
-    )
-    parser.add_argument("--lane-width", type=float, metavar="METRES", help="gives the car's offset in metres")
-    parser.add_argument(
-        "--car-width", type=float, metavar="METRES", help="decides when the car reaches a line (default: 1.8)"
+        help="smooth a video's lanes over time, and carry hidden ones (default: on)",
     )
     parser.add_argument(
-        "--camera", type=_path, metavar="FILE", help="height, pitch and OpenCV's intrinsics, for results in metres"
+        "--lane-width", type=float, metavar="METRES", help="the width of the car's lane, for the offset in metres"
+    )
+    parser.add_argument(
+        "--car-width", type=float, metavar="METRES", help="the car's width, for lane departures (default: 1.8)"
+    )
+    parser.add_argument(
+        "--camera", type=_path, metavar="FILE", help="the camera's calibration, height and pitch, for metres"
     )
     parser.add_argument(
         "--segment-minutes",
         type=_positive,
         metavar="MINUTES",
-        help=f"length of each file of a live recording (default: {_SEGMENT_MINUTES})",
+        help=f"the length of each file of a live recording (default: {_SEGMENT_MINUTES})",
     )
     parser.add_argument(
         "--keep-gb",
         type=_positive,
         metavar="GB",
-        help="size at which a live recording deletes its oldest segments; inf keeps all "
+        help="the size at which a live recording deletes its oldest segments; inf keeps all "
         f"(default: {_KEEP_GB}, or half the free space if that is less)",
     )
 
@@ -87,21 +89,21 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_path,
         metavar="MODEL",
-        help="a run folder, a checkpoint, an export, starter (the default) or starter-paint; repeat to average",
+        help="a run folder, a checkpoint, an export, starter (default) or starter-paint; repeat to average models",
     )
     add_trust_argument(parser)
-    parser.add_argument("--tta", action="store_true", help="also average a mirror image and two more scales")
+    parser.add_argument("--tta", action="store_true", help="test-time augmentation: average mirrors and three scales")
     parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if there is one")
     for side, what in (("top", "sky"), ("bottom", "bonnet")):
         parser.add_argument(
             f"--crop-{side}",
             metavar="ROWS|auto",
-            help=f"rows of {what} to leave out, or auto to find them (default: chosen for the model)",
+            help=f"rows of {what} to drop, or auto to detect them (default: the model's own crop)",
         )
 
 
 def add_trust_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trust-code", action="store_true", help="let a checkpoint import the network that it names")
+    parser.add_argument("--trust-code", action="store_true", help="allow a checkpoint to import your own network")
 
 
 def load_predictor(arguments: argparse.Namespace, **options: Any) -> Predictor:
@@ -191,7 +193,7 @@ def _record(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.predict.outputs import VIDEO_FILES
 
     if len(arguments.inputs) > 1 or arguments.format:
-        raise LansegError("A camera or a stream has no end, so it goes with no other input and no --format.")
+        raise LansegError("A camera or a stream has no end. Give it as the only input, with no --format.")
     if not _has_output(arguments, VIDEO_FILES):
         raise _no_output("A video", VIDEO_FILES)
     free = shutil.disk_usage(next(each for each in (out.root, *out.root.absolute().parents) if each.exists())).free
@@ -293,5 +295,5 @@ def _untraced_classes(classes: Classes) -> str | None:
     lanes = [name for name in classes.names[1:] if name not in others]
     return (
         f"Lanes are traced from {', '.join(lanes) or 'no class'}. Only the masks show {', '.join(others)}. "
-        "A class's name decides this: see docs/lanes.md."
+        "Training decided this by the class names and data.kinds: see docs/data.md."
     )

@@ -12,5 +12,5 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="set any config key, such as data.line_width=8; repeatable",
+        help="set a config key, such as data.line_width=8; can be repeated",
     )

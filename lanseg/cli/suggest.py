@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 MAX_COUNT = 1000
 
 _EXAMPLES = """examples:
-  lanseg suggest drive.mp4 --out labels
-  lanseg suggest drive.mp4 --weights runs/first --out labels
-  lanseg suggest photos --count 50 --format cvat --data data/lanes"""
+  lanseg suggest clip.mp4 --out labels                         20 frames to correct in LabelMe
+  lanseg suggest clip.mp4 --weights runs/first --out labels    20 more, picked by your own model
+  lanseg suggest photos/ --count 50 --format cvat              50 images for CVAT"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="videos, images, folders and patterns")
-    parser.add_argument("--count", default=20, type=int, metavar="N", help="frames to pick (default: 20)")
+    parser.add_argument("--count", default=20, type=int, metavar="N", help="how many frames to pick (default: 20)")
     parser.add_argument(
         "--format",
         default="labelme",
@@ -43,11 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data",
         action="append",
         metavar="PATH",
-        help="a labelled data set, whose frames and similar ones are skipped; can be repeated",
+        help="a data set that is already labelled, so that frames like its own are not picked; can be repeated",
     )
     add_settings(parser)
     add_model_arguments(parser)
-    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
+    parser.epilog = _EXAMPLES
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     if skipped := len(found) - len(inputs):
         note(f"Skipped {skipped:,} files that are masks, or validation or test images.")
     if not inputs:
-        raise LansegError(f"Every input is in {folder.root} already, or is skipped. Give new videos or images.")
+        raise LansegError(f"Every input is skipped, or is already in {folder.root}. Give new videos or images.")
 
     footage = Footage(predictor, inputs)
     seen = suggest(footage, arguments.count, folder, labelled, reserved.held_out)
@@ -80,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
     if footage.failed:
         raise LansegError(f"{len(footage.failed):,} of {len(inputs):,} files failed, as named above.")
     if not folder.drafts:
-        raise LansegError(f"All {seen:,} frames that were looked at are labelled already. Give new videos or images.")
+        raise LansegError(f"All {seen:,} sampled frames are already labelled. Give new videos or images.")
     return 0
 
 
@@ -103,12 +103,12 @@ def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
     from lanseg.report.draw import printable
 
     if len(folder.drafts) < count:
-        note(f"That is fewer than {count:,}: there are no more frames, apart from repeats and those already labelled.")
+        note(f"Picked fewer than {count:,} frames. The others are repeats, or are already labelled.")
     if bare := [draft.image for draft in folder.drafts if not draft.shapes]:
         note(f"The model found nothing in {some_of(bare)}. Draw the lanes there, or confirm that there are none.")
     drawn = {shape.label for draft in folder.drafts for shape in draft.shapes}
     if folder.dataset and (new := sorted(drawn - set(folder.dataset.classes.names))):
-        note(f"The folder had no class {', '.join(new)}. Relabel those shapes, or give --weights of its own classes.")
+        note(f"The drafts add a new class: {', '.join(new)}. Relabel them, or use a model with the folder's classes.")
     if folder.format == "labelme":
         edit = quoted("labelme", folder.root)
     else:

@@ -42,9 +42,9 @@ def check(
     settings: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """What `lanseg check --json` prints, for one data set or several. `settings` is its `--set`.
+    """Check one data set or several, and return what `lanseg check --json` prints.
 
-    Bad samples are in the result, whose "ok" is then false. Data that cannot be opened raises LansegError.
+    Bad samples are listed in the result, whose "ok" is then false. Data that cannot be opened raises `LansegError`.
     """
     paths = [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     request = Request(None if config is None else os.fspath(config), {"data": paths}, as_assignments(settings or {}))

@@ -19,11 +19,12 @@ _WIDEST_LANE = 4.6
 
 @dataclass(frozen=True, eq=False)
 class Lane:
-    """One line on the road, in the source frame's pixels with their centres at +0.5."""
+    """One line on the road."""
 
     points: np.ndarray
-    """32×2 x and y, from near to far."""
+    """32 points `[x, y]` from near to far, in the frame's pixels. Pixel centres are at +0.5."""
     class_index: int
+    """The number of the lane's class in masks."""
     class_name: str
     """The class that is likeliest along the lane."""
     confidence: float
@@ -33,13 +34,13 @@ class Lane:
     color: str | None = None
     """`"white"` or `"yellow"`, if the class's name says so."""
     ego: Side | None = None
-    """The side on which it bounds the car's own lane."""
+    """`"left"` or `"right"` if it is a line of the car's own lane."""
     track: int | None = None
     """In a video, a number that lasts while the lane does."""
     seen: bool = True
-    """False if it is hidden, and carried over from earlier frames."""
+    """In a video, False if the lane is hidden, and is carried over from earlier frames."""
     points_m: np.ndarray | None = None
-    """M×2 metres to the right of the camera and ahead of it, from near to far. Needs a camera file."""
+    """Points `[right, ahead]` in metres from the camera, from near to far. Needs a camera file."""
 
     @classmethod
     def of_class(cls, points: np.ndarray, classes: Classes, index: int, confidence: float) -> Lane:
@@ -73,7 +74,10 @@ class Lane:
 
 
 class Event(NamedTuple):
-    """Something that happened on a drive. Times are in seconds."""
+    """Something that happened on a drive, from `start` to `end` in seconds. It is `prediction.road.event`.
+
+    `kind` is "lane_change", "departure" or "no_lane". `side`, `style` and `color` describe the crossed line.
+    """
 
     kind: Literal["lane_change", "departure", "no_lane"]
     start: float

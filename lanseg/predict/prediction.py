@@ -17,12 +17,12 @@ from lanseg.report.overlay import draw_lanes
 
 
 class Prediction:
-    """The arrays have the frame's height and width. They and the lanes are each made when first asked for."""
+    """What a model found in one frame. The arrays have the frame's size, and are computed when first used."""
 
     number: int | None = None
-    """Of a video's frame, from 0."""
+    """In a video, the frame's number, from 0."""
     time: float | None = None
-    """Of a video's frame, in seconds from the start."""
+    """In a video, the seconds from the start."""
     views: Views = ()
     # Not cached_property: before Python 3.12 it holds one lock for all instances, and frames are traced in parallel.
     _image: np.ndarray | Callable[[], np.ndarray]
@@ -55,13 +55,14 @@ class Prediction:
 
     @property
     def image(self) -> np.ndarray:
+        """The upright frame, as RGB."""
         if callable(self._image):
             self._image = self._image()
         return self._image
 
     @property
     def mask(self) -> np.ndarray:
-        """Class numbers, as uint8."""
+        """The class number of each pixel, as uint8."""
         return self._mask_and_confidence()[0]
 
     @property
@@ -71,6 +72,7 @@ class Prediction:
 
     @property
     def road(self) -> Road:
+        """The lanes, the car's place among them, and the event in progress."""
         if self._road is None:
             if self.views:
                 road = trace_scores(self.views, self.frame, self.classes, self._whole_lanes)
@@ -87,11 +89,12 @@ class Prediction:
 
     @property
     def lanes(self) -> list[Lane]:
+        """The lanes, from left to right."""
         return self.road.lanes
 
     @property
     def offset(self) -> float | None:
-        """How far the camera is from the centre of its lane, as a fraction of the lane's width."""
+        """How far the camera is to the right of its lane's centre, in lane widths. None unless both lines are known."""
         return self.road.offset
 
     @property
@@ -101,26 +104,26 @@ class Prediction:
 
     @property
     def offset_m(self) -> float | None:
-        """How far the camera is to the right of its lane's centre. Needs the lane's width or a camera file."""
+        """The offset in metres. Needs the lane's width or a camera file."""
         return self.road.offset_m
 
     @property
     def lane_width_m(self) -> float | None:
-        """This and the next two need a camera file."""
+        """The width of the car's lane, from line to line. Needs a camera file."""
         return self.road.lane_width_m
 
     @property
     def heading_deg(self) -> float | None:
-        """How far the car points to the right of its lane."""
+        """The angle by which the car points to the right of its lane. Needs a camera file."""
         return self.road.heading_deg
 
     @property
     def curvature_per_m(self) -> float | None:
-        """One over the lane's radius, positive in a bend to the right."""
+        """One over the lane's radius, positive in a bend to the right. Needs a camera file."""
         return self.road.curvature_per_m
 
     def overlay(self) -> np.ndarray:
-        """The frame as RGB, with the lanes drawn on it, and the mask of the classes that the lanes do not show."""
+        """The frame as RGB, with the lanes drawn on it. Paint, and classes that are not lanes, are shown as a mask."""
         whole_lanes = ("slot", "line") if self._whole_lanes else ("slot",)
         tinted = [index for index, kind in enumerate(self.classes.kinds) if index and kind not in whole_lanes]
         if not tinted:

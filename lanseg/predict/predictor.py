@@ -43,11 +43,10 @@ Result = TypeVar("Result")
 class Predictor:
     """Detects the lanes in images and video: `Predictor("runs/first")("road.jpg").lanes`.
 
-    `weights` is a run folder, a checkpoint, an export, "starter" (the default) or "starter-paint", or a list of them
-    to average. `tta` also averages a mirror image and two more scales. `device` is auto, cpu, gpu or gpu:N. `crop_top`
-    and `crop_bottom` are rows of the frames, or "auto". A `camera` file or the `lane_width` gives results in metres.
-    `car_width`, in metres, decides when a video's frame has a `departure`. `trust_code` lets a checkpoint import the
-    network that it names. What was chosen for the user is gathered in `notes`, and also goes to `on_note` at once.
+    `weights` is a run folder, a checkpoint, an export, "starter" (the default) or "starter-paint". Give a list to
+    average several models. The other arguments are the flags of `lanseg infer`.
+
+    It prints nothing. Notes, such as which crop was chosen, are added to the list `notes` and passed to `on_note`.
     """
 
     def __init__(
@@ -104,11 +103,11 @@ class Predictor:
         return self.ensemble.seconds_per_frame
 
     def __call__(self, image: Source) -> Prediction:
-        """`image` is a file, a Pillow image, or an RGB uint8 array H×W×3, of any size."""
+        """Return the `Prediction` for one image of any size: a file, a Pillow image, or an RGB uint8 array H×W×3."""
         return self.ensemble.predict_one(self._photo(image))
 
     def stream(self, images: Iterable[Source]) -> Iterator[Prediction]:
-        """Predictions in order, made in batches as they are asked for. Memory does not grow with their number."""
+        """Yield a `Prediction` for each image, in order. It works in batches, and in constant memory."""
         _require_many(images)
         # Images are read ahead, and a camera loop may fill the same array again.
         return self.map(images if isinstance(images, Sequence) else map(_copied, images), lambda _, found: found)
@@ -139,9 +138,9 @@ class Predictor:
     def track(
         self, frames: PathLike | Video | LiveSource | Iterable[Source], *, fps: float = 25.0, smooth: bool = True
     ) -> Generator[Prediction, None, None]:
-        """Predictions for one video, each with its `number` and `time`, whose lanes each have a `track`.
+        """Yield a `Prediction` for each frame of one video, with tracks, departures and events.
 
-        `frames` is a video file, a stream's URL, or images at `fps` a second, of which none is read ahead.
+        `frames` is a video file, a stream's URL, or images at `fps` frames a second. Images are not read ahead.
         With `smooth=False`, each frame's lanes are as they were traced.
         """
         if not (isinstance(fps, Real) and 0 < fps < math.inf):

@@ -27,7 +27,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class LansegError(Exception):
-    """A mistake that the user can fix. The message names the file, the cause and the fix."""
+    """A mistake in the input, or a run that could not finish. The message says what is wrong, and what to do."""
 
     exit_status = 2
     label = "error: "

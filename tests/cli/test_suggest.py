@@ -93,7 +93,7 @@ def test_a_second_round_adds_new_frames_and_keeps_every_edit(tmp_path, kind, cap
 
     before = contents(out)
     assert suggest(source, "--format", kind, out=out) == 2
-    assert "labelled already" in capsys.readouterr().err and contents(out) == before
+    assert "already labelled" in capsys.readouterr().err and contents(out) == before
 
 
 def labelled(folder):

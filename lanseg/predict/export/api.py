@@ -34,8 +34,8 @@ def export(
 ) -> dict[str, Any]:
     """Write a run, a checkpoint or a starter (the default) as ONNX or in Paddle's inference format.
 
-    It is checked, and for `int8` calibrated, on `data`: a data set or images, by default the run's own.
-    Returns the export's `path`, with the results of the checks.
+    `data` is a data set, images or a video on which to check the export, and to calibrate `int8`. The default is the
+    run's own data. Returns the export's `path` and the results of the checks.
     """
     if (kind := str(format).lower()) not in FORMATS:
         raise unknown_name("format", kind, FORMATS)
