@@ -48,18 +48,18 @@ def side_by_side(**tiles: np.ndarray) -> np.ndarray:
 
 def overlay(weights: str, folder: Path) -> np.ndarray:
     predictor = lanseg.Predictor(weights)
-    return side_by_side(By_day=predictor(scene(3).image).overlay(), By_night=predictor(scene(4).image).overlay())
+    return side_by_side(By_day=predictor(scene(0).image).overlay(), By_night=predictor(scene(15).image).overlay())
 
 
 def labels(weights: str, folder: Path) -> np.ndarray:
-    image, ids, lanes = scene(3)
+    image, ids, lanes = scene(12)
     whole = cv2.polylines(np.zeros_like(ids), [lane.points.astype(np.int32) for lane in lanes], False, 1, 6)
     paint = ((ids > 0) & (ids != IGNORE)).astype(np.uint8)
     return side_by_side(Whole_lanes=draw.overlay(image, whole, LANE), Paint=draw.overlay(image, paint, LANE))
 
 
 def tracer(weights: str, folder: Path) -> np.ndarray:
-    found = lanseg.Predictor(weights)(render_scene(1, SIZE)[0])
+    found = lanseg.Predictor(weights)(render_scene(5, SIZE)[0])
     plane = 1 - found.views[0][1][0]
     chains = np.zeros((*plane.shape, 3), np.uint8)
     colors = Classes.from_names([str(number) for number in range(13)]).colors[1:]
@@ -73,7 +73,7 @@ def tracer(weights: str, folder: Path) -> np.ndarray:
 def report(weights: str, folder: Path) -> np.ndarray:
     from playwright.sync_api import sync_playwright
 
-    drive = Drive(3, SIZE, 30)
+    drive = Drive(12, SIZE, 30)
     video = write_video(folder / "clip.mp4", [drive.frame(number / 10).image for number in range(300)], rate=10)
     cli.main(["infer", str(video), "--weights", weights, "--lane-width", "3.6", "--out", str(folder / "results")])
     with sync_playwright() as playwright:

@@ -148,7 +148,7 @@ def test_the_examples_of_a_page_run_from_top_to_bottom(page, files, tmp_path, mo
             Path(named[1]).write_text(text, encoding="utf-8")
     for language, text in blocks(page):
         if language == "sh":
-            for line in text.replace("\\\n", "").splitlines():
+            for line in filter(None, text.replace("\\\n", "").replace(" PATH ", " data/lanes ").splitlines()):
                 run_command(line, monkeypatch, only_parse=page.name in NEED_PUBLIC_DATA)
         elif language == "python":
             text = text.replace("steps=200", 'steps=1, size=(64, 32), devices="cpu"')
