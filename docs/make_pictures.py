@@ -78,7 +78,7 @@ def report(weights: str, folder: Path) -> np.ndarray:
     cli.main(["infer", str(video), "--weights", weights, "--lane-width", "3.6", "--out", str(folder / "results")])
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1100, "height": 1000}, offline=True)
+        page = browser.new_page(viewport={"width": 1100, "height": 880}, offline=True)
         page.goto((folder / "results" / "reports" / "clip.html").as_uri())
         page.evaluate(f"document.querySelector('video').currentTime = {drive.events[0].start + 0.3}")
         page.wait_for_timeout(2000)

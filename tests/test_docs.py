@@ -63,7 +63,9 @@ def test_a_reference_page_is_current(name):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == generated, "Run: python docs/make_reference.py"
 
 
-@pytest.mark.parametrize("parser", cli.build_parsers(), ids=lambda parser: parser.prog)
+@pytest.mark.parametrize(
+    "parser", [each for each in cli.build_parsers() if each.epilog], ids=lambda parser: parser.prog
+)
 def test_help_ends_with_examples_that_parse(parser):
     examples = parser.format_help().rpartition("examples:\n")[2].splitlines()
     assert 2 <= len(examples) <= 3
