@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import lanseg
 from benchmarks.harness import print_table, scratch, train
-from lanseg.annotations.tusimple import lanes_to_rows
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.media.images import image_size
+from lanseg.predict.submissions import at_rows
 
 SCORED = 0.35
 SLOTS = "data.slots=true", "data.line_width=16"
@@ -56,7 +56,7 @@ def write_forms(source: Path, root: Path) -> None:
     for index, sample in enumerate(samples):
         (width, height), lanes = image_size(sample.image), dataset.lanes(sample)
         rows = list(range(height // 3 // 10 * 10, height, 10))
-        columns = lanes_to_rows(lanes_of_mask(str(sample.label)) if lanes is None else lanes, rows, width)
+        columns = at_rows(lanes_of_mask(str(sample.label)) if lanes is None else lanes, rows, width)
         folder, name = root / ("scored" if index >= (1 - SCORED) * len(samples) else "tusimple"), f"{index:05d}.jpg"
         (folder / "clips").mkdir(parents=True, exist_ok=True)
         (folder / "clips" / name).symlink_to(sample.image)

@@ -29,6 +29,7 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.batches import Stream
 from lanseg.data.loader.cache import SampleCache, pack_with_image, unpack_image
 from lanseg.data.loader.compact import CompactBatch, encode_runs, pack_frame, unpack_frame
+from lanseg.evaluation.evaluator import Evaluator
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.media.images import read_image
 from lanseg.predict.backends import load_backend
@@ -148,9 +149,9 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
     from lanseg.training.engine.validation import DeviceScorer, HostScorer
 
     scorers = HostScorer(backend.network), DeviceScorer(backend.network, PinnedRing(None), 0, True, print)
+    evaluator = Evaluator.of(dataset, dataset.val, lanes=False, benchmark=None)
     host, device = (
-        sum(scored.confusion for scored in scorer(backend.metadata, dataset, dataset.val, lanes=False))
-        for scorer in scorers
+        sum(counts.confusion for _, counts in scorer(evaluator, backend.metadata, dataset.val)) for scorer in scorers
     )
     print(f"One checkpoint's confusion matrix: {host.tolist()} on the host, {device.tolist()} on the device\n")
 

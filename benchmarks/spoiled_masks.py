@@ -23,7 +23,7 @@ import numpy as np
 from harness import print_table, scratch, train
 
 from lanseg import Predictor
-from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, Diagnosis, causes, diagnose
+from lanseg.evaluation.diagnosis import SUSPECT_LABEL, Diagnosis, causes, diagnose
 from lanseg.evaluation.score import evaluate
 
 SPOILED, ROWS, TARGET = 10, 20, 9

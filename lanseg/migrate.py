@@ -74,7 +74,7 @@ def _is_current(version: object, source: object) -> bool:
 
 
 def _config(stored: dict[str, Any]) -> dict[str, Any]:
-    train = dict(stored["train"])
+    train = {"best_by": "miou", **stored["train"]}  # Format 1 had no other.
     if str(train.pop("amp", True)).lower() in ("false", "no", "off"):
         train["precision"] = "float32"
     upgraded = {

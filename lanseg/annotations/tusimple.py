@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,19 +38,6 @@ class Record:
 def read_records(path: Path) -> list[Record]:
     """Objects one a line as published, or indented, or in one array."""
     return [_record(fields, path, line) for line, fields in _objects(path)]
-
-
-def lanes_to_rows(polylines: Iterable[np.ndarray], h_samples: Sequence[float], width: int) -> list[list[int]]:
-    """Each polyline's x at each row. A lane that crosses none of the rows inside the frame is left out."""
-    lanes = []
-    for points in polylines:
-        if len(points):
-            # Our pixel centres are at +0.5, and the data set counts whole pixels.
-            x, y = (points[np.argsort(points[:, 1])] - 0.5).T
-            columns = np.rint(np.interp(h_samples, y, x, left=ABSENT, right=ABSENT)).astype(int)
-            if (inside := (columns >= 0) & (columns < width)).any():
-                lanes.append(np.where(inside, columns, ABSENT).tolist())
-    return lanes
 
 
 def _objects(path: Path) -> Iterator[tuple[int, Any]]:

@@ -13,28 +13,34 @@ from lanseg.cli.options import add_settings
 from lanseg.system.errors import quoted
 
 _FRAMES_PRINTED = 5
+_EXAMPLES = """examples:
+  lanseg compare runs/first runs/second --out review       is the second run better?
+  lanseg compare starter runs/first --data other-roads     on frames that neither was trained on
+  lanseg compare runs/small-seed* runs/large-seed*         mean and spread over seeds"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
     parser.add_argument(
         "models",
         nargs="+",
         type=Path,
-        metavar="RUN|CKPT|EXPORT",
-        help="two or more, or `starter`; the first is the baseline",
+        metavar="MODEL",
+        help="two or more run folders, checkpoints, exports or `starter`. The first is the baseline. "
+        "Runs that differ only in their seed count as one recipe",
     )
     add_data_arguments(parser)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="gets compare.html, with the curves and the frames")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="also write compare.html here, with curves and frames")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-    parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if there is one")
+    parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: every visible GPU")
     add_trust_argument(parser)
     add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
-    from lanseg.evaluation.comparison import page, tables
-    from lanseg.evaluation.comparison.compare import compare
+    from lanseg.evaluation import compare_page as tables
+    from lanseg.evaluation.compare import compare
     from lanseg.evaluation.score import as_path, as_paths
     from lanseg.report.draw import printable
     from lanseg.system.allocator import keep_freed_memory
@@ -54,12 +60,19 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(result))
         return 0
-    for letter, model in zip(tables.letters(result), result["models"], strict=True):
+    for letter, model in zip(tables.labels(result), result["models"], strict=True):
         print(f"{letter}: {printable(model['name'])}")
     frames = tables.frames(result | {"frames": result["frames"][:_FRAMES_PRINTED]})
-    for head, rows in (tables.settings(result), tables.scores(result), frames, tables.differences(result)):
+    for head, rows in (
+        tables.settings(result),
+        tables.scores(result),
+        tables.over_seeds(result),
+        frames,
+        tables.differences(result),
+    ):
         if rows:
             print()
             print_table(head, rows)
-    print(f"\nOpen {quoted(out / page.FILE)}" if out else "\n--out DIR also writes a page with the curves and frames.")
+    hint = "--out DIR also writes a page with the curves and frames."
+    print(f"\nOpen {quoted(Path(result['files'][0]))}" if out else f"\n{hint}")
     return 0

@@ -13,15 +13,22 @@ from lanseg.cli.options import add_settings
 from lanseg.system.errors import quoted
 
 _MODEL_FLAGS = ("tta", "device", "trust_code", "crop_top", "crop_bottom")
+_EXAMPLES = """examples:
+  lanseg eval --weights runs/first                             score a run on its validation frames
+  lanseg eval --weights runs/first --split all --out review    find bad frames and wrong labels
+  lanseg eval --format tusimple --truth test_label.json --pred results/tusimple.json"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
     add_model_arguments(parser)
     add_data_arguments(parser)
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="gets images.csv and eval.html: the worst frames, and why"
+        "--out", type=Path, metavar="DIR", help="also write eval.html (the worst frames) and images.csv here"
     )
-    parser.add_argument("--format", type=str.lower, choices=BENCHMARKS, help="give that benchmark's official score")
+    parser.add_argument(
+        "--format", type=str.lower, choices=BENCHMARKS, help="give only that benchmark's official score"
+    )
     parser.add_argument("--truth", type=Path, metavar="PATH", help="the labels, to score --pred with no model")
     parser.add_argument("--pred", type=Path, metavar="PATH", help="the predictions, in --format's submission form")
     parser.add_argument("--list", type=Path, metavar="FILE", help="the CULane list of images to score")
@@ -35,18 +42,18 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         metavar="PATH",
-        help="labelled data; repeatable (default: the run's)",
+        help="labelled data; repeat for several sets (default: the data of the run)",
     )
     parser.add_argument(
         "--split",
         type=str.lower,
         choices=("train", "val", "test", "all"),
-        help="default: the list named, else val, else all",
+        help="the frames to score (default: the validation frames). "
+        "Only train and all include frames that the model was trained on",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.evaluation.review.files import CSV_FILE, PAGE_FILE
     from lanseg.evaluation.score import evaluate
     from lanseg.system.allocator import keep_freed_memory
 
@@ -60,24 +67,33 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print_scores(scores)
         if arguments.out:
-            print(f"\nOpen {quoted(arguments.out / PAGE_FILE)}. {quoted(arguments.out / CSV_FILE)} has every frame.")
+            page, table = (quoted(Path(file)) for file in scores["files"])
+            print(f"\nOpen {page}. {table} has every frame.")
     return 0
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
+    from lanseg.report.history import OFFICIAL_SCORES, SCORE_TITLES
+
     if "iou" in scores:
         rows = [[name, iou, scores["predicted_pixels"][name]] for name, iou in scores["iou"].items()]
         means = [["mIoU", scores["miou"], ""], ["foreground mIoU", scores["foreground_miou"], ""]]
         print_table(["Class", "IoU", "Predicted pixels"], rows, means)
-        if scores.get("lane_f1") is not None:
-            counted = ("precision", "recall", "f1", "tp", "fp", "fn")
+        counted = {"Lanes": "lane", "CULane (official)": "culane", "CurveLanes (official)": "curvelanes"}
+        keys = ["precision", "recall", "f1", "tp", "fp", "fn"]
+        kinds = {title: kind for title, kind in counted.items() if scores.get(f"{kind}_f1") is not None}
+        if rows := [[title, *(scores[f"{kind}_{key}"] for key in keys)] for title, kind in kinds.items()]:
             print()
-            heads = ["", "Precision", "Recall", "F1", "Found", "Extra", "Missed"]
-            print_table(heads, [["Lanes", *(scores[f"lane_{key}"] for key in counted)]])
+            print_table(["", "Precision", "Recall", "F1", "Found", "False", "Missed"], rows)
+        if OFFICIAL_SCORES["tusimple"] in scores:
+            print()
+            rows = [["TuSimple (official)", *(scores[f"tusimple_{key}"] for key in ("accuracy", "fp", "fn"))]]
+            print_table(["", "Accuracy", "FP", "FN"], rows)
         if by_data := scores.get("by_data"):
             print()
-            rows = [[name, each["foreground_miou"], each["lane_f1"]] for name, each in by_data.items()]
-            print_table(["Data set", "foreground mIoU", "Lane F1"], rows)
+            titles = {key: title for key, title in SCORE_TITLES.items() if key in scores}
+            rows = [[name, *(each[key] for key in titles)] for name, each in by_data.items()]
+            print_table(["Data set", *titles.values()], rows)
     else:
         keys = [key for key in scores if key != "scenes"]
         rows = [[name, *each.values()] for name, each in scores.get("scenes", {}).items()]

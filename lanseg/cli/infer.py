@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lanseg.predict.outputs import OutputFolder
     from lanseg.predict.predictor import Predictor
 
-BENCHMARKS = ("tusimple", "culane", "apollo")
+BENCHMARKS = ("tusimple", "culane", "curvelanes", "apollo")
 _SEGMENT_MINUTES, _KEEP_GB = 10, 32
 _EXAMPLES = """examples:
   lanseg infer photos/ clip.mp4                                  with the starter model

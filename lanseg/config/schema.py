@@ -219,8 +219,10 @@ class TrainConfig(Section):
     sync_norm: bool | None = Field(
         default=None, description="Synchronise batch norm across devices. Default: if a GPU has under 4 images."
     )
-    best_by: Annotated[Literal["miou", "lane_f1"], AnyCase] = Field(
-        default="miou", description="The validation score that chooses best/: foreground mIoU, or lane F1."
+    best_by: Annotated[Literal["auto", "miou", "lane_f1", "official"], AnyCase] = Field(
+        default="auto",
+        description="The validation score that chooses best/. auto is the official score on TuSimple, CULane and "
+        "CurveLanes, lane_f1 on other line labels, and else miou (the foreground mIoU).",
     )
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seeds the weights, the sample order and augmentation.")
     weights: str | None = Field(default=None, description="A run folder or checkpoint to fine-tune.")

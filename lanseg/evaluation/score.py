@@ -9,19 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.config.request import Request, as_assignments
-from lanseg.evaluation.evaluate import score_frames
-from lanseg.evaluation.evaluator import Evaluator, Renumbering, Result, Scope
-from lanseg.evaluation.metrics import BENCHMARKS, GENERAL, Benchmark
-from lanseg.evaluation.metrics.by_data import ByData
-from lanseg.evaluation.metrics.unseen import UnseenEvaluator
+from lanseg.evaluation import review
+from lanseg.evaluation.evaluator import Evaluator
+from lanseg.evaluation.labels import ClassRule, common_classes
+from lanseg.evaluation.metrics import BENCHMARKS
+from lanseg.evaluation.metrics.culane import CULaneMetric
+from lanseg.evaluation.metrics.lanes import Result
 from lanseg.evaluation.out_folder import OutFolder
-from lanseg.evaluation.renumbering import Common, common_classes
-from lanseg.evaluation.review.files import CSV_FILE, MAX_FRAMES, PAGE_FILE, write_review
-from lanseg.evaluation.review.rows import Lowest, Review
-from lanseg.evaluation.selection import ClassRule, Selection, select
-from lanseg.predict.predictor import PathLike, Predictor
+from lanseg.evaluation.selection import Model, Selection, select
+from lanseg.evaluation.workers import Scorer
+from lanseg.predict.predictor import PathLike
 from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
-from lanseg.system.progress import counted, quiet
+from lanseg.system.progress import quiet
 
 
 def evaluate(
@@ -59,29 +58,29 @@ def evaluate(
     if list_file and (format != "culane" or split):
         raise LansegError("--list chooses the images for --format culane, in place of --split.")
     if out is not None and format:
-        raise LansegError("--out reviews the frames by their pixels and lanes, for any data set. Leave out --format.")
-    folder = None if out is None else OutFolder(Path(out).expanduser(), [CSV_FILE, PAGE_FILE])
+        raise LansegError(
+            "--out does not go with --format. Leave out --format: a lane benchmark's score is still given."
+        )
+    folder = None if out is None else OutFolder(Path(out).expanduser(), review.FILES)
     with quiet(not verbose):
         if format and truth and pred:
             _check_model_flags(data=data, split=split, config=config, set=settings, **options)
             files = Path(truth).expanduser(), Path(pred).expanduser(), as_path(list_file)
             result = BENCHMARKS[format].score_files(*files).result()
         else:
-            predictor = _load(weights, options, note)
+            scorer = _load(weights, options, note)
+            # An ensemble has seen all that its members have.
+            members = zip(scorer.predictor.backends, scorer.predictor.paths, strict=True)
+            models = [Model(backend.metadata, path) for backend, path in members]
+            models = [models[0], *(each for each in models[1:] if each.metadata.frames)]
             request = Request(as_path(config), assignments=as_assignments(settings))
-            metadata, first = predictor.ensemble.backends[0].metadata, predictor.paths[0]
-            classes: ClassRule = "own" if format else "same"
-            selection = select(metadata, first, as_paths(data), split, request, as_path(list_file), classes=classes)
-            note(*selection.notes, f"Scoring {selection.subject}.")
+            rule: ClassRule = "own" if format else "same"
+            selection = select(models, as_paths(data), split, request, as_path(list_file), classes=rule)
+            note(*selection.dataset.notes, *selection.notes, f"Scoring {selection.subject(with_paths=True)}.")
             if format:
-                result = _score_benchmark(predictor, selection, BENCHMARKS[format])
+                result = _score_benchmark(scorer, selection, format, as_path(list_file))
             else:
-                common = common_classes(selection.dataset.classes, [metadata.classes])
-                note(*common.notes)
-                if folder:
-                    result = _review(predictor, selection, common, folder, str(first) if weights else "The starter")
-                else:
-                    result = _score(predictor, selection, GENERAL, Scope(common.classes), common.renumberings[0])
+                result = _score(scorer, selection, folder, note)
     note(*result.notes)
     return {**result.scores, "notes": notes}
 
@@ -96,19 +95,17 @@ def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
 
 def _load(
     weights: PathLike | Sequence[PathLike] | None, options: Mapping[str, Any], note: Callable[..., None]
-) -> Predictor:
-    predictor = Predictor(weights, **options)
-    note(*predictor.notes)
-    predictor.ensemble.cropper.note = note
-    is_uncropped = all(backend.metadata.geometry.birds_eye for backend in predictor.ensemble.backends)
+) -> Scorer:
+    scorer = Scorer(weights, note, options)
+    is_uncropped = all(backend.metadata.geometry.birds_eye for backend in scorer.predictor.backends)
     for side in ("top", "bottom"):
         if is_uncropped and options.get(f"crop_{side}") is not None:
             warn_no_effect(f"--crop-{side}", "the model has a bird's-eye view, which is not cropped")
-    return predictor
+    return scorer
 
 
 def _check_model_flags(**flags: Any) -> None:
-    """Those that the first release refused stay refused."""
+    """Those that would have changed the score are refused, and the others get a warning."""
     for name, value in flags.items():
         if value and name in ("data", "split", "tta", "config", "set"):
             raise LansegError(f"--{name} applies to a model's score. Leave it out when scoring --pred.")
@@ -117,43 +114,30 @@ def _check_model_flags(**flags: Any) -> None:
             warn_no_effect(f"--{name.replace('_', '-')}", "files are scored with no model")
 
 
-def _score_benchmark(predictor: Predictor, selection: Selection, benchmark: Benchmark) -> Result:
-    benchmark.check(selection.samples)
-    scope = Scope(predictor.classes, selection.folders)
-    return _score(predictor, selection, (benchmark.evaluator, UnseenEvaluator), scope)
-
-
-def _score(
-    predictor: Predictor,
-    selection: Selection,
-    kinds: Sequence[Callable[[Scope], Evaluator]],
-    scope: Scope,
-    renumbering: Renumbering | None = None,
-) -> Result:
-    total = ByData(kinds, scope)
-    scored = score_frames(predictor, selection.dataset, selection.samples, lambda: ByData(kinds, scope), renumbering)
-    for _, part in counted(scored, len(selection.samples)):
-        total.merge(part)
-    return total.result()
-
-
-def _review(predictor: Predictor, selection: Selection, common: Common, folder: OutFolder, title: str) -> Result:
-    scope = Scope(common.classes)
-    total, worst = Review(scope), Lowest(2 * MAX_FRAMES)
-    scored = score_frames(
-        predictor, selection.dataset, selection.samples, lambda: Review(scope), common.renumberings[0]
+def _score_benchmark(scorer: Scorer, selection: Selection, name: str, list_file: Path | None) -> Result:
+    dataset, samples = selection.dataset, selection.samples
+    BENCHMARKS[name].check(samples)
+    evaluator = Evaluator.of(
+        dataset, samples, pixels=False, lanes=False, benchmark=name, keep_crop=selection.keep_crop[0]
     )
-    for frame, part in counted(scored, len(selection.samples)):
-        total.merge(part)
-        # Whether a label is suspect is known only at the end, so there is room for those that turn out not to be.
-        diagnosis = part.rows[0].diagnosis
-        worst.offer(diagnosis.score(is_suspect=diagnosis.disputed is not None), [(frame, part)])
-    result, frames = total.result(), [frame for (frame,) in worst.frames()]
-    causes = write_review(
-        folder, total, frames, title, selection.subject, [*selection.notes, *common.notes, *result.notes]
+    total = evaluator.total(scorer.count(evaluator, samples))
+    scores, notes = evaluator.result([total])
+    if isinstance(total.official, CULaneMetric):
+        scores |= total.official.by_scene([dataset.root, list_file.parent] if list_file else [dataset.root])
+    return Result(scores, notes)
+
+
+def _score(scorer: Scorer, selection: Selection, folder: OutFolder | None, note: Callable[..., None]) -> Result:
+    common = common_classes(selection.dataset.classes, [scorer.predictor.classes])
+    note(*common.notes)
+    scored = review.score_model(scorer, selection, common, 0, review=bool(folder))
+    if not folder:
+        return scored.result
+    files, causes = review.write_review(
+        folder, scored, selection.subject(with_paths=False), [*selection.notes, *common.notes]
     )
     by_cause = ", ".join(f"{cause}: {count:,}" for cause, count in causes.most_common())
     summary = (
-        f"{causes.total():,} of {len(total.rows):,} frames are bad ({by_cause})." if causes else "No frame is bad."
+        f"{causes.total():,} of {len(scored.rows):,} frames are bad ({by_cause})." if causes else "No frame is bad."
     )
-    return Result(result.scores, [*result.notes, summary])
+    return Result(scored.result.scores | {"files": list(map(str, files))}, [*scored.result.notes, summary])

@@ -92,6 +92,12 @@ def own_bit_depth(path: str) -> int | None:
     return None
 
 
+def images_named(stem: Path) -> Iterator[Path]:
+    """The image files whose path is this one with a suffix."""
+    suffixes = (case(suffix) for case in (str.lower, str.upper) for suffix in IMAGE_SUFFIXES)
+    return filter(Path.is_file, (Path(f"{stem}{suffix}") for suffix in suffixes))
+
+
 def image_size(path: str | Path) -> Size:
     """The upright size, from the header alone."""
     with opened(path) as image:

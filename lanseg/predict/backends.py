@@ -180,7 +180,7 @@ class OnnxBackend:
             providers.insert(0, (_CUDA, {"device_id": gpu}))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = _thread_count()
+        options.intra_op_num_threads = thread_count()
         # Threads that spin between batches would take the cores that decode and draw.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(tensor) for tensor in weights.values()]
@@ -240,7 +240,7 @@ def first_line(error: Exception) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     return max(int(_CHOSEN_THREADS), 1) if _CHOSEN_THREADS.isdecimal() else usable_cores()
 
 
@@ -257,7 +257,7 @@ def _paddle_device(device: str) -> str:
     paddle = import_paddle()
     count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
     if gpu is None or (device == "auto" and not count):
-        paddle.base.core.set_num_threads(_thread_count())
+        paddle.base.core.set_num_threads(thread_count())
         return "cpu"
     if gpu >= count:
         raise LansegError(

@@ -114,11 +114,3 @@ class Cropper:
         # A starter that was trained on whole frames needs no crop.
         default = "auto" if geometry.any_camera and geometry.crop_top else None
         return default if self._top is None else self._top, default if self._bottom is None else self._bottom
-
-    # The rest is only for evaluation/, until it uses Predictor.map.
-
-    def for_items(self, *_: object) -> Callable[[Any, np.ndarray], Framing]:
-        return lambda _, image: self.find([image])
-
-
-Mount = Framing

@@ -199,19 +199,6 @@ class Ensemble:
                 return taller, high
         return cropped, framing
 
-    # The rest is only for evaluation/, until it uses Predictor.map.
-
-    def run(
-        self,
-        items: Iterable[Item],
-        read: Callable[[Item], np.ndarray],
-        use: Callable[[Item, Prediction], Result],
-        *,
-        mount: Callable[[Item, np.ndarray], Framing],
-        **options: Any,
-    ) -> Iterator[Result]:
-        return self.predict_many(items, lambda item: Shot(image := read(item), mount(item, image)), use, **options)
-
 
 def _highest_marking(prediction: Prediction) -> float:
     """As a fraction of the frame's height. Infinite if there is none."""

@@ -86,7 +86,7 @@ class Predictor:
 
     @property
     def backends(self) -> tuple[Backend, ...]:
-        return self.ensemble.backends
+        return self._ensemble.backends
 
     @property
     def metadata(self) -> Metadata:
@@ -100,11 +100,11 @@ class Predictor:
     @property
     def seconds_per_frame(self) -> float:
         """The mean time that the networks have taken so far."""
-        return self.ensemble.seconds_per_frame
+        return self._ensemble.seconds_per_frame
 
     def __call__(self, image: Source) -> Prediction:
         """Return the `Prediction` for one image of any size: a file, a Pillow image, or an RGB uint8 array H×W×3."""
-        return self.ensemble.predict_one(self._photo(image))
+        return self._ensemble.predict_one(self._photo(image))
 
     def stream(self, images: Iterable[Source]) -> Iterator[Prediction]:
         """Yield a `Prediction` for each image, in order. It works in batches, and in constant memory."""
@@ -133,7 +133,7 @@ class Predictor:
             photo = self._photo(read(item))
             return Shot(photo.image, replace(photo.framing, data=data(item)), may_widen=not keep_crop)
 
-        return self.ensemble.predict_many(items, shot, use, batch_size, failed)
+        return self._ensemble.predict_many(items, shot, use, batch_size, failed)
 
     def track(
         self, frames: PathLike | Video | LiveSource | Iterable[Source], *, fps: float = 25.0, smooth: bool = True
@@ -156,7 +156,7 @@ class Predictor:
             images: Iterable[Any] = frames
             numbered = (Frame(at, at / fps, self._read(_copied(each))) for at, each in enumerate(images))
             predictions = self._one_by_one(numbered, "the first frame")
-        return self._tracked(predictions, Tracker(smooth, self.ensemble.ruler, self._car_width))
+        return self._tracked(predictions, Tracker(smooth, self._ensemble.ruler, self._car_width))
 
     def scan(
         self, video: PathLike | Video, keep: Callable[[int], bool] = lambda _: True
@@ -164,8 +164,8 @@ class Predictor:
         """Predictions for the frames of a video file whose number `keep` is true of, in one crop and with no tracks."""
         with video if isinstance(video, Video) else open_video(Path(video).expanduser()) as opened:
             sample = sample_frames(Path(opened.file), _CROP_FRAMES, _MAX_DECODED_TWICE)
-            framing = self.ensemble.framing_of_video(sample, opened.name)
-            yield from self.ensemble.predict_many(
+            framing = self._ensemble.framing_of_video(sample, opened.name)
+            yield from self._ensemble.predict_many(
                 opened.frames(keep), lambda frame: Shot(frame.image, framing, is_video=True), _placed
             )
 
@@ -178,8 +178,8 @@ class Predictor:
                 if len(seen) < _SETTLING_FRAMES and frame.time >= len(seen) * _SETTLING_SECONDS:
                     seen.append(frame.image)
                     if len(seen) in (1, _SETTLING_FRAMES):
-                        framing = self.ensemble.framing_of_video(seen, name)
-                yield _placed(frame, self.ensemble.predict_one(Shot(frame.image, framing, is_video=True)))
+                        framing = self._ensemble.framing_of_video(seen, name)
+                yield _placed(frame, self._ensemble.predict_one(Shot(frame.image, framing, is_video=True)))
 
     @staticmethod
     def _tracked(predictions: Generator[Prediction, None, None], tracker: Tracker) -> Generator[Prediction, None, None]:
@@ -189,7 +189,7 @@ class Predictor:
                 yield prediction.with_road(tracker.update(prediction.road, prediction.image, prediction.time))
 
     def _start(self, ensemble: Ensemble, on_note: Callable[[str], None] | None) -> None:
-        self.ensemble, self._on_note = ensemble, on_note
+        self._ensemble, self._on_note = ensemble, on_note
         self.notes: list[str] = []
         ensemble.cropper.note = self._note
 
@@ -200,17 +200,17 @@ class Predictor:
 
     def _photo(self, source: object) -> Shot:
         image = self._read(source)
-        framing = self.ensemble.cropper.find([image])
-        self.ensemble.cropper.describe((image.shape[1], image.shape[0]), framing, None)
+        framing = self._ensemble.cropper.find([image])
+        self._ensemble.cropper.describe((image.shape[1], image.shape[0]), framing, None)
         return Shot(image, framing, may_widen=True)
 
     def _read(self, image: object) -> np.ndarray:
         if isinstance(image, str | os.PathLike):
             if is_url(text := os.fspath(image)):
                 raise LansegError(f"{hide_password(text)} is not a file. For a stream, use predictor.track(url).")
-            return read_image(Path(image), bit_depth=self.ensemble.bit_depth)
+            return read_image(Path(image), bit_depth=self._ensemble.bit_depth)
         if isinstance(image, Image.Image):
-            image = as_rgb(ImageOps.exif_transpose(image), self.ensemble.bit_depth)
+            image = as_rgb(ImageOps.exif_transpose(image), self._ensemble.bit_depth)
         return _checked(image)
 
 

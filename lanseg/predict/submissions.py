@@ -1,4 +1,4 @@
-"""Predictions in the forms that the TuSimple, CULane and ApolloScape evaluators read."""
+"""Predictions in the forms that the TuSimple, CULane, CurveLanes and ApolloScape evaluators read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lanseg.annotations import culane, tusimple
+from lanseg.annotations import culane, curvelanes, tusimple
 from lanseg.annotations.apollo import frame_name
 from lanseg.classes import Classes
 from lanseg.predict.inputs import Input
@@ -45,19 +45,20 @@ class Submission(Protocol):
 def open_submission(kind: str, inputs: Sequence[Input], predictor: Predictor) -> Submission:
     if video := next((each for each in inputs if each.is_video), None):
         raise LansegError(f"--format {kind} takes images, and {video.path} is a video. Run it on its own.")
-    kinds: dict[str, Callable[..., Submission]] = {"tusimple": _TuSimple, "culane": _CULane, "apollo": _Apollo}
+    kinds: dict[str, Callable[..., Submission]] = {
+        "tusimple": _TuSimple,
+        "culane": _CULane,
+        "curvelanes": _CurveLanes,
+        "apollo": _Apollo,
+    }
     return kinds[kind](inputs, predictor)
 
 
 def submitted_lanes(prediction: Prediction, name: str) -> list[np.ndarray]:
     """The points of all lanes, unless the image is a benchmark's own. There, lanes past its cap can only be false."""
     caps = (cap for size, pattern, cap in _LANE_CAPS if prediction.frame == size and pattern.search(name))
-    return most_confident_lanes(prediction, next(caps, None))
-
-
-def most_confident_lanes(prediction: Prediction, count: int | None) -> list[np.ndarray]:
-    """The two beside the car always stay."""
-    kept = sorted(prediction.lanes, key=lambda lane: (lane.ego is None, -lane.confidence))[:count]
+    # The two beside the car always stay.
+    kept = sorted(prediction.lanes, key=lambda lane: (lane.ego is None, -lane.confidence))[: next(caps, None)]
     return [lane.points for lane in prediction.lanes if lane in kept]
 
 
@@ -140,6 +141,17 @@ class _CULane:
         for name, text in entries:
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).write_text(text, "utf-8")
+
+
+class _CurveLanes(_CULane):
+    file_name = "curvelanes"
+
+    @staticmethod
+    def _name(source: Input) -> str:
+        return PurePath(source.path).stem + curvelanes.SUFFIX
+
+    def entry(self, source: Input, prediction: Prediction) -> tuple[str, str]:
+        return self._name(source), curvelanes.format_lanes((lane.points for lane in prediction.lanes), prediction.frame)
 
 
 class _Apollo:

@@ -9,7 +9,6 @@ import os
 from array import array
 from collections import Counter
 from collections.abc import Callable, Mapping
-from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,7 +17,7 @@ import cv2
 import numpy as np
 
 from lanseg.lanes import Event, Road
-from lanseg.report.markup import Html, definitions, note, page, section, table, tag, text
+from lanseg.report.markup import Html, asset, definitions, note, page, section, table, tag, text
 
 MAX_POINTS = 30_000
 """Of the chart. Two hours have one every 0.4 s."""
@@ -130,10 +129,10 @@ class DriveReport:
             text(self._source + place, Html("<br>"), tag("strong", _DISCLAIMER)),
             summary.figures(),
             [_player(video, self._in_metres), _event_list(events, self._thumbnails), _explained(summary)],
-            f"const drive = {json.dumps(chart, separators=(',', ':'))};\n{_asset('drive.js')}",
+            f"const drive = {json.dumps(chart, separators=(',', ':'))};\n{asset('drive.js')}",
+            style=asset("drive.css"),
+            media=True,
         )
-        # No other page loads a file. One that is opened from the disk has no origin that 'self' could match.
-        whole = _styled(whole).replace("img-src", "media-src 'self' file:; img-src", 1)
         for_index = json.dumps(summary).replace("<", r"\u003c").replace(">", r"\u003e")
         return _SUMMARY_START + for_index + _SUMMARY_END + whole
 
@@ -182,15 +181,11 @@ def index_page(folder: str, drives: Mapping[str, Summary]) -> str:
     }
     meaning = note("SD is the standard deviation, in metres or as a percentage of the lane's width.")
     listed = section("drives", "Drives", table(["Drive", *_FIGURES], rows, "prose"), meaning, wide=True)
-    return _styled(page("Drives", tag("strong", _DISCLAIMER), totals, [listed]))
+    return page("Drives", tag("strong", _DISCLAIMER), totals, [listed], style=asset("drive.css"))
 
 
 def _source_of(name: str, summary: Summary) -> str:
     return "" if summary.source.rpartition(".")[0] == name else note(summary.source)
-
-
-def _styled(whole: str) -> str:
-    return whole.replace("</style>", f"{_asset('drive.css')}</style>", 1)
 
 
 def _player(video: str | None, in_metres: bool) -> Html:
@@ -283,7 +278,3 @@ def _percent(part: float, whole: float) -> str:
 
 def _url(path: str) -> str:
     return quote(os.fsencode(path))
-
-
-def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

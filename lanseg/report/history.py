@@ -13,6 +13,16 @@ from typing import Any
 import numpy as np
 
 MAX_POINTS = 1000
+OFFICIAL_SCORES = {"tusimple": "tusimple_accuracy", "culane": "culane_f1", "curvelanes": "curvelanes_f1"}
+"""The key of each lane benchmark's main score, by the format of the data."""
+SCORE_TITLES = {
+    "tusimple_accuracy": "TuSimple accuracy",
+    "culane_f1": "CULane F1",
+    "curvelanes_f1": "CurveLanes F1",
+    "lane_f1": "lane F1",
+    "foreground_miou": "foreground mIoU",
+}
+"""The scores that can choose best/, in the order in which they are shown."""
 
 
 class Series:
@@ -45,19 +55,20 @@ class History:
     train_iou: Series = field(default_factory=Series)
     miou: Series = field(default_factory=Series)
     foreground_miou: Series = field(default_factory=Series)
-    lane_f1: Series = field(default_factory=Series)
+    lanes: dict[str, Series] = field(default_factory=dict)
+    """Lane F1 and the official score, by key, if they were measured."""
     iou: dict[str, Series] = field(default_factory=dict)
     last: dict[str, Any] | None = None
     best: dict[str, Any] | None = None
-    """The last row, and the validated row with the highest `mean_score`."""
+    """The last row, and the validated row of best/."""
 
 
-def mean_score(scores: Mapping[str, Any], key: str = "foreground_miou") -> float:
+def mean_score(scores: Mapping[str, Any], key: str) -> float:
     """Of a validation. Each of several data sets counts the same, so that a small one is not drowned."""
     return statistics.fmean(each[key] or 0.0 for each in scores.get("by_data", {"": scores}).values())
 
 
-def read_history(log: Path, along: str = "step") -> History:
+def read_history(log: Path, along: str = "step", best_step: int | None = None) -> History:
     """`along` is the key of the curves' first axis: step, samples or seconds."""
     history = History()
     for row in _rows(log):
@@ -68,10 +79,12 @@ def read_history(log: Path, along: str = "step") -> History:
         if scores := row.get("val"):
             history.miou.add(step, scores["miou"])
             history.foreground_miou.add(step, scores["foreground_miou"])
-            history.lane_f1.add(step, scores.get("lane_f1"))
+            for key in SCORE_TITLES:
+                if key in scores and key != "foreground_miou":
+                    history.lanes.setdefault(key, Series()).add(step, scores[key])
             for name, value in scores["iou"].items():
                 history.iou.setdefault(name, Series()).add(step, value)
-            if history.best is None or mean_score(scores) > mean_score(history.best["val"]):
+            if row["step"] == best_step:
                 history.best = row
     return history
 

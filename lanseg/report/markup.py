@@ -26,10 +26,21 @@ def tag(name: str, *parts: str, **attributes: str) -> Html:
     return Html(f"<{name}{stated}>{text(*parts)}</{name}>")
 
 
-def page(title: str, subtitle: str, headlines: Mapping[str, str], sections: Iterable[Html], script: str = "") -> str:
-    """`headlines` maps each label to its figure."""
-    return Template(_asset("page.html")).substitute(
-        style=_asset("style.css"),
+def page(
+    title: str,
+    subtitle: str,
+    headlines: Mapping[str, str],
+    sections: Iterable[Html],
+    script: str = "",
+    *,
+    style: str = "",
+    media: bool = False,
+) -> str:
+    """`headlines` maps each label to its figure. `style` is more CSS, and `media` lets the page play local video."""
+    return Template(asset("page.html")).substitute(
+        # A page that is opened from the disk has no origin that 'self' could match.
+        media="media-src 'self' file:; " if media else "",
+        style=asset("style.css") + style,
         title=text(title),
         subtitle=text(subtitle),
         headlines=text(*(tag("div", tag("b", value), label) for label, value in headlines.items())),
@@ -65,8 +76,8 @@ def figure(value: float | None) -> str:
     return "n/a" if value is None or value != value else f"{value:.3f}"
 
 
-def bar(share: float | None) -> Html:
-    return tag("span", class_="bar", style=f"--share:{share if share and share > 0 else 0:.1%}")
+def bar(fraction: float | None) -> Html:
+    return tag("span", class_="bar", style=f"--fraction:{fraction if fraction and fraction > 0 else 0:.1%}")
 
 
 def definitions(entries: Mapping[str, str]) -> Html:
@@ -86,5 +97,5 @@ def image(jpeg: bytes, alt: str, hidden: bool = False) -> Html:
     return Html(f'<img alt="{text(alt)}"{" hidden" if hidden else ""} src="{source}">')
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

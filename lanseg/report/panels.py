@@ -1,7 +1,8 @@
-"""A frame's truth, prediction and errors as pictures."""
+"""A frame's truth, prediction, errors and lanes as pictures."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -19,7 +20,17 @@ ERROR_COLORS: dict[str, Color] = {
     "wrong class": (255, 204, 0),
     "ignored": (58, 48, 78),
 }
+LANE_COLORS: dict[str, Color] = {
+    "found": (48, 219, 91),
+    "missed": ERROR_COLORS["missed"],
+    "false": ERROR_COLORS["false alarm"],
+}
+LEGEND = [
+    *((f"{kind} lane", color) for kind, color in LANE_COLORS.items()),
+    *((f"pixel: {kind}", color) for kind, color in ERROR_COLORS.items()),
+]
 PANEL_SIDE = 480
+_LANE_WIDTH = 6
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,13 @@ class Frame:
     score: float | None = None
     set: int = 0
     """Which of several data sets it is from."""
+    lanes: Mapping[str, Sequence[np.ndarray]] | None = None
+    """The points of the lanes of each kind in LANE_COLORS, as fractions of the frame's width and height."""
+
+    @property
+    def lane_caption(self) -> str:
+        counts = (f"{len(self.lanes[kind])} {kind}" for kind in LANE_COLORS if self.lanes and self.lanes[kind])
+        return f"lanes: {', '.join(counts) or 'none'}"
 
     def resized(self, size: Size) -> Frame:
         # The area filter would take longer than all the rest of a preview, and no score depends on these pixels.
@@ -48,7 +66,7 @@ class Frame:
 
 
 def panels(frame: Frame, classes: Classes) -> dict[str, np.ndarray]:
-    """The image, truth, prediction and errors, each `PANEL_SIDE` on its longer side."""
+    """The image, truth, prediction, errors and lanes, each `PANEL_SIDE` on its longer side."""
     size = _fit(frame.image, PANEL_SIDE)
     # Painting at twice the size and halving keeps a line that is thinner than a panel's pixel.
     double = frame.resized((size[0] * 2, size[1] * 2))
@@ -60,7 +78,16 @@ def panels(frame: Frame, classes: Classes) -> dict[str, np.ndarray]:
         "prediction": draw.overlay(image, predicted, classes),
         "errors": draw.tint(dimmed, _error_kinds(truth, predicted), [(0, 0, 0), *ERROR_COLORS.values()], opacity=1),
     }
+    if frame.lanes is not None:
+        pictures["lanes"] = _with_lanes(cv2.convertScaleAbs(image, alpha=0.7), frame.lanes)
     return {kind: cv2.resize(picture, size, interpolation=cv2.INTER_AREA) for kind, picture in pictures.items()}
+
+
+def _with_lanes(picture: np.ndarray, lanes: Mapping[str, Sequence[np.ndarray]]) -> np.ndarray:
+    for kind, color in LANE_COLORS.items():
+        corners = [np.rint(points * size_of(picture)).astype(np.int32) for points in lanes[kind]]
+        cv2.polylines(picture, corners, False, color, _LANE_WIDTH, cv2.LINE_AA)
+    return picture
 
 
 def _error_kinds(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.confusion import PixelScores
 from lanseg.report import draw
+from lanseg.report.history import SCORE_TITLES
 from lanseg.report.markup import Html, bar, figure, image, legend, note, swatch, table, tag, text
-from lanseg.report.panels import ERROR_COLORS, Frame, panels
+from lanseg.report.panels import LEGEND, Frame, panels
 
 MAX_MATRIX_CLASSES = 40
 SCORE_MEANING = (
     "A frame's score is 1 if truth and prediction agree. A wrong pixel lowers it by how far it is from a right one, "
-    "and by how sure the model is."
+    "and by the model's confidence."
 )
 _JPEG_QUALITY = 85
 
@@ -32,12 +33,9 @@ def class_table(confusion: np.ndarray, classes: Classes) -> Html:
 
 
 def data_table(by_data: Mapping[str, Mapping[str, Any]]) -> Html:
-    has_lanes = any("lane_f1" in scores for scores in by_data.values())
-    rows = [
-        [name, figure(iou := scores["foreground_miou"]), bar(iou), *([figure(scores["lane_f1"])] if has_lanes else [])]
-        for name, scores in by_data.items()
-    ]
-    return table(["Data set", "Foreground mIoU", "", *(["Lane F1"] if has_lanes else [])], rows, "names")
+    keys = [key for key in SCORE_TITLES if key in next(iter(by_data.values()))]
+    rows = [[name, *(figure(scores[key]) for key in keys)] for name, scores in by_data.items()]
+    return table(["Data set", *(SCORE_TITLES[key] for key in keys)], rows, "names")
 
 
 def confusion_table(confusion: np.ndarray, classes: Classes) -> Html:
@@ -60,27 +58,29 @@ def confusion_table(confusion: np.ndarray, classes: Classes) -> Html:
 
 
 def error_legend() -> Html:
-    return legend(ERROR_COLORS.items())
+    return legend(LEGEND)
 
 
 def frame_panels(heading: str, frame: Frame, classes: Classes) -> Html:
     pictures = panels(frame, classes)
-    return picture_row(heading, [(kind, pictures[kind]) for kind in ("truth", "prediction", "errors")])
+    shown = [
+        ({"lanes": frame.lane_caption}.get(kind, kind), each) for kind, each in pictures.items() if kind != "image"
+    ]
+    return text(tag("h3", heading), picture_row(shown))
 
 
-def picture_row(heading: str, pictures: Iterable[tuple[str, np.ndarray]]) -> Html:
+def picture_row(pictures: Sequence[tuple[str, np.ndarray]]) -> Html:
     figures = (
         tag("figure", image(draw.encode_jpeg(picture, _JPEG_QUALITY), caption), tag("figcaption", caption))
         for caption, picture in pictures
     )
-    return text(tag("h3", heading), tag("div", *figures, class_="panels"))
+    return tag("div", *figures, class_="panels", style=f"--columns:{min(len(pictures), 4)}")
 
 
 def _confusion_cell(count: int, total: int, correct: bool) -> Html:
     if not count:
         return tag("td")
-    share = count / total
-    style = (
-        f"background:rgba({'37,99,235' if correct else '220,38,38'},{share:.2f}){';color:#fff' if share > 0.6 else ''}"
-    )
-    return tag("td", str(round(share * 100) or "<1"), style=style, title=f"{count:,} pixels")
+    fraction = count / total
+    color = "37,99,235" if correct else "220,38,38"
+    style = f"background:rgba({color},{fraction:.2f}){';color:#fff' if fraction > 0.6 else ''}"
+    return tag("td", str(round(fraction * 100) or "<1"), style=style, title=f"{count:,} pixels")

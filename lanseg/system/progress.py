@@ -25,8 +25,8 @@ def quiet(on: bool = True) -> Iterator[None]:
         _QUIET.reset(token)
 
 
-def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
-    with progress("Scoring") as report:
+def counted(items: Iterable[Item], total: int, label: str = "Scoring") -> Iterator[Item]:
+    with progress(label) as report:
         for done, item in enumerate(items, 1):
             yield item
             report(done, total)

@@ -19,7 +19,7 @@ from lanseg.system.files import lock
 
 RECORD_FILE, INDEX_FILE = ".lanseg-results", "index.html"
 OUTPUTS = ("overlays", "masks", "lanes", "events", "reports")
-_NAMES = re.compile("|".join([*OUTPUTS, INDEX_FILE, r"(culane|tusimple|apollo)(_\d+)?(\.json|\.zip)?"]))
+_NAMES = re.compile("|".join([*OUTPUTS, INDEX_FILE, r"(culane|curvelanes|tusimple|apollo)(_\d+)?(\.json|\.zip)?"]))
 _GROWING = "growing"
 _BLOCK, _SAMPLED_BLOCKS = 1 << 20, 32
 

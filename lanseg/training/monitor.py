@@ -99,8 +99,8 @@ class Display(Monitor):
     def training(self, status: Mapping[str, Any]) -> None:
         self._show(
             status["fraction"],
-            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  {status['speed']:.1f} img/s  "
-            f"data wait {status['data_wait']:.0%}  {duration(status['left'])} left",
+            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  {status.get('validation', '')}"
+            f"{status['speed']:.1f} img/s  data wait {status['data_wait']:.0%}  {duration(status['left'])} left",
         )
 
     @contextlib.contextmanager

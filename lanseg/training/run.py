@@ -16,9 +16,10 @@ import cv2
 from lanseg.config.request import Request
 from lanseg.config.schema import Config
 from lanseg.data.check.decisions import decision_lines
-from lanseg.evaluation.scored_split import as_line
+from lanseg.evaluation.selection import as_line
 from lanseg.models.catalog import is_custom
 from lanseg.models.custom import BoundLossTerm
+from lanseg.report.history import SCORE_TITLES
 from lanseg.system.errors import Interrupted, LansegError, command
 from lanseg.system.files import write_whole
 from lanseg.system.runtime import import_paddle, require_paddle
@@ -170,7 +171,7 @@ def _follow_rank_0(config: Config, display: Display) -> None:
 
 
 def _print_result(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
-    score = "lane F1" if plan.best_by == "lane_f1" else "foreground mIoU"
+    score = SCORE_TITLES[plan.best_by]
     score = f"mean of the sets' {score}" if plan.data.dataset.sets else score
     run, config, best = plan.run, plan.metadata.config, outcome["best_score"] or 0.0
     if outcome["ending"] == "no progress":

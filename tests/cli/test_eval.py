@@ -9,7 +9,7 @@ from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.evaluation.labelled import open_for_model
+from lanseg.evaluation.labels import open_for_model
 from lanseg.scenes import write_competition
 from tests.predict.models import lane_lines, metadata, onnx_export, road, save, trained_run, write_dataset, write_run
 
@@ -201,7 +201,6 @@ def test_the_runs_validation_images_stay_the_same_when_files_come_and_go(tmp_pat
     data = write_dataset(tmp_path / "data", [("drive", 6)])
     run = write_run(tmp_path / "run", metadata(data=DataConfig(path=str(data))))
     assert "val.txt is not at hand" in scored(run)[1]
-    (run / "config.yaml").touch()
     (run / "val.txt").write_text("images/drive/1.png\nimages/drive/2.png\n")
     assert [scored(run)[0], scored(run / "best")[0], scored(run, "--split", "train")[0]] == [2, 2, 4]
     assert scored(shutil.copytree(run / "best", run / "checkpoints" / "step-000000001"))[0] == 2
@@ -237,3 +236,18 @@ def test_a_note_says_when_the_runs_values_are_put_to_other_masks(tmp_path):
     assert "run's data.values (1 = background; 0 = lane)" in " ".join(open_for_model(model, data).notes)
     afresh = open_for_model(model, data, assignments=["data.values=null"])
     assert afresh.decisions["values"] == "0 = background; 1 = lane" and not afresh.notes
+
+
+def test_curvelanes_from_a_model_and_from_its_submission(tmp_path, lanseg):
+    root = tmp_path / "CurveLanes" / "valid"
+    (root / "labels").mkdir(parents=True)
+    for seed, size in enumerate([(640, 360), (785, 330)]):
+        save(root / f"images/{seed}.jpg", road(seed, size)[0])
+        lines = [[{"x": str(x), "y": str(y)} for x, y in line] for line in lane_lines(seed, size)[: 2 - seed]]
+        (root / f"labels/{seed}.lines.json").write_text(json.dumps({"Lines": lines}))
+    words = "eval", "--format", "curvelanes", "--json"
+    scores = lanseg(*words, "--weights", trained_run(), "--data", root.parent)
+    assert (scores["tp"], scores["fp"], scores["fn"]) == (3, 1, 0)
+    lanseg("infer", root / "images", "--format", "curvelanes", "--weights", trained_run(), "--out", tmp_path / "out")
+    assert lanseg(*words, "--truth", root / "labels", "--pred", tmp_path / "out" / "curvelanes") == scores
+    assert "CurveLanes (official)" in lanseg("eval", "--weights", trained_run(), "--data", root.parent)

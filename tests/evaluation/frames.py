@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.evaluation.evaluator import LabelledFrame
+from lanseg.evaluation.metrics.lanes import LabelledFrame
 from lanseg.predict.prediction import Prediction
 from tests.predict.models import LANE
 
@@ -15,7 +15,7 @@ LEFT, RIGHT = np.array([[0.2, 1], [0.44, 0.45]]), np.array([[0.8, 1], [0.56, 0.4
 
 
 def drawn(*lines, size=SIZE, width=0.012, value=1):
-    """Points and width are shares of the frame."""
+    """Points and width are fractions of the frame."""
     mask = np.zeros(size[::-1], np.uint8)
     for line in lines:
         cv2.polylines(mask, [np.rint(line * size).astype(np.int32)], False, value, round(width * size[0]))

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -34,7 +36,7 @@ def test_a_misspelt_choice_is_named(tmp_path, wrong):
 
 
 @pytest.mark.parametrize(("crop", "seen"), [({"crop_top": 96}, slice(96, None)), ({"crop_bottom": 24}, slice(0, 120))])
-def test_a_note_gives_the_share_of_the_labels_that_the_crop_hides(tmp_path, crop, seen):
+def test_a_note_gives_the_fraction_of_the_labels_that_the_crop_hides(tmp_path, crop, seen):
     data = write_dataset(tmp_path / "data")
     run = write_run(tmp_path / "run", metadata(geometry=Geometry(size=(128, 48), frame=FRAME, **crop)))
     masks = np.stack([road(seed)[1] for seed in range(100, 103)])
@@ -58,7 +60,6 @@ def test_the_runs_validation_images_are_found_by_names_that_are_not_utf8(tmp_pat
     for folder in ("images", "masks"):
         (data / folder / "drive/1.png").rename(data / folder / "drive" / name)
     run = write_run(tmp_path / "run", metadata(data=DataConfig(path=str(data))))
-    (run / "config.yaml").touch()
     write_whole(run / "val.txt", f"images/drive/{name}\n")
     assert [evaluate(run, split=split)["lane_tp"] for split in (None, "train")] == [2, 6]
 
@@ -84,11 +85,14 @@ def test_a_crop_flag_acts_or_is_named(tmp_path, capsys):
     assert "--crop-top has no effect" in capsys.readouterr().err
 
 
-def test_with_no_weights_the_starter_is_scored_on_any_classes(tmp_path):
+@pytest.mark.slow
+def test_the_starter_is_scored_on_any_classes_with_no_paddle(tmp_path):
     data = write_dataset(tmp_path, [("train", 1), ("val", 2)])
     plain = evaluate(data=data)
     assert "starter" in plain["notes"][0] and plain["lane_tp"] + plain["lane_fn"] == 4
-    (data / "classes.txt").write_text("background\nsolid\ndashed\n")
+    (data / "classes.txt").write_text("background\nleft\nright\n")
     save(data / "masks/val/0.png", 2 * road(100)[1])
-    merged = evaluate(data=data)
-    assert merged["iou"] == plain["iou"] and "scored as one class" in " ".join(merged["notes"])
+    words = ["eval", "--json", "--data", str(data), "--out", str(tmp_path / "review")]
+    script = f"import sys; sys.modules['paddle'] = None; from lanseg.cli import main; sys.exit(main({words}))"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert json.loads(ended.stdout)["iou"] == plain["iou"] and "scored as one class" in ended.stderr

@@ -128,11 +128,13 @@ def test_fine_tuning_keeps_each_sets_crop_and_inference_the_widest(sets, tmp_pat
     assert last(second).metadata.geometry.crops == (geometry.crops[2], geometry.crops[0])
 
 
-def test_other_data_is_not_taken_for_one_of_the_sets_unannounced(sets, tmp_path):
+def test_a_copy_of_one_of_the_sets_is_known_and_other_data_is_not_taken_for_one(sets, tmp_path):
     whole = write_roads(tmp_path / "whole", 10, 0, ("background", "paint"))
     classes = {"data.classes": ["background", "paint", "left", "right"], "loss.0.class_weights": None}
     run = fit([sets[0], whole], tmp_path / "run", classes, steps=1)
-    assert "--split val" in " ".join(lanseg.evaluate(run, shutil.copytree(whole, tmp_path / "renamed"))["notes"])
+    assert (
+        lanseg.evaluate(run, shutil.copytree(whole, tmp_path / "renamed"))["iou"] == lanseg.evaluate(run, whole)["iou"]
+    )
     other = write_roads(tmp_path / "other", 1, 1, ("background", "stripe"))
     with pytest.raises(lanseg.LansegError, match="are not those"):
         lanseg.evaluate(run, other)

@@ -1,4 +1,4 @@
-"""One module a metric, and the tables of them."""
+"""Lane matching, and one module for each benchmark's official score."""
 
 from __future__ import annotations
 
@@ -7,24 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanseg.data.dataset import Sample
-from lanseg.evaluation.evaluator import Evaluator, Scope
-from lanseg.evaluation.metrics import apollo, culane, lanes, pixels, tusimple, unseen
+from lanseg.evaluation.metrics import apollo, culane, curvelanes, tusimple
+from lanseg.evaluation.metrics.lanes import Metric
 
 
 class Benchmark(NamedTuple):
     """A model is scored on what its submission would hold."""
 
-    evaluator: Callable[[Scope], Evaluator]
+    metric: Callable[[], Metric]
     check: Callable[[Sequence[Sample]], None]
     """Refuses samples that lack its labels, before any is predicted."""
-    score_files: Callable[[Path, Path, Path | None], Evaluator]
+    score_files: Callable[[Path, Path, Path | None], Metric]
     """Takes the truth, a submission, and perhaps a list of images."""
 
 
-GENERAL: tuple[Callable[[Scope], Evaluator], ...] = (pixels.PixelEvaluator, lanes.LaneEvaluator, unseen.UnseenEvaluator)
-"""Given together, for any data set."""
 BENCHMARKS = {
-    "tusimple": Benchmark(tusimple.TuSimpleEvaluator, tusimple.check, tusimple.score_files),
-    "culane": Benchmark(culane.CULaneEvaluator, culane.check, culane.score_files),
-    "apollo": Benchmark(apollo.ApolloEvaluator, apollo.check, apollo.score_files),
+    "tusimple": Benchmark(tusimple.TuSimpleMetric, tusimple.check, tusimple.score_files),
+    "culane": Benchmark(culane.CULaneMetric, culane.check, culane.score_files),
+    "curvelanes": Benchmark(curvelanes.CurveLanesMetric, curvelanes.check, curvelanes.score_files),
+    "apollo": Benchmark(apollo.ApolloMetric, apollo.check, apollo.score_files),
 }

@@ -12,14 +12,13 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
-from lanseg.confusion import count_pairs
+from lanseg.confusion import PixelScores, count_pairs
 from lanseg.data.dataset import Sample
 from lanseg.data.labels.masks import read_raw_mask
-from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
-from lanseg.evaluation.metrics.pixels import PixelEvaluator
+from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
 from lanseg.media.images import MAX_IMAGE_BYTES
-from lanseg.predict.sources.files import walk
-from lanseg.predict.writers.submissions import submission_ids
+from lanseg.predict.inputs import walk
+from lanseg.predict.submissions import submission_ids
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.system.progress import counted
@@ -27,18 +26,16 @@ from lanseg.system.progress import counted
 _MAX_WORKERS = 8
 
 
-class ApolloEvaluator(PixelEvaluator):
+class ApolloMetric:
     """The confusion's last column holds predictions of ignored ids."""
 
-    def __init__(self, scope: Scope | None = None) -> None:
-        self.names = SCHEMES["apolloscape"].classes.names
+    def __init__(self) -> None:
         self.confusion = np.zeros((len(SCORED_IDS), len(SCORED_IDS) + 1), np.int64)
-        self._ids = submission_ids(scope.classes) if scope else None
-        self.file_notes: list[str] = []
+        self.notes: list[str] = []
 
     def add(self, frame: LabelledFrame) -> None:
-        assert frame.sample.label and self._ids is not None
-        self.add_ids(frame.sample.label, read_raw_mask(frame.sample.label), self._ids[frame.prediction.mask])
+        label, ids = str(frame.sample.label), submission_ids(frame.prediction.classes)
+        self.add_ids(label, read_raw_mask(label), ids[frame.prediction.mask])
 
     def add_ids(self, where: str, truth: np.ndarray, predicted: np.ndarray) -> None:
         if truth.ndim != 2 or predicted.ndim != 2:
@@ -59,9 +56,11 @@ class ApolloEvaluator(PixelEvaluator):
         scored = rows[:, SCORED_IDS]
         self.confusion += np.column_stack([scored, rows.sum(axis=1) - scored.sum(axis=1)])
 
+    def merge(self, other: ApolloMetric) -> None:
+        self.confusion += other.confusion
+
     def result(self) -> Result:
-        scores, notes = super().result()
-        return Result(scores, self.file_notes if self._ids is None else notes)
+        return Result(PixelScores(self.confusion, SCHEMES["apolloscape"].classes.names).as_json(), self.notes)
 
 
 def check(samples: Sequence[Sample]) -> None:
@@ -69,7 +68,7 @@ def check(samples: Sequence[Sample]) -> None:
         raise LansegError(f"{unlabelled.image} has no label, so it cannot be scored. Choose another --split.")
 
 
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> ApolloEvaluator:
+def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> ApolloMetric:
     with contextlib.ExitStack() as stack:
         truths, predictions = _Masks(truth, stack), _Masks(pred, stack)
         if repeated := next((files for files in predictions.files.values() if len(files) > 1), None):
@@ -83,11 +82,11 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> Apoll
         def read(name: str) -> tuple[str, np.ndarray, np.ndarray]:
             return f"Frame {name} of {truth} and {pred}", truths.read(name), predictions.read(name)
 
-        total = ApolloEvaluator()
+        total = ApolloMetric()
         for frame in counted(ordered_map(read, truths.files, min(usable_cores(), _MAX_WORKERS)), len(truths.files)):
             total.add_ids(*frame)
     if extra := [name for name in predictions.files if name not in truths.files]:
-        total.file_notes.append(f"{len(extra):,} predictions have no truth, and are not scored: {_some(extra)}.")
+        total.notes.append(f"{len(extra):,} predictions have no truth, and are not scored: {_some(extra)}.")
     return total
 
 

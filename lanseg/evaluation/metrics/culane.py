@@ -6,92 +6,69 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lanseg.annotations.culane import FRAME_SIZE, SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
-from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
-from lanseg.geometry import size_of
-from lanseg.media.images import IMAGE_SUFFIXES, image_size
-from lanseg.predict.writers.submissions import CULANE_MOST_LANES, surest_lanes
+from lanseg.evaluation.metrics.lanes import LabelledFrame, LaneCounts, Result, match, pooled
+from lanseg.media.images import image_size, images_named
+from lanseg.predict.submissions import submitted_lanes
 from lanseg.system.errors import LansegError
 
-_MATCH_IOU = 0.5
 _MARGIN = 30
 """A drawn lane's width."""
 _MAX_SIDE = 8192
 
 
-class Counts(NamedTuple):
-    tp: int
-    fp: int
-    fn: int
-
-
-def pooled(per_image: Iterable[Counts]) -> dict[str, Any]:
-    tp, fp, fn = map(sum, zip(Counts(0, 0, 0), *per_image, strict=True))
-    shares = {"precision": tp / max(tp + fp, 1), "recall": tp / max(tp + fn, 1)}
-    return {"tp": tp, "fp": fp, "fn": fn, **shares, "f1": 2 * tp / max(2 * tp + fp + fn, 1)}
-
-
-class CULaneEvaluator:
-    def __init__(self, scope: Scope | None = None) -> None:
-        self.folders = scope.folders if scope else ()
-        self.per_image: dict[str, Counts] = {}
+class CULaneMetric:
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self.per_image: dict[str, LaneCounts] = {}
         self.notes: list[str] = []
+        self._folders = folders
 
     def add(self, frame: LabelledFrame) -> None:
         # Our pixel centres are at +0.5, and the data set counts whole pixels.
-        found = [points - 0.5 for points in surest_lanes(frame.prediction, CULANE_MOST_LANES)]
-        truth = read_lanes(lanes_file(frame.sample.image))
-        self.per_image[frame.sample.name] = score_image(truth, found, size_of(frame.prediction.image))
+        found = [points - 0.5 for points in submitted_lanes(frame.prediction, Path(frame.sample.image).as_posix())]
+        truth = read_lanes(lanes_file(frame.sample))
+        self.per_image[frame.sample.name] = score_image(truth, found, frame.prediction.frame)
 
-    def merge(self, other: CULaneEvaluator) -> None:
+    def merge(self, other: CULaneMetric) -> None:
         self.per_image |= other.per_image
 
     def result(self) -> Result:
-        """With the scores of each scene that has scored images, by the first folder that has lists of scenes."""
+        return Result(pooled(self.per_image.values()) | self.by_scene(self._folders), self.notes)
+
+    def by_scene(self, folders: Sequence[Path]) -> dict[str, Any]:
+        """The scores of each scene that has scored images, by the first folder that has lists of scenes."""
         scenes = {}
-        for scene, file in next(filter(None, map(scene_lists, self.folders)), dict[str, Path]()).items():
+        for scene, file in next(filter(None, map(scene_lists, folders)), dict[str, Path]()).items():
             if names := self.per_image.keys() & read_list(file):
                 scenes[scene] = pooled(self.per_image[name] for name in names)
-        return Result(pooled(self.per_image.values()) | ({"scenes": scenes} if scenes else {}), self.notes)
+        return {"scenes": scenes} if scenes else {}
 
 
-def score_image(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size = FRAME_SIZE) -> Counts:
+def score_image(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size = FRAME_SIZE) -> LaneCounts:
     hits = len(matched(truth, predicted, frame))
-    return Counts(hits, len(predicted) - hits, len(truth) - hits)
+    return LaneCounts(hits, len(predicted) - hits, len(truth) - hits)
 
 
 def matched(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size) -> list[int]:
     """Which of the predicted lanes are true positives."""
-    from scipy.optimize import linear_sum_assignment
-
-    if not (len(truth) and len(predicted)):
-        return []
-    guesses = [np.flatnonzero(draw_lane(points, frame=frame).view(bool)) for points in predicted]
-    iou = np.zeros((len(truth), len(guesses)))
-    for row, points in zip(iou, truth, strict=True):
-        lane = draw_lane(points, frame=frame).ravel()
-        shared = np.array([np.count_nonzero(lane[guess]) for guess in guesses])
-        row[:] = shared / np.maximum(np.count_nonzero(lane) + np.array(list(map(len, guesses))) - shared, 1)
-    rows, columns = linear_sum_assignment(iou, maximize=True)
-    return columns[iou[rows, columns] > _MATCH_IOU].tolist()
+    return list(match(truth, predicted, lambda points: draw_lane(points, frame=frame)))
 
 
 def check(samples: Sequence[Sample]) -> None:
-    files = (lanes_file(sample.image) for sample in samples)
-    if missing := [file for file in files if not file.is_file()]:
+    if missing := [file for file in map(lanes_file, samples) if not file.is_file()]:
         raise LansegError(
             f"{len(missing):,} of {len(samples):,} images have no CULane label, first {missing[0]}. "
             "Unpack the annotations beside the images, or leave out --format."
         )
 
 
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CULaneEvaluator:
+def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CULaneMetric:
     """Score the listed images, or with no list every .lines.txt under `truth`."""
     for folder in (truth, pred):
         if not folder.is_dir():
@@ -108,8 +85,7 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CULan
             f"{pred} has a prediction for none of the {len(images)} images, such as {lanes_path(pred, images[0])}. "
             f"It needs the same sub-folders as {truth}."
         )
-    total = CULaneEvaluator()
-    total.folders = [truth, list_file.parent] if list_file else [truth]
+    total = CULaneMetric([truth, list_file.parent] if list_file else [truth])
     frames = {image: _pictured_size(lanes_path(truth, image)) for image in images}
     assumed = _frame_around(lanes_path(truth, image) for image, frame in frames.items() if frame is None)
     for image in images:
@@ -148,17 +124,16 @@ def _images_under(folder: Path) -> list[str]:
     return [file.relative_to(folder).as_posix().removesuffix(SUFFIX) + ".jpg" for file in files]
 
 
-def lanes_file(image: str) -> Path:
-    return Path(image).with_suffix(SUFFIX)
+def lanes_file(sample: Sample) -> Path:
+    is_label = sample.label and sample.label.lower().endswith(SUFFIX)
+    return Path(str(sample.label)) if is_label else Path(sample.image).with_suffix(SUFFIX)
 
 
 def _pictured_size(lanes: Path) -> Size | None:
     """The size of the image beside a lanes file."""
-    stem = str(lanes).removesuffix(SUFFIX)
-    files = (Path(stem + case(suffix)) for case in (str.lower, str.upper) for suffix in IMAGE_SUFFIXES)
     # A set that was unpacked for its labels may have empty files in the images' places.
     with contextlib.suppress(StopIteration, LansegError):
-        return image_size(next(filter(Path.is_file, files)))
+        return image_size(next(images_named(Path(str(lanes).removesuffix(SUFFIX)))))
     return None
 
 

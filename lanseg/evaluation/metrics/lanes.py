@@ -1,43 +1,131 @@
-"""Lane precision, recall and F1 for any data set: CULane's rule, on the frame scaled to CULane's width."""
+"""A labelled frame, and the matching of its predicted lanes to its true ones. Every metric starts from these."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import cv2
 import numpy as np
 
-from lanseg.annotations.culane import FRAME_SIZE
+from lanseg.annotations.culane import FRAME_SIZE, draw_lane
 from lanseg.classes import IGNORE
-from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
-from lanseg.evaluation.metrics.culane import Counts, matched, pooled
+from lanseg.data.dataset import Dataset, Sample
 from lanseg.geometry import size_of
 from lanseg.lanes import find_lanes
+from lanseg.predict.prediction import Prediction
+
+_MATCH_IOU = 0.5
 
 
-class LaneEvaluator:
-    def __init__(self, scope: Scope | None = None) -> None:
-        self.counts = np.zeros(3, np.int64)
-        """True positives, false positives and false negatives. Ranks may sum them in place of `merge`."""
+class Renumbering(NamedTuple):
+    """Tables of 256 bytes, from the data's and the model's class numbers to those that are scored."""
 
-    def add(self, frame: LabelledFrame) -> None:
-        truth = frame.dataset.lanes(frame.sample)
-        if truth is None:
-            truth = [lane.points for lane in find_lanes(frame.label, frame.dataset.classes).lanes]
-        found = [lane.points for lane in frame.prediction.lanes]
-        width, height = size_of(frame.label)
-        scale = FRAME_SIZE[0] / width
-        canvas = FRAME_SIZE[0], max(round(height * scale), 1)
-        hits = matched([each * scale - 0.5 for each in truth], [each * scale - 0.5 for each in found], canvas)
-        extra = [each for index, each in enumerate(found) if index not in hits and not _is_ignored(each, frame.label)]
-        self.counts += len(hits), len(extra), len(truth) - len(hits)
+    truth: np.ndarray
+    predicted: np.ndarray
 
-    def merge(self, other: LaneEvaluator) -> None:
-        self.counts += other.counts
 
-    def result(self) -> Result:
-        """With no lane in truth or prediction, the three shares are None, as the IoU of an absent class is."""
-        scores = pooled([Counts(*self.counts.tolist())])
-        if not self.counts.any():
-            scores |= dict.fromkeys(("precision", "recall", "f1"))
-        return Result({f"lane_{key}": value for key, value in scores.items()})
+@dataclass(eq=False)
+class LabelledFrame:
+    dataset: Dataset
+    sample: Sample
+    prediction: Prediction
+    renumbering: Renumbering | None = None
+    _label: np.ndarray | None = None
+
+    @property
+    def label(self) -> np.ndarray:
+        """The mask in the data's own classes. It is read on first use, because lanes are often scored without it."""
+        if self._label is None:
+            self._label = self.dataset.read_label(self.sample, self.prediction.frame)
+        return self._label
+
+    @property
+    def truth(self) -> np.ndarray:
+        """This and `mask`, the predicted one, are in the classes that are scored."""
+        return cv2.LUT(self.label, self.renumbering.truth) if self.renumbering else self.label
+
+    @property
+    def mask(self) -> np.ndarray:
+        return cv2.LUT(self.prediction.mask, self.renumbering.predicted) if self.renumbering else self.prediction.mask
+
+
+class Result(NamedTuple):
+    scores: dict[str, Any]
+    notes: Sequence[str] = ()
+    """For the user: why the scores may be lower than expected."""
+
+
+class Metric(Protocol):
+    """A benchmark's official score. Each frame is added to a new one, and these are merged, in any order."""
+
+    def add(self, frame: LabelledFrame) -> None: ...
+
+    def merge(self, other: Any) -> None: ...
+
+    def result(self) -> Result: ...
+
+
+class LaneCounts(NamedTuple):
+    tp: int
+    fp: int
+    fn: int
+
+
+def pooled(per_image: Iterable[LaneCounts]) -> dict[str, Any]:
+    tp, fp, fn = map(sum, zip(LaneCounts(0, 0, 0), *per_image, strict=True))
+    fractions = {"precision": tp / max(tp + fp, 1), "recall": tp / max(tp + fn, 1)}
+    return {"tp": tp, "fp": fp, "fn": fn, **fractions, "f1": 2 * tp / max(2 * tp + fp + fn, 1)}
+
+
+def match(
+    truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], draw: Callable[[np.ndarray], np.ndarray]
+) -> dict[int, int]:
+    """The true lane of each predicted lane that has one. `draw` makes a 0/1 picture of a lane.
+
+    Lanes are paired one to one for the largest total IoU of their pictures, and a pair counts above 0.5.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    if not (len(truth) and len(predicted)):
+        return {}
+    guesses = [np.flatnonzero(draw(points).view(bool)) for points in predicted]
+    iou = np.zeros((len(truth), len(guesses)))
+    for row, points in zip(iou, truth, strict=True):
+        lane = draw(points).ravel()
+        shared = np.array([np.count_nonzero(lane[guess]) for guess in guesses])
+        row[:] = shared / np.maximum(np.count_nonzero(lane) + np.array(list(map(len, guesses))) - shared, 1)
+    pairs = zip(*linear_sum_assignment(iou, maximize=True), strict=True)
+    return {int(column): int(row) for row, column in pairs if iou[row, column] > _MATCH_IOU}
+
+
+class SortedLanes(NamedTuple):
+    """The points of the true positives, false positives and false negatives."""
+
+    found: list[np.ndarray]
+    false: list[np.ndarray]
+    missed: list[np.ndarray]
+
+
+def sort_lanes(frame: LabelledFrame, whole_lanes: bool = False) -> SortedLanes:
+    """By CULane's rule, on the frame scaled to CULane's width, which suits any data set.
+
+    Where the label has no lines, its mask is traced. `whole_lanes` says that it runs through the gaps in the paint.
+    """
+    truth = frame.dataset.lanes(frame.sample)
+    if truth is None:
+        truth = [lane.points for lane in find_lanes(frame.label, frame.dataset.classes, whole_lanes).lanes]
+    predicted = [lane.points for lane in frame.prediction.lanes]
+    width, height = frame.prediction.frame
+    scale = FRAME_SIZE[0] / width
+    canvas = FRAME_SIZE[0], max(round(height * scale), 1)
+    hits = match(truth, predicted, lambda points: draw_lane(points * scale - 0.5, frame=canvas))
+    return SortedLanes(
+        [predicted[index] for index in hits],
+        [each for index, each in enumerate(predicted) if index not in hits and not _is_ignored(each, frame.label)],
+        [each for index, each in enumerate(truth) if index not in hits.values()],
+    )
 
 
 def _is_ignored(points: np.ndarray, truth: np.ndarray) -> bool:

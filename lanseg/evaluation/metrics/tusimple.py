@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +13,8 @@ import numpy as np
 
 from lanseg.annotations.tusimple import ABSENT, Record, read_records
 from lanseg.data.dataset import Sample
-from lanseg.evaluation.evaluator import LabelledFrame, Result, Scope
-from lanseg.predict.writers.submissions import tusimple_lanes
+from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
+from lanseg.predict.submissions import at_rows, submitted_lanes
 from lanseg.system.errors import LansegError
 
 _TOLERANCE = 20
@@ -29,30 +30,36 @@ class ImageScore(NamedTuple):
     fn: float
 
 
-class TuSimpleEvaluator:
-    def __init__(self, scope: Scope | None = None) -> None:
+class TuSimpleMetric:
+    def __init__(self) -> None:
         self.per_image: dict[str, ImageScore] = {}
         self._seen: Counter[str] = Counter()
 
     def add(self, frame: LabelledFrame) -> None:
         """The limit on run time is left out, so the score does not depend on the machine."""
-        truth = frame.sample.shapes
-        self.add_records(truth, replace(truth, lanes=tusimple_lanes(frame.prediction, truth.h_samples), run_time=0))
+        truth, prediction = frame.sample.shapes, frame.prediction
+        lanes = at_rows(submitted_lanes(prediction, truth.raw_file), truth.h_samples, prediction.frame[0])
+        self.add_records(frame.sample.name, truth, replace(truth, lanes=lanes, run_time=0))
 
-    def add_records(self, truth: Record, predicted: Record) -> None:
-        self.per_image[truth.raw_file] = score_image(truth, predicted)
+    def add_records(self, name: str, truth: Record, predicted: Record) -> None:
+        self.per_image[name] = score_image(truth, predicted)
         self._seen.update(late=_is_late(predicted), crowded=_has_surplus(truth, predicted), lanes=len(predicted.lanes))
 
-    def merge(self, other: TuSimpleEvaluator) -> None:
+    def merge(self, other: TuSimpleMetric) -> None:
         self.per_image |= other.per_image
         self._seen += other._seen
 
     def result(self) -> Result:
         causes = {"late": f"a run_time over {_MAX_RUN_TIME} ms", "crowded": f"more than {_SURPLUS_LANES} surplus lanes"}
         seen, count = self._seen, len(self.per_image)
-        notes = [f"{seen[key]:d} of {count} images score 0 for {cause}." for key, cause in causes.items() if seen[key]]
-        means = np.mean(list(self.per_image.values()), axis=0)
-        scores = dict(zip(ImageScore._fields, means.tolist(), strict=True))
+        notes = [
+            f"{seen[key]:d} of {count} images score 0 by TuSimple's rule, for {cause}."
+            for key, cause in causes.items()
+            if seen[key]
+        ]
+        # An exact sum does not depend on the order of the images.
+        means = (math.fsum(column) / count for column in zip(*self.per_image.values(), strict=True))
+        scores = dict(zip(ImageScore._fields, means, strict=False))
         return Result(scores, notes if seen["lanes"] else [*notes, "No image has a predicted lane."])
 
 
@@ -66,12 +73,13 @@ def score_image(truth: Record, predicted: Record) -> ImageScore:
         is_close = np.abs(guesses - _with_absent_far_away(lane)) < _tolerance(lane, rows)
         best.append(float(is_close.sum(axis=1).max(initial=0) / len(rows)))
     matches = sum(accuracy >= _MATCH_ACCURACY for accuracy in best)
-    total, misses = sum(best), len(best) - matches
-    if len(best) > _COUNTED_LANES:
-        total, misses = total - min(best), max(misses - 1, 0)
-    counted = min(max(len(best), 1), _COUNTED_LANES)
-    false_share = (len(guesses) - matches) / len(guesses) if len(guesses) else 0.0
-    return ImageScore(total / counted, false_share, misses / counted)
+    total, misses, counted = sum(best), len(best) - matches, max(len(best), 1)
+    # The benchmark has five lanes only during a lane change, and forgives the worst. Its formula would pass 1 with
+    # more, which only a user's own data has. There, every lane counts.
+    if len(best) == _COUNTED_LANES + 1:
+        total, misses, counted = total - min(best), max(misses - 1, 0), _COUNTED_LANES
+    false_fraction = (len(guesses) - matches) / len(guesses) if len(guesses) else 0.0
+    return ImageScore(total / counted, false_fraction, misses / counted)
 
 
 def check(samples: Sequence[Sample]) -> None:
@@ -79,7 +87,7 @@ def check(samples: Sequence[Sample]) -> None:
         raise LansegError(f"{other.image} has no TuSimple label. Give --data that data set, or leave out --format.")
 
 
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> TuSimpleEvaluator:
+def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> TuSimpleMetric:
     truths, predictions = _by_name(truth), _by_name(pred)
     if not any(record.lanes for record in truths.values()):
         raise LansegError(f"{truth} has no lanes. Give a label file, such as test_label.json, not the list of tasks.")
@@ -89,10 +97,10 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> TuSim
                 f"{other_path} lacks {len(alone)} of the {len(records)} images in {path}, first {alone[0].raw_file!r} "
                 f"(line {alone[0].line}). Both files need the same raw_file names."
             )
-    total = TuSimpleEvaluator()
+    total = TuSimpleMetric()
     for name, record in truths.items():
         _check_same_rows(record, predictions[name], truth, pred)
-        total.add_records(record, predictions[name])
+        total.add_records(name, record, predictions[name])
     return total
 
 

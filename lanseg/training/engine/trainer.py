@@ -23,6 +23,7 @@ from lanseg.geometry import Geometry
 from lanseg.models import build_model
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_encoder, load_for_fine_tuning
+from lanseg.report.panels import Frame
 from lanseg.system.errors import TrainingError
 from lanseg.training.engine.feed import Feed, blank_batch, upload
 from lanseg.training.engine.mean_teacher import MeanTeacher
@@ -34,7 +35,6 @@ from lanseg.training.engine.validation import Validation, Validator
 from lanseg.training.monitor import Monitor
 from lanseg.training.outputs.callbacks import standard_callbacks, user_callbacks
 from lanseg.training.outputs.meter import Meter
-from lanseg.training.outputs.previews import Frame
 from lanseg.training.plan.batch import StagePlan
 from lanseg.training.plan.run_plan import RunPlan
 from lanseg.training.plan.schedule import HARMLESS_SKIPS, Progress
@@ -195,7 +195,7 @@ class Trainer:
         self.validation = validation
         # A larger stage is still to come, and may well do better.
         is_early = schedule.stage_index(progress) < len(self.plan.stages) - 1
-        progress.record_validation(validation.score, schedule.fraction_done(progress), is_early)
+        progress.record_validation(validation.score, schedule.fraction_done(progress), is_early, validation.margin)
         self._call("on_validation", validation.scores)
         if progress.validated_fraction < 1:
             schedule.reserve(progress, self._clock.lap())  # A stop that this finds has just been saved.

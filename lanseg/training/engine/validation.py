@@ -1,4 +1,4 @@
-"""Scoring the EMA on the validation split. The ranks share the images, and none is counted twice."""
+"""Scoring the EMA on the validation split, with the evaluator of `lanseg eval`. The ranks share the images."""
 
 from __future__ import annotations
 
@@ -7,26 +7,23 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.checkpoint import Metadata, leads_outside
-from lanseg.confusion import PixelScores
-from lanseg.data.dataset import Dataset, Sample
+from lanseg.checkpoint import Metadata
+from lanseg.confusion import PixelScores, confusion_matrix
+from lanseg.data.dataset import Sample
 from lanseg.data.loader.cache import SampleCache
 from lanseg.data.loader.compact import CompactFrame, pack_frame, unpack_frame
-from lanseg.evaluation.evaluate import score_frames
-from lanseg.evaluation.evaluator import Evaluator, Joint, LabelledFrame, Scope
-from lanseg.evaluation.metrics.lanes import LaneEvaluator
-from lanseg.evaluation.metrics.pixels import PixelEvaluator
-from lanseg.geometry import size_of
+from lanseg.evaluation.evaluator import Counts, Evaluator, has_lines, lane_benchmark
+from lanseg.evaluation.metrics.lanes import LabelledFrame
+from lanseg.evaluation.names import frame_names
 from lanseg.media.images import image_size, read_image
 from lanseg.models import scoring
 from lanseg.models.inputs import normalise
@@ -48,21 +45,20 @@ _KEPT_SIDE = 960
 _FRAMES_MEASURED = 2000
 
 
+Scored = tuple[Sample, Counts]
+
+
 @dataclass(frozen=True)
 class Validation:
     confusion: np.ndarray
     worst: list[Frame]
+    """Only rank 0 has them."""
     scores: dict[str, Any]
     """As the log records them."""
     score: float
     """The one that chooses best/."""
-
-
-class _Totals(NamedTuple):
-    confusions: np.ndarray
-    lanes: np.ndarray
-    """A confusion matrix, and LaneEvaluator's counts, for each data set."""
-    worst: list[tuple[float, Scored]]
+    margin: float
+    """How much that score must differ from another for this validation set to tell them apart."""
 
 
 class Validator:
@@ -79,97 +75,108 @@ class Validator:
             with autocast():
                 return network(inputs)
 
-        self._dataset, self._group, self._by_lanes = plan.data.dataset, group, plan.best_by == "lane_f1"
+        dataset = plan.data.dataset
+        self._samples, self._group, self._best_by, self._forward = dataset.val, group, plan.best_by, forward
+        self._names = dict(zip((each.name for each in dataset.val), frame_names(dataset, dataset.val), strict=True))
+        lanes = plan.best_by != "foreground_miou" or has_lines(dataset, dataset.val)
+        benchmark = lane_benchmark(dataset, dataset.val) if lanes else None
+        self._evaluator = Evaluator.of(dataset, dataset.val, lanes=lanes, benchmark=benchmark)
         self._scorer: HostScorer | DeviceScorer = HostScorer(forward)
         if plan.pipeline == "device":
             self._scorer = DeviceScorer(forward, PinnedRing(group.gpu), plan.workers, plan.cache, group.monitor.warn)
 
     def run(self, metadata: Metadata) -> Validation | None:
         """None if any rank was asked to stop meanwhile."""
-        group = self._group
+        group, evaluator = self._group, self._evaluator
         group.monitor.enter("validating")
-        confusions, lanes, worst = self._score(metadata, self._dataset.val[group.rank :: group.size], self._by_lanes)
-        own = [group.monitor.stop_requested, *lanes.ravel(), *confusions.ravel()]
-        counts = group.all_reduce_host(own, "validation counts").astype(np.int64)
-        stopped, lane_cells, cells = np.split(counts, [1, 1 + lanes.size])
-        confusions, lanes = cells.reshape(confusions.shape), lane_cells.reshape(lanes.shape)
-        if stopped[0]:
+        by_set, ious = [evaluator.nothing() for _ in evaluator.dataset.parts], []
+        own = range(group.rank, len(self._samples), group.size)
+        for index, (sample, counts) in zip(own, self._score(metadata, [self._samples[at] for at in own]), strict=False):
+            by_set[sample.set].add(counts)
+            ious.append((self._iou(counts.confusion), sample.name, index))
+        part = group.monitor.stop_requested, by_set, sorted(ious)[:_WORST_FRAMES]
+        stopped, of_ranks, lowest = zip(*group.all_gather(part, "validation counts"), strict=True)
+        if any(stopped):
             return None
-        gathered = group.all_gather([self._picture(*each) for each in worst], "the worst frames")
-        frames = sorted(itertools.chain.from_iterable(gathered), key=lambda frame: (frame.score, frame.name))
-        scores = self._scores(metadata, confusions.sum(axis=0), lanes.sum(axis=0))
-        if self._dataset.sets:
-            sets = zip(self._dataset.sets, confusions, lanes, strict=True)
-            scores["by_data"] = {name: self._scores(metadata, *counted) for name, *counted in sets if counted[0].any()}
-        score = mean_score(scores, "lane_f1" if self._by_lanes else "foreground_miou")
-        return Validation(confusions.sum(axis=0), frames[:_WORST_FRAMES], scores, score)
-
-    def _scores(self, metadata: Metadata, confusion: np.ndarray, lane_counts: np.ndarray) -> dict[str, Any]:
-        lanes = LaneEvaluator()
-        lanes.counts = lane_counts
-        return PixelScores(confusion, metadata.classes.names).as_json() | (
-            lanes.result().scores if self._by_lanes else {}
+        by_set = [evaluator.total(parts) for parts in zip(*of_ranks, strict=True)]
+        scores = evaluator.result(by_set).scores
+        worst = [self._samples[index] for *_, index in sorted(itertools.chain(*lowest))[:_WORST_FRAMES]]
+        return Validation(
+            evaluator.total(by_set).confusion,
+            self._pictures(metadata, worst) if group.is_leader else [],
+            scores,
+            mean_score(scores, self._best_by),
+            standard_error(scores, self._best_by),
         )
 
     def preview_frames(self, metadata: Metadata) -> list[Frame]:
         """The same few frames every time, spread over each data set's split."""
-        sets = [list(each) for _, each in itertools.groupby(self._dataset.val, lambda sample: sample.set)]
+        sets = [list(each) for _, each in itertools.groupby(self._samples, lambda sample: sample.set)]
         count = max(_PREVIEW_FRAMES // len(sets), 1)
         picked = [each[at] for each in sets for at in sorted({part * len(each) // count for part in range(count)})]
-        del picked[2 * _PREVIEW_FRAMES :]
-        return [self._picture(*each) for sample in picked for each in self._score(metadata, [sample]).worst]
+        return self._pictures(metadata, picked[: 2 * _PREVIEW_FRAMES])
 
     def trial(self, metadata: Metadata) -> float:
         """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
-        samples = self._dataset.val
+        samples = self._samples
         self._group.monitor.enter("trying a validation", slow=True)
         spread = samples[:: len(samples) // _FRAMES_MEASURED + 1]
         with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
-            self._score(metadata, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))], self._by_lanes)
+            list(self._score(metadata, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))]))
         started = time.monotonic()
-        self._score(metadata, samples[:1], self._by_lanes)
+        list(self._score(metadata, samples[:1]))
         estimate = (time.monotonic() - started) * math.ceil(len(samples) / self._group.size)
         return max(self._group.all_gather(estimate, "the end of the trials", slow=True))
 
-    def _score(self, metadata: Metadata, samples: Sequence[Sample], lanes: bool = False) -> _Totals:
-        monitor, names = self._group.monitor, metadata.classes.names
-        sets = len(self._dataset.parts)
-        totals = _Totals(np.zeros((sets, len(names), len(names)), np.int64), np.zeros((sets, 3), np.int64), [])
-        wanted = itertools.takewhile(lambda _: not monitor.stop_requested, samples)
-        for scored in self._each(metadata, wanted, lanes):
-            monitor.beat()
-            totals.confusions[scored.sample.set] += scored.confusion
-            if scored.lanes:
-                totals.lanes[scored.sample.set] += scored.lanes.counts
-            # An empty road that is predicted empty is right, though it has no IoU.
-            is_empty = scored.confusion.sum() == scored.confusion[0, 0]
-            totals.worst.append((1.0 if is_empty else PixelScores(scored.confusion, names).foreground_miou, scored))
-            totals.worst.sort(key=lambda each: (each[0], each[1].sample.name))
-            del totals.worst[_WORST_FRAMES:]
-        return totals
+    def _score(self, metadata: Metadata, samples: Sequence[Sample]) -> Iterator[Scored]:
+        monitor = self._group.monitor
+        for own, of_set in _by_set(metadata, itertools.takewhile(lambda _: not monitor.stop_requested, samples)):
+            for scored in self._scorer(self._evaluator, own, of_set):
+                monitor.beat()
+                yield scored
 
-    def _each(self, metadata: Metadata, samples: Iterable[Sample], lanes: bool) -> Iterator[Scored]:
-        for index, of_set in itertools.groupby(samples, lambda sample: sample.set):
-            own = metadata.model_copy(update={"geometry": metadata.geometry.of_set(index)})
-            yield from self._scorer(own, self._dataset, of_set, lanes)
+    def _pictures(self, metadata: Metadata, samples: Sequence[Sample]) -> list[Frame]:
+        """Only these few frames are read at full size, in any pipeline."""
 
-    def _picture(self, score: float, scored: Scored) -> Frame:
-        """Only the few frames that are drawn are read at full size. They are made small enough to send to rank 0."""
-        image = read_image(scored.sample.image, bit_depth=self._dataset.bit_depth)
-        truth = self._dataset.read_label(scored.sample, size_of(image))
-        mask = scored.mask if isinstance(scored.mask, np.ndarray) else scored.mask.astype("uint8").numpy()
-        # Pictures and the report get shared, and a list file may give absolute paths.
-        name = Path(scored.sample.name).name if leads_outside(scored.sample.name) else scored.sample.name
-        frame = Frame(name, image, truth, mask, score, scored.sample.set)
-        return frame.fitted(_KEPT_SIDE) if max(truth.shape) > _KEPT_SIDE else frame
+        def picture(labelled: LabelledFrame) -> Frame:
+            frame = self._evaluator.picture(labelled)
+            iou = self._iou(confusion_matrix(frame.truth, frame.predicted, len(metadata.classes)))
+            frame = replace(frame, name=self._names[frame.name], score=iou)
+            return frame.fitted(_KEPT_SIDE) if max(frame.truth.shape) > _KEPT_SIDE else frame
+
+        self._group.monitor.beat()
+        return [
+            frame
+            for own, of_set in _by_set(metadata, samples)
+            for frame in self._evaluator.map(_predictor(self._forward, own), of_set, picture)
+        ]
+
+    def _iou(self, confusion: np.ndarray) -> float:
+        """An empty road that is predicted empty is right, though it has no IoU."""
+        is_empty = confusion.sum() == confusion[0, 0]
+        return 1.0 if is_empty else PixelScores(confusion, self._evaluator.classes.names).foreground_miou
 
 
-class Scored(NamedTuple):
-    sample: Sample
-    confusion: np.ndarray
-    mask: np.ndarray | Tensor
-    """A tensor stays on the device unless the frame is drawn."""
-    lanes: LaneEvaluator | None = None
+def standard_error(scores: dict[str, Any], key: str) -> float:
+    """Of `mean_score`, as of a fraction of the true lanes. Pixels are so many that their score has none."""
+    if key == "foreground_miou":
+        return 0.0
+    variances = []
+    for each in scores.get("by_data", {"": scores}).values():
+        # One more hit and one more miss keep it above 0 where a few lanes are all found, or all missed.
+        count = each["lane_tp"] + each["lane_fn"]
+        fraction = ((each[key] or 0.0) * count + 1) / (count + 2)
+        variances.append(fraction * (1 - fraction) / (count + 2))
+    return math.sqrt(sum(variances)) / len(variances)
+
+
+def _by_set(metadata: Metadata, samples: Iterable[Sample]) -> Iterator[tuple[Metadata, Iterator[Sample]]]:
+    for index, of_set in itertools.groupby(samples, lambda sample: sample.set):
+        yield metadata.model_copy(update={"geometry": metadata.geometry.of_set(index)}), of_set
+
+
+def _predictor(forward: Forward, metadata: Metadata) -> Predictor:
+    return Predictor.from_backends([PaddleBackend(forward, metadata)])
 
 
 @dataclass(frozen=True)
@@ -178,20 +185,14 @@ class HostScorer:
 
     forward: Forward
 
-    def __call__(
-        self, metadata: Metadata, dataset: Dataset, samples: Iterable[Sample], lanes: bool
-    ) -> Generator[Scored, None, None]:
-        predictor = Predictor.from_backends([PaddleBackend(self.forward, metadata)])
-        kinds: list[Callable[[Scope], Evaluator]] = [PixelEvaluator, LaneEvaluator] if lanes else [PixelEvaluator]
-        new = functools.partial(Joint, kinds, Scope(dataset.classes))
-        for frame, part in score_frames(predictor, dataset, samples, new):
-            confusion = part.member(PixelEvaluator).confusion
-            yield Scored(frame.sample, confusion, frame.mask, part.member(LaneEvaluator) if lanes else None)
+    def __call__(self, evaluator: Evaluator, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
+        predictor = _predictor(self.forward, metadata)
+        return evaluator.map(predictor, samples, lambda frame: (frame.sample, evaluator.count(frame)))
 
 
 @dataclass(frozen=True)
 class DeviceScorer:
-    """The host fetches each frame from the cache, and reads back its counts."""
+    """The host fetches each frame from the cache, and reads back its pixel counts. For lanes, its probabilities too."""
 
     forward: Forward
     ring: PinnedRing
@@ -199,40 +200,32 @@ class DeviceScorer:
     cache: bool
     notify: Callable[[str], None]
 
-    def __call__(
-        self, metadata: Metadata, dataset: Dataset, samples: Iterable[Sample], lanes: bool
-    ) -> Generator[Scored, None, None]:
-        cache = SampleCache(pack_frame, dataset, metadata.geometry, self.cache, self.notify)
+    def __call__(self, evaluator: Evaluator, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
+        dataset, geometry = evaluator.dataset, metadata.geometry
+        cache = SampleCache(pack_frame, dataset, geometry, self.cache, self.notify)
 
         def load(sample: Sample) -> tuple[Sample, CompactFrame]:
-            return sample, unpack_frame(cache.load(sample), metadata.geometry.size)
+            return sample, unpack_frame(cache.load(sample), geometry.size)
 
-        def counted(frames: Iterable[tuple[Sample, CompactFrame]]) -> Iterator[tuple[Scored, Prediction | None]]:
-            for sample, frame in frames:
-                probabilities, mask, confusion = self._count(metadata, frame)
-                prediction = None
-                if lanes:
-                    image = functools.partial(read_image, sample.image, bit_depth=dataset.bit_depth)
-                    views = [(metadata.geometry, probabilities.numpy()[0])]
-                    prediction = Prediction.from_scores(image, views, metadata, frame=frame.frame)
-                yield Scored(sample, confusion.numpy(), mask), prediction
+        def on_device(sample: Sample, frame: CompactFrame) -> tuple[LabelledFrame, np.ndarray]:
+            probabilities, confusion = self._count(metadata, frame)
+            image = functools.partial(read_image, sample.image, bit_depth=dataset.bit_depth)
+            views = [(geometry, probabilities.numpy()[0])] if evaluator.lanes else []
+            prediction = Prediction.from_scores(image, views, metadata, frame=frame.frame)
+            return LabelledFrame(dataset, sample, prediction), confusion.numpy()
 
-        def trace(item: tuple[Scored, Prediction | None]) -> Scored:
-            scored, prediction = item
-            if prediction is None:
-                return scored
-            evaluator = LaneEvaluator()
-            evaluator.add(LabelledFrame(dataset, scored.sample, prediction))
-            return scored._replace(lanes=evaluator)
+        def with_lanes(item: tuple[LabelledFrame, np.ndarray]) -> Scored:
+            return item[0].sample, replace(evaluator.count_lanes(item[0]), confusion=item[1])
 
         with contextlib.closing(ordered_map(load, samples, self.workers)) as frames:
-            yield from ordered_map(trace, counted(frames), self.workers if lanes else 0, self.workers)
+            counted = itertools.starmap(on_device, frames)
+            yield from ordered_map(with_lanes, counted, self.workers if evaluator.lanes else 0, self.workers)
 
     @paddle.no_grad()
-    def _count(self, metadata: Metadata, frame: CompactFrame) -> tuple[Tensor, Tensor, Tensor]:
+    def _count(self, metadata: Metadata, frame: CompactFrame) -> tuple[Tensor, Tensor]:
         """One frame a batch, as `lanseg eval` takes them: cuDNN's rounding follows the batch's shape."""
         arrays = frame.image[None], scoring.frame_sampling(metadata.geometry, frame.frame), *frame.truth
         image, sampling, starts, steps = map(self.ring.upload, arrays)
         probabilities = F.softmax(self.forward(normalise(image, metadata.normalisation)).astype("float32"), axis=1)
         mask = scoring.source_mask(probabilities, sampling, metadata.geometry, frame.frame)
-        return probabilities, mask, scoring.confusion_matrix(starts, steps, mask, len(metadata.classes))
+        return probabilities, scoring.confusion_matrix(starts, steps, mask, len(metadata.classes))

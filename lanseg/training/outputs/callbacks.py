@@ -19,10 +19,11 @@ import numpy as np
 from lanseg.checkpoint import Checkpoint
 from lanseg.data.check.decisions import decision_lines
 from lanseg.models.custom import import_callable
+from lanseg.report.history import SCORE_TITLES
 from lanseg.system.errors import LansegError, TrainingError, explain_os_error
 from lanseg.training.outputs.previews import discard_previews_after, write_preview
 from lanseg.training.outputs.report import write_report
-from lanseg.training.plan.schedule import HARMLESS_SKIPS
+from lanseg.training.plan.schedule import HARMLESS_SKIPS, replaces_best
 from lanseg.training.run_folder import MetricsLog, RunFolder
 
 Trainer = Any
@@ -54,7 +55,7 @@ def user_callbacks(names: Iterable[str], objects: Iterable[object]) -> list[obje
 
 @contextlib.contextmanager
 def _writing(trainer: Trainer, run: RunFolder, phase: str | None = None) -> Iterator[None]:
-    # Saving, drawing and fitting cannot report progress, and the first drawing imports libraries and scans fonts.
+    # Saving and drawing cannot report progress, and the first drawing imports libraries and scans fonts.
     trainer.monitor.beat(phase, slow=phase is not None)
     try:
         yield
@@ -102,15 +103,18 @@ class Console:
     def on_validation(self, trainer: Trainer, scores: Mapping[str, Any]) -> None:
         progress = trainer.progress
         pixels = ", ".join(f"{name} {count:,}" for name, count in list(scores["predicted_pixels"].items())[1:] if count)
-        best = " (best)" if progress.best_step == progress.step else ""
-        lanes = f"lane F1 {scores['lane_f1']:.3f}, " if scores.get("lane_f1") is not None else ""
+        chosen = trainer.plan.best_by
+        best = {chosen: " (best)"} if progress.best_step == progress.step else {}
+        shown = {key: title for key, title in SCORE_TITLES.items() if key in scores}
+        cells = (f"{title} {scores[key] or 0:.3f}{best.get(key, '')}" for key, title in shown.items())
         trainer.monitor.say(
-            f"step {progress.step}: {lanes}foreground mIoU {scores['foreground_miou']:.3f}{best}, "
-            f"mIoU {scores['miou']:.3f}; predicted pixels: {pixels or 'background only'}"
+            f"step {progress.step}: {', '.join(cells)}, mIoU {scores['miou']:.3f}; "
+            f"predicted pixels: {pixels or 'background only'}"
         )
         if by_data := scores.get("by_data"):
-            cells = (f"{name} {each['foreground_miou']:.3f}" for name, each in by_data.items())
-            trainer.monitor.say(f"  foreground mIoU by data set: {', '.join(cells)}")
+            cells = (f"{name} {each[chosen] or 0:.3f}" for name, each in by_data.items())
+            trainer.monitor.say(f"  {shown[chosen]} by data set: {', '.join(cells)}")
+        trainer.meter.validation = f"val {shown[chosen].removeprefix('foreground ')} {trainer.validation.score:.3f}  "
         if progress.validated_fraction > 0.3 and not pixels:
             trainer.monitor.warn(
                 "The model predicts only background. Train for longer, raise --size so that markings cover more "
@@ -123,7 +127,8 @@ class Checkpoints:
         self._run, self._log, self._saved_seconds = run, log, trainer.progress.seconds
         self._saved_step = trainer.progress.step if run.last.exists() else None
         # A job killed between its two saves has a best/ that is ahead of its last/.
-        self._score_on_disk = run.best_score()
+        on_disk = run.best_score()
+        self._top_score = None if on_disk is None else max(on_disk, trainer.progress.top_score or 0.0)
 
     def on_sync(self, trainer: Trainer) -> None:
         limit = _MOST_RISKED_IN_VALIDATION if trainer.progress.validation_due else _SAFETY_SAVE_SECONDS
@@ -147,9 +152,9 @@ class Checkpoints:
             )
         with _writing(trainer, self._run, "saving a checkpoint"):
             self._log.file.sync()
-            if score is not None and (self._score_on_disk is None or score > self._score_on_disk):
+            if score is not None and replaces_best(score, self._top_score, trainer.validation.margin):
                 self._run.save_best(Checkpoint(checkpoint.metadata, checkpoint.weights))
-                self._score_on_disk = score
+                self._top_score = max(score, self._top_score or 0.0)
             trainer.monitor.beat()
             self._run.save_last(checkpoint, self._saved_step, trainer.plan.keep_checkpoints)
         self._saved_step = checkpoint.metadata.step
@@ -202,7 +207,15 @@ class Report:
         latest, metadata = trainer.validation, trainer.metadata.model_copy(update={"step": trainer.progress.step})
         confusion, worst = (latest.confusion, latest.worst) if latest else (None, [])
         with _writing(trainer, self._run, "drawing pictures"):
-            write_report(self._run.path, metadata=metadata, confusion=confusion, worst=worst, facts=trainer.facts)
+            write_report(
+                self._run.path,
+                metadata=metadata,
+                confusion=confusion,
+                worst=worst,
+                facts=trainer.facts,
+                best_by=trainer.plan.best_by,
+                best_step=trainer.progress.best_step,
+            )
         self._is_stale, self._drawn_at = False, trainer.monitor.now()
 
 
@@ -221,7 +234,7 @@ class TensorBoardLog:
     def write(self, row: Mapping[str, Any]) -> None:
         scalars = {tag: row.get(key) for key, tag in _TRAINING_TAGS.items()}
         if scores := row.get("val"):
-            scalars |= {f"val/{key}": scores[key] for key in ("miou", "foreground_miou")}
+            scalars |= {f"val/{key}": scores.get(key) for key in ("miou", *SCORE_TITLES)}
             scalars |= {f"val_iou/{name}": value for name, value in scores["iou"].items()}
         for tag, value in scalars.items():
             if value is not None:

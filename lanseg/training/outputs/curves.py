@@ -8,12 +8,12 @@ import numpy as np
 
 from lanseg.classes import Classes
 from lanseg.report.charts import BLUE, GREY, ORANGE, Sheet, name_lines, plot, quarters, style
-from lanseg.report.history import History, Series, smoothed
+from lanseg.report.history import SCORE_TITLES, History, Series, smoothed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CHART_TITLES = ("Loss", "Mean IoU", "Validation IoU by class", "Learning rate")
+CHART_TITLES = ("Loss", "Scores", "Validation IoU by class", "Learning rate")
 _MAX_NAMED_CLASSES = 12
 
 
@@ -45,10 +45,11 @@ def _plot_loss(chart: Axes, loss: Series) -> None:
 
 
 def _plot_means(chart: Axes, history: History) -> None:
-    plot(chart, history.train_iou, color=GREY, alpha=0.7, label="training")
-    plot(chart, history.miou, color=BLUE, label="validation")
-    plot(chart, history.foreground_miou, color=ORANGE, label="validation, foreground")
-    plot(chart, history.lane_f1, color="#16a34a", label="validation, lane F1")
+    plot(chart, history.train_iou, color=GREY, alpha=0.7, label="training IoU")
+    plot(chart, history.miou, color=BLUE, label="validation mIoU")
+    plot(chart, history.foreground_miou, color=ORANGE, label="foreground mIoU")
+    for key, series in history.lanes.items():
+        plot(chart, series, color="#16a34a" if key == "lane_f1" else "#9333ea", label=SCORE_TITLES[key])
     chart.set_ylim(-0.02, 1.02)
     if chart.lines:
         chart.legend(fontsize=8, framealpha=0.7, edgecolor="none")

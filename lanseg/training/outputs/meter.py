@@ -22,6 +22,8 @@ class Meter:
 
     def __init__(self, class_names: Sequence[str]) -> None:
         self._names = class_names
+        self.validation = ""
+        """The latest score that chooses best/, with its name."""
         self._loss = np.zeros(2)
         self._pace = np.zeros(3)
         self._confusion = np.zeros((len(class_names), len(class_names)))
@@ -51,7 +53,13 @@ class Meter:
         """For the log's latest row."""
         return {"train_iou": round(self.iou, 4), "data_wait": round(float(self.readings()["data_wait"]), 3)}
 
-    def readings(self) -> dict[str, float]:
+    def readings(self) -> dict[str, Any]:
         seconds, images, waited = self._pace
         loss = self._loss[0] / self._loss[1] if self._loss[1] else math.nan
-        return {"loss": loss, "iou": self.iou, "speed": images / seconds, "data_wait": waited / seconds}
+        return {
+            "loss": loss,
+            "iou": self.iou,
+            "speed": images / seconds,
+            "data_wait": waited / seconds,
+            "validation": self.validation,
+        }

@@ -9,8 +9,7 @@ import numpy as np
 
 from lanseg.classes import Classes, Color
 from lanseg.report import draw
-from lanseg.report.panels import ERROR_COLORS, panels
-from lanseg.report.panels import Frame as Frame
+from lanseg.report.panels import LEGEND, Frame, panels
 
 _TIMELINE_SIDE = 960
 _MAX_LEGEND_CLASSES = 48
@@ -23,9 +22,10 @@ def write_preview(run: Path, step: int, frames: Sequence[Frame], classes: Classe
     tiles = []
     for frame in frames:
         titles = {"image": frame.name, "errors": "errors" if frame.score is None else f"errors (IoU {frame.score:.3f})"}
+        titles["lanes"] = frame.lane_caption
         tiles += [(titles.get(kind, kind), panel) for kind, panel in panels(frame, classes).items()]
     sheet = draw.contact_sheet(tiles, columns=len(tiles) // len(frames))
-    keys = class_legend(classes)[:_MAX_LEGEND_CLASSES], list(ERROR_COLORS.items())
+    keys = class_legend(classes)[:_MAX_LEGEND_CLASSES], LEGEND
     name = f"step-{step:06d}.jpg"
     draw.save_image(run / "previews" / name, np.vstack([sheet, *(draw.legend(key, sheet.shape[1]) for key in keys)]))
     first = frames[0].fitted(_TIMELINE_SIDE)

@@ -34,6 +34,7 @@ _ONLY_AT_THE_START = {"train.weights", "model.pretrained"}
 # None or auto asks for an automatic choice of these, which was made when the run began.
 _AUTOMATIC = re.compile(
     r"model\.encoder|data\.bit_depth|geometry\.(size|frame)|.*\.(crop_top|crop_bottom|batch_size)|optimizer\..*"
+    r"|train\.best_by"
 )
 
 

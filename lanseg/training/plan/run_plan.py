@@ -19,6 +19,7 @@ from lanseg.data.check.decisions import other_notes, self_contained
 from lanseg.data.fingerprint import FINGERPRINT_BYTES
 from lanseg.data.labels.class_names import are_made_up
 from lanseg.data.loader.sampler import Sampler
+from lanseg.evaluation.evaluator import choose_score
 from lanseg.system.errors import LansegError
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.batch import (
@@ -72,7 +73,8 @@ class RunPlan:
     pipeline: Literal["host", "device"]
     workers: int
     cache: bool
-    best_by: Literal["miou", "lane_f1"]
+    best_by: str
+    """The key of the validation score that chooses best/."""
     patience: int
     max_skipped_steps: int
     preview_every: int
@@ -163,7 +165,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         pipeline=choose_pipeline(config.data, devices),
         workers=choose_workers(config.data, devices),
         cache=config.data.cache,
-        best_by=train.best_by,
+        best_by=choose_score(train, data.dataset),
         patience=train.patience or 0,
         max_skipped_steps=train.max_skipped_steps,
         preview_every=train.preview_every or 0,

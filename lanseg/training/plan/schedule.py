@@ -18,6 +18,11 @@ _VALIDATION_SPACING = 5
 """A timed run spaces its validations by at least this many times their length, so that most of it is training."""
 
 
+def replaces_best(score: float, top: float | None, margin: float) -> bool:
+    """A validation set cannot tell scores within `margin` apart, and then the model that trained for longer wins."""
+    return top is None or score > top - margin
+
+
 class Progress(BaseModel):
     """All that a resume needs besides tensors. There is no random state: all randomness comes from (seed, position)."""
 
@@ -32,16 +37,20 @@ class Progress(BaseModel):
     validated_fraction: float = 0.0
     best_score: float | None = None
     best_step: int = 0
+    """Those of best/."""
+    top_score: float | None = None
+    """The highest so far, which best/ may be a little under."""
     validations_since_best: int = 0
     skipped_in_a_row: int = 0
     data_fingerprint: str = ""
 
-    def record_validation(self, score: float, fraction: float, is_early: bool) -> None:
+    def record_validation(self, score: float, fraction: float, is_early: bool, margin: float = 0.0) -> None:
         """An early score does not count towards early stopping."""
-        is_best = self.best_score is None or score > self.best_score
-        if is_best:
+        top = self.best_score if self.top_score is None else self.top_score
+        if replaces_best(score, top, margin):
             self.best_score, self.best_step = score, self.step
-        self.validations_since_best = 0 if is_best or is_early else self.validations_since_best + 1
+        self.top_score = score if top is None else max(score, top)
+        self.validations_since_best = 0 if self.top_score != top or is_early else self.validations_since_best + 1
         self.validation_due, self.validated_fraction = False, fraction
 
 

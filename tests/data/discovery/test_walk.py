@@ -50,6 +50,6 @@ def test_a_list_finds_files_whose_names_were_unpacked_as_gbk(tmp_path):
 def test_a_review_beside_the_data_does_not_rename_its_samples(tmp_path):
     write_pairs(tmp_path / "unpacked", [stripes(1)] * 3)
     before = opened(tmp_path)
-    OutFolder(tmp_path / "review", []).write("images.csv", "name,score")
+    OutFolder(tmp_path / "review", ["images.csv"]).write(["name,score"])
     after = opened(tmp_path)
     assert after.train == before.train and after.skipped == {"files that lanseg wrote": ["review/images.csv"]}

@@ -3,14 +3,14 @@ import pytest
 
 from lanseg.annotations.apollo import MARKINGS, SCHEMES, frame_name
 from lanseg.classes import IGNORE
-from lanseg.evaluation.metrics.apollo import ApolloEvaluator
+from lanseg.evaluation.metrics.apollo import ApolloMetric
 from lanseg.system.errors import LansegError
 
 
 def score_pairs(pairs):
-    total = ApolloEvaluator()
+    total = ApolloMetric()
     for truth, predicted in pairs:
-        part = ApolloEvaluator()
+        part = ApolloMetric()
         part.add_ids("a frame", truth, predicted)
         total.merge(part)
     return total.result().scores

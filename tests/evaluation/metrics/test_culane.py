@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 
 from lanseg.annotations.culane import draw_lane, format_lanes, read_lanes, read_list, scene_lists
-from lanseg.evaluation.evaluator import Scope
 from lanseg.evaluation.metrics import culane
 from lanseg.system.errors import LansegError
 
@@ -156,6 +155,6 @@ def test_a_scene_is_scored_from_its_list(official, tmp_path):
     (lists / "test8_night.txt").write_text("/a.jpg\n/c.jpg\n")
     scenes = scene_lists(tmp_path)
     assert list(scenes) == ["normal", "night"]
-    total = culane.CULaneEvaluator(Scope(None, [tmp_path]))
-    total.per_image = {"a.jpg": culane.Counts(1, 0, 2), "b.jpg": culane.Counts(5, 5, 5)}
+    total = culane.CULaneMetric([tmp_path])
+    total.per_image = {"a.jpg": culane.LaneCounts(1, 0, 2), "b.jpg": culane.LaneCounts(5, 5, 5)}
     assert {scene: each["f1"] for scene, each in total.result().scores["scenes"].items()} == {"night": 0.5}

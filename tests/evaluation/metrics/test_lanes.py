@@ -1,17 +1,19 @@
-import pickle
-
 import numpy as np
 import pytest
 
+from lanseg.annotations.culane import format_lanes
+from lanseg.annotations.tusimple import Record
 from lanseg.classes import IGNORE
-from lanseg.evaluation.metrics.lanes import LaneEvaluator
+from lanseg.data.dataset import Sample
+from lanseg.evaluation.metrics.culane import CULaneMetric
+from lanseg.evaluation.metrics.lanes import LabelledFrame, sort_lanes
+from lanseg.evaluation.metrics.tusimple import TuSimpleMetric
 from tests.evaluation.frames import LEFT, RIGHT, SIZE, drawn, labelled
+from tests.predict.test_submissions import eight_lanes
 
 
 def counts(*arguments, **options):
-    evaluator = LaneEvaluator()
-    evaluator.add(labelled(*arguments, **options))
-    return evaluator.counts.tolist()
+    return list(map(len, sort_lanes(labelled(*arguments, **options))))
 
 
 def test_a_line_that_is_too_wide_is_found_and_a_missing_one_is_not():
@@ -46,13 +48,17 @@ def test_a_lane_where_the_labels_say_nothing_is_not_false():
     assert counts(truth, drawn(LEFT, RIGHT)) == [1, 0, 0]
 
 
-def test_counts_are_pooled_across_ranks_and_no_lanes_give_no_score():
-    total = LaneEvaluator()
-    total.add(labelled(drawn(), drawn()))
-    assert total.result().scores["lane_f1"] is None
-    for predicted in (drawn(LEFT, RIGHT), drawn(LEFT)):
-        rank = LaneEvaluator()
-        rank.add(labelled(drawn(LEFT, RIGHT), predicted))
-        total.merge(pickle.loads(pickle.dumps(rank)))
-    scores = total.result().scores
-    assert [scores[f"lane_{key}"] for key in ("precision", "recall", "f1")] == [1, 3 / 4, 6 / 7]
+@pytest.mark.parametrize(("name", "kept"), [("mine/0.jpg", 8), ("driver_23_30frame/a.MP4/0.jpg", 4)])
+def test_only_culanes_own_frames_are_capped_at_four_lanes(tmp_path, name, kept):
+    prediction, file = eight_lanes((1640, 590)), tmp_path / name
+    file.parent.mkdir(parents=True)
+    file.with_suffix(".lines.txt").write_text(format_lanes(lane.points for lane in prediction.lanes))
+    (metric := CULaneMetric()).add(LabelledFrame(None, Sample(name, str(file)), prediction))
+    assert metric.per_image == {name: (kept, 0, 8 - kept)}
+
+
+@pytest.mark.parametrize(("name", "kept"), [("mine/0.jpg", 8), ("clips/0601/1494452381594376146/20.jpg", 5)])
+def test_only_tusimples_own_frames_are_capped_at_five_lanes(name, kept):
+    truth = Record(name, [250, 333], [[100.5 * number] * 2 for number in range(1, 9)])
+    (metric := TuSimpleMetric()).add(LabelledFrame(None, Sample(name, name, shapes=truth), eight_lanes((1280, 720))))
+    assert metric.per_image == {name: (kept / 8, 0, 1 - kept / 8)}

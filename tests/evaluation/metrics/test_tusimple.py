@@ -1,11 +1,10 @@
 import json
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.annotations.tusimple import Record, lanes_to_rows, read_records
+from lanseg.annotations.tusimple import Record, read_records
 from lanseg.evaluation.metrics.tusimple import score_files, score_image
 from lanseg.system.errors import LansegError
 
@@ -99,6 +98,8 @@ def test_records_read_back_and_match_themselves(tmp_path, lanes, indent):
     assert score_image(record, record) == (bool(lanes), 0, 0)
 
 
-def test_polylines_are_sampled_only_where_they_are_in_the_frame():
-    leaving, above = np.array([[-9.5, 130.5], [20.5, 100.5]]), np.array([[5.0, 50], [5, 10]])
-    assert lanes_to_rows([leaving, above], [90, 100, 110, 130, 140], 1280) == [[-2, 20, 10, -2, -2]]
+def test_every_lane_counts_where_there_are_more_than_the_benchmark_has():
+    lanes = [[100 * number] * 3 for number in range(1, 9)]
+    truth = Record("a", ROWS, lanes)
+    assert score_image(truth, truth) == (1, 0, 0)
+    assert score_image(truth, Record("a", [], lanes[:6])) == (6 / 8, 0, 2 / 8)

@@ -16,7 +16,7 @@ LEVEL = (0.6, 0.78, 0.8, 0.8, 0.8)
 
 
 def advice(curve=LEVEL, training=0.8, last_loss=0.2, truth=BOTH, predicted=BOTH, size=(320, 96), crop_top=150):
-    history = History(last={"step": 500}, best={"val": {"foreground_miou": max(curve)}})
+    history = History(last={"step": 500})
     for step, value in zip(range(100, 501, 100), curve, strict=True):
         history.foreground_miou.add(step, value)
         history.train_iou.add(step, training)

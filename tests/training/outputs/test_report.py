@@ -17,8 +17,9 @@ from lanseg.config.data import DataConfig
 from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.report.history import MAX_POINTS, Series, read_history, smoothed
+from lanseg.report.panels import Frame
 from lanseg.training.outputs import curves
-from lanseg.training.outputs.previews import Frame, timeline, write_preview
+from lanseg.training.outputs.previews import timeline, write_preview
 from lanseg.training.outputs.report import MAX_SLIDES, write_report
 from tests.browser import MARKUP, browser, page  # noqa: F401
 
@@ -53,7 +54,15 @@ def write_log(run, steps, validate_every):
 
 
 def report(run, confusion=CONFUSION, worst=()):
-    write_report(run, metadata=METADATA, confusion=confusion, worst=worst, facts={MARKUP: MARKUP})
+    write_report(
+        run,
+        metadata=METADATA,
+        confusion=confusion,
+        worst=worst,
+        facts={MARKUP: MARKUP},
+        best_by="foreground_miou",
+        best_step=20,
+    )
     return run / "report.html"
 
 
@@ -133,7 +142,7 @@ def test_hundreds_of_previews_give_a_bounded_slider_from_first_to_last(tmp_path)
 def test_a_long_log_is_read_in_bounded_memory(tmp_path):
     write_log(tmp_path, 20_000, validate_every=1000)
     tracemalloc.start()
-    history = read_history(tmp_path / "metrics.jsonl")
+    history = read_history(tmp_path / "metrics.jsonl", best_step=2000)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "metrics.jsonl").stat().st_size / 2

@@ -18,7 +18,7 @@ from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
 from lanseg.report import draw, markup, sections
-from lanseg.report.history import History, mean_score, read_history
+from lanseg.report.history import SCORE_TITLES, History, mean_score, read_history
 from lanseg.report.markup import Html, definitions, image, note, section, tag, text
 from lanseg.report.panels import Frame
 from lanseg.system.files import write_whole
@@ -32,10 +32,18 @@ _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headles
 
 
 def write_report(
-    run: Path, *, metadata: Metadata, confusion: np.ndarray | None, worst: Sequence[Frame], facts: Mapping[str, str]
+    run: Path,
+    *,
+    metadata: Metadata,
+    confusion: np.ndarray | None,
+    worst: Sequence[Frame],
+    facts: Mapping[str, str],
+    best_by: str,
+    best_step: int,
 ) -> None:
     """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
-    history, classes, worst = read_history(run / "metrics.jsonl"), metadata.classes, worst[:MAX_WORST]
+    history = read_history(run / "metrics.jsonl", best_step=best_step)
+    classes, worst = metadata.classes, worst[:MAX_WORST]
     picture = curves.draw_curves(history, classes)
     # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
     gc.collect()
@@ -67,7 +75,7 @@ def write_report(
         ),
     ]
     script = resources.files(__name__).joinpath("slider.js").read_text(encoding="utf-8")
-    page = markup.page(run.resolve().name, _subtitle(metadata), _headlines(history, scores), parts, script)
+    page = markup.page(run.resolve().name, _subtitle(metadata), _headlines(history, scores, best_by), parts, script)
     write_whole(run / "report.html", page)
 
 
@@ -79,15 +87,14 @@ def _subtitle(metadata: Metadata) -> str:
     )
 
 
-def _headlines(history: History, scores: PixelScores | None) -> dict[str, str]:
-    figures: dict[str, str] = {}
+def _headlines(history: History, scores: PixelScores | None, best_by: str) -> dict[str, str]:
+    curves = {SCORE_TITLES[key]: series.points()[1] for key, series in history.lanes.items()}
+    figures = {title: f"{values[-1]:.3f}" for title, values in curves.items() if len(values)}
     if scores is not None:
         figures |= {"foreground mIoU": f"{scores.foreground_miou:.3f}", "mIoU": f"{scores.miou:.3f}"}
-    if len(lane_f1 := history.lane_f1.points()[1]):
-        figures["lane F1"] = f"{lane_f1[-1]:.3f}"
     if best := history.best:
-        what = "mean of the sets" if "by_data" in best["val"] else "foreground mIoU"
-        figures[f"best {what}, at step {best['step']:,}"] = f"{mean_score(best['val']):.3f}"
+        what = SCORE_TITLES[best_by] + (" (mean of the sets)" if "by_data" in best["val"] else "")
+        figures[f"best {what}, at step {best['step']:,}"] = f"{mean_score(best['val'], best_by):.3f}"
     if last := history.last:
         minutes, seconds = divmod(round(last["seconds"]), 60)
         figures[f"steps, {last['samples']:,} samples"] = f"{last['step']:,}"

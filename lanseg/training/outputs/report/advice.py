@@ -10,7 +10,7 @@ import numpy as np
 from lanseg.checkpoint import Metadata
 from lanseg.classes import IGNORE
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes, diagnose
+from lanseg.evaluation.diagnosis import SUSPECT_LABEL, causes, diagnose
 from lanseg.geometry import round_trip, size_of
 from lanseg.report.history import History, Series
 from lanseg.report.panels import Frame
@@ -124,7 +124,7 @@ def _larger_size(metadata: Metadata, worst: Sequence[Frame]) -> Iterator[Advice]
 
 def _more_labels(history: History, scores: PixelScores) -> Iterator[Advice]:
     now, training = scores.foreground_miou, _training_iou(history)
-    best = history.best["val"]["foreground_miou"] if history.best else now
+    best = history.foreground_miou.points()[1].max(initial=now)
     ious = {name: iou for name, iou in list(scores.iou.items())[1:] if iou is not None}
     top = max(ious.values(), default=0)
     if training is not None and training - now > _OVERFIT_GAP:

@@ -1,7 +1,7 @@
 """How wrong one frame is, and in what way.
 
 IoU ranks frames badly: a thin line that is two pixels off loses more of it than one that is half missing. So a wrong
-pixel counts here by how far it is from a right one, and by how sure the model is.
+pixel counts here by how far it is from a right one, and by the model's confidence.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _MAX_WIDTH = 1280
 _WHOLLY_WRONG = 1 / 160
 _SHIFT_REACH = 1 / 16
 _WIDEST_PAINT = 1 / 16
-_UNSURE_WEIGHT = 0.3
+_UNCERTAIN_WEIGHT = 0.3
 _LEAST_WEIGHT = 280
 """Of a third of a usual lane in a frame 1280 wide, so that a speck on an empty road is a small error."""
 
@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
 
 class Diagnosis(NamedTuple):
     error: float
-    """0 where truth and prediction agree, and 1 where the model is sure and nothing agrees."""
+    """0 where truth and prediction agree, and 1 where the model is confident and nothing agrees."""
     kind: str = ""
     """The largest part of the error: missed, extra, shifted or wrong class."""
     agreed: Evidence | None = None
@@ -49,7 +49,7 @@ class Diagnosis(NamedTuple):
     """Of what the model marks and the label does not, if that is a fair part of the error."""
 
     def score(self, is_suspect: bool = False) -> float:
-        """A suspect label's is squared, which about doubles a small error: no fault is as quickly mended."""
+        """A suspect label's is squared, which about doubles a small error: no fault is as quickly fixed."""
         return (1 - self.error) ** (2 if is_suspect else 1)
 
 
@@ -62,8 +62,8 @@ def diagnose(image: np.ndarray, truth: np.ndarray, mask: np.ndarray, confidence:
         return Diagnosis(0.0)
     band, width = slice(rows[0], rows[-1] + 1), truth.shape[1]
     truth, mask = truth[band], mask[band]
-    sure = np.ones(truth.shape, np.float32) if confidence is None else confidence[::step, ::step][band]
-    true, found = _Side(truth, mask, sure), _Side(mask, truth, sure)
+    confident = np.ones(truth.shape, np.float32) if confidence is None else confidence[::step, ::step][band]
+    true, found = _Side(truth, mask, confident), _Side(mask, truth, confident)
 
     wrong_class = true.wrong_class + found.wrong_class
     # The stump of a half-erased line is near the rest too, but only a shift leaves near errors on both sides.
@@ -116,10 +116,10 @@ class _Side:
         lengths = lengths[run_values > 0]
         weights = np.repeat(lengths**-0.5, lengths)
         # Where the network did not look, its confidence is 0 and the miss is certain.
-        sureness = np.where(self.confidence > 0, np.maximum(2 * self.confidence - 1, 0), 1)
+        certainty = np.where(self.confidence > 0, np.maximum(2 * self.confidence - 1, 0), 1)
         self.weight = weights.sum()
         self.error = weights * np.minimum(self.distance / self.reach, 1)
-        self.error *= _UNSURE_WEIGHT + (1 - _UNSURE_WEIGHT) * sureness
+        self.error *= _UNCERTAIN_WEIGHT + (1 - _UNCERTAIN_WEIGHT) * certainty
         self.is_wrong_class = to_other_class < np.minimum(self.distance, self.reach)
         self.wrong_class = self.error[self.is_wrong_class].sum()
         self.near = self.error[~self.is_wrong_class & (self.distance < width * _SHIFT_REACH)].sum()
@@ -129,7 +129,7 @@ def causes(diagnoses: Sequence[Diagnosis], usual_error: float | None = None) -> 
     """Each frame's kind, or SUSPECT_LABEL, or nothing for a good frame.
 
     A label is suspect if the model is usually far better than here, and what it marks against the label is about as
-    sure and as much like paint as what the labels confirm. `usual_error` is by default the median of marked frames.
+    confident and as much like paint as what the labels confirm. By default, `usual_error` is the marked frames' median.
     """
     agreed = [each.agreed for each in diagnoses if each.agreed]
     if usual_error is None:

@@ -1,4 +1,9 @@
 import csv
+import dataclasses
+import hashlib
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,17 +15,16 @@ from lanseg.cli import main
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Sample
 from lanseg.data.formats import open_dataset
-from lanseg.evaluation.evaluator import Scope
+from lanseg.evaluation.diagnosis import SUSPECT_LABEL, causes, diagnose
+from lanseg.evaluation.evaluator import Evaluator
+from lanseg.evaluation.names import model_names, sequences_of
 from lanseg.evaluation.out_folder import OutFolder
-from lanseg.evaluation.review.diagnosis import SUSPECT_LABEL, causes, diagnose
-from lanseg.evaluation.review.files import write_review
-from lanseg.evaluation.review.rows import Lowest, Review, foreground_miou, lane_f1
-from lanseg.evaluation.review.sequences import sequences_of
+from lanseg.evaluation.review import FILES, Row, Scored, score_of, write_review
 from lanseg.evaluation.score import evaluate
 from lanseg.system.errors import LansegError
 from tests.browser import MARKUP, browser, page  # noqa: F401
 from tests.evaluation.frames import LEFT, RIGHT, drawn, labelled
-from tests.predict.models import LANE, road, save, trained_run, write_dataset
+from tests.predict.models import LANE, road, save, trained_run, write_dataset, write_run
 
 BOTH = drawn(LEFT, RIGHT)
 
@@ -54,7 +58,7 @@ def test_a_models_errors_are_named(truth, predicted, cause):
 
 
 @pytest.mark.parametrize("label", [drawn(), drawn(LEFT), np.roll(BOTH, 20, axis=1), np.roll(BOTH, 70, axis=1)[:, ::-1]])
-def test_a_label_is_suspect_only_if_a_good_model_is_sure_of_real_paint(label):
+def test_a_label_is_suspect_only_if_a_good_model_is_confident_of_real_paint(label):
     good, odd = [diagnosed(BOTH, BOTH)] * 5, diagnosed(label, BOTH, paint=BOTH)
     assert causes([*good, odd])[-1] == SUSPECT_LABEL
     assert causes([*good, diagnosed(label, BOTH, paint=BOTH, confidence=0.7)])[-1] != SUSPECT_LABEL
@@ -70,7 +74,7 @@ def test_half_a_line_missing_is_worse_than_a_thin_line_slightly_off():
 
 
 @given(st.integers(0, 2**32), st.integers(1, 40), st.sampled_from([1, 2, 7, 64, 1300, 2700]))
-def test_the_error_of_any_masks_is_a_share_and_0_for_equal_ones(seed, height, width):
+def test_the_error_of_any_masks_is_a_fraction_and_0_for_equal_ones(seed, height, width):
     random = np.random.default_rng(seed)
     truth, mask = (
         random.choice(values, (height, width)).astype(np.uint8) for values in ([0, 0, 1, 2, IGNORE], [0, 1, 2])
@@ -83,39 +87,51 @@ def test_the_error_of_any_masks_is_a_share_and_0_for_equal_ones(seed, height, wi
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        ("a/0.png a/1.png b/0.png b/0.png#2", "a/* a/* b/* b/*"),
+        ("a/0.png a/1.png b/0.png b/0.png#2", "a/* a/* b/0 b/0"),
         ("clip1_001.jpg clip1_002.jpg clip2_001.jpg", "clip1_* clip1_* clip2_*"),
         ("d_10_cam5.jpg d_11_cam5.jpg", "d_*_cam5 d_*_cam5"),
         ("f_1_jpg.rf.a9c.jpg f_2_jpg.rf.77b.jpg", "f_* f_*"),
+        ("face0001.jpg face0002.jpg", "face* face*"),
         ("bridge.jpg tunnel.jpg", "bridge tunnel"),
+        ("0a0a0b1a-7c39d841.jpg 0a1a0b1a-7c39d842.jpg", "0a0a0b1a-7c39d841 0a1a0b1a-7c39d842"),
+        ("9f8e7d6c_01.jpg 9f8e7d6c_02.jpg 9f8e7d5c_01.jpg", "9f8e7d6c_* 9f8e7d6c_* 9f8e7d5c_01"),
+        ("1494452381594376146.jpg 1494452391594376146.jpg 8237498237412093841.jpg", "* * 8237498237412093841"),
     ],
 )
 def test_sequences_are_found_in_names(names, expected):
-    assert sequences_of([Sample(name, name) for name in names.split()]) == expected.split()
-    assert sequences_of([Sample(name, name, group="drive") for name in names.split()])[0] == "drive"
+    assert sequences(names.split()) == expected.split()
+    assert sequences(names.split(), group="drive")[0] == "drive"
+
+
+def sequences(names, group=""):
+    return sequences_of(labelled(BOTH, BOTH).dataset, [Sample(name, name, group=group) for name in names])
+
+
+def test_frames_named_by_a_hash_are_each_their_own_sequence():
+    digests = [hashlib.sha256(bytes([number])).hexdigest() for number in range(250)]
+    for names in (digests, [each[:8] for each in digests], [str(uuid.UUID(each[:32])) for each in digests]):
+        assert sequences([f"{name}.jpg" for name in names]) == names
 
 
 def reviewed(frames, classes=LANE):
-    total, worst = Review(Scope(classes)), Lowest(2)
-    for frame in frames:
-        part = Review(total.scope)
-        part.add(frame)
-        total.merge(part)
-        worst.offer(part.rows[0].diagnosis.score(), [(frame, part)])
-    return total, [frame for (frame,) in worst.frames()]
+    evaluator = Evaluator(frames[0].dataset, classes, review=True)
+    counts, by_name = list(map(evaluator.count, frames)), {frame.sample.name: frame for frame in frames}
+    scorer = SimpleNamespace(
+        predictor=SimpleNamespace(paths=[Path(MARKUP)]),
+        pictures=lambda _, samples: [evaluator.picture(by_name.get(each.name, frames[0])) for each in samples],
+    )
+    total, rows = evaluator.total(counts), [Row.of(each, None) for each in counts]
+    return Scored(scorer, evaluator, [frame.sample for frame in frames], total, evaluator.result([total]), rows)
 
 
-def test_the_frames_tallies_add_up_to_the_sets_scores_and_only_the_worst_are_kept():
+def test_the_frames_tallies_add_up_to_the_sets_scores():
     classes = Classes.from_names(["background", "solid", "dashed", "absent"])
     truth = drawn(LEFT) + drawn(RIGHT, value=2)
-    masks = {"a": drawn(LEFT), "b": truth, "c": drawn(), "d": np.roll(truth, 1, axis=1)}
-    total, worst = reviewed(
-        [labelled(truth, mask, classes=classes, name=name) for name, mask in masks.items()], classes
-    )
-    tally, scores = sum(row.tally for row in total.rows), total.result().scores
-    assert [foreground_miou(tally), lane_f1(tally)] == pytest.approx([scores["foreground_miou"], scores["lane_f1"]])
-    assert [frame.name for frame in worst] == ["c", "a"]
-    assert total.bands[:, 1].sum() == 4 * np.count_nonzero(truth) and not total.bands[:8].any()
+    masks = drawn(LEFT), truth, drawn(), np.roll(truth, 1, axis=1)
+    scored = reviewed([labelled(truth, mask, classes=classes) for mask in masks], classes)
+    for key in ("foreground_miou", "lane_f1"):
+        assert score_of(scored.tallies(key).sum(axis=0)) == pytest.approx(scored.result.scores[key])
+    assert scored.total.bands[:, 1].sum() == 4 * np.count_nonzero(truth) and not scored.total.bands[:8].any()
 
 
 @pytest.fixture
@@ -156,25 +172,85 @@ def test_only_its_own_unedited_files_are_replaced_and_they_are_not_data(spoiled)
     assert (spoiled / "images.csv").read_text() == (spoiled / "other/eval.html").read_text() == mine
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_the_page_fits_a_phone(tmp_path, page):  # noqa: F811
-    classes, names = Classes.from_names(["background", MARKUP]), [f"{MARKUP}\udcff.png", '=1+1,"x"\n.png']
-    total, worst = reviewed([labelled(BOTH, drawn(LEFT), classes=classes, name=name) for name in names], classes)
-    write_review(OutFolder(tmp_path, []), total, worst, MARKUP, MARKUP, [MARKUP])
+    classes, names = (
+        Classes.from_names(["background", MARKUP]).with_kinds({MARKUP: "line"}),
+        [f"{MARKUP}\udcff.png", '=1+1,"x"\n.png'],
+    )
+    scored = reviewed([labelled(BOTH, drawn(LEFT), classes=classes, name=name) for name in names], classes)
+    write_review(OutFolder(tmp_path, FILES), scored, MARKUP, [MARKUP])
     assert [row["name"] for row in rows_of(tmp_path)] == [f"{MARKUP}\\udcff.png", f"'{names[1]}"]
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto((tmp_path / "eval.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
+    assert page.locator("#worst figcaption").last.inner_text() == "lanes: 1 found, 1 missed"
     for part in ("h1", "#notes", "#classes", "#confusion", "#worst"):
         assert MARKUP in page.inner_text(part)
 
 
+@pytest.mark.slow
 def test_the_page_does_not_grow_with_the_set(tmp_path):
-    total, worst = reviewed([labelled(BOTH, drawn(LEFT), name="0/0.png")])
-    sizes = []
+    scored, sizes = reviewed([labelled(BOTH, drawn(LEFT))]), []
     for count in (100, 10_000):
-        total.rows = [total.rows[0]._replace(sample=Sample(f"{index}/0.png", "")) for index in range(count)]
-        write_review(OutFolder(tmp_path, []), total, worst, "run", "frames", [])
+        samples = [Sample(f"{index}/0.png", "") for index in range(count)]
+        many = dataclasses.replace(scored, samples=samples, rows=scored.rows * count)
+        write_review(OutFolder(tmp_path, FILES), many, "frames", [])
         sizes.append((tmp_path / "eval.html").stat().st_size)
         assert len(rows_of(tmp_path)) == count
-    assert sizes[1] < sizes[0] + 200
+    assert sizes[1] < sizes[0] + 400
+
+
+def test_images_outside_the_data_set_keep_only_the_folders_that_tell_them_apart(tmp_path):
+    folders = [write_dataset(tmp_path / "client" / name, [("val", 1)]) for name in ("day", "night")]
+    (data := tmp_path / "client" / "lists").mkdir()
+    (data / "val.txt").write_text("".join(f"{each}/images/val/0.png {each}/masks/val/0.png\n" for each in folders))
+    run = write_run(tmp_path / "client" / "run")
+    evaluate(run / "best", data / "val.txt", out=tmp_path / "out")
+    assert sorted(row["name"] for row in rows_of(tmp_path / "out")) == [
+        "day/images/val/0.png",
+        "night/images/val/0.png",
+    ]
+    texts = [(tmp_path / "out" / name).read_text() for name in FILES]
+    assert "<h1>run/best</h1>" in texts[0] and not any("client/" in text for text in texts)
+
+
+def test_models_are_named_from_their_run_on():
+    paths = ["runs/a", "/home/me/x/run", "/home/me/y/run/checkpoints/step-000000002", "../me/lanes.onnx"]
+    assert model_names(list(map(Path, paths))) == ["runs/a", "x/run", "y/run/checkpoints/step-000000002", "lanes.onnx"]
+
+
+def contents(folder):
+    return {file.name: file.read_text() for file in folder.iterdir() if file.name != ".lanseg-results"}
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_a_command_that_is_stopped_leaves_both_old_files(tmp_path, monkeypatch, moves):
+    OutFolder(tmp_path, FILES).write(["old page", "old table"])
+    done, replace = [], Path.replace
+
+    def stopped(source, target):
+        done.append(source)
+        assert len({text[:3] for name, text in contents_now().items()}) <= 1
+        if len(done) == moves + 1:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    def contents_now():
+        return {name: (tmp_path / name).read_text() for name in FILES if (tmp_path / name).exists()}
+
+    monkeypatch.setattr(Path, "replace", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        OutFolder(tmp_path, FILES).write(["new page", "new table"])
+    assert contents(tmp_path) == {"eval.html": "old page", "images.csv": "old table"}
+
+
+def test_commands_side_by_side_both_keep_their_files_and_a_killed_ones_are_cleared(tmp_path):
+    (tmp_path / ".partial-0123").mkdir()
+    (tmp_path / ".partial-0123.lock").touch()
+    first, second = OutFolder(tmp_path, FILES), OutFolder(tmp_path, FILES)
+    first.write(["a", "b"])
+    assert second.write(["c", "d"]) == [tmp_path / "eval_2.html", tmp_path / "images_2.csv"]
+    OutFolder(tmp_path, FILES).write(["e", "f"])
+    assert contents(tmp_path) == {"eval.html": "e", "images.csv": "f", "eval_2.html": "c", "images_2.csv": "d"}

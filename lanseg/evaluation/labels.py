@@ -1,26 +1,35 @@
-"""Opens a data set for scoring, read the way that the model's own training data was."""
+"""Opens a data set for scoring as the model's own data was read, and finds classes that both can be scored on."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+import numpy as np
 import yaml
 
 from lanseg.annotations.apollo import SCHEMES
 from lanseg.checkpoint import Metadata
-from lanseg.classes import Classes
+from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
 from lanseg.config.schema import Config
 from lanseg.data.check.survey import examine_dataset
 from lanseg.data.dataset import Dataset
+from lanseg.data.discovery.source import as_setting
 from lanseg.data.formats import open_dataset
-from lanseg.data.labels.class_names import are_made_up, numbers_by_name
+from lanseg.data.labels.class_names import are_made_up, numbers_by_name, renumbered
 from lanseg.data.sets import reading_of_path
+from lanseg.evaluation.metrics.lanes import Renumbering
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError, quoted
+
+ClassRule = Literal["same", "any", "own"]
+"""The data must have the `same` classes as the model, or has them if it can (`any`), or keeps its `own`."""
+
+_BINARY = Classes.from_names(["background", "lane"])
 
 
 class OtherClasses(LansegError):
@@ -53,7 +62,7 @@ def open_for_model(
 ) -> Dataset:
     """`path` defaults to the run's data. The user's `recipe` and `assignments` win over the metadata's settings.
 
-    No validation split is made up: `choose_samples` decides what to score.
+    No validation split is made up: `select` decides what to score.
     """
     errors = []
     for base in _readings(metadata, path):
@@ -134,3 +143,82 @@ def _require_same_classes(model: Classes, dataset: Dataset) -> None:
         f"--set {quoted(assignment)}.",
         dataset,
     )
+
+
+# Classes on which labels and models that number theirs differently can all be scored
+
+
+class Common(NamedTuple):
+    classes: Classes
+    renumberings: Sequence[Renumbering | None]
+    """One for each model."""
+    notes: Sequence[str] = ()
+
+
+def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
+    """The data's, if every model has just those. Else its types of line, or else all lines as one class."""
+    places = [[0, 1] if len(each) == len(data) == 2 else numbers_by_name(each.names, data.names) for each in models]
+    same = list(range(len(data)))
+    if all(each and sorted(each) == same for each in places):
+        return Common(
+            data, [Renumbering(_table(same), _table(each)) if each and each != same else None for each in places]
+        )
+    differ = f"The classes of the data and the model{'s' if len(models) > 1 else ''} differ"
+    if not (lines := _lines(data)):
+        raise LansegError(
+            f"{differ}, and none of the data's is known to be a line: {', '.join(data.names[1:])}. "
+            f"Say which are lines, as in {as_setting('data.kinds', {data.names[1]: 'line'})}"
+        )
+    names = [data.names[index] for index in lines]
+    types = [_by_type(each, data, lines) for each in models]
+    if len(lines) > 1 and all({*each} == {*range(len(lines) + 1)} for each in types):
+        truth = _table([lines.index(index) + 1 if index in lines else 0 for index in same])
+        note = f"{differ}, so lines are scored by their type ({', '.join(names)}), and the rest as background."
+        classes = Classes.from_names([data.names[0], *names])
+        return Common(classes, [Renumbering(truth, _table(each)) for each in types], [note])
+    note = (
+        f"{differ}, so all lines are scored as one class (of the data's: {', '.join(names)}), "
+        "and the rest as background."
+    )
+    return Common(_BINARY, [Renumbering(_lanes_table(data), _lanes_table(each)) for each in models], [note])
+
+
+def with_same_classes(sets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
+    """Sets that are scored together, with notes. If their classes differ, all that is a lane becomes one class."""
+    first = sets[0].classes
+    if all(len(each.classes) == len(first) == 2 or each.classes.names[1:] == first.names[1:] for each in sets):
+        return [renumbered(each, first, range(len(first))) for each in sets], []
+    merged = [renumbered(each, _BINARY, _lanes_table(each.classes)[: len(each.classes)].tolist()) for each in sets]
+    return merged, ["The data sets' classes differ, so all lines are scored as one class, and the rest as background."]
+
+
+def _by_type(model: Classes, data: Classes, lines: Sequence[int]) -> list[int]:
+    """For each of the model's classes, which of the data's `lines` it is, from 1: solid_white is solid, or white.
+
+    What is not a line gets 0. A line that fits none of them, or several, gets IGNORE.
+    """
+
+    def fits(own: int, theirs: int) -> bool:
+        pairs = (data.style(theirs), model.style(own)), (data.color(theirs), model.color(own))
+        stated = [wanted == found for wanted, found in pairs if wanted]
+        return bool(stated) and all(stated)
+
+    numbers = [0] * len(model)
+    for own in _lines(model):
+        fitting = [number for number, theirs in enumerate(lines, 1) if fits(own, theirs)]
+        numbers[own] = fitting[0] if len(fitting) == 1 else IGNORE
+    return numbers
+
+
+def _lines(classes: Classes) -> list[int]:
+    return [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")]
+
+
+def _lanes_table(classes: Classes) -> np.ndarray:
+    return _table([int(index in _lines(classes)) for index in range(len(classes))])
+
+
+def _table(numbers: Sequence[int]) -> np.ndarray:
+    table = np.full(256, IGNORE, np.uint8)
+    table[: len(numbers)] = numbers
+    return table

@@ -1,1 +1,0 @@
-"""Which frames are bad, why, and which labels look wrong."""
