@@ -135,7 +135,7 @@ def test_a_copy_of_one_of_the_sets_is_known_and_other_data_is_not_taken_for_one(
     assert (
         lanseg.evaluate(run, shutil.copytree(whole, tmp_path / "renamed"))["iou"] == lanseg.evaluate(run, whole)["iou"]
     )
-    other = write_roads(tmp_path / "other", 1, 1, ("background", "stripe"))
+    other = write_roads(tmp_path / "other", 1, 1, ("background", "stripe"), seed=7)
     with pytest.raises(lanseg.LansegError, match="are not those"):
         lanseg.evaluate(run, other)
     with pytest.raises(lanseg.LansegError, match=r"data\.sets\.2\.class_map=\{stripe: "):
