@@ -18,7 +18,8 @@ from pathlib import Path
 
 from harness import LANSEG, on_cores, print_table, scratch, train
 
-import lanseg
+from lanseg.config.data import DataConfig
+from lanseg.data.formats import open_dataset
 from lanseg.media.images import image_size
 from lanseg.report import draw
 
@@ -27,7 +28,7 @@ _DISTINCT_FRAMES = 100
 
 def write_frames(data: Path, folder: Path, count: int) -> None:
     """Links to the images, and their labels as masks."""
-    dataset = lanseg.open_dataset(data)
+    dataset = open_dataset(DataConfig(path=str(data)))
     samples = [*dataset.val, *dataset.train][: min(count, _DISTINCT_FRAMES)]
     masks = [draw.encode_png(dataset.read_label(each, image_size(each.image))) for each in samples]
     for kind in ("images", "masks"):
@@ -50,8 +51,9 @@ def main() -> None:
     with scratch() as folder:
         write_frames(arguments.data, folder / "frames", arguments.frames)
         if not (weights := arguments.weights):
-            tiny = "--model", "lanelite", "--size", "320x96", "--steps", 20, "--devices", "cpu"
-            train(weights := folder / "run", "--data", arguments.data, *tiny)
+            tiny = "--model", "lanelite", "--size", "320x96", "--steps", 20, "--batch-size", 2, "--devices", "cpu"
+            write_frames(arguments.data, folder / "few", 10)
+            train(weights := folder / "run", "--data", folder / "few", "--overfit", 4, *tiny)
         words = [
             "eval",
             "--weights",

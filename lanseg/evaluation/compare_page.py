@@ -105,13 +105,13 @@ def render(
 ) -> str:
     """`pictures` has the result's frames as each of the `shown_models` saw them."""
     seeds, differing = over_seeds(result), settings(result)
+    has_seeds = bool(seeds.rows and result["recipe_differences"])
     how = note(
-        f"A difference is unproven if its interval holds 0. The interval covers the choice of sequences, of which "
-        f"there are {result['sequences']:,}",
-        ", and the seeds."
-        if seeds.rows and result["recipe_differences"]
-        else ". To cover the seed too, give several runs of each recipe, trained with other values of --seed.",
+        "A difference is unproven if its interval holds 0.",
+        f" The interval covers the choice of the {count:,} sequences." if (count := result["sequences"]) > 1 else "",
+        " It covers the seeds." if has_seeds else " To cover the seed, give runs of each recipe with several --seed.",
     )
+    wide = len(result["models"]) > 2
     verdict = [
         markup.definitions(dict(zip(labels(result), names, strict=True))),
         table(*seeds, "words") if seeds.rows else "",
@@ -121,8 +121,15 @@ def render(
     ]
     parts = [
         section("verdict", "Which is better", *verdict, wide=True),
-        section("scores", "Scores, speed and size", table(*scores(result)), note("Speed is the network's alone.")),
-        section("settings", "Settings that differ", table(*differing, "words") if differing.rows else note("None.")),
+        section(
+            "scores", "Scores, speed and size", table(*scores(result)), note("Speed is the network's alone."), wide=wide
+        ),
+        section(
+            "settings",
+            "Settings that differ",
+            table(*differing, "words") if differing.rows else note("None."),
+            wide=wide,
+        ),
         section("curves", "Curves", _curves(result), wide=True),
         section("frames", "Frames where they differ most", _pictures(result, pictures, classes), wide=True),
     ]

@@ -215,7 +215,7 @@ def _group_table(ranked: Sequence[_Judged]) -> Html:
 def _worst_frames(ranked: Sequence[_Judged], scored: Scored) -> list[Html]:
     if not (worst := [each for each in ranked[:MAX_FRAMES] if each.row.diagnosis.error]):
         return [note("Every frame is exactly right.")]
-    order = " Frames with suspect labels are listed first. The CSV file beside this page has every frame."
+    order = " Frames with suspect labels are moved up the list. The CSV file beside this page has every frame."
     parts = [note(sections.SCORE_MEANING, order), sections.error_legend()]
     for each, frame in zip(worst, scored.pictures([each.place for each in worst]), strict=True):
         said = f"{each.cause} ({each.row.diagnosis.kind})" if each.cause == SUSPECT_LABEL else each.cause or "close"

@@ -99,8 +99,9 @@ class Display(Monitor):
     def training(self, status: Mapping[str, Any]) -> None:
         self._show(
             status["fraction"],
-            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  {status.get('validation', '')}"
-            f"{status['speed']:.1f} img/s  data wait {status['data_wait']:.0%}  {duration(status['left'])} left",
+            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  "
+            f"{status['speed']:.1f} img/s  data wait {status['data_wait']:.0%}  {duration(status['left'])} left"
+            + status.get("validation", ""),
         )
 
     @contextlib.contextmanager

@@ -114,7 +114,7 @@ class Console:
         if by_data := scores.get("by_data"):
             cells = (f"{name} {each[chosen] or 0:.3f}" for name, each in by_data.items())
             trainer.monitor.say(f"  {shown[chosen]} by data set: {', '.join(cells)}")
-        trainer.meter.validation = f"val {shown[chosen].removeprefix('foreground ')} {trainer.validation.score:.3f}  "
+        trainer.meter.validation = f"  val {shown[chosen].removeprefix('foreground ')} {trainer.validation.score:.3f}"
         if progress.validated_fraction > 0.3 and not pixels:
             trainer.monitor.warn(
                 "The model predicts only background. Train for longer, raise --size so that markings cover more "
