@@ -54,12 +54,14 @@ def fingerprint_of(image: np.ndarray, frame: Size | None = None, reduction: int 
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     width, height = frame or grey.shape[::-1]
     # Double precision gives the same bits on every machine, and so the same split.
-    small = _averaging(height, reduction) @ grey.astype(np.float64) @ _averaging(width, reduction).T
+    # The products avoid BLAS, whose threads would spin against those that read the images.
+    rows = np.einsum("yh,hw->yw", _averaging(height, reduction), grey.astype(np.float64))
+    small = np.einsum("yw,xw->yx", rows, _averaging(width, reduction))
     # Even contrast keeps a timestamp or a street lamp from outweighing a dark road.
     detail = small - cv2.GaussianBlur(small, (0, 0), 2)
     detail /= cv2.GaussianBlur(np.abs(detail), (0, 0), 3) + _NOISE
     if np.abs(band := cv2.dct(detail)[_BAND].ravel()).max() > 1e-3:
-        return np.packbits(_MIXTURES.reshape(-1, len(band)) @ band > 0)
+        return np.packbits(np.einsum("mb,b->m", _MIXTURES.reshape(-1, len(band)), band) > 0)
     # A picture with no such detail is known only by its exact pixels.
     return np.frombuffer(hashlib.blake2b(image.tobytes(), digest_size=FINGERPRINT_BYTES).digest(), np.uint8)
 
