@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -199,6 +200,7 @@ def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
     return [(index, other) for index, other in enumerate(partners) if 0 < index < other and partners[other] == index]
 
 
+@functools.lru_cache(maxsize=1024)  # Each lane of each frame asks for its type.
 def _words(name: str) -> list[str]:
     """In English, in lower case, and without numbers."""
     if apollo := _APOLLO_LINE.fullmatch(name.lower()):

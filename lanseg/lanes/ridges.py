@@ -18,15 +18,16 @@ from lanseg.lanes.polylines import POINT_COUNT
 MAX_STROKES = 256
 """The shorter ones past this many are noise, and would make the time grow with its square."""
 
-_FAINTEST = 0.3
+_FAINTEST = 0.35
 _CORNER_SPAN, _CORNER_COSINE = 6, 0.65
 _AIM_POINTS = (40, 200)
 """An end points the way that this many of its last points do: few on a bend, and then many, past a ragged tip."""
 _MAX_DEVIATIONS = 2.1
 _TOUCHING = 9
 _STRAY = 2.5
-_STRAIGHT_DEPTH = 50
+_STRAIGHT_DEPTH = 40
 """From about this many rows below its far end, a lane resists bending."""
+_SAMPLES = np.linspace(0, 1, 128)
 _KNOTS = np.arange(POINT_COUNT)
 _BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
 
@@ -188,28 +189,30 @@ def _split_at_peak(chain: np.ndarray, unit: float) -> list[np.ndarray]:
     return [chain]
 
 
-def smooth(chain: np.ndarray, weights: np.ndarray, unit: float) -> np.ndarray:
-    """POINT_COUNT points of a smoothing spline, at about equal steps. Where the weights are low it goes straight."""
-    # Means of four, since a ridge moves by whole pixels.
-    starts = np.arange(0, len(chain), 4)
-    counts = np.minimum(len(chain) - starts, 4)[:, None]
-    points = np.vstack([chain[0], np.add.reduceat(chain, starts) / counts, chain[-1]])
-    weights = np.concatenate([[0], np.add.reduceat(weights, starts), [0]]) + 1e-3
-    weights[[1, -2]] *= 0.1  # A ridge curls at its tips.
-    run = np.append(0, np.hypot(*(points[1:] - points[:-1]).T).cumsum())
-    along = run * ((POINT_COUNT - 1) / max(run[-1], 1e-6))
-    basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS), 0)
+def smooth(chains: list[np.ndarray], weights: list[np.ndarray], unit: float) -> np.ndarray:
+    """L×POINT_COUNT×2 points of smoothing splines, at about equal steps. Where the weights are low they go straight."""
+    # All chains at once, each as the same number of its pixels.
+    sizes = np.array([len(chain) for chain in chains])[:, None]
+    chosen = sizes.cumsum()[:, None] - sizes + np.rint(_SAMPLES * (sizes - 1)).astype(int)
+    points, trust = np.concatenate(chains)[chosen], np.concatenate(weights)[chosen] + 1e-3
+    trust *= (np.minimum(_SAMPLES, 1 - _SAMPLES) * sizes / 5).clip(0.1, 1) ** 2  # A ridge curls at its tips.
+    run = np.zeros_like(trust)
+    np.hypot(*(points[:, 1:] - points[:, :-1]).T).T.cumsum(axis=1, out=run[:, 1:])
+    lengths = run[:, -1:] + 1e-6
+    along = run * ((POINT_COUNT - 1) / lengths)
+    basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS[:, None]), 0)
     # Bends shorter than a few pixels are noise.
-    stiffness = np.full(POINT_COUNT - 2, 0.3 + min(6 * unit * POINT_COUNT / max(run[-1], 1e-6), 5) ** 4)
-    depth = np.interp(_KNOTS[1:-1], along, points[:, 1] - points[:, 1].min()) / (_STRAIGHT_DEPTH * unit)
-
-    def fit(weights: np.ndarray, stiffness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weighted = basis.T * (weights * (POINT_COUNT / weights.sum()))
-        knots = np.linalg.solve(weighted @ basis + _BENDS.T * stiffness @ _BENDS, weighted @ points)
-        return knots, np.hypot(*(basis @ knots - points).T) / unit
-
+    supple = 0.3 + np.minimum(6 * unit * POINT_COUNT / lengths, 5) ** 4
     # In perspective, an ordinary lane is the straighter the nearer it is. That carries it behind cars and the bonnet.
-    errors = fit(weights, stiffness + depth**4)[1]
-    if weights @ (errors > _STRAY) > 0.1 * weights.sum():
-        return fit(weights, stiffness)[0]
-    return fit(weights / (1 + errors**2), stiffness + depth**4)[0]
+    rows = points[..., 1] - points[..., 1].min(axis=1, keepdims=True)
+    depth = np.array([np.interp(_KNOTS[1:-1], *each) for each in zip(along, rows, strict=True)])
+    stiff = supple + (depth / (_STRAIGHT_DEPTH * unit)) ** 4
+
+    def fit(trust: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+        weighted = basis * (trust * (POINT_COUNT / trust.sum(axis=1, keepdims=True)))[:, None]
+        bending = _BENDS.T * stiffness[:, None] @ _BENDS
+        return np.linalg.solve(weighted @ basis.swapaxes(1, 2) + bending, weighted @ points)
+
+    errors = np.hypot(*(basis.swapaxes(1, 2) @ fit(trust, stiff) - points).T).T / unit
+    is_bent = ((trust * (errors > _STRAY)).sum(axis=1) > 0.1 * trust.sum(axis=1))[:, None]
+    return fit(np.where(is_bent, trust, trust / (1 + errors**2)), np.where(is_bent, supple, stiff))

@@ -24,8 +24,9 @@ _WIDTHS = (480, 1024)
 _UNIT_WIDTH = 640
 _MIN_CONFIDENCE = 0.55
 _TRUSTED = 0.75
-"""Nearer than where a ridge first reaches this probability, it wanders, and is not followed."""
-_MIN_LENGTH = 32
+"""Nearer than where a ridge first reaches this fraction of its peak, it wanders, and is not followed."""
+_MIN_LENGTH = 28
+_FLAT_WEIGHT = (0.35, 1)
 _ECHO = 0.35
 """In camera heights. Lanes are 1.5 to 3 apart, and the halves of a double line 0.2."""
 _REACH, _PAINT_REACH = 2.0, 0.1
@@ -48,10 +49,12 @@ def trace_scores(views: Views, frame: Size, classes: Classes, whole_lanes: bool)
         return Road(frame=frame)
     # Where the model hesitates between two classes, neither is likely alone, and yet a lane is.
     plane, to_frame = _lane_probability(views, frame, indices)
+    if not (paths := _trace(plane, whole_lanes or "slot" in classes.kinds)):
+        return Road(frame=frame)
+    lines = (np.array([path.points for path in paths]) * to_frame.diagonal()[:2] + to_frame[:2, 2]).clip(0, frame)
+    each_scores = sum(_scores_along(lines, frame, *view) for view in views)
     lanes, free = [], indices
-    for path in _trace(plane, whole_lanes or "slot" in classes.kinds):
-        points = (path.points * to_frame.diagonal()[:2] + to_frame[:2, 2]).clip(0, frame)
-        scores = np.sum([_scores_along(points, frame, *view) for view in views], axis=0)
+    for path, points, scores in zip(paths, lines, np.transpose(each_scores), strict=True):
         index = max(free, key=scores.__getitem__, default=0)
         if index and scores[index] > 0.02 * scores[indices].sum():
             lanes.append(Lane.of_class(points, classes, index, path.confidence))
@@ -88,20 +91,26 @@ def _lane_probability(views: Views, frame: Size, indices: list[int]) -> tuple[np
     return total / np.maximum(seen, 1), to_frame
 
 
-def _scores_along(points: np.ndarray, frame: Size, geometry: Geometry, scores: np.ndarray) -> np.ndarray:
-    on_grid = cv2.perspectiveTransform(polylines.evenly(points, 96)[None], geometry.matrix(frame))[0]
+def _scores_along(lines: np.ndarray, frame: Size, geometry: Geometry, scores: np.ndarray) -> np.ndarray:
+    """C×L sums. The points between a line's own count too, or they could all fall in the gaps of a dashed one."""
+    points = np.hstack([lines[:, :-1] * (1 - share) + lines[:, 1:] * share for share in (0, 1 / 3, 2 / 3)])
+    on_grid = cv2.perspectiveTransform(points, geometry.matrix(frame))
     columns, rows = on_grid.clip(0, (scores.shape[2] - 1, scores.shape[1] - 1)).astype(int).T
     return scores[:, rows, columns].sum(axis=1)
 
 
 def _trace(plane: np.ndarray, whole_lanes: bool) -> list[_Path]:
     """The best supported first."""
+    if whole_lanes and max(plane.shape) >= _UNIT_WIDTH:
+        # Whole lanes have no fine detail, and half the size is traced twice as quickly. The maximum keeps thin lines.
+        half = cv2.dilate(plane, np.ones((2, 2), np.uint8), anchor=(0, 0))[::2, ::2].copy()
+        return [path._replace(points=path.points * 2) for path in _trace(half, True)]
     size = size_of(plane)
     unit = max(size) / _UNIT_WIDTH
     if cv2.mean(plane)[0] > _MOST_COVERAGE:
         return []
     plane, shifts = (plane, None) if whole_lanes else lines_only(plane, unit)
-    paths = []
+    candidates, weights = [], []
     for chain in ridges.find_chains(plane, unit, whole_lanes):
         if len(chain) < 0.3 * _MIN_LENGTH * unit:
             break
@@ -109,17 +118,23 @@ def _trace(plane: np.ndarray, whole_lanes: bool) -> list[_Path]:
         values = plane[pixels]
         if shifts is not None:
             chain[:, 0] += shifts[pixels]
-        if math.dist(chain[0], chain[len(chain) // 2]) < 3 * unit:
-            continue
         # A third of a lane may be hidden at no cost.
-        confidence = min(float(np.sort(values)[len(values) // 3 :].mean()), 1.0)
-        first = int((values >= min(_TRUSTED, values.max())).argmax())
-        first = min(first, len(chain) // 2)
-        points = ridges.smooth(chain[first:], values[first:] ** 2, unit)
-        points = points if whole_lanes else polylines.evenly(without_hooks(points))
-        # The less confident a line is, the longer it must be.
-        if confidence > _MIN_CONFIDENCE and polylines.length(points) * confidence**2 > _MIN_LENGTH * unit:
-            paths.append(_Path(points, confidence, float(values.sum())))
+        best = np.sort(values)[len(values) // 3 :]
+        confidence = min(float(best.sum()) / len(best), 1.0)
+        if confidence > _MIN_CONFIDENCE and math.dist(chain[0], chain[len(chain) // 2]) >= 3 * unit:
+            first = min(int((values >= _TRUSTED * best[-1]).argmax()), len(chain) // 2)
+            candidates.append(_Path(chain[first:], confidence, float(values.sum())))
+            weights.append(values[first:] ** 2)
+    if not candidates:
+        return []
+    lines = ridges.smooth([path.points for path in candidates], weights, unit)
+    paths = [
+        path._replace(points=points if whole_lanes else polylines.evenly(without_hooks(points)))
+        for path, points in zip(candidates, lines, strict=True)
+    ]
+    # The less confident a line is, the longer it must be. So must a flat one, which is often a kerb or a barrier.
+    least = _MIN_LENGTH * unit
+    paths = [path for path in paths if polylines.length(path.points * _FLAT_WEIGHT) * path.confidence**3 > least]
     paths.sort(key=lambda path: -path.evidence)
     if len(paths) > 1:
         paths = _without_far_ends(_without_echoes(paths, unit), size)
