@@ -6,10 +6,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lanseg.system import hardware
+from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.runtime import fast_math_environment
 from tests.training.runs import write_roads
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})
+keep_freed_memory()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)

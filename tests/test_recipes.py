@@ -16,6 +16,7 @@ from lanseg.cli import main
 from lanseg.config.load import load_config
 from lanseg.geometry import Geometry
 from lanseg.scenes import render_scene, write_competition
+from tests.models.samples import shallow_xception
 from tests.training.runs import fit
 
 FRAME = (3384, 1710)
@@ -49,7 +50,14 @@ def marking_everywhere(run, number):
     return file
 
 
+@pytest.fixture
+def shallow():
+    with shallow_xception():
+        yield
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("shallow")
 @pytest.mark.parametrize(
     ("recipe", "network", "scheme", "size"),
     [

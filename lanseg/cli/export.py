@@ -1,4 +1,4 @@
-"""lanseg export"""
+"""`lanseg export`."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Any
 from lanseg.cli.infer import add_trust_argument, note
 
 _EXAMPLES = """examples:
-  lanseg export --weights runs/first --out lanes.onnx
-  lanseg export --weights runs/first --int8 --data my-frames --out lanes-int8.onnx
-  lanseg export --format paddle --out starter-paddle"""
+  lanseg export --weights runs/first --out lanes.onnx               for ONNX Runtime or TensorRT
+  lanseg export --weights runs/first --int8 --out lanes-int8.onnx   smaller, calibrated on the run's data
+  lanseg export --weights runs/first --format paddle --out lanes    for Paddle Inference"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog, parser.formatter_class = _EXAMPLES, argparse.RawDescriptionHelpFormatter
+    parser.epilog = _EXAMPLES
     parser.add_argument(
         "--weights",
         type=Path,
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_trust_argument(parser)
     parser.add_argument("--format", type=str.lower, choices=("onnx", "paddle"), default="onnx", help="default: onnx")
-    parser.add_argument("--out", required=True, type=Path, metavar="PATH", help="a .onnx file, or a folder")
-    parser.add_argument("--int8", action="store_true", help="quantise the ONNX export, and measure the loss in IoU")
+    parser.add_argument("--out", required=True, type=Path, metavar="PATH", help="a .onnx file, or a folder for Paddle")
+    parser.add_argument("--int8", action="store_true", help="quantise the ONNX model, and print the IoU that it loses")
     parser.add_argument(
         "--data",
         type=Path,
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("out", "format", "data", "int8", "trust_code")}
     result = export(arguments.weights, **options)
     agreement = Agreement(result["max_difference"], result["lane_iou"])
-    subject = "The float export" if result["int8"] else "It"
+    subject = "The float export" if result["int8"] else "The export"
     print(f"{subject} agrees with the checkpoint on {result['checked_on']}: {agreement}.")
     if result["int8"]:
         _print_int8(result["int8"])

@@ -22,16 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="NAME", help="deeplabv3p (default), lanelite, unet, ..., or your own as module:callable")
     add("--encoder", metavar="NAME", help="resnet18 (default), resnet34, resnet50, xception_slim or xception65")
     add("--no-pretrained", dest="pretrained", action="store_false", default=None, help="start from random weights")
-    add("--weights", metavar="RUN", help="fine-tune this run or checkpoint, also for other classes")
+    add("--weights", metavar="RUN", help="fine-tune this run or checkpoint; its classes may differ")
     add("--norm", metavar="batch|group|frozen", help="the normalisation layer (default: batch)")
     add("--trust-code", action="store_true", help="allow a checkpoint to import the Python modules that it names")
 
     add = parser.add_argument_group("data").add_argument
     add("--data", action="append", metavar="PATH", help="a data set; repeatable (default: data/, or generated scenes)")
-    add("--unlabelled", action="append", metavar="PATH", help="images or videos with no labels to learn from too")
+    add("--unlabelled", action="append", metavar="PATH", help="also learn from these images or videos, with no labels")
     add("--skip-bad", action="store_true", default=None, help="skip files that cannot be read, instead of stopping")
-    add("--size", metavar="WxH", help="the network's input size (default: by the data and the device)")
-    add("--crop-top", metavar="ROWS|auto", help="rows of sky to drop (default: auto, by the labels)")
+    add("--size", metavar="WxH", help="the network's input size (default: chosen for the data and the device)")
+    add("--crop-top", metavar="ROWS|auto", help="rows of sky to drop (default: auto, from the labels)")
     add("--crop-bottom", metavar="ROWS|auto", help="rows of bonnet to drop (default: 0)")
     add("--overfit", type=int, metavar="N", help="test whether the network can fit N samples")
 
@@ -42,17 +42,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--minutes", type=float, metavar="M", help="fit the whole schedule into this time")
 
     add = parser.add_argument_group("devices, batch and learning rate").add_argument
-    add("--devices", metavar="auto|N|0,2|cpu|cpu:N", help="default: every visible GPU, or else the CPU's cores")
+    add("--devices", metavar="auto|N|0,2|cpu|cpu:N", help="where to train (default: every GPU, or else the CPU)")
     add(
-        "--batch-size", type=int, metavar="N", help="images per step on all devices (default: by the GPUs and the data)"
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="the global batch (default: chosen for the GPUs and the data)",
     )
     add("--batch-per-device", metavar="N|auto", help="the most images on a device at once; auto measures what fits")
-    add("--lr", type=float, metavar="X", help="the peak learning rate (default: by the model and the batch)")
-    add("--seed", type=int, metavar="N", help="default: 0")
+    add("--lr", type=float, metavar="X", help="the peak learning rate (default: chosen for the model and the batch)")
+    add("--seed", type=int, metavar="N", help="the random seed (default: 0)")
 
     add = parser.add_argument_group("speed on GPUs (`lanseg doctor` times these)").add_argument
     add("--compile", action=on_off, help="compile the network (default: on GPUs)")
-    add("--precision", metavar="auto|float32|float16|bfloat16", help="default: float16 where the GPU has it")
+    add("--precision", metavar="auto|float32|float16|bfloat16", help="the number type (default: float16 if possible)")
     add("--layout", metavar="auto|nchw|nhwc", help="the memory layout of feature maps")
     add("--cudnn-search", action=on_off, help="let cuDNN time its algorithms (default: on)")
     add("--cinn", action=on_off, help="generate kernels with Paddle's CINN (default: off)")

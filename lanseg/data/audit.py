@@ -122,8 +122,8 @@ def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: 
         if strays := framing.stray_note(survey, [sample.name for sample in samples]):
             report["notes"].append(strays)
         if marked := [sample for sample, top in zip(samples, survey.label_tops, strict=True) if not np.isnan(top)]:
-            crops = config.data.own(index).model_dump(include={"crop_top", "crop_bottom"}, exclude_none=True)
-            report |= _ceilings(config.replace(geometry=config.geometry.replace(**crops)), dataset, survey, marked)
+            view = config.geometry.of_set(config.data.own(index))
+            report |= _ceilings(config.replace(geometry=view), dataset, survey, marked)
         report["contact_sheet"] = _write_sheet(dataset, _representatives(samples, survey))
     return report
 

@@ -111,9 +111,8 @@ def check_devices(request: str = "auto") -> Iterator[Finding]:
     if most > 1:
         # This changes the batch statistics, so it is timed but never advised.
         is_on = "synchronised" in timings[most].program
-        yield _timed("--no-sync-norm" if is_on else "--sync-norm", {"train.sync_norm": not is_on}, timings[most], time)[
-            0
-        ]
+        flag = "--no-sync-norm" if is_on else "--sync-norm"
+        yield _timed(flag, {"train.sync_norm": not is_on}, timings[most], time)[0]
     yield from find_best(alternatives(devices, results[most]["has_cinn"]), timings[most], time)
 
 

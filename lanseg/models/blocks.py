@@ -55,7 +55,7 @@ def pointwise(inputs: int, outputs: int, gain: float = 1.0) -> nn.Conv2D:
 def make_classifier(inputs: int, class_count: int, *, upscale: int = 1, kernel: int = 1) -> nn.Conv2D:
     """The last layer. With `upscale`, it gives logits for a pixel shuffle by that factor.
 
-    It starts out sure, to 98%, of background, which would otherwise take the first steps to learn.
+    It starts with 98% confidence in background, which would otherwise take the first steps to learn.
     """
     prior = np.array([2.0] + [-2.0 - math.log(class_count - 1)] * (class_count - 1), dtype=np.float32)
     return nn.Conv2D(

@@ -90,11 +90,11 @@ def quoted(*words: object) -> str:
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
 
 
-def command(verb: str, *words: object) -> str:
-    """A lanseg command to print, in the form that the user typed: `lanseg VERB` or `python tools/VERB.py`."""
+def command(name: str, *words: object) -> str:
+    """A lanseg command to print, in the form that the user typed: `lanseg NAME` or `python tools/NAME.py`."""
     script = Path(sys.argv[0] if sys.argv else "")
     is_tool = script.parent.name == "tools" and script.with_name("install.py").is_file()
-    return quoted(*(["python", script.with_name(f"{verb}.py")] if is_tool else ["lanseg", verb]), *words)
+    return quoted(*(["python", script.with_name(f"{name}.py")] if is_tool else ["lanseg", name]), *words)
 
 
 def _plain_word(word: object) -> str:

@@ -12,6 +12,7 @@ import pytest
 
 import lanseg
 from lanseg.cli import main
+from lanseg.scenes import competition, write_competition
 from lanseg.system import hardware
 from tests.system.machines import plug_in
 from tests.training.runs import ROOT, TINY, TRAIN, finish, fit, last, rows, start, write_roads
@@ -21,7 +22,10 @@ from tests.training.runs import ROOT, TINY, TRAIN, finish, fit, last, rows, star
 def test_the_first_command_needs_no_data_and_no_network(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "README.md").touch()
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+    # A few scenes stand in for the demo's 200, which tests/scenes generates.
+    few = {"layout": "apolloscape", "size": (192, 97), "roads": (2, 4), "frames": 3, "bonnet_id": 0}
+    write_competition(tmp_path / "cache" / competition._DEMO_FOLDER, **few)
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub"), "LANSEG_CACHE": str(tmp_path / "cache")}
     flags = ["--model", "deeplabv3p", "--steps", 1, "--size", "64x32", "--devices", "cpu"]
     output = finish(start(*flags, cwd=tmp_path, env=offline))
     assert "GENERATED road scenes" in output

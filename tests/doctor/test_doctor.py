@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from lanseg.doctor import installation
+from lanseg.doctor import checks, installation
 from lanseg.doctor.checks import Timing, alternatives, check_devices, find_best
 from lanseg.doctor.installation import compare
 from lanseg.system import builds, hardware
@@ -55,7 +55,9 @@ def test_a_comparison_can_fail(found, expected):
 
 @pytest.mark.parametrize("request_", ["cpu:2", pytest.param("auto", marks=pytest.mark.gpu)])
 @pytest.mark.slow
-def test_the_machine_passes_its_checks(request_):
+def test_the_machine_passes_its_checks(request_, monkeypatch):
+    if request_ == "cpu:2":  # Each option starts new ranks. The notebook's test times them all, on one rank.
+        monkeypatch.setattr(checks, "alternatives", lambda *_: {"--layout nhwc": {"train.layout": "nhwc"}})
     findings = list(check_devices(request_))
     assert not [finding for finding in findings if finding.status == "FAILED"]
     passed = " ".join(finding.name for finding in findings if finding.status == "ok")

@@ -1,8 +1,11 @@
 """Small seeded inputs, the same in every process."""
 
+from unittest import mock
+
 import numpy as np
 
 from lanseg.config.schema import LOSSES
+from lanseg.system.runtime import import_paddle
 
 LOSS_NAMES = LOSSES
 CLASSES = 4
@@ -37,5 +40,13 @@ def targets(count, height, width, seed=0):
     return coverage(fine_labels(count, height, width, seed))
 
 
-REPEATED = "deeplab_v3p"
-"""The costly tests leave it out. It is deeplabv3p on more of the blocks that xception_slim and deeplabv3p_ours have."""
+def shallow_xception():
+    """For the costly tests. Xception's 16 middle blocks are all alike, and are most of its weights and layers."""
+    import_paddle()
+    from lanseg.models.encoders import xception
+
+    return mock.patch.dict(xception.__kwdefaults__, middle_blocks=1)
+
+
+REPEATED = ("xception_slim", "unet_simple")
+"""The costly tests leave these out. They are deeplab_v3p and unet_base with other widths and depths."""

@@ -70,7 +70,8 @@ def test_every_parameter_learns_from_one_image_of_odd_size(build, norm):
 
 
 def test_saved_weights_give_the_same_logits_at_any_size(build, tmp_path):
-    network, other = build(seed=0), build(seed=1)
+    with samples.shallow_xception():
+        network, other = build(seed=0), build(seed=1)
     first_guess = paddle.nn.functional.softmax(network(images(2)), axis=1)  # This also moves the running statistics.
     assert first_guess[:, 0].mean() > 0.9, "an untrained network should say background"
     safetensors.numpy.save_file(weights_of(network), tmp_path / "weights")
@@ -85,9 +86,10 @@ def test_saved_weights_give_the_same_logits_at_any_size(build, tmp_path):
     (tmp_path / "weights").unlink()
 
 
-@pytest.mark.parametrize("build", [each for each in VARIANTS if each.id != REPEATED], indirect=True)
+@pytest.mark.parametrize("build", [each for each in VARIANTS if each.id not in REPEATED], indirect=True)
 def test_compiled_equals_eager(build):
-    network = build("group")
+    with samples.shallow_xception():
+        network = build("group")
     logits, gradients = backward(network, 2)
     compiled_logits, compiled_gradients = backward(paddle.jit.to_static(network, full_graph=True, backend=None), 2)
     np.testing.assert_allclose(compiled_logits, logits, atol=1e-4)
@@ -118,7 +120,7 @@ def two_rank_errors(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
 
-@pytest.mark.parametrize("case", [*(name for name in NETWORKS if name != REPEATED), *LOSS_NAMES])
+@pytest.mark.parametrize("case", [*(name for name in NETWORKS if name not in REPEATED), *LOSS_NAMES])
 def test_two_ranks_get_the_gradient_of_one(two_rank_errors, case):
     assert max(errors[case] for errors in two_rank_errors) < 1e-3
 

@@ -34,8 +34,8 @@ def file(tmp_path):
     ("encoder", "depths", "norm"),
     [
         pytest.param("resnet18", (2, 2, 2, 2), "batch", marks=pytest.mark.core),
-        ("resnet34", (3, 4, 6, 3), "frozen"),
-        ("resnet50", (3, 4, 6, 3), "batch"),
+        pytest.param("resnet34", (3, 4, 6, 3), "frozen", marks=pytest.mark.slow),
+        pytest.param("resnet50", (3, 4, 6, 3), "batch", marks=pytest.mark.slow),
     ],
 )
 def test_a_loaded_encoder_computes_the_published_resnet_on_a_finer_grid(encoder, depths, norm, file):

@@ -17,7 +17,7 @@ from tests.models import samples
 
 paddle = import_paddle()
 CASES = {
-    **{name: (name, Config().loss) for name in NETWORKS if name != samples.REPEATED},
+    **{name: (name, Config().loss) for name in NETWORKS if name not in samples.REPEATED},
     **{name: ("lanelite", [LossTerm(name=name, class_weights="auto")]) for name in samples.LOSS_NAMES},
 }
 
@@ -51,7 +51,8 @@ def run_rank(folder):
     paddle.set_device("cpu")
     paddle.distributed.init_parallel_env()
     rank = paddle.distributed.get_rank()
-    errors = {case: gradient_error(name, terms, rank) for case, (name, terms) in CASES.items()}
+    with samples.shallow_xception():
+        errors = {case: gradient_error(name, terms, rank) for case, (name, terms) in CASES.items()}
     Path(folder, f"{rank}.json").write_text(json.dumps(errors))
 
 

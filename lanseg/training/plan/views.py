@@ -25,7 +25,7 @@ def choose_view(
         raise LansegError("geometry.birds_eye fits one camera. Give one --data, or leave it out.")
     each = []
     for index, (dataset, survey) in enumerate(zip(sets, data.surveys, strict=True)):
-        own = _own(view, config, index).replace(size=size)
+        own = view.of_set(config.own(index)).replace(size=size)
         if own.crop_bottom == "auto":
             rows = _bonnet_rows(dataset, survey)
             own = own.replace(crop_bottom=round(rows * (own.frame or survey.frame)[1] / survey.frame[1]))
@@ -41,8 +41,8 @@ def choose_view(
         tallest = suggest_size((full_width, round(height * full_width / width)), on_gpu, learnt_at)
         each = [one.resized(tallest) for one in each]
     if len(sets) == 1:
-        settled = each[0].model_dump(include={"size", "frame", "crop_top"})
-        return each[0], own.replace(**settled)
+        chosen = each[0].model_dump(include={"size", "frame", "crop_top"})
+        return each[0], own.replace(**chosen)
     # Inference knows a camera by the size of its frames, whatever size the crop was stated for.
     crops = tuple(
         Crop(data=dataset.path, frame=frame, crop_top=one.first_row(frame), crop_bottom=frame[1] - one.end_row(frame))
@@ -67,14 +67,10 @@ def crop_notes(view: GeometryConfig, config: DataConfig, data: Data) -> list[str
             "and data.sets.N.crop_top states it."
         )
     for index, (dataset, survey) in enumerate(zip(data.dataset.parts, data.surveys, strict=True)):
-        is_by_labels = _own(view, config, index).crop_top == "auto" and not view.birds_eye
+        is_by_labels = view.of_set(config.own(index)).crop_top == "auto" and not view.birds_eye
         if is_by_labels and (note := stray_note(survey, [sample.name for sample in dataset.train])):
             notes.append(f"{list(data.dataset.sets)[index]}: {note}" if data.dataset.sets else note)
     return notes
-
-
-def _own(view: GeometryConfig, config: DataConfig, index: int) -> GeometryConfig:
-    return view.replace(**config.own(index).model_dump(include={"crop_top", "crop_bottom"}, exclude_none=True))
 
 
 def _bonnet_rows(dataset: Dataset, survey: Survey) -> int:
