@@ -46,10 +46,10 @@ def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tm
     first = lanseg.open_dataset("data").train[0]
     assert [lane.class_name for lane in lanseg.Predictor(run)(first.image).lanes] == ["left", "right"]
 
-    binary = write_roads(tmp_path / "binary", classes=("background", "lane"))
-    tuned = lanseg.Trainer(weights=run, data=binary, overfit=1, steps=1, lr=1e-9, verbose=True).fit()["run"]
+    other = write_roads(tmp_path / "other", classes=("background", "left", "edge"))
+    tuned = lanseg.Trainer(weights=run, data=other, overfit=1, steps=1, lr=1e-9, verbose=True).fit()["run"]
     output = capsys.readouterr().out
-    assert "last layer starts from random weights" in output
+    assert "last layer starts from random weights: edge." in output
     assert "could NOT fit" in output
     name = next(name for name in last(run).weights if name.endswith("conv.weight"))
     assert last(tuned).weights[name] == pytest.approx(last(run).weights[name], abs=1e-6)

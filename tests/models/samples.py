@@ -48,5 +48,5 @@ def shallow_xception():
     return mock.patch.dict(xception.__kwdefaults__, middle_blocks=1)
 
 
-REPEATED = ("xception_slim", "unet_simple")
-"""The costly tests leave these out. They are deeplab_v3p and unet_base with other widths and depths."""
+REPEATED = ("deeplab_v3p", "xception_slim", "unet_simple")
+"""The costly tests leave these out. They have the blocks of deeplabv3p, deeplabv3p_ours and unet_base."""

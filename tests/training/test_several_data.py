@@ -71,7 +71,7 @@ def test_each_set_has_its_own_crop_in_validation_eval_and_inference(sets, run, c
 def test_a_set_is_read_through_its_crop_and_numbered_by_name(sets, tmp_path, pipeline):
     """So sky that is cropped, and the order of the classes, change nothing."""
     plain = write_roads(tmp_path / "low", 3, 2, seed=1)
-    from_the_starter = {"crop_top": 0, "steps": 2, "norm": "batch", "lr": 0.01}
+    from_the_starter = {"weights": "starter-paint", "crop_top": 0, "steps": 2, "norm": "batch", "lr": 0.01}
     common = {"data.pipeline": pipeline, "data.normalisation": "imagenet"}
     ours = fit(sets, tmp_path / "a", {**common, "data.sets.2.crop_top": 50}, **from_the_starter)
     theirs = fit([sets[0], plain], tmp_path / "b", common, **from_the_starter)
