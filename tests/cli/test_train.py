@@ -46,7 +46,7 @@ def test_python_trains_on_the_data_folder_then_predicts_and_fine_tunes(roads, tm
     first = lanseg.open_dataset("data").train[0]
     assert [lane.class_name for lane in lanseg.Predictor(run)(first.image).lanes] == ["left", "right"]
 
-    other = write_roads(tmp_path / "other", classes=("background", "left", "edge"))
+    other = write_roads(tmp_path / "other", classes=("background", "edge", "left"))
     tuned = lanseg.Trainer(weights=run, data=other, overfit=1, steps=1, lr=1e-9, verbose=True).fit()["run"]
     output = capsys.readouterr().out
     assert "last layer starts from random weights: edge." in output
