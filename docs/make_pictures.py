@@ -23,7 +23,6 @@ from lanseg.classes import IGNORE, Classes  # noqa: E402
 from lanseg.lanes import ridges  # noqa: E402
 from lanseg.media.images import read_image  # noqa: E402
 from lanseg.report import draw  # noqa: E402
-from lanseg.scenes import render_scene  # noqa: E402
 from lanseg.scenes.drive import Drive  # noqa: E402
 from lanseg.scenes.render import Scene  # noqa: E402
 from tests.predict.videos import write_video  # noqa: E402
@@ -59,7 +58,7 @@ def labels(weights: str, folder: Path) -> np.ndarray:
 
 
 def tracer(weights: str, folder: Path) -> np.ndarray:
-    found = lanseg.Predictor(weights)(render_scene(5, SIZE)[0])
+    found = lanseg.Predictor(weights)(scene(6).image)
     plane = 1 - found.views[0][1][0]
     chains = np.zeros((*plane.shape, 3), np.uint8)
     colors = Classes.from_names([str(number) for number in range(13)]).colors[1:]

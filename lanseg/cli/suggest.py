@@ -103,7 +103,7 @@ def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
     from lanseg.report.draw import printable
 
     if len(folder.drafts) < count:
-        note(f"Picked fewer than {count:,} frames. The others are repeats, or are already labelled.")
+        note(f"Picked fewer than {count:,} frames, since the inputs have no more new ones.")
     if bare := [draft.image for draft in folder.drafts if not draft.shapes]:
         note(f"The model found nothing in {some_of(bare)}. Draw the lanes there, or confirm that there are none.")
     drawn = {shape.label for draft in folder.drafts for shape in draft.shapes}

@@ -228,7 +228,7 @@ def _unrecognised(source: Source) -> LansegError:
 
 
 def _layouts() -> str:
-    return "\nThese layouts are read (docs/data.md has the details):" + "".join(
+    return "\nThese layouts are read (docs/formats.md has the details):" + "".join(
         f"\n  {name:11}{module.LAYOUT}" for name, module in reversed(FORMATS.items())
     )
 
