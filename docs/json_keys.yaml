@@ -5,7 +5,7 @@ Lanes:
     `--lane-width` or `--camera`. A live source adds `dropped`, the number of frames skipped so far.
   keys:
     image: The image's path as you gave it. Of an absolute path, only the part below the input.
-    video: The same for a video, with `--json` only.
+    video: The video's path, like `image`. Only `--json` prints it.
     frame: In a video, the frame's number, from 0.
     width: The frame's width in pixels.
     height: The frame's height in pixels.
@@ -22,10 +22,11 @@ The training log:
     loss: The loss, or `null` if the step was skipped.
     train_iou: "On some rows: the IoU of recent training batches, at the network's size."
     data_wait: "On some rows: the fraction of recent time that a device waited for samples."
-    val: "After a validation: its [scores](#scores)."
+    val: "After a validation: its [scores](#scores). Lane scores come with line labels, or with `train.best_by=lane_f1`."
 Scores:
   about: >
-    `lanseg eval --json` prints this, and `lanseg.evaluate` returns it with `notes`. With `--format apollo` it has the pixel
+    `lanseg eval --json` prints this, and `lanseg.evaluate` returns it with `notes`. On TuSimple, CULane and CurveLanes, it adds the
+    official keys below, with a prefix, such as `tusimple_accuracy` and `culane_f1`. With `--format apollo`, it has only the pixel
     scores of the 18 official classes.
   keys:
     iou: Each class's IoU, over all pixels of the set. `null` for a class in neither the labels nor the predictions.
@@ -39,14 +40,17 @@ Scores:
     lane_fp: The number of false lanes.
     lane_fn: The number of lanes missed.
     by_data: "With several data sets: these scores for each set, by its name."
+    files: "With `--out`: the files that were written."
 TuSimple's score:
   about: "`lanseg eval --format tusimple --json` prints these means over the images."
   keys:
     accuracy: The fraction of rows at which a true lane's best match is within the tolerance.
     fp: The fraction of the predicted lanes that are false.
     fn: The fraction of the true lanes that were missed.
-CULane's score:
-  about: "`lanseg eval --format culane --json` prints this. It adds `scenes`, with the same keys for each list in `list/test_split/`."
+CULane's and CurveLanes' scores:
+  about: >
+    `lanseg eval --json` prints this with `--format culane` or `curvelanes`. CULane adds `scenes`, with the same keys for each list in
+    `list/test_split/`.
   keys:
     tp: The number of lanes found.
     fp: The number of false lanes.
@@ -61,8 +65,11 @@ Comparisons:
     sequences: The number of clips that they come from.
     models: "For each model: `name`, `scores`, `milliseconds` for the network on one frame, `bytes`, `size` and `curves`."
     differences: "For each later model and each score: `model`, `baseline`, `score`, `difference`, `interval` and `verdict`."
+    recipes: "For each group of runs that differ only in their seed: `models` as indices, `seeds`, and `scores` with `mean`, `std`, `min` and `max`."
+    recipe_differences: As `differences`, between those groups.
     settings: Each config key that differs, with each model's value.
     frames: "The frames on which the models differ most: `name`, and each model's frame score in `scores`."
+    files: "With `--out`: the page that was written."
 Data checks:
   about: "`lanseg check --json` prints this, and `lanseg.check` returns it."
   keys:

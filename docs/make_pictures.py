@@ -1,18 +1,21 @@
 """Draws the manual's pictures from generated scenes: python docs/make_pictures.py [--weights MODEL] [NAME ...]
 
-Run it when the starter, the overlay or a page's look changes. `report` needs Chromium, and `preview` needs Paddle.
+Run it when the starter, the overlay or a page's look changes. It needs Chromium, and `preview` trains.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
+from playwright.sync_api import Page, sync_playwright
 
 DOCS = Path(__file__).resolve().parent
 sys.path.insert(0, str(DOCS.parent))
@@ -24,7 +27,7 @@ from lanseg.lanes import ridges  # noqa: E402
 from lanseg.media.images import read_image  # noqa: E402
 from lanseg.report import draw  # noqa: E402
 from lanseg.scenes.drive import Drive  # noqa: E402
-from lanseg.scenes.render import Scene  # noqa: E402
+from lanseg.scenes.render import Scene, TrueLane  # noqa: E402
 from tests.predict.videos import write_video  # noqa: E402
 
 SIZE = (640, 360)
@@ -34,6 +37,10 @@ LANE = Classes.from_names(["background", "lane"])
 
 def scene(seed: int) -> Scene:
     return Drive(seed, SIZE, 10).frame(1)
+
+
+def mask_of(lanes: list[TrueLane]) -> np.ndarray:
+    return cv2.polylines(np.zeros(SIZE[::-1], np.uint8), [lane.points.astype(np.int32) for lane in lanes], False, 1, 6)
 
 
 def side_by_side(**tiles: np.ndarray) -> np.ndarray:
@@ -52,9 +59,8 @@ def overlay(weights: str, folder: Path) -> np.ndarray:
 
 def labels(weights: str, folder: Path) -> np.ndarray:
     image, ids, lanes = scene(12)
-    whole = cv2.polylines(np.zeros_like(ids), [lane.points.astype(np.int32) for lane in lanes], False, 1, 6)
     paint = ((ids > 0) & (ids != IGNORE)).astype(np.uint8)
-    return side_by_side(Whole_lanes=draw.overlay(image, whole, LANE), Paint=draw.overlay(image, paint, LANE))
+    return side_by_side(Whole_lanes=draw.overlay(image, mask_of(lanes), LANE), Paint=draw.overlay(image, paint, LANE))
 
 
 def tracer(weights: str, folder: Path) -> np.ndarray:
@@ -69,20 +75,35 @@ def tracer(weights: str, folder: Path) -> np.ndarray:
     return side_by_side(Probability=probability, Chains_of_ridges=chains, Lanes=found.overlay())
 
 
-def report(weights: str, folder: Path) -> np.ndarray:
-    from playwright.sync_api import sync_playwright
-
-    drive = Drive(12, SIZE, 30)
-    video = write_video(folder / "clip.mp4", [drive.frame(number / 10).image for number in range(300)], rate=10)
-    cli.main(["infer", str(video), "--weights", weights, "--lane-width", "3.6", "--out", str(folder / "results")])
+@contextlib.contextmanager
+def opened(file: Path) -> Iterator[Page]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1100, "height": 880}, offline=True)
-        page.goto((folder / "results" / "reports" / "clip.html").as_uri())
+        page.goto(file.as_uri())
+        yield page
+
+
+def report(weights: str, folder: Path) -> np.ndarray:
+    drive = Drive(12, SIZE, 30)
+    video = write_video(folder / "clip.mp4", [drive.frame(number / 10).image for number in range(300)], rate=10)
+    cli.main(["infer", str(video), "--weights", weights, "--lane-width", "3.6", "--out", str(folder / "results")])
+    with opened(folder / "results" / "reports" / "clip.html") as page:
         page.evaluate(f"document.querySelector('video').currentTime = {drive.events[0].start + 0.3}")
         page.wait_for_timeout(2000)
         page.screenshot(path=folder / "report.png")
     return read_image(folder / "report.png")
+
+
+def review(weights: str, folder: Path) -> np.ndarray:
+    """The label of this scene lacks a lane."""
+    image, _, lanes = scene(6)
+    draw.save_image(folder / "data" / "images" / "road.jpg", image)
+    draw.save_mask(folder / "data" / "masks" / "road.png", mask_of(lanes[:2] + lanes[3:]), LANE)
+    lanseg.evaluate(weights, folder / "data", out=folder / "review")
+    with opened(folder / "review" / "eval.html") as page:
+        page.locator(".panels").first.screenshot(path=folder / "review.png")
+    return read_image(folder / "review.png")
 
 
 def preview(weights: str, folder: Path) -> np.ndarray:
@@ -91,7 +112,7 @@ def preview(weights: str, folder: Path) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    pictures = {each.__name__: each for each in (overlay, labels, tracer, report, preview)}
+    pictures = {each.__name__: each for each in (overlay, labels, tracer, report, review, preview)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(pictures), metavar="NAME", help=", ".join(pictures))
     parser.add_argument("--weights", default="starter")

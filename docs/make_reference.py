@@ -157,7 +157,7 @@ def real_outputs(folder: Path) -> dict[str, list[dict[str, Any]]]:
         "Lanes": printed("infer", sets[0] / "val" / "images", video, "--lane-width", 3, "--out", folder / "out"),
         "Each lane": [Lane(np.ones((32, 2)), 1, "lane", 1, track=1).as_json(in_metres=True)],
         "The training log": [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()],
-        "Scores": printed("eval", "--weights", run, *data),
+        "Scores": printed("eval", "--weights", run, *data, "--out", folder / "review"),
         "TuSimple's score": printed(
             "eval",
             "--format",
@@ -167,10 +167,10 @@ def real_outputs(folder: Path) -> dict[str, list[dict[str, Any]]]:
             "--pred",
             official / "tusimple/pred.json",
         ),
-        "CULane's score": printed(
+        "CULane's and CurveLanes' scores": printed(
             "eval", "--format", "culane", "--truth", official / "culane/truth", "--pred", official / "culane/pred"
         ),
-        "Comparisons": printed("compare", run, run / "last"),
+        "Comparisons": printed("compare", run, run / "last", "--out", folder / "review"),
         "Data checks": printed("check", *sets),
         "Exports": [lanseg.export(run, format="paddle", out=folder / "export")],
     }

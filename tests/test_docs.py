@@ -63,9 +63,7 @@ def test_a_reference_page_is_current(name):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == generated, "Run: python docs/make_reference.py"
 
 
-@pytest.mark.parametrize(
-    "parser", [each for each in cli.build_parsers() if each.epilog], ids=lambda parser: parser.prog
-)
+@pytest.mark.parametrize("parser", cli.build_parsers(), ids=lambda parser: parser.prog)
 def test_help_ends_with_examples_that_parse(parser):
     examples = parser.format_help().rpartition("examples:\n")[2].splitlines()
     assert 2 <= len(examples) <= 3
@@ -93,13 +91,15 @@ def files(tmp_path_factory):
         save(folder / name, road(0, (256, 144))[0])
     write_video(folder / "clip.mp4", [road(seed, (128, 72))[0] for seed in range(22)])
     for name in ("data/tusimple/clips/1/20.jpg", "data/CULane/driver_1/00000.jpg"):
-        save(folder / name, road(0, (256, 144))[0])
+        save(folder / name, road(50, (256, 144))[0])
     record = {"raw_file": "clips/1/20.jpg", "h_samples": [100, 120, 140], "lanes": [[90, 70, 50]]}
     (folder / "data/tusimple/test_label.json").write_text(json.dumps(record))
     (folder / "data/CULane/driver_1/00000.lines.txt").write_text("50 140 70 120 90 100")
     (folder / "data/CULane/list").mkdir()
     (folder / "data/CULane/list/test.txt").write_text("/driver_1/00000.jpg")
-    fit(*shortened(["--model", "lanelite", "--data", str(folder / "data/lanes"), "--out", str(folder / "runs/first")]))
+    # Even at this size starter-paint finds the lines, which the int8 export needs.
+    tiny = ["--weights", "starter-paint", "--steps", 1, "--size", "64x32"]
+    fit(*tiny, "--data", folder / "data/lanes", "--out", folder / "runs/first")
     shutil.copytree(folder / "runs/first", folder / "runs/second")
     shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("*.mp4", "lanseg-source"))
     return folder

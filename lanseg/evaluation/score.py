@@ -38,9 +38,10 @@ def evaluate(
     verbose: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """`lanseg eval`, with its flags as keywords, `settings` for `--set`, and `options` as `Predictor` takes them.
+    """Score a model or a submission, and return what `lanseg eval --json` prints, with a list of `notes`.
 
-    Returns what `--json` prints, and the command's notes as a list under `notes`. Only `verbose` prints those.
+    The command's flags are keywords, with `list_file` for `--list` and `settings` for `--set`. `data` may be a list.
+    It prints nothing unless `verbose` is true.
     """
     notes: list[str] = []
 
