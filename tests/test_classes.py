@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.annotations.apollo import SCHEMES
 from lanseg.classes import Classes, kind_by_name, may_be_background, mirror_pairs
+from lanseg.data.labels.apollo import SCHEMES
 from lanseg.system.errors import LansegError
 
 LINES = (

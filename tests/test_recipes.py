@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.annotations.apollo import SCHEMES, SCORED_IDS
 from lanseg.checkpoint import find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.cli import main
 from lanseg.config.load import load_config
+from lanseg.data.labels.apollo import SCHEMES, SCORED_IDS
 from lanseg.geometry import Geometry
 from lanseg.scenes import render_scene, write_competition
 from tests.models.samples import shallow_xception

@@ -146,7 +146,6 @@ def run(arguments: argparse.Namespace) -> int:
 def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.predict.inputs import find_inputs
     from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES
-    from lanseg.predict.submissions import open_submission
 
     job = _start_job(arguments, out)  # First, so that a model that cannot run is refused before a long search.
     if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):
@@ -171,6 +170,8 @@ def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
 
     results = {}
     if arguments.format:
+        from lanseg.predict.submissions import open_submission
+
         submission = open_submission(arguments.format, wanted, job.predictor)
         if written := job.submit(submission):
             results["submission"] = written

@@ -98,8 +98,8 @@ def _open_data(arguments: argparse.Namespace) -> list[Dataset]:
 
 
 def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
-    from lanseg.annotations.drafts import HOW_TO_CONFIRM
     from lanseg.data.discovery.source import some_of
+    from lanseg.data.formats.drafts import HOW_TO_CONFIRM
     from lanseg.report.draw import printable
 
     if len(folder.drafts) < count:

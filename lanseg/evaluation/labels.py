@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 import yaml
 
-from lanseg.annotations.apollo import SCHEMES
 from lanseg.checkpoint import Metadata
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
@@ -20,6 +19,7 @@ from lanseg.data.check.survey import examine_dataset
 from lanseg.data.dataset import Dataset
 from lanseg.data.discovery.source import as_setting
 from lanseg.data.formats import open_dataset
+from lanseg.data.labels.apollo import SCHEMES
 from lanseg.data.labels.class_names import are_made_up, numbers_by_name, renumbered
 from lanseg.data.sets import reading_of_path
 from lanseg.evaluation.metrics.lanes import Renumbering

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanseg.annotations.culane import read_lanes
 from lanseg.checkpoint import CHECKPOINT_FILE, RUN_CONFIG_FILE, Metadata, find_checkpoint, is_hidden
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
@@ -23,6 +22,7 @@ from lanseg.data.check.survey import SPLITS, examine_and_split
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import some_of, split_of
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of_file
+from lanseg.data.formats.culane import read_lanes
 from lanseg.data.labels.class_names import map_to_write
 from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.data.memo import worker_count

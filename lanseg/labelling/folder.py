@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.annotations.drafts import Draft, Shape, cvat_xml, labelme_json, write_image
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset
 from lanseg.data.discovery.source import is_picture, stem_of
 from lanseg.data.discovery.walk import walk
-from lanseg.data.formats import open_dataset
+from lanseg.data.formats import cvat, labelme, open_dataset
+from lanseg.data.formats.drafts import Draft, Shape, write_image
 from lanseg.data.sets import as_it_is
 from lanseg.geometry import size_of
 from lanseg.report import draw
@@ -74,7 +74,7 @@ class LabelFolder:
         self.drafts.append(draft := Draft(f"{stem}.jpg", size_of(image), shapes))
         write_image(self._aside / self._pictures / draft.image, image, draft)
         if self.format == "labelme":
-            (self._aside / f"{stem}.json").write_text(labelme_json(draft), "utf-8")
+            (self._aside / f"{stem}.json").write_text(labelme.format_draft(draft), "utf-8")
         return draft
 
     def finish(self, labels: Sequence[str], sheet: str) -> None:
@@ -85,7 +85,7 @@ class LabelFolder:
             width = max(round(_LINE_FRACTION * np.median([draft.size[0] for draft in self.drafts])), 2)
             (self._aside / WIDTH_FILE).write_text(f"{width}\n", "utf-8")
         if self.format == "cvat":
-            aside["annotations"].write_text(cvat_xml(self.drafts, labels), "utf-8")
+            aside["annotations"].write_text(cvat.format_drafts(self.drafts, labels), "utf-8")
             with zipfile.ZipFile(aside["upload"], "w") as archive:
                 archive.write(aside["annotations"], "annotations.xml")
                 for draft in self.drafts:

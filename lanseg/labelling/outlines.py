@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
-from lanseg.annotations.drafts import Shape
 from lanseg.classes import Classes
+from lanseg.data.formats.drafts import Shape
 from lanseg.data.labels.class_names import folded
 from lanseg.predict.prediction import Prediction
 from lanseg.report.draw import printable

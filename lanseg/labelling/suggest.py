@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import cv2
 import numpy as np
 
-from lanseg.annotations.drafts import Draft
 from lanseg.classes import Color
 from lanseg.data.dataset import Dataset
 from lanseg.data.fingerprint import find_copies, fingerprint_of_file
+from lanseg.data.formats.drafts import Draft
 from lanseg.labelling.choice import Footage, Place, Pool, choose, thumbnail_of
 from lanseg.labelling.folder import LabelFolder
 from lanseg.labelling.outlines import draft_labels, shapes_of

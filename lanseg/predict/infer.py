@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from lanseg.media.encode import to_planes, video_writer
 from lanseg.media.live import LiveSource
@@ -24,13 +24,15 @@ from lanseg.predict.inputs import Input
 from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES, OutputFolder
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
-from lanseg.predict.submissions import Submission
 from lanseg.report import draw
 from lanseg.report.drive import DriveReport, Events
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import usable_cores
 from lanseg.system.progress import progress
 from lanseg.system.results import origin_of
+
+if TYPE_CHECKING:
+    from lanseg.predict.submissions import Submission
 
 _LARGEST_SEGMENT = 0.1
 """As a fraction of a live recording's limit, which is kept by deleting whole segments."""

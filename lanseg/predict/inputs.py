@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 
-from lanseg.annotations import culane, tusimple
 from lanseg.data.discovery.source import some_of
 from lanseg.data.discovery.walk import is_run_or_export
 from lanseg.media.images import IMAGE_SUFFIXES
@@ -130,6 +129,8 @@ def in_counting_order(name: str) -> tuple[list[int | str], str]:
 
 def _read_list(file: Path) -> tuple[Path, list[Input]]:
     """A TuSimple task file or a CULane list. Its names start at the data set's root, which is at or above it."""
+    from lanseg.data.formats import culane, tusimple  # Only here, so that inference on plain files starts quickly.
+
     if file.suffix.lower() == ".json":
         rows = {record.raw_file: tuple(record.h_samples) for record in tusimple.read_records(file)}
     else:

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lanseg.annotations import culane, curvelanes, tusimple
-from lanseg.annotations.apollo import frame_name
 from lanseg.classes import Classes
+from lanseg.data.formats import culane, curvelanes, tusimple
+from lanseg.data.labels.apollo import frame_name
 from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.annotations.apollo import BY_ID
 from lanseg.config.fields import Size
+from lanseg.data.labels.apollo import BY_ID
 from lanseg.report import draw
 from lanseg.scenes.camera import Camera
 from lanseg.scenes.render import BONNET_ID, Setting, render

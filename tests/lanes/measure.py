@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lanseg.annotations.culane import FRAME_SIZE, draw_lane, read_lanes
+from lanseg.data.formats.culane import FRAME_SIZE, draw_lane, read_lanes
 from lanseg.evaluation.metrics import culane
 from lanseg.lanes import Ruler, Tracker, find_lanes
 from tests.lanes.drives import Shot, random_shot

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
 from lanseg.config.data import DataConfig
 from lanseg.data.check.survey import check_dataset
 from lanseg.data.formats import open_dataset
+from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES
 from lanseg.scenes import competition, generated_folder, render_scene, write_competition
 from lanseg.system.errors import LansegError
 

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import lanseg
-from lanseg.annotations import culane, curvelanes
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
-from lanseg.data.formats import open_dataset
+from lanseg.data.formats import culane, curvelanes, open_dataset
 from lanseg.evaluation.evaluator import choose_score
 from lanseg.predict.submissions import at_rows
 from lanseg.report.history import SCORE_TITLES

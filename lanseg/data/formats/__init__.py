@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from lanseg.annotations.drafts import HOW_TO_CONFIRM
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset, Sample
@@ -30,6 +29,7 @@ from lanseg.data.formats import (
     yolo,
 )
 from lanseg.data.formats.advice import ARCHIVES, explain, what_is_there
+from lanseg.data.formats.drafts import HOW_TO_CONFIRM
 from lanseg.data.labels.class_names import declared_classes, declared_scheme, map_classes, with_flip_pairs
 from lanseg.data.memo import read_each
 from lanseg.media.images import own_bit_depth

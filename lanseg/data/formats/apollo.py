@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.annotations.apollo import MARKINGS, SCHEMES
 from lanseg.classes import IGNORE, Classes
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.listfile import Locator, find_lists, read_rows
 from lanseg.data.discovery.source import Source, folder_of, split_of, stem_of
+from lanseg.data.labels.apollo import MARKINGS, SCHEMES
 from lanseg.data.labels.class_names import declared_scheme, fixed_classes, origin_of_names
 from lanseg.data.labels.masks import MaskLabels
 from lanseg.system.text import opening_of

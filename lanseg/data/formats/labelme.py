@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanseg.annotations import drafts
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.listfile import Locator
 from lanseg.data.discovery.pairing import FolderSplits
 from lanseg.data.discovery.source import Source, folder_of, read_json
+from lanseg.data.formats import drafts
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.drawn import drawn_dataset, line_width
 from lanseg.data.labels.tables import NAME_FILES, class_files
@@ -257,3 +258,28 @@ def _unpack_image(label: str) -> str | None:
     except (LansegError, ValueError):
         return None
     return str(file)
+
+
+def format_draft(draft: drafts.Draft) -> str:
+    """LabelMe shows an image's flag as a box, which the person can untick."""
+    shapes: list[dict[str, object]] = [
+        {
+            "label": shape.label,
+            "points": shape.points,
+            "group_id": None,
+            "description": drafts.MODEL_LABELLED,
+            "shape_type": "linestrip" if shape.kind == "polyline" else "polygon",
+            "flags": {},
+        }
+        for shape in draft.shapes
+    ]
+    document = {
+        "version": "5.0.1",  # Of LabelMe. Older ones warn of a file that states none.
+        "flags": {drafts.MODEL_LABELLED: True},
+        "shapes": shapes,
+        "imagePath": draft.image,
+        "imageData": None,
+        "imageHeight": draft.size[1],
+        "imageWidth": draft.size[0],
+    }
+    return json.dumps(document, indent=2) + "\n"

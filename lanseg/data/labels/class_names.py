@@ -14,12 +14,12 @@ import cv2
 import numpy as np
 from pydantic import ValidationError
 
-from lanseg.annotations.apollo import SCHEMES, Scheme
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample
 from lanseg.data.discovery.source import as_setting
+from lanseg.data.labels.apollo import SCHEMES, Scheme
 from lanseg.data.labels.masks import UNKNOWN
 from lanseg.system.errors import LansegError, quoted, unknown_name
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import Source, as_setting
 from lanseg.data.labels import class_names, colors
+from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES
 from lanseg.data.labels.class_names import is_background, is_ignore
 from lanseg.data.labels.masks import MAX_NUMBERED, MAX_SHADES, Census, MaskLabels, read_raw_mask
 from lanseg.data.labels.tables import (

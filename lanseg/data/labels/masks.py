@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 from PIL import ImageOps
 
-from lanseg.annotations.apollo import KNOWN_IDS, Scheme
 from lanseg.classes import IGNORE, Classes, Color
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
 from lanseg.data.discovery.source import Source, as_setting
+from lanseg.data.labels.apollo import KNOWN_IDS, Scheme
 from lanseg.data.memo import read_each
 from lanseg.geometry import runs_of
 from lanseg.media import images

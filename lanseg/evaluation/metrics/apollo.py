@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from lanseg.annotations.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
 from lanseg.confusion import PixelScores, count_pairs
 from lanseg.data.dataset import Sample
+from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
 from lanseg.media.images import MAX_IMAGE_BYTES

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from lanseg.annotations.culane import FRAME_SIZE, SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
+from lanseg.data.formats.culane import FRAME_SIZE, SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
 from lanseg.evaluation.metrics.lanes import LabelledFrame, LaneCounts, Result, match, pooled
 from lanseg.media.images import image_size, images_named
 from lanseg.predict.submissions import submitted_lanes

@@ -14,9 +14,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lanseg.annotations.curvelanes import SUFFIX, read_knots
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
+from lanseg.data.formats.curvelanes import SUFFIX, read_knots
 from lanseg.evaluation.metrics.lanes import LabelledFrame, LaneCounts, Result, match, pooled
 from lanseg.media.images import image_size, images_named
 from lanseg.system.errors import LansegError

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 import cv2
 import numpy as np
 
-from lanseg.annotations.culane import FRAME_SIZE, draw_lane
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.formats.culane import FRAME_SIZE, draw_lane
 from lanseg.geometry import size_of
 from lanseg.lanes import find_lanes
 from lanseg.predict.prediction import Prediction

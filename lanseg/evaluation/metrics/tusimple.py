@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanseg.annotations.tusimple import ABSENT, Record, read_records
 from lanseg.data.dataset import Sample
+from lanseg.data.formats.tusimple import ABSENT, Record, read_records
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
 from lanseg.predict.submissions import at_rows, submitted_lanes
 from lanseg.system.errors import LansegError

@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 import lanseg
-from lanseg.annotations.apollo import BY_ID, SCHEMES, frame_name
 from lanseg.classes import IGNORE
 from lanseg.config.data import DataConfig
 from lanseg.data.check.survey import check_dataset
 from lanseg.data.formats import open_dataset
+from lanseg.data.labels.apollo import BY_ID, SCHEMES, frame_name
 from lanseg.scenes import render_scene, write_competition
 from lanseg.scenes.competition import LAYOUTS
 from lanseg.system.errors import LansegError

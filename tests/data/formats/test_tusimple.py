@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from lanseg.annotations.tusimple import Record
 from lanseg.config.load import load_config
+from lanseg.data.formats.tusimple import Record
 from lanseg.system.errors import LansegError
 from tests.data.files import SIZE, checked, names, opened, photo, save
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.annotations.apollo import SCHEMES
+from lanseg.data.labels.apollo import SCHEMES
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.system.errors import LansegError
 from tests.data.files import checked, labels, opened, save, stripes, write_pairs

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lanseg.annotations.apollo import MARKINGS, SCHEMES, frame_name
 from lanseg.classes import IGNORE
+from lanseg.data.labels.apollo import MARKINGS, SCHEMES, frame_name
 from lanseg.evaluation.metrics.apollo import ApolloMetric
 from lanseg.system.errors import LansegError
 

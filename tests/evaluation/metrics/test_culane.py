@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 
-from lanseg.annotations.culane import draw_lane, format_lanes, read_lanes, read_list, scene_lists
+from lanseg.data.formats.culane import draw_lane, format_lanes, read_lanes, read_list, scene_lists
 from lanseg.evaluation.metrics import culane
 from lanseg.system.errors import LansegError
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from lanseg.annotations.curvelanes import format_lanes
+from lanseg.data.formats.curvelanes import format_lanes
 from lanseg.evaluation.metrics.curvelanes import score_files, score_image
 from lanseg.system.errors import LansegError
 from tests.predict.models import save

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from lanseg.annotations.culane import format_lanes
-from lanseg.annotations.tusimple import Record
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import Sample
+from lanseg.data.formats.culane import format_lanes
+from lanseg.data.formats.tusimple import Record
 from lanseg.evaluation.metrics.culane import CULaneMetric
 from lanseg.evaluation.metrics.lanes import LabelledFrame, sort_lanes
 from lanseg.evaluation.metrics.tusimple import TuSimpleMetric

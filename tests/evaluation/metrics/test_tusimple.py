@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.annotations.tusimple import Record, read_records
+from lanseg.data.formats.tusimple import Record, read_records
 from lanseg.evaluation.metrics.tusimple import score_files, score_image
 from lanseg.system.errors import LansegError
 

@@ -1,1 +1,0 @@
-"""The lane benchmarks' and labelling tools' files, read and written in one place."""
