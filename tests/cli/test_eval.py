@@ -15,6 +15,8 @@ from tests.predict.models import lane_lines, metadata, onnx_export, road, save, 
 
 APOLLO = Classes.from_names(["void", "dividing"], submission_ids=(0, 200))
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lanseg(capsys):

@@ -20,6 +20,7 @@ from tests.predict.models import LANE, road, trained_run, write_dataset
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_the_confusion_matrix_is_the_same_however_samples_are_grouped(tmp_path):
     dataset = open_dataset(DataConfig(path=str(write_dataset(tmp_path, [("train", 1), ("val", 5)]))))
     predictor, evaluator = Predictor(trained_run(), device="cpu"), Evaluator.of(dataset, dataset.val)

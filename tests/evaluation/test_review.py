@@ -143,6 +143,7 @@ def spoiled(tmp_path):
     return data
 
 
+@pytest.mark.slow
 def test_a_spoiled_label_comes_first_and_an_empty_road_is_not_bad(spoiled, tmp_path, capsys):
     assert main(f"eval --weights {trained_run()} --data {spoiled} --split all --out {tmp_path / 'out'}".split()) == 0
     assert "1 of 7 frames are bad" in capsys.readouterr().err
@@ -153,6 +154,7 @@ def test_a_spoiled_label_comes_first_and_an_empty_road_is_not_bad(spoiled, tmp_p
     assert [row["score"] for row in rest] == sorted(row["score"] for row in rest)
 
 
+@pytest.mark.slow
 def test_only_its_own_unedited_files_are_replaced_and_they_are_not_data(spoiled):
     def samples():
         dataset = open_dataset(DataConfig(path=str(spoiled)))
@@ -202,6 +204,7 @@ def test_the_page_does_not_grow_with_the_set(tmp_path):
     assert sizes[1] < sizes[0] + 400
 
 
+@pytest.mark.slow
 def test_images_outside_the_data_set_keep_only_the_folders_that_tell_them_apart(tmp_path):
     folders = [write_dataset(tmp_path / "client" / name, [("val", 1)]) for name in ("day", "night")]
     (data := tmp_path / "client" / "lists").mkdir()

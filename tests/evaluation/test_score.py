@@ -15,6 +15,8 @@ from lanseg.system.errors import LansegError
 from lanseg.system.files import write_whole
 from tests.predict.models import FRAME, lane_lines, metadata, road, save, trained_run, write_dataset, write_run
 
+pytestmark = pytest.mark.slow
+
 
 def test_python_returns_what_the_command_prints_and_is_silent(tmp_path, capsys):
     data = write_dataset(tmp_path)
@@ -85,7 +87,6 @@ def test_a_crop_flag_acts_or_is_named(tmp_path, capsys):
     assert "--crop-top has no effect" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_the_starter_is_scored_on_any_classes_with_no_paddle(tmp_path):
     data = write_dataset(tmp_path, [("train", 1), ("val", 2)])
     plain = evaluate(data=data)

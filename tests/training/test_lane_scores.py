@@ -65,7 +65,8 @@ def test_masks_go_by_their_iou_and_have_no_official_score(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "pipeline"), list(zip(KEYS, ["host", "device"] * 2, strict=True)))
-def test_the_log_the_summary_the_report_and_eval_give_one_value(tmp_path, kind, pipeline):
+def test_the_log_the_summary_the_report_and_eval_give_one_value(tmp_path, monkeypatch, kind, pipeline):
+    monkeypatch.setattr("lanseg.training.monitor._PLAIN_LINE_SECONDS", 0)
     data, run, key = write_lines(tmp_path / "data", kind), tmp_path / "run", KEYS[kind]
     printed = fit(*fine_tuning(data), "--out", run, "--set", f"data.pipeline={pipeline}")
     logged, best = rows(run)[-1]["val"], read_checkpoint(find_checkpoint(run)).metadata
@@ -76,6 +77,7 @@ def test_the_log_the_summary_the_report_and_eval_give_one_value(tmp_path, kind, 
     assert lanes == {name: scores[name] for name in lanes}
     said = f"{SCORE_TITLES[key]} {logged[key]:.3f}"
     assert f"{said} (best)" in printed and f"Best {said}, at step 2" in printed
+    assert f"left  val {SCORE_TITLES[key]} {rows(run)[0]['val'][key]:.3f}" in printed
     assert f"<b>{logged[key]:.3f}</b>best {SCORE_TITLES[key]}, at step 2" in (run / "report.html").read_text()
     if kind != "labelme":
         assert lanseg.evaluate(run, format=kind)[key.removeprefix(f"{kind}_")] == logged[key]

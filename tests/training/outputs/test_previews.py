@@ -1,9 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from lanseg.classes import IGNORE, Classes
-from lanseg.report.panels import ERROR_COLORS, Frame, panels
+from lanseg.report.panels import ERROR_COLORS, LANE_COLORS, Frame, panels
 from lanseg.training.outputs.previews import discard_previews_after, timeline, write_preview
 
 CLASSES = Classes.from_names(["background", "实线", "$dashed$"])
@@ -30,6 +32,13 @@ def test_truth_and_prediction_are_each_drawn_from_their_own_mask():
     assert tinted["image"] == [False] * 6
     assert tinted["truth"] == [False, True, True, False, True, False]
     assert tinted["prediction"] == [False, True, False, True, True, True]
+
+
+def test_found_missed_and_false_lanes_each_have_their_colour_at_any_size():
+    lanes = {kind: [np.array([(x, 1.2), (x, 0)])] for kind, x in zip(LANE_COLORS, (0.25, 0.5, 0.75), strict=True)}
+    small = dataclasses.replace(frame(1920, 240), lanes=lanes).fitted(200)
+    assert list(map(tuple, panels(small, CLASSES)["lanes"][30, 120::120].tolist())) == list(LANE_COLORS.values())
+    assert small.lane_caption == "lanes: 1 found, 1 missed, 1 false"
 
 
 @pytest.mark.parametrize("size", [(3384, 1710), (12, 900), (2000, 1)])

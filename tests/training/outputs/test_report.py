@@ -18,9 +18,8 @@ from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.report.history import MAX_POINTS, Series, read_history, smoothed
 from lanseg.report.panels import Frame
-from lanseg.training.outputs import curves
 from lanseg.training.outputs.previews import timeline, write_preview
-from lanseg.training.outputs.report import MAX_SLIDES, write_report
+from lanseg.training.outputs.report import MAX_SLIDES, split_charts, write_report
 from tests.browser import MARKUP, browser, page  # noqa: F401
 
 NAMES = ["background", MARKUP, r"_$\frac{$ $title 车道", "absent"]
@@ -117,7 +116,7 @@ def test_a_page_from_before_the_first_validation_works(page, tmp_path):
 def test_curves_are_drawn_before_any_validation(tmp_path, steps):
     write_log(tmp_path, steps, validate_every=99)
     assert "No validation yet." in report(tmp_path, confusion=None).read_text(encoding="utf-8")
-    charts = curves.split_charts(np.asarray(Image.open(tmp_path / "curves.png")))
+    charts = split_charts(np.asarray(Image.open(tmp_path / "curves.png")))
     has_curve = [bool((chart == (37, 99, 235)).all(axis=2).any()) for chart in charts.values()]
     assert has_curve == [True, False, False, True]
 

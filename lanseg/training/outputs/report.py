@@ -1,4 +1,4 @@
-"""report.html: a run's state as one file that needs no server and no network."""
+"""report.html and curves.png: a run's state, on a page that needs no server and no network."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import importlib.metadata
 import platform
 import time
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,16 +18,22 @@ from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
 from lanseg.report import draw, markup, sections
-from lanseg.report.history import SCORE_TITLES, History, mean_score, read_history
+from lanseg.report.charts import BLUE, GREY, ORANGE, Sheet, name_lines, plot, quarters, style
+from lanseg.report.history import SCORE_TITLES, History, Series, mean_score, read_history, smoothed
 from lanseg.report.markup import Html, definitions, image, note, section, tag, text
 from lanseg.report.panels import Frame
 from lanseg.system.files import write_whole
-from lanseg.training.outputs import curves, previews
-from lanseg.training.outputs.report.advice import RUN, Advice, advise, frame_causes
+from lanseg.training.outputs import previews
+from lanseg.training.outputs.advice import RUN, Advice, advise, frame_causes
 from lanseg.version import __version__
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CHART_TITLES = ("Loss", "Scores", "Validation IoU by class", "Learning rate")
 MAX_SLIDES = 32
 MAX_WORST = 8
+_MAX_NAMED_CLASSES = 12
 _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headless", "pillow")
 
 
@@ -44,11 +50,11 @@ def write_report(
     """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
     history = read_history(run / "metrics.jsonl", best_step=best_step)
     classes, worst = metadata.classes, worst[:MAX_WORST]
-    picture = curves.draw_curves(history, classes)
+    picture = draw_curves(history, classes)
     # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
     gc.collect()
     draw.save_image(run / "curves.png", picture)
-    charts = (image(draw.encode_jpeg(chart), title) for title, chart in curves.split_charts(picture).items())
+    charts = (image(draw.encode_jpeg(chart), title) for title, chart in split_charts(picture).items())
 
     # A resumed run has earlier scores in its log, but not their pixels.
     by_class = matrix = frames = note("Shown after the next validation." if history.best else "No validation yet.")
@@ -74,7 +80,7 @@ def write_report(
             "config", "Config", tag("pre", Html(html.escape(dump_config(without_paths(metadata.config)))), tabindex="0")
         ),
     ]
-    script = resources.files(__name__).joinpath("slider.js").read_text(encoding="utf-8")
+    script = markup.asset("slider.js")
     page = markup.page(run.resolve().name, _subtitle(metadata), _headlines(history, scores, best_by), parts, script)
     write_whole(run / "report.html", page)
 
@@ -141,3 +147,57 @@ def _versions() -> dict[str, str]:
         for found in importlib.metadata.distributions(name=package):
             versions.setdefault(package, found.version)
     return versions
+
+
+# The curves
+
+
+def draw_curves(history: History, classes: Classes) -> np.ndarray:
+    sheet = Sheet()
+    loss, means, by_class, rate = sheet.charts
+    _plot_loss(loss, history.loss)
+    _plot_means(means, history)
+    _plot_classes(by_class, history, classes)
+    plot(rate, history.lr, color=BLUE)
+    rate.set_ylim(bottom=0)
+    rate.yaxis.set_major_formatter("{x:.2g}")
+    for chart, title in zip(sheet.charts, CHART_TITLES, strict=True):
+        style(chart, title, history.last["step"] if history.last else 1)
+    return sheet.picture()
+
+
+def split_charts(picture: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(CHART_TITLES, quarters(picture), strict=True))
+
+
+def _plot_loss(chart: Axes, loss: Series) -> None:
+    steps, values = loss.points()
+    if len(steps):
+        chart.plot(steps, values, color=BLUE, alpha=0.22, linewidth=0.8)
+        chart.plot(steps, smoothed(values), color=BLUE, linewidth=1.8, marker="o" if len(steps) == 1 else "")
+        # The first few steps would otherwise flatten all the rest.
+        chart.set_ylim(0, 1.15 * max(min(values.max(), 2 * np.percentile(values, 90)), 1e-6))
+
+
+def _plot_means(chart: Axes, history: History) -> None:
+    plot(chart, history.train_iou, color=GREY, alpha=0.7, label="training IoU")
+    plot(chart, history.miou, color=BLUE, label="validation mIoU")
+    plot(chart, history.foreground_miou, color=ORANGE, label="foreground mIoU")
+    for key, series in history.lanes.items():
+        plot(chart, series, color="#16a34a" if key == "lane_f1" else "#9333ea", label=SCORE_TITLES[key])
+    chart.set_ylim(-0.02, 1.02)
+    if chart.lines:
+        chart.legend(fontsize=8, framealpha=0.7, edgecolor="none")
+
+
+def _plot_classes(chart: Axes, history: History, classes: Classes) -> None:
+    names: list[str] = []
+    for name, color in zip(classes.names[1:], classes.colors[1:], strict=True):
+        # Class colours are chosen for asphalt, and the palest would vanish on white.
+        shade = np.divide(color, 255) * min(1, 450 / max(sum(color), 1))
+        plot(chart, history.iou.get(name, Series()), color=shade)
+        if len(chart.lines) > len(names):
+            names.append(name)
+    chart.set_ylim(-0.02, 1.02)
+    if 0 < len(names) <= _MAX_NAMED_CLASSES:
+        name_lines(chart, names)
