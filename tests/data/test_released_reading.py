@@ -36,5 +36,5 @@ def two_days_of_eight_typed_lanes(root):
 )
 def test_the_samples_and_labels_are_those_that_a_resume_expects(tmp_path, write_data, released):
     write_data(tmp_path)
-    settings = migrate.metadata({"format_version": 2, "config": {"train": {}}}, "")["config"]["data"]
+    settings = migrate.metadata({"format_version": 2, "config": {"train": {}}, "geometry": {}}, "")["config"]["data"]
     assert loaded(tmp_path, **settings).fingerprint() == released
