@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import multiprocessing
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -94,7 +95,7 @@ class Sources:
             [cv2.cvtColor(each, cv2.COLOR_BGR2RGB) for each in scenery], [each for each in textures if each is not None]
         )
 
-    def sample(self, seed: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, seed: int, rows: int, faint: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """A window of `rows` on the view. It mostly holds the road, since the sky has little to teach."""
         rng = Rng(f"sample {seed}")
         kind = rng.weighted(_KINDS) if seed < _VAL_SEED else "scene"
@@ -103,7 +104,10 @@ class Sources:
         elif kind == "no road":
             image, mask = render_no_road(seed, VIEW, self.photos), np.zeros(VIEW[::-1], np.uint8)
         else:
-            image, _, lanes = render(Setting.choose(seed, VIEW), self.photos)
+            setting = Setting.choose(seed, VIEW)
+            if rng.chance(faint):
+                setting = replace(setting, contrast=setting.contrast ** rng.uniform(0.35, 0.75))
+            image, _, lanes = render(setting, self.photos)
             mask = lane_mask(lanes, VIEW)
         lane_rows = np.flatnonzero(((mask > 0) & (mask != IGNORE)).any(axis=1))
         top = (
@@ -118,8 +122,8 @@ class Sources:
 _sources: Sources
 
 
-def write_sample(out: Path, rows: int, seed: int) -> None:
-    image, mask = _sources.sample(seed, rows)
+def write_sample(out: Path, rows: int, faint: float, seed: int) -> None:
+    image, mask = _sources.sample(seed, rows, faint)
     folder, quality = out / ("train" if seed < _VAL_SEED else "val"), (75, 88, 93, 96)[seed % 4]
     cv2.imwrite(str(folder / "images" / f"{seed}.jpg"), image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])
     cv2.imwrite(str(folder / "masks" / f"{seed}.png"), mask)
@@ -134,6 +138,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=30000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--rows", type=int, default=VIEW[1], help="height of the window on each scene")
+    parser.add_argument("--faint", type=float, default=0, help="fraction of the scenes whose paint is made fainter")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     _sources = Sources(arguments.dashcam, arguments.cracks)
@@ -143,7 +148,7 @@ def main() -> None:
     seeds = [*range(arguments.first_seed, arguments.first_seed + arguments.samples)]
     seeds += range(_VAL_SEED, _VAL_SEED + _VAL_SCENES)
     with multiprocessing.get_context("fork").Pool() as pool:
-        pool.map(functools.partial(write_sample, arguments.out, arguments.rows), seeds, chunksize=50)
+        pool.map(functools.partial(write_sample, arguments.out, arguments.rows, arguments.faint), seeds, chunksize=50)
 
 
 if __name__ == "__main__":

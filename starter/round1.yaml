@@ -5,4 +5,4 @@ geometry: {size: 640x192, crop_top: 0}
 augment: {scale: 0.2, rotation: 1.7, shear: 0.2, contrast: 0.12, gamma: 0.35, hue: 4, blur: 0, shadow: 0.1}
 loss: [{name: "lane_loss:lanes_and_types"}]
 optimizer: {name: muon, lr: 0.015, schedule: constant, warmup: 0.005}
-train: {steps: 40000, batch_size: 8, batch_per_device: 4, devices: "cpu:1", save_every: 1000}
+train: {steps: 9000, batch_size: 8, batch_per_device: 4, devices: "cpu:1", save_every: 1000}
