@@ -16,8 +16,7 @@ from pathlib import Path
 from tests.training.runs import write_roads
 
 images = write_roads(Path("PATH")) / "val" / "images"
-for name in ("photos", "IMAGES"):
-    shutil.copytree(images, name)
+shutil.copytree(images, "photos")
 with av.open("clip.mp4", "w") as clip:
     stream = clip.add_stream("mpeg4", rate=25, width=100, height=50)
     for file in sorted(images.iterdir()):
