@@ -27,11 +27,12 @@ from lanseg.lanes import ridges  # noqa: E402
 from lanseg.media.images import read_image  # noqa: E402
 from lanseg.report import draw  # noqa: E402
 from lanseg.scenes.drive import Drive  # noqa: E402
-from lanseg.scenes.render import Scene, TrueLane  # noqa: E402
+from lanseg.scenes.render import Scene, Setting, TrueLane, render  # noqa: E402
 from tests.predict.videos import write_video  # noqa: E402
 
 SIZE = (640, 360)
 WIDTH = 900
+UNSEEN_SEED, DEMO_SCENES = 2 * 10**9, (18, 2, 4, 12, 26, 24)
 LANE = Classes.from_names(["background", "lane"])
 
 
@@ -55,6 +56,13 @@ def side_by_side(**tiles: np.ndarray) -> np.ndarray:
 def overlay(weights: str, folder: Path) -> np.ndarray:
     predictor = lanseg.Predictor(weights)
     return side_by_side(By_day=predictor(scene(0).image).overlay(), By_night=predictor(scene(15).image).overlay())
+
+
+def demo(weights: str, folder: Path) -> np.ndarray:
+    predictor, size = lanseg.Predictor(weights), (WIDTH // 3, WIDTH // 3 * SIZE[1] // SIZE[0])
+    tiles = [predictor(render(Setting.choose(UNSEEN_SEED + each, SIZE)).image).overlay() for each in DEMO_SCENES]
+    tiles = [cv2.resize(tile, size, interpolation=cv2.INTER_AREA) for tile in tiles]
+    return np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])])
 
 
 def labels(weights: str, folder: Path) -> np.ndarray:
@@ -112,7 +120,7 @@ def preview(weights: str, folder: Path) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    pictures = {each.__name__: each for each in (overlay, labels, tracer, report, review, preview)}
+    pictures = {each.__name__: each for each in (demo, overlay, labels, tracer, report, review, preview)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(pictures), metavar="NAME", help=", ".join(pictures))
     parser.add_argument("--weights", default="starter")

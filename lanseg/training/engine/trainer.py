@@ -20,7 +20,7 @@ from lanseg.config.schema import LENGTH_KEYS
 from lanseg.confusion import PixelScores
 from lanseg.data.discovery.source import some_of
 from lanseg.geometry import Geometry
-from lanseg.models import build_model
+from lanseg.models import build_model, catalog
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_encoder, load_for_fine_tuning
 from lanseg.report.panels import Frame
@@ -333,7 +333,8 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
         plan.metadata.config.train,
     )
     count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
-    pretrained = "from ImageNet weights" if model.encoder else "from the starter"
+    starter = "from the starter" if model.encoder == "deep" else "from starter-paint"
+    pretrained = starter if catalog.fits_starter(model) else "from ImageNet weights"
     start = "from --weights" if train.weights else pretrained if model.pretrained else "from random weights"
     sets, total = list(plan.data.dataset.sets), sum(plan.data.weights)
     view = "; ".join(f"{name} {_view(geometry.of_set(index))}" for index, name in enumerate(sets)) or _view(geometry)
