@@ -123,7 +123,16 @@ def make_night(image: np.ndarray, camera: Camera, vehicles: Sequence[np.ndarray]
         color = rng.choice((255, 40, 30), (255, 40, 30), (255, 255, 240))
         corners = footprint[[0, 3]] * 0.8 + footprint[[3, 0]] * 0.2
         lights += [(camera.project((*corner, 0.85)), color, 0.7 + 25 / max(corner[1], 5)) for corner in corners]
-    return _shine(image, lights, top, rng.uniform(0.5, 1) if is_wet else rng.uniform(0, 0.35), rng)
+    image = _shine(image, lights, top, rng.uniform(0.5, 1) if is_wet else rng.uniform(0, 0.35), rng)
+    return _streaked(image, camera, rng.uniform(0.01, 0.06)) if rng.chance(0.5) else image
+
+
+def _streaked(image: np.ndarray, camera: Camera, zoom: float) -> np.ndarray:
+    """A long exposure draws everything out along the lanes' own direction, away from the vanishing point."""
+    for step in (zoom / 2, zoom / 4):
+        matrix = cv2.getRotationMatrix2D(camera.centre, 0, 1 + step)
+        image = cv2.addWeighted(image, 0.5, cv2.warpAffine(image, matrix, camera.size), 0.5, 0)
+    return image
 
 
 def _shine(

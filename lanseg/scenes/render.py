@@ -98,7 +98,7 @@ class Setting:
         )
 
 
-def render(setting: Setting, photos: Photos = NO_PHOTOS) -> Scene:  # noqa:
+def render(setting: Setting, photos: Photos = NO_PHOTOS) -> Scene:
     camera, road, rng = setting.camera, setting.road, Rng(setting.seed)
     is_sunny, is_wet = setting.weather == "sun", setting.weather == "rain"
     objects = Objects(camera, road, setting.traffic, photos.scenery, rng.fork())
@@ -160,7 +160,7 @@ def _visible_length(points: np.ndarray, brightness: np.ndarray) -> float:
     return spacing * np.count_nonzero(levels[2:].max(axis=0) > 1.08 * levels[:2].max(axis=0) + 4)
 
 
-def render_no_road(seed: int, size: Size, photos: Photos = NO_PHOTOS) -> np.ndarray:  # noqa:
+def render_no_road(seed: int, size: Size, photos: Photos = NO_PHOTOS) -> np.ndarray:
     """Trees, walls, rooms, pages and patterns, from any side."""
     rng = Rng(f"no road {seed}")
     if rng.chance(0.35):  # What a camera sees when it is tipped up.
