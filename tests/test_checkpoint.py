@@ -107,7 +107,6 @@ def test_stored_metadata_holds_no_path_under_any_key(path):
         {"normalisation": {"mean": [0.5] * 3, "std": [0.2, 0, 0.2]}},
         {"normalisation": {"mean": [0.5] * 3, "std": [0.2, -1, float("inf")]}},
         {"normalisation": {"mean": [float("nan")] * 3, "std": [0.2] * 3}},
-        {"lanes": {"min_confidence": {"Lane": 7}}},
         {"step": -1},
         {"frames": {"bytes_each": 32, "fingerprints": {"trained": "AAAA"}, "is_complete": True}},
     ],

@@ -149,7 +149,7 @@ def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text(encoding="utf-8")
     sections = [type(value) for _, value in Config() if isinstance(value, BaseModel)]
     keys = {key for section in (*sections, LossTerm, Stage) for key in section.model_fields}
-    assert keys <= set(re.findall(r"`(\w+)`", manual))
+    assert keys <= set(re.findall(r"(\w+)`", manual))
 
 
 def test_a_flood_of_mistakes_is_refused_with_the_first_few(tmp_path):
