@@ -154,7 +154,7 @@ def against_export(weights: Path, images: list[Input], scratch: Path) -> None:
     batch = networks["ONNX"].metadata.geometry.to_network(read_image(images[0].path))[None]
     calls = {name: partial(network, batch) for name, network in networks.items()}
     print_rates("  Network alone", 1, side_by_side(calls, 15))
-    jobs = {name: Job(Predictor.from_backends([each]), OutputFolder(scratch / name)) for name, each in networks.items()}
+    jobs = {name: Job(Predictor([each]), OutputFolder(scratch / name)) for name, each in networks.items()}
     seconds = side_by_side({name: partial(job.run, images) for name, job in jobs.items()}, 3)
     print_rates("  Images to masks, overlays, lanes", len(images), seconds)
 

@@ -6,7 +6,7 @@ Coordinates are continuous: pixel (i, j) spans i..i+1 and j..j+1, so its centre 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import cv2
@@ -18,7 +18,7 @@ from lanseg.config.data import find_set
 from lanseg.config.fields import MAX_NETWORK_SIDE, Size
 from lanseg.config.schema import BirdsEye
 
-# A reduction may leave this share of the grid's resolution: 1020 rows still halve on their way to 512.
+# A reduction may leave this fraction of the grid's resolution: 1020 rows still halve on their way to 512.
 _ENOUGH_DETAIL = 0.9
 _MAX_FRAME_SIDE = 1 << 27
 # A bird's-eye view shrinks near rows and magnifies far ones, so each band of rows is sampled at its own density.
@@ -29,7 +29,7 @@ _TO_OPENCV = np.linalg.inv(_FROM_OPENCV)
 
 
 class Crop(BaseModel):
-    """That of one of the data sets that a model was trained on."""
+    """The crop of one of several data sets that a model was trained on."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -71,7 +71,7 @@ class Geometry(BaseModel):
         return Geometry(size=self.size, **self.crops[index].model_dump(exclude={"data"})) if self.crops else self
 
     def of_camera(self, frame: Size, data: str = "") -> Geometry:
-        """That of the set at the path `data`. Else, of the sets with such frames, the one that hides least."""
+        """The geometry of the data set at the path `data`. Else the least cropped of the sets with this frame size."""
         if not self.crops:
             return self
         paths = [crop.data for crop in self.crops]
@@ -79,10 +79,10 @@ class Geometry(BaseModel):
         index = find_set(data, paths) if data else None
         if index is not None and (index in alike or data in paths):
             return self.of_set(index)
-        return min(map(self.of_set, alike or range(len(paths))), key=lambda each: each.hidden_share)
+        return min(map(self.of_set, alike or range(len(paths))), key=lambda each: each.hidden_fraction)
 
     @property
-    def hidden_share(self) -> float:
+    def hidden_fraction(self) -> float:
         return (self.crop_top + self.crop_bottom) / self.frame[1]
 
     def resized(self, size: Size) -> Geometry:
@@ -131,13 +131,21 @@ class Geometry(BaseModel):
         matrix = matrix @ np.diag([width / dense[0], height / dense[1], 1])
         return warp(_resize(image, dense), matrix, self.size, border=cv2.BORDER_REPLICATE)
 
-    def coverage(self, mask: np.ndarray, class_count: int) -> dict[int, np.ndarray]:
-        """The share (0–255) of each grid pixel that each class in `mask` covers. Ignored pixels are in no class."""
-        return self.shares(mask, range(class_count))
+    def to_network_quickly(self, image: np.ndarray) -> np.ndarray:
+        """For video: five times as quick as the area filter. Up to a ratio of 2, interpolation drops no pixel."""
+        if self.birds_eye:
+            return self.to_network(image)
+        seen = image[self.first_row(size_of(image)) : self.end_row(size_of(image))]
+        while (halves := np.greater(size_of(seen), np.multiply(self.size, 2))).any():
+            seen = cv2.resize(seen, (np.array(size_of(seen)) // (1 + halves)).tolist(), interpolation=cv2.INTER_LINEAR)
+        return cv2.resize(seen, self.size, interpolation=cv2.INTER_LINEAR)
 
-    def shares(self, mask: np.ndarray, values: Container[int]) -> dict[int, np.ndarray]:
-        """As `coverage`, for the `values` that occur. What a bird's-eye view sees beyond the frame is IGNORE."""
-        frame = size_of(mask)
+    def coverage(self, mask: np.ndarray, class_count: int, first: int = 0) -> dict[int, np.ndarray]:
+        """How much of each grid pixel (0–255) each class in `mask` covers, for the classes from `first` on.
+
+        What a bird's-eye view sees beyond the frame is IGNORE.
+        """
+        frame, values = size_of(mask), range(first, class_count)
         if not self.birds_eye:
             seen = mask[self.first_row(frame) : self.end_row(frame)]
             return {value: _resize(cv2.inRange(seen, value, value), self.size) for value in _values_in(seen, values)}
@@ -177,7 +185,7 @@ def source_mask(views: Sequence[tuple[Geometry, np.ndarray]], frame: Size) -> tu
     winner, best = mask[top:], confidence[top:]
     class_count = len(views[0][1])
     for index in range(class_count):
-        # A winner has at least an even share, and interpolation cannot raise a plane's maximum.
+        # A winner has a probability of at least 1/C, and interpolation cannot raise a plane's maximum.
         if index and all(scores[index].max() * class_count < 0.99 for _, scores in views):
             continue
         planes = (geometry.to_source(scores[index], frame, top) for geometry, scores in views)
@@ -253,7 +261,7 @@ def _average(image: np.ndarray, size: Size) -> np.ndarray:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
-def _values_in(mask: np.ndarray, wanted: Container[int]) -> list[int]:
+def _values_in(mask: np.ndarray, wanted: range) -> list[int]:
     return [value for value in np.flatnonzero(np.bincount(runs_of(mask)[0])).tolist() if value in wanted]
 
 

@@ -124,11 +124,11 @@ def run_command(line, monkeypatch, only_parse):
         assert program in INSTALLERS
     else:
         arguments = cli._parse(words)
-        if only_parse or arguments.verb == "doctor" or any(map(is_live, words)):
+        if only_parse or arguments.command == "doctor" or any(map(is_live, words)):
             return
-        if arguments.verb == "export":
+        if arguments.command == "export":
             needs_onnx()
-        if arguments.verb != "train":
+        if arguments.command != "train":
             assert cli.main(words) == 0, line
             return
         if arguments.out and not arguments.resume:

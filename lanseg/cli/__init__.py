@@ -14,11 +14,12 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from lanseg.media.urls import hide_password
+from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.errors import LansegError, explain_os_error, warn_no_effect
 from lanseg.system.signals import Terminated, terminating_quietly
 from lanseg.version import __version__
 
-_VERBS = {
+_COMMANDS = {
     "train": "train a model on every visible GPU",
     "infer": "detect lanes in images, videos and streams",
     "eval": "score a model, or a file of predictions",
@@ -59,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A name that the terminal's encoding lacks is escaped, as it already is on standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ["MPLBACKEND"] = "agg"  # A notebook names its own, which need not be installed in this environment.
+    keep_freed_memory()
     arguments = argparse.Namespace()
     try:
         with terminating_quietly():
@@ -86,28 +88,28 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return build_parsers(words[:1])[0].parse_args(words)
 
 
-def build_parsers(wanted: Collection[str] = _VERBS) -> list[argparse.ArgumentParser]:
+def build_parsers(wanted: Collection[str] = _COMMANDS) -> list[argparse.ArgumentParser]:
     """The main parser, and then each command's. Only the `wanted` commands are imported, and get their flags."""
     raw = argparse.RawDescriptionHelpFormatter  # A command's examples, in its `epilog`, keep their lines.
     description = "Train lane segmentation models, and detect lanes in images and video."
     parser = _Parser(prog="lanseg", description=description, epilog=_EXAMPLES, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"lanseg {__version__}")
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
-    for verb, summary in _VERBS.items():
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
         # An abbreviation that works today would break when a later flag shares it.
-        sub = verbs.add_parser(
-            verb,
+        sub = commands.add_parser(
+            name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
             formatter_class=raw,
             allow_abbrev=False,
         )
-        if verb in wanted:
+        if name in wanted:
             sub.register("action", None, _StoreLast)
-            module = importlib.import_module(f"lanseg.cli.{verb}")
+            module = importlib.import_module(f"lanseg.cli.{name}")
             module.add_arguments(sub)
             sub.set_defaults(run=module.run)
-    return [parser, *verbs.choices.values()]
+    return [parser, *commands.choices.values()]
 
 
 def _flush_output() -> None:

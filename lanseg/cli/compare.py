@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
-from lanseg.cli.eval import add_data_arguments, print_table
-from lanseg.cli.infer import add_trust_argument
-from lanseg.cli.options import add_settings
+from lanseg.cli.options import add_data_arguments, add_settings, add_trust_argument, note, print_table
 from lanseg.system.errors import quoted
 
 _FRAMES_PRINTED = 5
@@ -43,9 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.evaluation.compare import compare
     from lanseg.evaluation.score import as_path, as_paths
     from lanseg.report.draw import printable
-    from lanseg.system.allocator import keep_freed_memory
 
-    keep_freed_memory()
     out = as_path(arguments.out)
     result = compare(
         [path.expanduser() for path in arguments.models],
@@ -53,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         split=arguments.split,
         request=Request(arguments.config, assignments=arguments.set),
         out=out,
-        note=lambda text: print(f"note: {text}", file=sys.stderr),
+        note=note,
         device=arguments.device,
         trust_code=arguments.trust_code,
     )

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lanseg.cli.infer import BENCHMARKS, add_model_arguments
-from lanseg.cli.options import add_settings
+from lanseg.cli.options import (
+    BENCHMARKS,
+    MODEL_FLAGS,
+    add_data_arguments,
+    add_model_arguments,
+    add_settings,
+    print_table,
+    values,
+)
 from lanseg.system.errors import quoted
 
-_MODEL_FLAGS = ("tta", "device", "trust_code", "crop_top", "crop_bottom")
 _EXAMPLES = """examples:
   lanseg eval --weights runs/first                             score a run on its validation frames
   lanseg eval --weights runs/first --split all --out review    find bad frames and wrong labels
@@ -36,30 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        type=Path,
-        action="append",
-        metavar="PATH",
-        help="labelled data; repeat for several sets (default: the data of the run)",
-    )
-    parser.add_argument(
-        "--split",
-        type=str.lower,
-        choices=("train", "val", "test", "all"),
-        help="the frames to score (default: the validation frames). "
-        "Only train and all include frames that the model was trained on",
-    )
-
-
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.evaluation.score import evaluate
-    from lanseg.system.allocator import keep_freed_memory
 
-    keep_freed_memory()
-    flags = ("weights", "data", "split", "format", "truth", "pred", "out", "config", *_MODEL_FLAGS)
-    given = {flag: getattr(arguments, flag) for flag in flags}
+    given = values(arguments, "weights", "data", "split", "format", "truth", "pred", "out", "config", *MODEL_FLAGS)
     scores = evaluate(**given, list_file=arguments.list, settings=arguments.set, verbose=True)
     del scores["notes"]
     if arguments.json:
@@ -98,26 +83,3 @@ def _print_scores(scores: dict[str, Any]) -> None:
         keys = [key for key in scores if key != "scenes"]
         rows = [[name, *each.values()] for name, each in scores.get("scenes", {}).items()]
         print_table(["Images", *keys], rows, [["all", *(scores[key] for key in keys)]])
-
-
-def print_table(heads: Sequence[str], *sections: Iterable[Sequence[object]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    from lanseg.report.draw import printable
-
-    columns = (Column(head, justify="right" if index else "left", overflow="fold") for index, head in enumerate(heads))
-    table = Table(*columns, box=box.HORIZONTALS, show_edge=False)
-    for rows in sections:
-        for row in rows:
-            table.add_row(*(Text(printable(_cell(value))) for value in row))
-        table.add_section()
-    Console().print(table)
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}"
-    return "n/a" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,4 +1,4 @@
-"""`lanseg export`."""
+"""lanseg export"""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from lanseg.cli.infer import add_trust_argument, note
+from lanseg.cli.options import add_trust_argument, note, print_table, values
 
 _EXAMPLES = """examples:
   lanseg export --weights runs/first --out lanes.onnx               for ONNX Runtime or TensorRT
@@ -38,8 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.predict.export.api import export
     from lanseg.predict.export.check import Agreement
 
-    options = {name: getattr(arguments, name) for name in ("out", "format", "data", "int8", "trust_code")}
-    result = export(arguments.weights, **options)
+    result = export(**values(arguments, "weights", "out", "format", "data", "int8", "trust_code"))
     agreement = Agreement(result["max_difference"], result["lane_iou"])
     subject = "The float export" if result["int8"] else "The export"
     print(f"{subject} agrees with the checkpoint on {result['checked_on']}: {agreement}.")
@@ -54,8 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _print_int8(report: dict[str, Any]) -> None:
     against = "their labels" if report["labelled"] else "the float export's probabilities, since they have no labels"
     print(f"Calibrated on {report['calibrated_on']}. Scored on {report['scored_on']}, against {against}:")
-    print(f"  {'':<7}{'Lane IoU':>10}{'MB':>9}{'ms/frame':>13}")
-    for name in ("float", "int8"):
-        row = report[name]
-        print(f"  {name:<7}{row['lane_iou']:>10.4f}{row['bytes'] / 1e6:>9.2f}{row['ms']:>13.1f}")
+    forms = {name: report[name] for name in ("float", "int8")}
+    rows = [[name, each["lane_iou"], f"{each['bytes'] / 1e6:.2f}", f"{each['ms']:.1f}"] for name, each in forms.items()]
+    print_table(["", "Lane IoU", "MB", "ms per frame"], rows)
     print(f"{report['quantised_layers']} of {report['layers']} convolutions are int8.")

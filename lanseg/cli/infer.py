@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lanseg.media.urls import hide_password, is_url
+from lanseg.cli.options import BENCHMARKS, add_model_arguments, load_predictor, local_path, note
 from lanseg.system.errors import LansegError, warn_no_effect
 from lanseg.system.results import OUTPUTS
 
@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     from lanseg.classes import Classes
     from lanseg.predict.infer import Job
     from lanseg.predict.outputs import OutputFolder
-    from lanseg.predict.predictor import Predictor
 
-BENCHMARKS = ("tusimple", "culane", "curvelanes", "apollo")
 _SEGMENT_MINUTES, _KEEP_GB = 10, 32
 _EXAMPLES = """examples:
   lanseg infer photos/ clip.mp4                                  with the starter model
@@ -43,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_model_arguments(parser)
     parser.add_argument(
-        "--out", default=Path("results"), type=_path, metavar="DIR", help="output directory (default: results)"
+        "--out", default=Path("results"), type=local_path, metavar="DIR", help="output directory (default: results)"
     )
     parser.add_argument(
         "--outputs",
@@ -66,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--car-width", type=float, metavar="METRES", help="the car's width, for lane departures (default: 1.8)"
     )
     parser.add_argument(
-        "--camera", type=_path, metavar="FILE", help="the camera's calibration, height and pitch, for metres"
+        "--camera", type=local_path, metavar="FILE", help="the camera's calibration, height and pitch, for metres"
     )
     parser.add_argument(
         "--segment-minutes",
@@ -81,52 +79,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the size at which a live recording deletes its oldest segments; inf keeps all "
         f"(default: {_KEEP_GB}, or half the free space if that is less)",
     )
-
-
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--weights",
-        action="append",
-        type=_path,
-        metavar="MODEL",
-        help="a run folder, a checkpoint, an export, starter (default) or starter-paint; repeat to average models",
-    )
-    add_trust_argument(parser)
-    parser.add_argument("--tta", action="store_true", help="test-time augmentation: average mirrors and three scales")
-    parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if there is one")
-    for side, what in (("top", "sky"), ("bottom", "bonnet")):
-        parser.add_argument(
-            f"--crop-{side}",
-            metavar="ROWS|auto",
-            help=f"rows of {what} to drop, or auto to detect them (default: the model's own crop)",
-        )
-
-
-def add_trust_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trust-code", action="store_true", help="allow a checkpoint to import your own network")
-
-
-def load_predictor(arguments: argparse.Namespace, **options: Any) -> Predictor:
-    import cv2
-
-    from lanseg.predict.crops import parse_rows
-    from lanseg.predict.predictor import Predictor
-    from lanseg.system.allocator import keep_freed_memory
-
-    keep_freed_memory()
-    cv2.setNumThreads(1)  # Frames already go to several threads, and OpenCV's own would compete with them.
-    crop = {"--crop-top": arguments.crop_top, "--crop-bottom": arguments.crop_bottom}
-    top, bottom = (parse_rows(rows, flag) for flag, rows in crop.items())
-    options |= {"tta": arguments.tta, "device": arguments.device, "trust_code": arguments.trust_code}
-    predictor = Predictor(arguments.weights, crop_top=top, crop_bottom=bottom, on_note=note, **options)
-    for flag, rows in crop.items():
-        if rows is not None and all(backend.metadata.geometry.birds_eye for backend in predictor.backends):
-            warn_no_effect(flag, "the model has a bird's-eye view, which is not cropped")
-    return predictor
-
-
-def note(text: str) -> None:
-    sys.stderr.write(f"note: {text}\n")  # In one piece, since several threads may have one.
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -211,9 +163,7 @@ def _record(arguments: argparse.Namespace, out: OutputFolder) -> None:
 def _start_job(arguments: argparse.Namespace, out: OutputFolder) -> Job:
     from lanseg.predict.infer import Job
 
-    predictor = load_predictor(
-        arguments, camera=arguments.camera, lane_width=arguments.lane_width, car_width=arguments.car_width
-    )
+    predictor = load_predictor(arguments, "camera", "lane_width", "car_width")
     if untraced := _untraced_classes(predictor.classes):
         note(untraced)
     return Job(predictor, out, arguments.smooth is not False, _print_line if arguments.json else None)
@@ -266,12 +216,6 @@ def _stopping_gently(stop: Callable[[], None]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _path(text: str) -> Path:
-    if is_url(text):  # As a path, its password would be in every message.
-        raise argparse.ArgumentTypeError(f"{hide_password(text)} is a URL. Give a file or a folder")
-    return Path(text)
 
 
 def _positive(text: str) -> float:

@@ -6,8 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lanseg.cli.infer import add_model_arguments, load_predictor, note
-from lanseg.cli.options import add_settings
+from lanseg.cli.options import add_model_arguments, add_settings, load_predictor, note
 from lanseg.system.errors import LansegError, quoted, warn_no_effect
 
 if TYPE_CHECKING:

@@ -102,7 +102,7 @@ class Evaluator:
                 of_set,
                 labelled,
                 read=lambda sample: read_image(sample.image, bit_depth=bit_depth),
-                data=lambda sample: self.dataset.parts[sample.set].path,
+                data=self.dataset.parts[index].path,
                 keep_crop=self.keep_crop[index],
                 batch_size=1,  # cuDNN picks its algorithm, and so its rounding, by the batch's shape.
             )

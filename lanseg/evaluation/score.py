@@ -69,7 +69,7 @@ def evaluate(
             files = Path(truth).expanduser(), Path(pred).expanduser(), as_path(list_file)
             result = BENCHMARKS[format].score_files(*files).result()
         else:
-            scorer = _load(weights, options, note)
+            scorer = Scorer(weights, note, options)
             # An ensemble has seen all that its members have.
             members = zip(scorer.predictor.backends, scorer.predictor.paths, strict=True)
             models = [Model(backend.metadata, path) for backend, path in members]
@@ -92,17 +92,6 @@ def as_path(path: PathLike | None) -> Path | None:
 
 def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
     return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
-
-
-def _load(
-    weights: PathLike | Sequence[PathLike] | None, options: Mapping[str, Any], note: Callable[..., None]
-) -> Scorer:
-    scorer = Scorer(weights, note, options)
-    is_uncropped = all(backend.metadata.geometry.birds_eye for backend in scorer.predictor.backends)
-    for side in ("top", "bottom"):
-        if is_uncropped and options.get(f"crop_{side}") is not None:
-            warn_no_effect(f"--crop-{side}", "the model has a bird's-eye view, which is not cropped")
-    return scorer
 
 
 def _check_model_flags(**flags: Any) -> None:

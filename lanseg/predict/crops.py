@@ -1,17 +1,21 @@
-"""Fits a model's crop to the camera: rows that the user gives, or rows found from the horizon and the bonnet."""
+"""Chooses what each model sees of a photo or a video. The choice is a `Geometry`, which stays with the prediction.
+
+It is the model's own crop, or rows that the user gives, or rows that are found from the horizon and the bonnet.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.data.view import find_bonnet, find_horizon
-from lanseg.geometry import Geometry
+from lanseg.geometry import Geometry, size_of
+from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 
 _MAX_NOTES = 5
@@ -19,60 +23,90 @@ _MAX_NOTES = 5
 _SKY, _STARTER_SKY = 0.1, 0.18
 _HIDDEN_ROAD = 0.2
 """The fraction of the rows under the horizon that a model's own crop may hide. The farthest ones show little paint."""
+_TOP_EDGE = 0.1
+"""Training leaves some room above the labels. Markings that reach into this fraction of the view may be cut off."""
 
 Rows = int | Literal["auto"] | None
 """None is the model's own."""
 
 
-@dataclass(frozen=True)
-class Framing:
-    """What is known of the camera that took a frame. Heights are fractions of the frame's."""
-
-    horizon: float | None = None
-    bonnet: float = 0
-    is_high: bool = False
-    """The model's own crop hides the road, so the top is found as for `auto`."""
-    data: str = ""
-    """The data set that the frame is in, which the model may have been trained on."""
-
-
-def parse_rows(value: object, name: str) -> Rows:
+def parse_rows(value: object, flag: str) -> Rows:
     text = str(value).strip().lower()
     if value is None or text == "auto":
         return None if value is None else "auto"
     if not (isinstance(value, str | Integral) and text.isdecimal()):
-        raise LansegError(f"{name} is a number of rows, 0 or more, or auto; got {value!r}.")
+        raise LansegError(f"{flag} is a number of rows, 0 or more, or auto; got {value!r}.")
     return int(text)
 
 
-def find_framing(frames: Sequence[np.ndarray]) -> Framing:
-    """From one or more frames of one camera and one size."""
-    horizon, height = find_horizon(frames), len(frames[0])
-    return Framing(None if horizon is None else horizon / height, find_bonnet(frames, horizon) / height)
-
-
 class Cropper:
-    def __init__(self, geometries: Sequence[Geometry], top: Rows = None, bottom: Rows = None) -> None:
-        self._geometries = [geometry for geometry in geometries if not geometry.birds_eye]
-        self._top, self._bottom = top, bottom
-        self.is_auto = any("auto" in self._asked(geometry) for geometry in self._geometries)
-        cropped = [each for each in self._geometries if each.crop_top or each.crops]
-        self.may_hide_road = any(self._asked(geometry)[0] is None for geometry in cropped)
-        self.note: Callable[[str], None] = lambda _: None
-        self._described: set[str] = set()
+    """Its methods take one photo, or a few frames of the `video` of that name, and give a geometry for each model."""
 
-    def fit(self, geometry: Geometry, frame: Size, framing: Framing) -> Geometry:
-        geometry = geometry.of_camera(frame, framing.data)
+    def __init__(self, geometries: Sequence[Geometry], top: Rows, bottom: Rows, note: Callable[[str], None]) -> None:
+        self._geometries, self._top, self._bottom, self._note = geometries, top, bottom, note
+        self._described: set[str] = set()
+        self.is_auto = any("auto" in self._asked(each) for each in geometries)
+        has_crop = [each for each in geometries if (each.crop_top or each.crops) and not each.birds_eye]
+        self.may_hide_road = any(self._asked(each)[0] is None for each in has_crop)
+        for flag, rows in (("--crop-top", top), ("--crop-bottom", bottom)):
+            if rows is not None and all(each.birds_eye for each in geometries):
+                note(f"{flag} has no effect: the model has a bird's-eye view, which is not cropped.")
+
+    def choose(self, frames: Sequence[np.ndarray], video: str = "", data: str = "") -> list[Geometry]:
+        """`data` is the data set that the frames are in. A model that was trained on it has a crop for it."""
+        frame = size_of(frames[0])
+        horizon = find_horizon(frames) if self.is_auto else None
+        bonnet = find_bonnet(frames, horizon) if self.is_auto else 0
+        own = [each.of_camera(frame, data) for each in self._geometries]
+        chosen = [self._cropped(each, frame, horizon, bonnet) for each in own]
+        if self.is_auto:
+            self._describe("no horizon" if horizon is None else f"the horizon at row {horizon:.0f}", chosen, video)
+        return chosen
+
+    def with_road_in_view(
+        self,
+        cropped: list[Prediction],
+        geometries: list[Geometry],
+        predict: Callable[[np.ndarray, list[Geometry]], Prediction],
+        video: str = "",
+    ) -> tuple[list[Prediction], list[Geometry]]:
+        """These predictions and geometries, or taller ones if the model's own crop hides the road.
+
+        The horizon alone is wrong in a few frames in a hundred, which would change the results on the model's own
+        camera. So the model must also find markings in the rows that were hidden.
+        """
+        frames, frame = [each.image for each in cropped], cropped[0].frame
+        top = min(each.first_row(frame) for each in geometries)
+        if all(top + _TOP_EDGE * (frame[1] - top) < _highest_marking(each) < math.inf for each in cropped):
+            return cropped, geometries  # The usual case, which is spared the search for the horizon.
+        horizon = find_horizon(frames)
+        bonnet = find_bonnet(frames, horizon)
+        if horizon is not None and top - horizon > _HIDDEN_ROAD * (frame[1] - bonnet - horizon):
+            taller = [self._cropped(each, frame, horizon, bonnet, own_top="auto") for each in geometries]
+            again = [predict(each, taller) for each in frames]
+            if 2 * sum(_highest_marking(each) < top for each in again) >= len(again):
+                self._describe(f"the horizon at row {horizon:.0f}, which is above the model's own crop,", taller, video)
+                return again, taller
+        return cropped, geometries
+
+    def _asked(self, geometry: Geometry) -> tuple[Rows, Rows]:
+        if geometry.birds_eye:
+            return None, None
+        # A starter that was trained on whole frames needs no crop.
+        default: Rows = "auto" if geometry.any_camera and geometry.crop_top else None
+        return default if self._top is None else self._top, default if self._bottom is None else self._bottom
+
+    def _cropped(
+        self, geometry: Geometry, frame: Size, horizon: float | None, bonnet: int, own_top: Rows = None
+    ) -> Geometry:
+        """`own_top` takes the place of the model's own top row."""
         top, bottom = self._asked(geometry)
-        if top is None and framing.is_high:
-            top = "auto"
+        top, height = own_top if top is None else top, frame[1]
         if geometry.birds_eye or (top is None and bottom is None):
             return geometry
-        height = frame[1]
         if not isinstance(bottom, int):
-            bottom = round(framing.bonnet * height) if bottom else height - geometry.end_row(frame)
-        if top == "auto" and framing.horizon is not None:
-            horizon = framing.horizon * height
+            bottom = bonnet if bottom == "auto" else height - geometry.end_row(frame)
+        if top == "auto" and horizon is not None:
             sky = (_STARTER_SKY if geometry.any_camera else _SKY) * max(height - bottom - horizon, 0)
             top = max(round(horizon - sky), 0)
         elif not isinstance(top, int):
@@ -86,31 +120,20 @@ class Cropper:
             top = bottom = 0
         return geometry.model_copy(update={"frame": frame, "crop_top": top, "crop_bottom": bottom})
 
-    def find(self, frames: Sequence[np.ndarray]) -> Framing:
-        """It is looked for only if a crop is `auto`."""
-        return find_framing(frames) if self.is_auto else Framing()
-
-    @staticmethod
-    def hides_road(top: float, framing: Framing) -> bool:
-        """Whether a view that starts at this fraction of the height does."""
-        if framing.horizon is None:
-            return False
-        return top - framing.horizon > _HIDDEN_ROAD * (1 - framing.bonnet - framing.horizon)
-
-    def describe(self, frame: Size, framing: Framing, video: str | None) -> None:
-        """Say what was chosen: once for a video, and for the first image of each size."""
-        where = video or f"the first image of {frame[0]}×{frame[1]} (each image gets its own crop)"
-        if (self.is_auto or framing.is_high) and where not in self._described and len(self._described) < _MAX_NOTES:
+    def _describe(self, found: str, chosen: Sequence[Geometry], video: str) -> None:
+        """Once for a video, and for the first image of each size."""
+        own = zip(chosen, self._geometries, strict=True)
+        used = next((new for new, old in own if new is not old), chosen[0])
+        where = video or "the first image of {}×{} (each image gets its own crop)".format(*used.frame)
+        if where not in self._described and len(self._described) < _MAX_NOTES:
             self._described.add(where)
-            used = self.fit(self._geometries[0], frame, framing)
-            found = "no horizon" if framing.horizon is None else f"the horizon at row {framing.horizon * frame[1]:.0f}"
-            cause = ", which is above the model's own crop," if framing.is_high else ""
-            self.note(
-                f"Found {found}{cause} in {where}. "
-                f"Using --crop-top {used.first_row(frame)} --crop-bottom {frame[1] - used.end_row(frame)}."
-            )
+            self._note(f"Found {found} in {where}. Using --crop-top {used.crop_top} --crop-bottom {used.crop_bottom}.")
 
-    def _asked(self, geometry: Geometry) -> tuple[Any, Any]:
-        # A starter that was trained on whole frames needs no crop.
-        default = "auto" if geometry.any_camera and geometry.crop_top else None
-        return default if self._top is None else self._top, default if self._bottom is None else self._bottom
+
+def _highest_marking(prediction: Prediction) -> float:
+    """Its row in the frame. Infinite if there is none."""
+    geometry, scores = prediction.views[0]
+    if not len(rows := np.flatnonzero(scores[0].min(axis=1) < 0.5)):
+        return math.inf
+    first, end = geometry.first_row(prediction.frame), geometry.end_row(prediction.frame)
+    return first + rows[0] / scores.shape[1] * (end - first)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,54 +10,38 @@ from lanseg.checkpoint import Metadata
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.geometry import size_of, source_mask
-from lanseg.lanes import Lane, Road, Ruler, Views, find_lanes, trace_scores
+from lanseg.lanes import Lane, Road, Ruler, Views, trace_scores
 from lanseg.report import draw
 from lanseg.report.overlay import draw_lanes
 
 
+@dataclass(eq=False)
 class Prediction:
     """What a model found in one frame. The arrays have the frame's size, and are computed when first used."""
 
+    image: np.ndarray
+    """The upright frame, as RGB."""
+    views: Views
+    metadata: Metadata
+    ruler: Ruler | None = None
     number: int | None = None
     """In a video, the frame's number, from 0."""
     time: float | None = None
     """In a video, the seconds from the start."""
-    views: Views = ()
     # Not cached_property: before Python 3.12 it holds one lock for all instances, and frames are traced in parallel.
-    _image: np.ndarray | Callable[[], np.ndarray]
+    known_road: Road | None = None
     _pixels: tuple[np.ndarray, np.ndarray] | None = None
-    _road: Road | None = None
-    _whole_lanes = False
-    _ruler: Ruler | None = None
-
-    def __init__(self, image: np.ndarray, mask: np.ndarray, confidence: np.ndarray, classes: Classes) -> None:
-        self._image, self._pixels, self.classes, self.frame = image, (mask, confidence), classes, size_of(mask)
-
-    @classmethod
-    def from_scores(
-        cls,
-        image: np.ndarray | Callable[[], np.ndarray],
-        views: Views,
-        metadata: Metadata,
-        ruler: Ruler | None = None,
-        frame: Size | None = None,
-    ) -> Prediction:
-        """`image` may be a function that decodes it, which is spared if the `frame`'s size is given."""
-        self = cls.__new__(cls)
-        self._image, self.views, self._ruler, self.classes = image, views, ruler, metadata.classes
-        self._whole_lanes = metadata.whole_lanes
-        self.frame = frame or size_of(self.image)
-        return self
 
     def __repr__(self) -> str:
         return f"Prediction(frame={self.frame}, classes={self.classes.names})"
 
     @property
-    def image(self) -> np.ndarray:
-        """The upright frame, as RGB."""
-        if callable(self._image):
-            self._image = self._image()
-        return self._image
+    def frame(self) -> Size:
+        return size_of(self.image)
+
+    @property
+    def classes(self) -> Classes:
+        return self.metadata.classes
 
     @property
     def mask(self) -> np.ndarray:
@@ -73,19 +56,10 @@ class Prediction:
     @property
     def road(self) -> Road:
         """The lanes, the car's place among them, and the event in progress."""
-        if self._road is None:
-            if self.views:
-                road = trace_scores(self.views, self.frame, self.classes, self._whole_lanes)
-            else:
-                road = find_lanes(self.mask, self.classes)
-            self._road = self._ruler.measure(road) if self._ruler else road
-        return self._road
-
-    def with_road(self, road: Road) -> Prediction:
-        """The same frame with other lanes, such as a tracker's."""
-        other = copy.copy(self)
-        other._road = road
-        return other
+        if self.known_road is None:
+            road = trace_scores(self.views, self.frame, self.classes, self.metadata.whole_lanes)
+            self.known_road = self.ruler.measure(road) if self.ruler else road
+        return self.known_road
 
     @property
     def lanes(self) -> list[Lane]:
@@ -124,7 +98,7 @@ class Prediction:
 
     def overlay(self) -> np.ndarray:
         """The frame as RGB, with the lanes drawn on it. Paint, and classes that are not lanes, are shown as a mask."""
-        whole_lanes = ("slot", "line") if self._whole_lanes else ("slot",)
+        whole_lanes = ("slot", "line") if self.metadata.whole_lanes else ("slot",)
         tinted = [index for index, kind in enumerate(self.classes.kinds) if index and kind not in whole_lanes]
         if not tinted:
             picture = self.image.copy()

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from lanseg.checkpoint import Metadata
-from lanseg.classes import Classes
+from lanseg.geometry import Geometry
 from lanseg.lanes import Ruler, Tracker
 from lanseg.lanes.events import CAR_WIDTH, LANE_WIDTH
 from lanseg.media.images import MAX_PIXELS, as_rgb, read_image
@@ -24,20 +24,30 @@ from lanseg.media.urls import hide_password, is_url
 from lanseg.media.video import Frame, Video, is_video, open_video, sample_frames
 from lanseg.models.starter import resolve_weights
 from lanseg.predict.backends import Backend, load_backends
-from lanseg.predict.crops import Framing, parse_rows
-from lanseg.predict.ensemble import Ensemble, Shot
+from lanseg.predict.crops import Cropper, parse_rows
+from lanseg.predict.ensemble import Ensemble, Inputs
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
+from lanseg.system.pool import ordered_map, usable_cores
 
 STARTER_NOTE = "Using the starter model. A model that is trained on your own camera does better: see docs/starter.md."
+_MAX_WORKERS = 6
 _CROP_FRAMES, _MAX_DECODED_TWICE = 8, 80
 """Frames from which a video's crop is found, and the most that are decoded to get them."""
-_SETTLING_FRAMES, _SETTLING_SECONDS = 6, 0.5
+_LIVE_CROP_FRAMES, _LIVE_CROP_SECONDS = 6, 0.5
+"""The same for a live source, and the time between those frames."""
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | np.ndarray | Image.Image
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class _Prepared(NamedTuple):
+    image: np.ndarray
+    geometries: list[Geometry]
+    inputs: Inputs
+    keep_crop: bool
 
 
 class Predictor:
@@ -51,7 +61,7 @@ class Predictor:
 
     def __init__(
         self,
-        weights: PathLike | Sequence[PathLike] | None = None,
+        weights: PathLike | Sequence[PathLike] | Sequence[Backend] | None = None,
         *,
         tta: bool = False,
         device: str = "auto",
@@ -63,48 +73,34 @@ class Predictor:
         car_width: float | None = None,
         on_note: Callable[[str], None] | None = None,
     ) -> None:
-        crop = parse_rows(crop_top, "crop_top"), parse_rows(crop_bottom, "crop_bottom")
-        ruler = Ruler.of(camera, lane_width)
+        self.notes: list[str] = []
+        self._on_note = on_note
+        crop = parse_rows(crop_top, "--crop-top"), parse_rows(crop_bottom, "--crop-bottom")
+        self._ruler = Ruler.of(camera, lane_width)
         self._car_width = _checked_car_width(car_width, lane_width or LANE_WIDTH)
-        given = [weights] if weights is None or isinstance(weights, str | os.PathLike) else weights
-        self.paths = [resolve_weights(each) for each in given]
-        backends = load_backends(self.paths, device, trust_code)
-        self._start(Ensemble(backends, tta, self.paths, crop=crop, ruler=ruler), on_note)
-        for text in [*([STARTER_NOTE] if weights is None else []), *(ruler.notes if ruler else [])]:
+        given: list[Any] = [weights] if weights is None or isinstance(weights, str | os.PathLike) else list(weights)
+        if not given:
+            raise LansegError("Give at least one model: a run folder, a checkpoint or an export.")
+        # Validation gives a backend, whose network is in memory already.
+        self.paths = [resolve_weights(each) for each in given if not callable(each)]
+        self.backends: list[Backend] = load_backends(self.paths, device, trust_code) or given
+        self.metadata, self.classes = self.backends[0].metadata, self.backends[0].metadata.classes
+        for text in [*([STARTER_NOTE] if weights is None else []), *(self._ruler.notes if self._ruler else [])]:
             self._note(text)
-        for path, backend in zip(self.paths, backends, strict=True):
+        for path, backend in zip(self.paths, self.backends, strict=False):
+            if (theirs := backend.metadata.classes.names) != self.classes.names:
+                raise LansegError(
+                    f"Models that are averaged need the same classes in the same order. {self.paths[0]} has "
+                    f"{', '.join(self.classes.names)}; {path} has {', '.join(theirs)}."
+                )
             if tta and not backend.any_size:
                 self._note(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
-
-    @classmethod
-    def from_backends(cls, backends: Sequence[Backend], tta: bool = False, **options: Any) -> Predictor:
-        """For networks that are in memory already, as in training."""
-        predictor = cls.__new__(cls)
-        predictor.paths, predictor._car_width = [], CAR_WIDTH
-        predictor._start(Ensemble(backends, tta, **options), None)
-        return predictor
-
-    @property
-    def backends(self) -> tuple[Backend, ...]:
-        return self._ensemble.backends
-
-    @property
-    def metadata(self) -> Metadata:
-        """The first model's metadata."""
-        return self.backends[0].metadata
-
-    @property
-    def classes(self) -> Classes:
-        return self.metadata.classes
-
-    @property
-    def seconds_per_frame(self) -> float:
-        """The mean time that the networks have taken so far."""
-        return self._ensemble.seconds_per_frame
+        self.ensemble = Ensemble(self.backends, tta)
+        self._cropper = Cropper([each.metadata.geometry for each in self.backends], *crop, self._note)
 
     def __call__(self, image: Source) -> Prediction:
         """Return the `Prediction` for one image of any size: a file, a Pillow image, or an RGB uint8 array H×W×3."""
-        return self._ensemble.predict_one(self._photo(image))
+        return self._predict([self._photo(image)])[0]
 
     def stream(self, images: Iterable[Source]) -> Iterator[Prediction]:
         """Yield a `Prediction` for each image, in order. It works in batches, and in constant memory."""
@@ -118,22 +114,17 @@ class Predictor:
         use: Callable[[Item, Prediction], Result],
         *,
         read: Callable[[Item], Any] = lambda item: item,
-        data: Callable[[Item], str] = lambda _: "",
+        data: str = "",
         keep_crop: bool = False,
         batch_size: int | None = None,
         failed: Callable[[Item, LansegError], None] | None = None,
     ) -> Iterator[Result]:
         """As `stream`, but yields `use(item, prediction)`. `read` gives an item's image. Both run in worker threads.
 
-        `data` names an item's data set, for a model that has a crop for each of several. `keep_crop` says that the
+        `data` names the items' data set, for a model that has a crop for each of several. `keep_crop` says that the
         images are from the model's own camera. With `failed`, an item's error goes there, and the other items go on.
         """
-
-        def shot(item: Item) -> Shot:
-            photo = self._photo(read(item))
-            return Shot(photo.image, replace(photo.framing, data=data(item)), may_widen=not keep_crop)
-
-        return self._ensemble.predict_many(items, shot, use, batch_size, failed)
+        return self._pipeline(items, lambda item: self._photo(read(item), data, keep_crop), use, batch_size, failed)
 
     def track(
         self, frames: PathLike | Video | LiveSource | Iterable[Source], *, fps: float = 25.0, smooth: bool = True
@@ -155,62 +146,117 @@ class Predictor:
             _require_many(frames)
             images: Iterable[Any] = frames
             numbered = (Frame(at, at / fps, self._read(_copied(each))) for at, each in enumerate(images))
-            predictions = self._one_by_one(numbered, "the first frame")
-        return self._tracked(predictions, Tracker(smooth, self._ensemble.ruler, self._car_width))
+            predictions = self._one_by_one(numbered, "the first frames")
+        return self._tracked(predictions, Tracker(smooth, self._ruler, self._car_width))
 
     def scan(
         self, video: PathLike | Video, keep: Callable[[int], bool] = lambda _: True
     ) -> Generator[Prediction, None, None]:
-        """Predictions for the frames of a video file whose number `keep` is true of, in one crop and with no tracks."""
+        """Predictions with no tracks, for the frames of a video file whose number passes `keep`."""
         with video if isinstance(video, Video) else open_video(Path(video).expanduser()) as opened:
-            sample = sample_frames(Path(opened.file), _CROP_FRAMES, _MAX_DECODED_TWICE)
-            framing = self._ensemble.framing_of_video(sample, opened.name)
-            yield from self._ensemble.predict_many(
-                opened.frames(keep), lambda frame: Shot(frame.image, framing, is_video=True), _placed
+            chosen = self._crop_of_video(
+                sample_frames(Path(opened.file), _CROP_FRAMES, _MAX_DECODED_TWICE), opened.name
             )
+            yield from self._pipeline(opened.frames(keep), lambda frame: self._video_frame(frame, chosen), _numbered)
 
     def _one_by_one(self, frames: Generator[Frame, None, None], name: str) -> Generator[Prediction, None, None]:
-        """With no look ahead, which would be delay. The crop is the first frame's, and then the first seconds'."""
+        """Reading ahead would add delay. So the crop is found in the first frame, and again after a few seconds."""
         seen: list[np.ndarray] = []
-        framing = Framing()
+        chosen = None
         with contextlib.closing(frames):
             for frame in frames:
-                if len(seen) < _SETTLING_FRAMES and frame.time >= len(seen) * _SETTLING_SECONDS:
+                if len(seen) < _LIVE_CROP_FRAMES and frame.time >= len(seen) * _LIVE_CROP_SECONDS:
                     seen.append(frame.image)
-                    if len(seen) in (1, _SETTLING_FRAMES):
-                        framing = self._ensemble.framing_of_video(seen, name)
-                yield _placed(frame, self._ensemble.predict_one(Shot(frame.image, framing, is_video=True)))
+                    if len(seen) in (1, _LIVE_CROP_FRAMES):
+                        chosen = self._crop_of_video(seen, name)
+                yield _numbered(frame, self._predict([self._video_frame(frame, chosen)])[0])
 
     @staticmethod
     def _tracked(predictions: Generator[Prediction, None, None], tracker: Tracker) -> Generator[Prediction, None, None]:
         # Tracing is mostly Python, so in several threads it would only queue for the interpreter.
         with contextlib.closing(predictions):
-            for prediction in predictions:
-                yield prediction.with_road(tracker.update(prediction.road, prediction.image, prediction.time))
+            for each in predictions:
+                yield replace(each, known_road=tracker.update(each.road, each.image, each.time))
 
-    def _start(self, ensemble: Ensemble, on_note: Callable[[str], None] | None) -> None:
-        self._ensemble, self._on_note = ensemble, on_note
-        self.notes: list[str] = []
-        ensemble.cropper.note = self._note
+    def _pipeline(
+        self,
+        items: Iterable[Item],
+        prepare: Callable[[Item], _Prepared],
+        use: Callable[[Item, Prediction], Result],
+        batch_size: int | None = None,
+        failed: Callable[[Item, LansegError], None] | None = None,
+    ) -> Iterator[Result]:
+        """`prepare` and `use` run in worker threads, and Paddle in the caller's."""
+        workers = min(usable_cores(), _MAX_WORKERS)
+
+        def attempt(function: Callable[..., Any], item: Item, *rest: Any) -> list[Any]:
+            try:
+                return [function(item, *rest)]
+            except LansegError as error:
+                if failed is None:
+                    raise
+                failed(item, error)
+                return []
+
+        def in_threads(function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+            results = ordered_map(lambda each: attempt(function, *each), arguments, workers, workers + 1)
+            return itertools.chain.from_iterable(results)
+
+        def in_batches() -> Iterator[tuple[Item, Prediction]]:
+            prepared = in_threads(lambda item: (item, prepare(item)), zip(items))
+            while batch := list(itertools.islice(prepared, batch_size or self.ensemble.batch_size)):
+                batch_items, frames = zip(*batch, strict=True)
+                yield from zip(batch_items, self._predict(frames), strict=True)
+
+        if self.ensemble.runs_in_workers:
+            yield from in_threads(lambda item: use(item, self._predict([prepare(item)])[0]), zip(items))
+        else:
+            yield from in_threads(use, in_batches())
+
+    def _predict(self, frames: Sequence[_Prepared]) -> list[Prediction]:
+        predictions = []
+        for frame, views in zip(frames, self.ensemble([each.inputs for each in frames]), strict=True):
+            found = [Prediction(frame.image, views, self.metadata, self._ruler)]
+            if self._cropper.may_hide_road and not frame.keep_crop:
+                found, _ = self._cropper.with_road_in_view(found, frame.geometries, self._predict_in)
+            predictions += found
+        return predictions
+
+    def _predict_in(self, image: np.ndarray, geometries: list[Geometry]) -> Prediction:
+        [views] = self.ensemble([self.ensemble.prepare(image, geometries, is_video=False)])
+        return Prediction(image, views, self.metadata, self._ruler)
+
+    def _crop_of_video(self, frames: Iterable[np.ndarray], name: str) -> list[Geometry] | None:
+        """None if the crop does not depend on what the frames show. They are then not read."""
+        if not ((self._cropper.is_auto or self._cropper.may_hide_road) and (sampled := list(frames))):
+            return None
+        alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
+        chosen = self._cropper.choose(alike, name)
+        if self._cropper.may_hide_road:
+            cropped = [self._predict_in(each, chosen) for each in alike]
+            _, chosen = self._cropper.with_road_in_view(cropped, chosen, self._predict_in, name)
+        return chosen
+
+    def _video_frame(self, frame: Frame, chosen: list[Geometry] | None) -> _Prepared:
+        chosen = chosen or self._cropper.choose([frame.image])
+        return _Prepared(frame.image, chosen, self.ensemble.prepare(frame.image, chosen, is_video=True), True)
+
+    def _photo(self, source: object, data: str = "", keep_crop: bool = False) -> _Prepared:
+        chosen = self._cropper.choose([image := self._read(source)], data=data)
+        return _Prepared(image, chosen, self.ensemble.prepare(image, chosen, is_video=False), keep_crop)
 
     def _note(self, text: str) -> None:
         self.notes.append(text)
         if self._on_note:
             self._on_note(text)
 
-    def _photo(self, source: object) -> Shot:
-        image = self._read(source)
-        framing = self._ensemble.cropper.find([image])
-        self._ensemble.cropper.describe((image.shape[1], image.shape[0]), framing, None)
-        return Shot(image, framing, may_widen=True)
-
     def _read(self, image: object) -> np.ndarray:
         if isinstance(image, str | os.PathLike):
             if is_url(text := os.fspath(image)):
                 raise LansegError(f"{hide_password(text)} is not a file. For a stream, use predictor.track(url).")
-            return read_image(Path(image), bit_depth=self._ensemble.bit_depth)
+            return read_image(Path(image), bit_depth=self.metadata.config.data.bit_depth)
         if isinstance(image, Image.Image):
-            image = as_rgb(ImageOps.exif_transpose(image), self._ensemble.bit_depth)
+            image = as_rgb(ImageOps.exif_transpose(image), self.metadata.config.data.bit_depth)
         return _checked(image)
 
 
@@ -225,9 +271,8 @@ def _checked_car_width(width: Any, lane_width: float) -> float:
     return float(width)
 
 
-def _placed(frame: Frame, prediction: Prediction) -> Prediction:
-    prediction.number, prediction.time = frame.number, float(frame.time)
-    return prediction
+def _numbered(frame: Frame, prediction: Prediction) -> Prediction:
+    return replace(prediction, number=frame.number, time=float(frame.time))
 
 
 def _copied(image: Source) -> Source:

@@ -7,8 +7,7 @@ import numpy as np
 
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.evaluation.metrics.lanes import LabelledFrame
-from lanseg.predict.prediction import Prediction
-from tests.predict.models import LANE
+from tests.predict.models import LANE, prediction_of
 
 SIZE = (640, 360)
 LEFT, RIGHT = np.array([[0.2, 1], [0.44, 0.45]]), np.array([[0.8, 1], [0.56, 0.45]])
@@ -26,5 +25,5 @@ def labelled(truth, predicted, *, paint=None, confidence=0.95, classes=LANE, nam
     """The picture shows `paint`, or else the truth."""
     image = np.repeat(np.where((truth if paint is None else paint) > 0, 220, 70).astype(np.uint8)[..., None], 3, axis=2)
     dataset = Dataset(Path(), "folders", classes, reader or (lambda *_: truth), ())
-    prediction = Prediction(image, predicted, np.full(truth.shape, confidence, np.float32), classes)
+    prediction = prediction_of(image, predicted, classes, confidence)
     return LabelledFrame(dataset, Sample(name, name), prediction)

@@ -30,7 +30,7 @@ BOTH = drawn(LEFT, RIGHT)
 
 
 def diagnosed(*arguments, **options):
-    frame = labelled(*arguments, **options)
+    frame = labelled(*arguments, classes=Classes.from_names(["background", "solid", "dashed"]), **options)
     return diagnose(frame.prediction.image, frame.truth, frame.mask, frame.prediction.confidence)
 
 

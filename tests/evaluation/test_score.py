@@ -83,8 +83,7 @@ def test_a_crop_flag_acts_or_is_named(tmp_path, capsys):
     assert "crop hides" in capsys.readouterr().err
     view = BirdsEye(source=((90, 60), (166, 60), (0, 144), (256, 144)), target=((0, 0), (1, 0), (0, 1), (1, 1)))
     run = write_run(tmp_path / "run", metadata(geometry=Geometry(size=(64, 32), frame=FRAME, birds_eye=view)))
-    evaluate(run, data, crop_top=10)
-    assert "--crop-top has no effect" in capsys.readouterr().err
+    assert "--crop-top has no effect" in evaluate(run, data, crop_top=10)["notes"][0]
 
 
 def test_the_starter_is_scored_on_any_classes_with_no_paddle(tmp_path):

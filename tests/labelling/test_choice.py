@@ -1,11 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lanseg.labelling.choice import Candidate, Pool, choose, frame_step, uncertainty_of
-from lanseg.predict.prediction import Prediction
-from tests.predict.models import LANE
 
 
 def frames(levels, uncertainties=None):
@@ -64,7 +64,7 @@ def test_uncertainty_follows_the_paint_and_not_the_crop():
         mask, confidence = np.zeros((100, 100), np.uint8), np.ones((100, 100), np.float32)
         mask[:, :width], confidence[:, :width] = 1, sureness
         mask[:hidden] = confidence[:hidden] = 0
-        return uncertainty_of(Prediction(np.zeros((100, 100, 3), np.uint8), mask, confidence, LANE))
+        return uncertainty_of(SimpleNamespace(mask=mask, confidence=confidence))
 
     assert uncertainty(1) == uncertainty(0.6, width=0) == uncertainty(0.6, hidden=100) == 0
     assert uncertainty(0.6) == pytest.approx(0.4, abs=0.03)

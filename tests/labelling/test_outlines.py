@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from lanseg.classes import Classes
 from lanseg.data.labels import shapes
 from lanseg.labelling.outlines import MAX_AREA_POINTS, draft_labels, shapes_of, simplify
-from lanseg.predict.prediction import Prediction
-from tests.predict.models import iou, road
+from tests.predict.models import iou, prediction_of, road
 
 
 def test_areas_are_polygons_under_the_lanes_and_specks_are_dropped():
@@ -17,9 +16,7 @@ def test_areas_are_polygons_under_the_lanes_and_specks_are_dropped():
     cv2.ellipse(mask, (320, 300), (60, 30), 0, 0, 360, 2, cv2.FILLED)
     mask[20:24, 20:24], mask[lines > 0] = 2, 1
     classes = Classes.from_names(["background", "lane", "arrow"])
-    area, *lanes = shapes_of(
-        Prediction(image, mask, np.ones(mask.shape, np.float32), classes), draft_labels(classes, [])
-    )
+    area, *lanes = shapes_of(prediction_of(image, mask, classes), draft_labels(classes, []))
     assert (area.kind, area.label) == ("polygon", "arrow") and len(area.points) <= MAX_AREA_POINTS
     drawn = shapes.paint([shapes.Shape(1, shapes.polygon(np.array(area.points), (640, 360)))], (640, 360))
     assert iou(drawn, mask == 2) > 0.9

@@ -141,7 +141,7 @@ def record(url, out, frames, seconds=600):
         lines.append(line)
         source.stopped = len(lines) >= frames
 
-    Job(Predictor.from_backends([ColourModel()]), OutputFolder(out), on_line=count).record(source, seconds)
+    Job(Predictor([ColourModel()]), OutputFolder(out), on_line=count).record(source, seconds)
     return [line["frame"] for line in lines]
 
 
@@ -183,7 +183,7 @@ class Replay(LiveSource):
 
 @pytest.mark.slow
 def test_a_recording_stays_within_its_limit_and_deletes_only_its_own_oldest_segments(tmp_path):
-    notes, sizes, predictor = [], [], Predictor.from_backends([ColourModel()])
+    notes, sizes, predictor = [], [], Predictor([ColourModel()])
     Job(predictor, OutputFolder(tmp_path)).record(Replay([road(0)[0]] * 2), 600)
     earlier = set(tmp_path.glob("*/*"))
 
@@ -218,7 +218,7 @@ def test_a_segment_does_not_end_in_a_lane_change_and_is_whole_after_a_failure(tm
         raise LansegError("The camera broke.")
 
     with pytest.raises(LansegError, match="broke"):
-        Job(Predictor.from_backends([typed_model()]), OutputFolder(tmp_path)).record(Replay(frames()), 1.95)
+        Job(Predictor([typed_model()]), OutputFolder(tmp_path)).record(Replay(frames()), 1.95)
     first, second = (file.read_text().splitlines()[1:] for file in sorted(tmp_path.glob("events/*")))
     assert len(first) == 1 and first[0].startswith("lane_change") and not second
     assert len(recorded(tmp_path)[0]) > 21 and "into the recording" in max(tmp_path.glob("reports/*")).read_text()

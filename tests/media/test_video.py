@@ -25,7 +25,7 @@ def read(source):
 
 def infer(source, **options):
     overlay, lanes = source.parent / "out/overlays/a.mp4", source.parent / "out/lanes/a.jsonl"
-    job = Job(Predictor.from_backends([ColourModel()]), OutputFolder(source.parent / "out"), **options)
+    job = Job(Predictor([ColourModel()]), OutputFolder(source.parent / "out"), **options)
     job.run(find_inputs([str(source)]))
     assert job.done
     return overlay, [json.loads(line) for line in lanes.read_text().splitlines()]
@@ -96,7 +96,7 @@ def test_smoothing_is_on_and_bridges_a_faint_frame(tmp_path):
 def test_a_video_that_is_cut_short_leaves_no_file(tmp_path, capsys, kept):
     source = write_video(tmp_path / "a.mp4", [road(seed)[0] for seed in range(12)])
     source.write_bytes(source.read_bytes()[: int(source.stat().st_size * kept)])
-    job = Job(Predictor.from_backends([ColourModel()]), OutputFolder(tmp_path / "out"))
+    job = Job(Predictor([ColourModel()]), OutputFolder(tmp_path / "out"))
     job.run(find_inputs([str(source)]))
     assert job.failed and "a.mp4" in capsys.readouterr().err
     assert not list(tmp_path.glob("out/*/*"))

@@ -17,6 +17,7 @@ from lanseg.classes import Classes
 from lanseg.config.load import dump_config
 from lanseg.config.schema import Config, ModelConfig
 from lanseg.geometry import Geometry
+from lanseg.predict.prediction import Prediction
 from lanseg.system.runtime import import_paddle
 
 FRAME = (256, 144)
@@ -75,6 +76,14 @@ def iou(first, second):
 def metadata(classes=LANE, geometry=GEOMETRY, model="lanelite", **sections):
     config = Config(model=ModelConfig(name=model), **sections)
     return Metadata(config=config, classes=classes, geometry=geometry, normalisation=IMAGENET)
+
+
+def prediction_of(image, mask, classes=LANE, confidence=1.0):
+    """What a model would give that finds this mask. The other classes share the rest of each pixel's probability."""
+    is_class = mask == np.arange(len(classes))[:, None, None]
+    scores = np.where(is_class, confidence, (1 - confidence) / (len(classes) - 1)).astype(np.float32)
+    geometry = Geometry(size=mask.shape[::-1], frame=mask.shape[::-1])
+    return Prediction(image, [(geometry, scores)], metadata(classes, geometry))
 
 
 def write_run(folder, model_metadata=None, weights=None):

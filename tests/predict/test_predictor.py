@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_a_frame_with_no_lanes_gives_an_empty_list():
 
 @given(st.integers(1, 300), st.integers(1, 300), st.booleans())
 def test_the_mask_has_the_size_of_any_frame(width, height, tta):
-    found = Predictor.from_backends([ColourModel()], tta)(np.full((height, width, 3), 235, np.uint8))
+    found = Predictor([ColourModel()], tta=tta)(np.full((height, width, 3), 235, np.uint8))
     assert found.mask.shape == found.overlay().shape[:2] == (height, width)
     assert found.mask[-1].all()
 
@@ -79,12 +80,12 @@ def test_the_mask_has_the_size_of_any_frame(width, height, tta):
 )
 def test_a_wrong_image_is_explained(image, advice):
     with pytest.raises(LansegError, match=advice):
-        Predictor.from_backends([ColourModel()])(image)
+        Predictor([ColourModel()])(image)
 
 
 def test_a_stream_is_lazy_ordered_and_batched():
     model, taken = ColourModel(), itertools.count()
-    predictor = Predictor.from_backends([model])
+    predictor = Predictor([model])
     buffer = road(0)[0]
 
     def camera():
@@ -99,7 +100,7 @@ def test_a_stream_is_lazy_ordered_and_batched():
 
 def test_tta_adds_a_mirror_and_scales_but_an_export_keeps_its_size():
     checkpoint, export = ColourModel(), ColourModel(any_size=False)
-    Predictor.from_backends([checkpoint, export], tta=True)(road(0)[0])
+    Predictor([checkpoint, export], tta=True)(road(0)[0])
     assert sorted(shape[2] for shape in checkpoint.shapes) == [96, 96, 128, 128, 160, 160]
     assert [shape[2] for shape in export.shapes] == [128, 128]
 
@@ -107,19 +108,19 @@ def test_tta_adds_a_mirror_and_scales_but_an_export_keeps_its_size():
 def test_tta_swaps_left_and_right_classes():
     image, truth = road(2)
     truth[:, 128:] *= 2
-    found = Predictor.from_backends([SideModel(SIDES)], tta=True)(image)
+    found = Predictor([SideModel(SIDES)], tta=True)(image)
     assert all(iou(found.mask == side, truth == side) > 0.85 for side in (1, 2))
 
 
 def test_tta_and_ensembles_stay_aligned_in_a_lopsided_birds_eye_view():
     image, truth = road(3)
     for backends in ([ColourModel(geometry=LOPSIDED)], [ColourModel(geometry=LOPSIDED), ColourModel()]):
-        assert iou(Predictor.from_backends(backends, tta=True)(image).mask, truth) > 0.85
+        assert iou(Predictor(backends, tta=True)(image).mask, truth) > 0.85
 
 
 @pytest.mark.parametrize("tta", [False, True])
 def test_each_model_of_an_ensemble_counts_the_same(tta):
-    found = Predictor.from_backends([Constant(0.3), Constant(0.9, any_size=False)], tta)(road(0)[0])
+    found = Predictor([Constant(0.3), Constant(0.9, any_size=False)], tta=tta)(road(0)[0])
     assert found.mask[100, 100] == 1 and found.confidence[100, 100] == pytest.approx(0.6)
 
 
@@ -146,18 +147,18 @@ def test_a_gpu_gives_the_masks_of_the_cpu():
 
 def test_a_sixteen_bit_pillow_image_is_scaled():
     grey = road(1)[0][..., 0]
-    found = Predictor.from_backends([ColourModel()])(Image.fromarray(grey.astype(np.uint16) * 257))
+    found = Predictor([ColourModel()])(Image.fromarray(grey.astype(np.uint16) * 257))
     assert np.array_equal(found.image[..., 0], grey)
 
 
 @pytest.mark.parametrize("size", [(200, 120), (256, 144), (1001, 303), (360, 640)])
 def test_a_videos_frame_gives_the_mask_that_the_same_image_does(size):
-    predictor, image = Predictor.from_backends([ColourModel()]), road(1, size)[0]
+    predictor, image = Predictor([ColourModel()]), road(1, size)[0]
     assert iou(next(predictor.track([image])).mask, predictor(image).mask) > 0.95
 
 
 def test_tracking_is_smoothed_unless_asked_and_numbers_the_frames():
-    predictor, frames = Predictor.from_backends([ColourModel()]), [*[road(1)[0]] * 3, np.full((144, 256, 3), 70, "u1")]
+    predictor, frames = Predictor([ColourModel()]), [*[road(1)[0]] * 3, np.full((144, 256, 3), 70, "u1")]
     *_, last = predictor.track(frames, fps=30)
     assert (last.number, last.time, len(last.lanes)) == (3, 0.1, 2)
     assert list(predictor.track(frames, smooth=False))[-1].lanes == []
@@ -166,5 +167,5 @@ def test_tracking_is_smoothed_unless_asked_and_numbers_the_frames():
 @pytest.mark.parametrize(("kind", "is_tinted"), [("line", True), ("other", True), ("slot", False)])
 def test_the_overlay_needs_a_mask_only_for_what_the_lanes_do_not_show(kind, is_tinted):
     classes = Classes.from_names(["background", "a"], kinds=("background", kind))
-    found = Predictor.from_backends([ColourModel(classes)])(road(1)[0]).with_road(Road(frame=FRAME))
+    found = replace(Predictor([ColourModel(classes)])(road(1)[0]), known_road=Road(frame=FRAME))
     assert (found.overlay()[60:] != found.image[60:]).any() == is_tinted

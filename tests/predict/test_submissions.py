@@ -10,18 +10,18 @@ from lanseg.predict.inputs import find_inputs
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
 from lanseg.predict.submissions import at_rows, open_submission
-from tests.predict.models import LANE, ColourModel
+from tests.predict.models import ColourModel, metadata
 
 
 def eight_lanes(size):
     lines = [np.array([(100.5 * number, size[1]), (100.5 * number, 200)]) for number in range(1, 9)]
     lanes = [Lane(points, 1, "lane", 0.9) for points in lines]
     blank = np.zeros(size[::-1], np.uint8)
-    return Prediction(blank, blank, blank, LANE).with_road(Road(lanes, frame=size))
+    return Prediction(blank, (), metadata(), known_road=Road(lanes, frame=size))
 
 
 def entry(kind, given, size):
-    submission = open_submission(kind, find_inputs([str(given)]), Predictor.from_backends([ColourModel()]))
+    submission = open_submission(kind, find_inputs([str(given)]), Predictor([ColourModel()]))
     return submission.entry(submission.inputs[0], eight_lanes(size))
 
 

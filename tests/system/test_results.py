@@ -87,7 +87,7 @@ def test_earlier_results_are_replaced(infer, tmp_path, kind):
 @pytest.mark.parametrize("name", ["a.png", "a.mp4"])
 def test_commands_side_by_side_keep_both_results_and_each_others_partial_files(tmp_path, name):
     notes, out = [], tmp_path / "out"
-    jobs = [Job(Predictor.from_backends([ColourModel()]), OutputFolder(out, note=notes.append)) for _ in range(3)]
+    jobs = [Job(Predictor([ColourModel()]), OutputFolder(out, note=notes.append)) for _ in range(3)]
     for folder, seed in (("day", 1), ("night", 2)):
         file = save(tmp_path / folder / "a.png", road(seed)[0])
         write_video(file.with_suffix(".mp4"), [road(seed)[0]] * 2)

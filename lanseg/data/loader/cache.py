@@ -108,7 +108,7 @@ def read_on_grid(sample: Sample, dataset: Dataset, geometry: Geometry) -> tuple[
     frame = image_size(sample.image)
     reduction = geometry.reduction(frame)
     image = geometry.to_network(read_image(sample.image, reduction, bit_depth=dataset.bit_depth), frame, reduction)
-    return image, geometry.shares(dataset.read_label(sample, frame), range(1, IGNORE + 1))
+    return image, geometry.coverage(dataset.read_label(sample, frame), IGNORE + 1, first=1)
 
 
 def pack_with_image(image: np.ndarray, labels: bytes) -> bytes:

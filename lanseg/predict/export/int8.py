@@ -111,10 +111,10 @@ def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[
 
 def _on_the_grid(frames: Frames, items: Sequence[Any]) -> Iterator[tuple[Any, Size, Geometry, np.ndarray]]:
     """Each item with its size, the geometry that `infer` would give it, and the network's input."""
-    cropper = Cropper([frames.metadata.geometry])
+    cropper = Cropper([frames.metadata.geometry], None, None, lambda _: None)
     for item in items:
         image = frames.image(item)
-        geometry = cropper.fit(frames.metadata.geometry, size_of(image), cropper.find([image]))
+        [geometry] = cropper.choose([image])
         yield item, size_of(image), geometry, geometry.to_network(image)[None]
 
 

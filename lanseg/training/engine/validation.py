@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 import time
@@ -24,7 +23,7 @@ from lanseg.data.loader.compact import CompactFrame, pack_frame, unpack_frame
 from lanseg.evaluation.evaluator import Counts, Evaluator, has_lines, lane_benchmark
 from lanseg.evaluation.metrics.lanes import LabelledFrame
 from lanseg.evaluation.names import frame_names
-from lanseg.media.images import image_size, read_image
+from lanseg.media.images import image_size
 from lanseg.models import scoring
 from lanseg.models.inputs import normalise
 from lanseg.predict.backends import PaddleBackend
@@ -176,7 +175,7 @@ def _by_set(metadata: Metadata, samples: Iterable[Sample]) -> Iterator[tuple[Met
 
 
 def _predictor(forward: Forward, metadata: Metadata) -> Predictor:
-    return Predictor.from_backends([PaddleBackend(forward, metadata)])
+    return Predictor([PaddleBackend(forward, metadata)])
 
 
 @dataclass(frozen=True)
@@ -209,9 +208,9 @@ class DeviceScorer:
 
         def on_device(sample: Sample, frame: CompactFrame) -> tuple[LabelledFrame, np.ndarray]:
             probabilities, confusion = self._count(metadata, frame)
-            image = functools.partial(read_image, sample.image, bit_depth=dataset.bit_depth)
+            image = np.broadcast_to(np.uint8(0), (*frame.frame[::-1], 3))  # Scores need only its size.
             views = [(geometry, probabilities.numpy()[0])] if evaluator.lanes else []
-            prediction = Prediction.from_scores(image, views, metadata, frame=frame.frame)
+            prediction = Prediction(image, views, metadata)
             return LabelledFrame(dataset, sample, prediction), confusion.numpy()
 
         def with_lanes(item: tuple[LabelledFrame, np.ndarray]) -> Scored:

@@ -48,7 +48,7 @@ def choose_view(
         Crop(data=dataset.path, frame=frame, crop_top=one.first_row(frame), crop_bottom=frame[1] - one.end_row(frame))
         for dataset, frame, one in zip(sets, (survey.frame for survey in data.surveys), each, strict=True)
     )
-    widest = min(each, key=lambda one: one.hidden_share)
+    widest = min(each, key=lambda one: one.hidden_fraction)
     return widest.model_copy(update={"crops": crops}), view.replace(size=widest.size)
 
 
