@@ -18,7 +18,8 @@ from harness import print_table
 from PIL import Image
 
 import lanseg
-from lanseg.evaluation.metrics.culane import matched
+from lanseg.data.formats.culane import draw_lane
+from lanseg.evaluation.metrics.lanes import match
 from lanseg.lanes import Lane
 from lanseg.lanes.polylines import evenly
 from lanseg.lanes.road import place_car
@@ -60,7 +61,7 @@ def labelled_frames(folder: Path, half: int) -> list[tuple[Path, list[np.ndarray
 
 def hits(truth: list[np.ndarray], found: list[np.ndarray], frame: tuple[int, int]) -> list[int]:
     scale = np.divide(CULANE_FRAME, frame)
-    return matched([each * scale for each in truth], [each * scale for each in found], CULANE_FRAME)
+    return list(match(truth, found, lambda points: draw_lane(points * scale, frame=CULANE_FRAME)))
 
 
 def lane_scores(predictor: lanseg.Predictor, folder: Path, half: int, counts: Counter[str]) -> list[object]:

@@ -52,7 +52,7 @@ def compare(
     folder = out and OutFolder(out, [compare_page.FILE])
     scorers = [Scorer(path, note, options) for path in paths]
     models = [Model(each.predictor.metadata, each.predictor.paths[0]) for each in scorers]
-    selection = select(models, data, split, request or Request(), classes="any")
+    selection = select(models, data, split, request or Request(), same_classes=False)
     dataset, samples = selection.dataset, selection.samples
     common = common_classes(dataset.classes, [model.metadata.classes for model in models])
     for each in (*dataset.notes, *selection.notes, *common.notes, f"Scoring {selection.subject(with_paths=True)}."):

@@ -20,7 +20,7 @@ from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.evaluation.diagnosis import Diagnosis, diagnose
 from lanseg.evaluation.metrics import BENCHMARKS
-from lanseg.evaluation.metrics.lanes import LabelledFrame, LaneCounts, Metric, Renumbering, Result, pooled, sort_lanes
+from lanseg.evaluation.metrics.lanes import LabelledFrame, Renumbering, Result, lane_scores, sort_lanes
 from lanseg.media.images import read_image
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
@@ -46,7 +46,8 @@ class Counts:
     """The labelled pixels where the model does not look, and all labelled pixels."""
     bands: np.ndarray
     """For each band of rows, from the top: the marked pixels that are right, true and predicted."""
-    official: Metric | None
+    official: Any = 0
+    """The array that the benchmark counts."""
     diagnosis: Diagnosis | None = None
     """Of a single frame."""
 
@@ -55,8 +56,7 @@ class Counts:
         self.lanes += other.lanes
         self.hidden += other.hidden
         self.bands += other.bands
-        if self.official:
-            self.official.merge(other.official)
+        self.official += other.official
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Evaluator:
     def nothing(self) -> Counts:
         shapes = (len(self.classes),) * 2, (3,), (2,), (BANDS, 3)
         confusion, lanes, hidden, bands = (np.zeros(shape, np.int64) for shape in shapes)
-        return Counts(confusion, lanes, hidden, bands, BENCHMARKS[self.benchmark].metric() if self.benchmark else None)
+        return Counts(confusion, lanes, hidden, bands)
 
     def count(self, frame: LabelledFrame) -> Counts:
         counts = self.count_lanes(frame)
@@ -132,8 +132,8 @@ class Evaluator:
         counts = self.nothing()
         if self.lanes:
             counts.lanes += list(map(len, sort_lanes(frame, self.whole_lanes[frame.sample.set])))
-        if counts.official:
-            counts.official.add(frame)
+        if self.benchmark:
+            counts.official = BENCHMARKS[self.benchmark].count(frame)
         return counts
 
     def picture(self, frame: LabelledFrame) -> Frame:
@@ -166,12 +166,12 @@ class Evaluator:
             if not counts.confusion[:, 1:].any():
                 notes.append("The model predicts only background. Train it for longer.")
         if self.lanes:
-            lanes = pooled([LaneCounts(*counts.lanes.tolist())])
+            lanes = lane_scores(counts.lanes)
             if not counts.lanes.any():  # As the IoU of an absent class is.
                 lanes |= dict.fromkeys(("precision", "recall", "f1"))
             scores |= {f"lane_{key}": value for key, value in lanes.items()}
-        if counts.official:
-            official = counts.official.result()
+        if self.benchmark:
+            official = BENCHMARKS[self.benchmark].result(counts.official)
             prefix = f"{self.benchmark}_" if self.pixels else ""
             scores |= {prefix + key: value for key, value in official.scores.items()}
             notes += official.notes
@@ -192,13 +192,8 @@ def has_lines(dataset: Dataset, samples: Sequence[Sample]) -> bool:
 
 def lane_benchmark(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
     """The lane benchmark whose format the data has, if every sample has the labels for its official score."""
-    if dataset.format not in OFFICIAL_SCORES:
-        return None
-    try:
-        BENCHMARKS[dataset.format].check(samples)
-    except LansegError:
-        return None
-    return dataset.format
+    is_scored = dataset.format in OFFICIAL_SCORES and all(map(BENCHMARKS[dataset.format].has_label, samples))
+    return dataset.format if is_scored else None
 
 
 def choose_score(train: TrainConfig, dataset: Dataset) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import yaml
 
 from lanseg.checkpoint import Metadata
 from lanseg.classes import IGNORE, Classes
@@ -24,18 +23,9 @@ from lanseg.data.labels.class_names import are_made_up, numbers_by_name, renumbe
 from lanseg.data.sets import reading_of_path
 from lanseg.evaluation.metrics.lanes import Renumbering
 from lanseg.scenes import generated_folder
-from lanseg.system.errors import LansegError, quoted
-
-ClassRule = Literal["same", "any", "own"]
-"""The data must have the `same` classes as the model, or has them if it can (`any`), or keeps its `own`."""
+from lanseg.system.errors import LansegError
 
 _BINARY = Classes.from_names(["background", "lane"])
-
-
-class OtherClasses(LansegError):
-    def __init__(self, message: str, dataset: Dataset) -> None:
-        super().__init__(message)
-        self.dataset = dataset
 
 
 def metadata_for_set(metadata: Metadata, path: Path | None) -> tuple[Metadata, str]:
@@ -53,57 +43,54 @@ def metadata_for_set(metadata: Metadata, path: Path | None) -> tuple[Metadata, s
 
 
 def open_for_model(
-    metadata: Metadata,
-    path: Path | None,
-    recipe: str | Path | None = None,
-    assignments: Sequence[str] = (),
-    *,
-    same_classes: bool = True,
+    metadata: Metadata, path: Path | None, recipe: str | Path | None = None, assignments: Sequence[str] = ()
 ) -> Dataset:
-    """`path` defaults to the run's data. The user's `recipe` and `assignments` win over the metadata's settings.
+    """In the model's classes if it can be read so, and else in its own. No validation split is made up.
 
-    No validation split is made up: `select` decides what to score.
+    The user's `recipe` and `assignments` win over the model's settings. No `path` means the generated scenes.
     """
-    errors = []
+    opened, errors = [], []
     for base in _readings(metadata, path):
-        config = load_config(recipe, {"data.path": path and str(path)}, assignments, Config(data=base)).data
-        if config.path is None:  # The run had no data of its own.
-            config = config.model_copy(update={"path": str(generated_folder()), "exclude": []})
+        config = load_config(
+            recipe, {"data.path": str(path or generated_folder())}, assignments, Config(data=base)
+        ).data
+        config = config if path else config.replace(exclude=[])
         try:
-            dataset = open_dataset(config)
-            if same_classes:
-                dataset = _in_order_of(metadata.classes, dataset, config)
-                _require_same_classes(metadata.classes, dataset)
-                # A class is traced as a lane on both sides or on neither.
-                classes = dataset.classes.model_copy(update={"kinds": metadata.classes.kinds})
-                dataset = dataclasses.replace(dataset, classes=classes)
+            dataset = _in_order_of(metadata.classes, open_dataset(config), config)
         except LansegError as error:
             errors.append(error)
-        else:
-            if config.values and config.values == base.values and not is_own_data(metadata, path):
-                dataset = _with_values_said(dataset)
-            return _without_bad_files(dataset) if config.skip_bad else dataset
-    raise errors[-1]
+            continue
+        # Masks of 0 and 255 fit the run's values even where they mean the opposite.
+        is_borrowed = config.values and config.values == base.values and not is_own_data(metadata, path)
+        if is_borrowed and (values := dataset.decisions.get("values")):
+            dataset = dataset.noting(
+                f"The masks are read by the run's data.values ({values}). To detect them, add --set data.values=null."
+            )
+        if has_classes(dataset, metadata.classes):
+            # A class is traced as a lane on both sides or on neither.
+            classes = dataset.classes.model_copy(update={"kinds": metadata.classes.kinds})
+            return _without_bad_files(dataclasses.replace(dataset, classes=classes), config)
+        opened.append((dataset, config))
+    if not opened:
+        raise errors[-1]
+    return _without_bad_files(*opened[0])
 
 
 def is_own_data(metadata: Metadata, path: Path | None) -> bool:
-    return path is None or any(path.expanduser().resolve() == Path(own).resolve() for own in metadata.config.data.paths)
+    own = [Path(each).resolve() for each in metadata.config.data.paths]
+    return path.expanduser().resolve() in own if path else not own
 
 
-def _with_values_said(dataset: Dataset) -> Dataset:
-    """Masks of 0 and 255 fit the run's values even where they mean the opposite."""
-    if not (values := dataset.decisions.get("values")):
+def has_classes(dataset: Dataset, model: Classes) -> bool:
+    """The name of a single foreground class does not matter."""
+    ours, theirs = ([name.casefold() for name in each.names[1:]] for each in (model, dataset.classes))
+    return ours == theirs or len(ours) == len(theirs) == 1
+
+
+def _without_bad_files(dataset: Dataset, config: DataConfig) -> Dataset:
+    if not (config.skip_bad and len((findings := examine_dataset(dataset)).bad)):
         return dataset
-    note = f"The masks are read by the run's data.values ({values}). --set data.values=null reads them afresh."
-    return dataclasses.replace(dataset, notes=(*dataset.notes, note))
-
-
-def _without_bad_files(dataset: Dataset) -> Dataset:
-    findings = examine_dataset(dataset)
-    if not len(findings.bad):
-        return dataset
-    note = f"data.skip_bad leaves out {len(findings.bad):,} bad samples. `lanseg check` lists them."
-    return findings.usable().noting(note)
+    return findings.usable().noting(f"Skipped {len(findings.bad):,} bad samples. `lanseg check` lists them.")
 
 
 def _readings(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
@@ -131,21 +118,7 @@ def _in_order_of(model: Classes, dataset: Dataset, config: DataConfig) -> Datase
     return open_dataset(config.model_copy(update={"classes": list(model.names)}))
 
 
-def _require_same_classes(model: Classes, dataset: Dataset) -> None:
-    ours, theirs = model.names[1:], dataset.classes.names[1:]
-    if len(ours) == len(theirs) == 1 or [name.casefold() for name in ours] == [name.casefold() for name in theirs]:
-        return
-    names = yaml.safe_dump(list(model.names), default_flow_style=True, allow_unicode=True, width=10**6)
-    assignment = f"data.classes={names.strip()}"
-    raise OtherClasses(
-        f"The model's classes ({', '.join(model.names)}) are not those of {dataset.root} "
-        f"({', '.join(dataset.classes.names)}). If its labels number the same classes, name them: "
-        f"--set {quoted(assignment)}.",
-        dataset,
-    )
-
-
-# Classes on which labels and models that number theirs differently can all be scored
+# Scoring labels and models whose classes differ
 
 
 class Common(NamedTuple):
@@ -156,7 +129,7 @@ class Common(NamedTuple):
 
 
 def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
-    """The data's, if every model has just those. Else its types of line, or else all lines as one class."""
+    """The data's classes, if every model has exactly those. Else its types of line, or else all lines as one class."""
     places = [[0, 1] if len(each) == len(data) == 2 else numbers_by_name(each.names, data.names) for each in models]
     same = list(range(len(data)))
     if all(each and sorted(each) == same for each in places):
@@ -177,8 +150,8 @@ def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
         classes = Classes.from_names([data.names[0], *names])
         return Common(classes, [Renumbering(truth, _table(each)) for each in types], [note])
     note = (
-        f"{differ}, so all lines are scored as one class (of the data's: {', '.join(names)}), "
-        "and the rest as background."
+        f"{differ}, so all lines are scored as one class, and the rest as background. "
+        f"The data's lines are: {', '.join(names)}."
     )
     return Common(_BINARY, [Renumbering(_lanes_table(data), _lanes_table(each)) for each in models], [note])
 

@@ -16,6 +16,7 @@ from lanseg.data.dataset import Sample
 from lanseg.evaluation.diagnosis import SUSPECT_LABEL, Diagnosis, causes
 from lanseg.evaluation.evaluator import BANDS, Counts, Evaluator
 from lanseg.evaluation.labels import Common
+from lanseg.evaluation.metrics import BENCHMARKS
 from lanseg.evaluation.metrics.lanes import Result
 from lanseg.evaluation.names import frame_names, model_names, sequences_of
 from lanseg.evaluation.out_folder import OutFolder
@@ -54,8 +55,8 @@ class Row(NamedTuple):
         hits, lanes = counts.confusion.diagonal(), counts.lanes.tolist()
         unions = counts.confusion.sum(axis=0) + counts.confusion.sum(axis=1) - hits
         tallies = {"foreground_miou": np.column_stack([hits, unions])[1:].ravel(), "lane_f1": f1(*lanes)}
-        if benchmark and counts.official:
-            own = counts.official.result().scores
+        if benchmark:
+            own = BENCHMARKS[benchmark].result(counts.official).scores
             tallies[OFFICIAL_SCORES[benchmark]] = np.array([own["accuracy"], 1]) if "accuracy" in own else f1(**own)
         assert counts.diagnosis
         return cls(lanes, tallies, counts.diagnosis)

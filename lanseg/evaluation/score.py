@@ -11,9 +11,8 @@ from typing import Any
 from lanseg.config.request import Request, as_assignments
 from lanseg.evaluation import review
 from lanseg.evaluation.evaluator import Evaluator
-from lanseg.evaluation.labels import ClassRule, common_classes
-from lanseg.evaluation.metrics import BENCHMARKS
-from lanseg.evaluation.metrics.culane import CULaneMetric
+from lanseg.evaluation.labels import common_classes
+from lanseg.evaluation.metrics import BENCHMARKS, culane
 from lanseg.evaluation.metrics.lanes import Result
 from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.selection import Model, Selection, select
@@ -66,8 +65,7 @@ def evaluate(
     with quiet(not verbose):
         if format and truth and pred:
             _check_model_flags(data=data, split=split, config=config, set=settings, **options)
-            files = Path(truth).expanduser(), Path(pred).expanduser(), as_path(list_file)
-            result = BENCHMARKS[format].score_files(*files).result()
+            result = BENCHMARKS[format].score_files(*as_paths([truth, pred, *filter(None, [list_file])]))
         else:
             scorer = Scorer(weights, note, options)
             # An ensemble has seen all that its members have.
@@ -75,8 +73,7 @@ def evaluate(
             models = [Model(backend.metadata, path) for backend, path in members]
             models = [models[0], *(each for each in models[1:] if each.metadata.frames)]
             request = Request(as_path(config), assignments=as_assignments(settings))
-            rule: ClassRule = "own" if format else "same"
-            selection = select(models, as_paths(data), split, request, as_path(list_file), classes=rule)
+            selection = select(models, as_paths(data), split, request, as_path(list_file), same_classes=not format)
             note(*selection.dataset.notes, *selection.notes, f"Scoring {selection.subject(with_paths=True)}.")
             if format:
                 result = _score_benchmark(scorer, selection, format, as_path(list_file))
@@ -106,15 +103,22 @@ def _check_model_flags(**flags: Any) -> None:
 
 def _score_benchmark(scorer: Scorer, selection: Selection, name: str, list_file: Path | None) -> Result:
     dataset, samples = selection.dataset, selection.samples
-    BENCHMARKS[name].check(samples)
-    evaluator = Evaluator.of(
-        dataset, samples, pixels=False, lanes=False, benchmark=name, keep_crop=selection.keep_crop[0]
-    )
-    total = evaluator.total(scorer.count(evaluator, samples))
+    if len(dataset.parts) > 1:
+        raise LansegError(f"--format scores one data set. Choose with --data: {', '.join(dataset.sets)}.")
+    if unlabelled := [sample.image for sample in samples if not BENCHMARKS[name].has_label(sample)]:
+        raise LansegError(
+            f"{len(unlabelled):,} of {len(samples):,} images have no {name} label, such as {unlabelled[0]}. "
+            "Give --data that benchmark's images and labels, or leave out --format."
+        )
+    options = {"pixels": False, "lanes": False, "benchmark": name, "keep_crop": selection.keep_crop[0]}
+    evaluator = Evaluator.of(dataset, samples, **options)
+    total, per_image = evaluator.nothing(), {}
+    for counts, sample in zip(scorer.count(evaluator, samples), samples, strict=True):
+        total.add(counts)
+        if name == "culane":
+            per_image[sample.name] = counts.official
     scores, notes = evaluator.result([total])
-    if isinstance(total.official, CULaneMetric):
-        scores |= total.official.by_scene([dataset.root, list_file.parent] if list_file else [dataset.root])
-    return Result(scores, notes)
+    return Result(scores | culane.by_scene(per_image, dataset.root, list_file), notes)
 
 
 def _score(scorer: Scorer, selection: Selection, folder: OutFolder | None, note: Callable[..., None]) -> Result:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.data.check.survey import SPLITS, examine_and_split
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.source import some_of, split_of
+from lanseg.data.discovery.source import as_setting, some_of, split_of
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of_file
 from lanseg.data.formats.culane import read_lanes
 from lanseg.data.labels.class_names import map_to_write
@@ -28,8 +28,7 @@ from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.data.memo import worker_count
 from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
 from lanseg.evaluation.labels import (
-    ClassRule,
-    OtherClasses,
+    has_classes,
     is_own_data,
     metadata_for_set,
     open_for_model,
@@ -42,6 +41,8 @@ from lanseg.system.progress import counted
 
 _REPEAT = re.compile(r"#\d+$")
 _PROBED_FRAMES = 16
+
+Fingerprints = Callable[[Sequence[Sample]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,12 @@ def select(
     request: Request,
     list_file: Path | None = None,
     *,
-    classes: ClassRule = "same",
+    same_classes: bool = True,
 ) -> Selection:
-    """The same frames for all `models`. With no `paths`, the data is that of a model's run."""
+    """The same frames for all `models`. With no `paths`, the data is that of a model's run.
+
+    `same_classes` refuses data that does not have the model's classes, unless the model is a starter.
+    """
     if split not in (None, *SPLITS, "all"):
         raise unknown_name("split", str(split), (*SPLITS, "all"))
     # The labels are read with the settings of the model that knows the data best.
@@ -103,33 +107,28 @@ def select(
         ),
     )
     metadata = lead.metadata
-    if metadata.geometry.any_camera:  # A starter has no data of its own, and is for any classes.
+    if metadata.geometry.any_camera:
         if not paths:
             raise LansegError("A starter model has no data of its own. Say what to score with --data PATH.")
-        metadata, classes = metadata.model_copy(update={"config": Config()}), "any" if classes == "same" else classes
+        metadata, same_classes = metadata.model_copy(update={"config": Config()}), False
     asked = load_config(request.recipe, {"data.path": [str(path) for path in paths] or None}, request.assignments).data
     wanted = asked.paths or metadata.config.data.paths
     refuse_stray_sets(asked.with_paths(wanted))
-    if len(wanted) > 1 and (list_file or classes == "own"):
-        raise LansegError(f"--format scores one data set. Choose with --data: {', '.join(wanted)}.")
+    if not asked.paths and (gone := next((each for each in wanted if not Path(each).exists()), None)):
+        cause = "does not store where its data is" if is_hidden(gone) else f"was trained on {gone}, which is gone"
+        raise LansegError(f"{lead.path} {cause}. Say what to score with --data PATH.")
     parts = []
-    for index, path in enumerate(wanted or [None]):
-        if path and not asked.paths and is_hidden(path):
-            raise LansegError(f"{lead.path} does not store where its data is. Say what to score with --data PATH.")
-        if path and not asked.paths and not Path(path).exists():
-            raise LansegError(f"The run's data is no longer at {path}. Say what to score with --data PATH.")
+    for index, path in enumerate([Path(each) for each in wanted] or [None]):
         own = {f"data.{key}": value for key, value in asked.own_reading(index).items()}
         own |= {"data.path": path, "data.sets": None} if len(wanted) > 1 else {}
-        narrowed = Request(request.recipe, assignments=[*request.assignments, *as_assignments(own)])
-        given = Path(path) if path and (paths or len(wanted) > 1) else None
-        try:
-            dataset = _open(metadata_for_set(metadata, given)[0], given, narrowed, list_file, classes)
-        except OtherClasses as error:
-            if len(wanted) == 1:
-                raise
-            key = f"data.sets.{index + 1}.class_map"
-            raise LansegError(map_to_write(error.dataset, {}, metadata.classes, key)) from None
-        parts.append(_choose(models, lead, dataset, given, split, list_file))
+        assignments = [*request.assignments, *as_assignments(own)]
+        if list_file and asked.paths and path:
+            dataset = _listed_lanes(path, metadata)
+        else:
+            dataset = open_for_model(metadata_for_set(metadata, path)[0], path, request.recipe, assignments)
+        if same_classes and not has_classes(dataset, metadata.classes):
+            raise _other_classes(dataset, metadata.classes, index if len(wanted) > 1 else None)
+        parts.append(_choose(models, dataset, path, split, list_file))
     selection = parts[0] if len(parts) == 1 else _joined(parts, set_names(wanted))
     request.warn_unused(selection.dataset.unused_keys, reads=("data",))
     return selection
@@ -140,18 +139,22 @@ def as_line(name: str) -> str:
     return name.replace("\n", r"\n").replace("\r", r"\r").encode("utf-8", "backslashreplace").decode()
 
 
-def _open(metadata: Metadata, path: Path | None, request: Request, list_file: Path | None, rule: ClassRule) -> Dataset:
-    if list_file and path:
-        dataset = Dataset(path, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())
-        unused, bit_depth = {"data": "--list names the images"}, metadata.config.data.bit_depth
-        return dataclasses.replace(dataset, bit_depth=bit_depth, unused_keys=unused, path=str(path.resolve()))
-    try:
-        dataset = open_for_model(metadata, path, request.recipe, request.assignments, same_classes=rule != "own")
-    except LansegError:
-        if rule != "any":
-            raise
-        dataset = open_for_model(metadata, path, request.recipe, request.assignments, same_classes=False)
-    return dataclasses.replace(dataset, read_label=_draw_lines) if list_file else dataset
+def _other_classes(dataset: Dataset, model: Classes, index: int | None) -> LansegError:
+    """`index` is the data set's place, if there are several."""
+    if index is not None:
+        return LansegError(map_to_write(dataset, {}, model, f"data.sets.{index + 1}.class_map"))
+    return LansegError(
+        f"The model's classes ({', '.join(model.names)}) are not those of {dataset.root} "
+        f"({', '.join(dataset.classes.names)}). If its labels number the same classes, name them: "
+        f"{as_setting('data.classes', list(model.names))}"
+    )
+
+
+def _listed_lanes(root: Path, metadata: Metadata) -> Dataset:
+    """A folder that needs no layout of a data set, since --list names the images."""
+    dataset = Dataset(root, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())
+    unused, bit_depth = {"data": "--list names the images"}, metadata.config.data.bit_depth
+    return dataclasses.replace(dataset, bit_depth=bit_depth, unused_keys=unused, path=str(root.resolve()))
 
 
 def _draw_lines(sample: Sample, frame: Size) -> np.ndarray:
@@ -173,80 +176,73 @@ def _joined(parts: Sequence[Selection], names: Sequence[str]) -> Selection:
 # What a model has seen of one data set
 
 
-@dataclass
-class _Fingerprints:
+def _fingerprinter(bit_depth: int | None) -> Fingerprints:
     """Only the images that are asked about are read, and each of them once."""
 
-    bit_depth: int | None
-    _known: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def __call__(self, samples: Sequence[Sample]) -> np.ndarray:
-        new = list({sample.image for sample in samples} - self._known.keys())
-        read = counted(ordered_map(self._read, new, worker_count()), len(new), "Identifying frames")
-        self._known.update(zip(new, read, strict=True) if new else ())
-        return np.array([self._known[sample.image] for sample in samples], np.uint8).reshape(-1, FINGERPRINT_BYTES)
-
-    def _read(self, image: str) -> np.ndarray:
+    @functools.cache
+    def read(image: str) -> np.ndarray:
         try:
-            return fingerprint_of_file(image, self.bit_depth)
+            return fingerprint_of_file(image, bit_depth)
         except LansegError:  # Scoring reports it, if the frame is chosen.
             return np.zeros(FINGERPRINT_BYTES, np.uint8)
+
+    def fingerprints(samples: Sequence[Sample]) -> np.ndarray:
+        found = ordered_map(read, [sample.image for sample in samples], worker_count())
+        return np.array(list(counted(found, len(samples), "Identifying frames")), np.uint8)
+
+    return fingerprints
 
 
 class _Seen:
     """Frames are known by their content. Of a model that does not list its frames, only val.txt's names are known."""
 
-    def __init__(self, model: Model, dataset: Dataset, is_own: bool, fingerprints: _Fingerprints, alone: bool) -> None:
-        self.frames, self._dataset, self._fingerprints = model.metadata.frames, dataset, fingerprints
-        self.is_own = is_own
+    def __init__(self, model: Model, dataset: Dataset, path: Path | None, fingerprints: Fingerprints) -> None:
+        self.metadata, self.frames = model.metadata, model.metadata.frames
+        self._dataset, self._fingerprints, self._pool = dataset, fingerprints, [*dataset.val, *dataset.train]
+        self.is_own = is_own_data(model.metadata, path)
         """Whether the data is at the path that the model was trained from."""
-        self._is_alone, self._keeps_copies = alone, model.metadata.config.data.keep_copies
-        self._pool = [*dataset.val, *dataset.train]
         present = set(map(_listed_name, self._pool))
         lists = _validation_names(model, Path(dataset.path))
-        self.names = min(lists, key=lambda names: len(names - present), default=set())
-        self.absent = sorted(self.names - present)
+        self._names = min(lists, key=lambda names: len(names - present), default=set())
+        self.absent = sorted(self._names - present)
 
-    def is_trained(self, samples: Sequence[Sample]) -> np.ndarray:
+    def is_trained(self, samples: Sequence[Sample], is_alone: bool) -> np.ndarray:
         if self.frames is None:
-            # Alone, such a model keeps the scores that it always had.
-            held_out = {*self.names, *map(_listed_name, self._dataset.test)}
-            is_known = self.is_own and bool(self.names) and not self._is_alone
-            return np.array([is_known and _listed_name(each) not in held_out for each in samples], bool)
+            names = set(map(_listed_name, self._dataset.train)) - self._names if self.is_own and self._names else set()
+            return np.array([_listed_name(each) in names for each in samples], bool)
         trained, validated = self.frames.get("trained", "trained_earlier"), self.frames.get("validated")
         if not len(trained):
             return np.zeros(len(samples), bool)
         # The nearest wins, and the first of equals. With data.keep_copies, the user chose to validate on copies.
-        first = validated if self._keeps_copies and self._is_alone else validated[:0]
+        first = validated if self.metadata.config.data.keep_copies and is_alone else validated[:0]
         nearest = find_copies(self._fingerprints(samples), np.concatenate([first, trained, validated]))
         return (len(first) <= nearest) & (nearest < len(first) + len(trained))
 
     @functools.cached_property
-    def is_copy(self) -> bool:
-        """Whether the data has frames that the model itself was trained on, by a few that are spread over it."""
-        if self.frames is None or not len(trained := self.frames.get("trained")):
-            return False
+    def is_own_or_copy(self) -> bool:
+        """A copy is known by a few frames that are spread over it."""
+        if self.is_own or self.frames is None:
+            return self.is_own
         probes = self._dataset.train[:: len(self._dataset.train) // _PROBED_FRAMES + 1]
-        return bool((find_copies(self._fingerprints(probes), trained) >= 0).any())
+        return bool((find_copies(self._fingerprints(probes), self.frames.get("trained")) >= 0).any())
 
     def validation_frames(self, split: str | None) -> list[Sample]:
         """Those of the run, if the data is the run's own or a copy of it."""
-        has_split = bool(self._dataset.val)
-        if has_split and (split or not self.is_own):
+        if self._dataset.val and (split or not self.is_own):
             return []
-        listed = [each for each in self._pool if _listed_name(each) in self.names]
-        if in_split := {_listed_name(each) for each in self._dataset.val} & self.names:
-            # A list may have one image in both splits.
-            val = set(map(id, self._dataset.val))
-            listed = [each for each in listed if id(each) in val or _listed_name(each) not in in_split]
+        # A list may have one image in both splits. The sample in the validation split comes first, and wins.
+        in_val = set(map(_listed_name, self._dataset.val))
+        rest = (each for each in self._dataset.train if _listed_name(each) not in in_val)
+        listed = [each for each in (*self._dataset.val, *rest) if _listed_name(each) in self._names]
+        if self.is_own and listed:
+            return listed
         if self.frames is None:
             # Other data may number its frames alike, so names alone count only if --split asks.
-            return listed if self.is_own or (split and not self.absent) else []
-        validated = self.frames.get("validated")
-        if not self.is_own and not self.is_copy:
+            return listed if split and not self.absent else []
+        if not self.is_own_or_copy:
             return []
-        is_validated = find_copies(self._fingerprints(listed), validated) >= 0
-        if listed and (self.is_own or (is_validated.all() and not self.absent)):
+        validated = self.frames.get("validated")
+        if listed and not self.absent and (find_copies(self._fingerprints(listed), validated) >= 0).all():
             return listed
         self.absent = []
         nearest = find_copies(validated, self._fingerprints(self._pool))
@@ -272,29 +268,19 @@ def _listed_name(sample: Sample) -> str:
 
 
 def _choose(
-    models: Sequence[Model], lead: Model, dataset: Dataset, path: Path | None, split: str | None, list_file: Path | None
+    models: Sequence[Model], dataset: Dataset, path: Path | None, split: str | None, list_file: Path | None
 ) -> Selection:
-    """`path` is None for the `lead` model's own data."""
-    fingerprints, place = _Fingerprints(dataset.bit_depth), path or Path(dataset.path)
-    seen = [
-        _Seen(
-            model,
-            dataset,
-            is_own_data(model.metadata, path if model is lead else place),
-            fingerprints,
-            len(models) == 1,
-        )
-        for model in models
-    ]
+    fingerprints = _fingerprinter(dataset.bit_depth)
+    seen = [_Seen(model, dataset, path, fingerprints) for model in models]
 
     def untrained(samples: Sequence[Sample]) -> list[Sample]:
-        is_trained = np.any([each.is_trained(samples) for each in seen], axis=0)
+        is_trained = np.any([each.is_trained(samples, len(seen) == 1) for each in seen], axis=0)
         return [sample for sample, skipped in zip(samples, is_trained, strict=True) if not skipped]
 
     notes: list[str] = []
     if list_file:
         chosen: Sequence[Sample] = [Sample(name, str(dataset.root / name)) for name in listed_images(list_file)]
-        reason = f"those in {list_file.name}"
+        dataset, reason = dataclasses.replace(dataset, read_label=_draw_lines), f"those in {list_file.name}"
     else:
         chosen, reason = _candidates(dataset, seen, path, split, notes)
     who = "the model" if len(models) == 1 else "one of the models"
@@ -309,7 +295,7 @@ def _choose(
         )
     if skipped := len(chosen) - len(samples):
         notes.append(f"Skipped {skipped:,} of {len(chosen):,} images, which {who} was trained on.")
-    keep_crop = [[each.frames is None or each.is_own or each.is_copy] for each in seen]
+    keep_crop = [[each.frames is None or each.is_own_or_copy] for each in seen]
     return Selection(dataset, samples, keep_crop, [reason], notes)
 
 
@@ -329,7 +315,7 @@ def _candidates(
             rest = [sample for sample in dataset.train if id(sample) not in held_out]
             return _of_split(dataclasses.replace(dataset, train=rest), split), "all but the run's validation frames"
         if absent := sorted({name for each in seen if each.is_own for name in each.absent}):
-            notes.append(f"Validation images that are gone or left out are not scored: {some_of(absent)}.")
+            notes.append(f"These validation images are missing or excluded, so they are not scored: {some_of(absent)}.")
         if added := [sample.name for sample in dataset.val if id(sample) not in held_out]:
             notes.append(f"The validation split also has {some_of(added)}. --split val scores it as it is now.")
         samples = [sample for sample in (*dataset.val, *dataset.train) if id(sample) in held_out]
@@ -340,22 +326,19 @@ def _candidates(
             "Restore them, or score what is there with --split all."
         )
 
-    unknown = [each for each in seen if each.frames is None]
+    if not dataset.val and any(each.frames is None and not each.metadata.geometry.any_camera for each in seen):
+        notes.append(
+            "This model does not list its training frames, so they may be among those that are scored. "
+            "If this is the run's data in a new place, give --weights the run folder, and add --split val."
+        )
     if not (dataset.val or split or is_own):
-        if any(each.names and not each.absent for each in unknown):
-            notes.append(
-                "This model does not list its training frames, and the data has every image that its val.txt names. "
-                "If it is the run's data in a new place, this score includes training images: add --split val."
-            )
         return _of_split(dataset, "all"), "all of it, as it has no validation split"
     if dataset.train and not dataset.val:
         [findings] = examine_and_split([dataset])
         notes += findings.dataset.notes[len(dataset.notes) :]
-        if any(each.is_own for each in unknown):
-            notes.append("The run's val.txt is not at hand. If files were added since, some may be training images.")
         train, val = (findings.at(findings.splits[name]) for name in ("train", "val"))
         dataset = dataclasses.replace(dataset, train=train, val=val)
-    return _of_split(dataset, split or "val"), f"--split {split or 'val'}"
+    return _of_split(dataset, split or "val"), f"--split {split}" if split else "its validation split"
 
 
 def _of_split(dataset: Dataset, split: str) -> Sequence[Sample]:

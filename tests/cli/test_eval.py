@@ -202,13 +202,13 @@ def test_the_list_that_is_named_is_scored(tmp_path, scored):
 def test_the_runs_validation_images_stay_the_same_when_files_come_and_go(tmp_path, scored, lanseg):
     data = write_dataset(tmp_path / "data", [("drive", 6)])
     run = write_run(tmp_path / "run", metadata(data=DataConfig(path=str(data))))
-    assert "val.txt is not at hand" in scored(run)[1]
+    assert "does not list its training frames" in scored(run)[1]
     (run / "val.txt").write_text("images/drive/1.png\nimages/drive/2.png\n")
     assert [scored(run)[0], scored(run / "best")[0], scored(run, "--split", "train")[0]] == [2, 2, 4]
     assert scored(shutil.copytree(run / "best", run / "checkpoints" / "step-000000001"))[0] == 2
 
     copy = shutil.copytree(data, tmp_path / "copy")
-    assert "includes training images" in scored(run, "--data", copy)[1]
+    assert "add --split val" in scored(run, "--data", copy)[1]
     assert scored(run, "--data", copy, "--split", "val")[0] == 2
 
     (data / "images/drive/1.png").unlink()

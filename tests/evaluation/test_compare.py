@@ -130,7 +130,7 @@ def test_models_are_scored_on_classes_that_they_share():
     assert common.renumberings[1].predicted[:3].tolist() == [0, 2, 1]
 
     common = common_classes(data, [swapped, Classes.from_names(["background", "marking"])])
-    assert len(common.classes) == 2 and "of the data's: solid)" in common.notes[0]
+    assert len(common.classes) == 2 and "lines are: solid." in common.notes[0]
     assert common.renumberings[0].truth[[0, 1, 2, IGNORE]].tolist() == [0, 1, 0, IGNORE]
     assert common.renumberings[0].predicted[:3].tolist() == [0, 0, 1]
 

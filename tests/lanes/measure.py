@@ -33,7 +33,7 @@ def redrawn_culane_f1(width, as_slots):
             mask[draw_lane(points, width) > 0] = slot if as_slots else 1
         lanes = find_lanes(mask, SLOTS if as_slots else BINARY, whole_lanes=True).lanes
         per_image[file.name] = culane.score_image(truth, [lane.points - 0.5 for lane in lanes])
-    return culane.pooled(per_image.values())["f1"]
+    return culane.result(sum(per_image.values())).scores["f1"]
 
 
 def random_roads_f1(style, seeds, size=(960, 540)):

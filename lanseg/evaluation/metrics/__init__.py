@@ -1,29 +1,15 @@
-"""Lane matching, and one module for each benchmark's official score."""
+"""Lane matching, and one module for each benchmark's official score. Each of those has four functions:
+
+- `has_label(sample)`: whether the sample can be scored;
+- `count(frame)`: an array for one frame, as its submission would be scored. Arrays add up exactly, in any order;
+- `result(counts)`: the scores of their sum;
+- `score_files(truth, pred)`: the scores of a submission.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from types import ModuleType
 
-from lanseg.data.dataset import Sample
 from lanseg.evaluation.metrics import apollo, culane, curvelanes, tusimple
-from lanseg.evaluation.metrics.lanes import Metric
 
-
-class Benchmark(NamedTuple):
-    """A model is scored on what its submission would hold."""
-
-    metric: Callable[[], Metric]
-    check: Callable[[Sequence[Sample]], None]
-    """Refuses samples that lack its labels, before any is predicted."""
-    score_files: Callable[[Path, Path, Path | None], Metric]
-    """Takes the truth, a submission, and perhaps a list of images."""
-
-
-BENCHMARKS = {
-    "tusimple": Benchmark(tusimple.TuSimpleMetric, tusimple.check, tusimple.score_files),
-    "culane": Benchmark(culane.CULaneMetric, culane.check, culane.score_files),
-    "curvelanes": Benchmark(curvelanes.CurveLanesMetric, curvelanes.check, curvelanes.score_files),
-    "apollo": Benchmark(apollo.ApolloMetric, apollo.check, apollo.score_files),
-}
+BENCHMARKS: dict[str, ModuleType] = {"tusimple": tusimple, "culane": culane, "curvelanes": curvelanes, "apollo": apollo}

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from lanseg.confusion import PixelScores, count_pairs
 from lanseg.data.dataset import Sample
+from lanseg.data.discovery.source import some_of
 from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
@@ -26,49 +27,41 @@ from lanseg.system.progress import counted
 _MAX_WORKERS = 8
 
 
-class ApolloMetric:
-    """The confusion's last column holds predictions of ignored ids."""
+def has_label(sample: Sample) -> bool:
+    return sample.label is not None
 
-    def __init__(self) -> None:
-        self.confusion = np.zeros((len(SCORED_IDS), len(SCORED_IDS) + 1), np.int64)
-        self.notes: list[str] = []
 
-    def add(self, frame: LabelledFrame) -> None:
-        label, ids = str(frame.sample.label), submission_ids(frame.prediction.classes)
-        self.add_ids(label, read_raw_mask(label), ids[frame.prediction.mask])
+def count(frame: LabelledFrame) -> np.ndarray:
+    label, ids = str(frame.sample.label), submission_ids(frame.prediction.classes)
+    return confusion_of_ids(label, read_raw_mask(label), ids[frame.prediction.mask])
 
-    def add_ids(self, where: str, truth: np.ndarray, predicted: np.ndarray) -> None:
-        if truth.ndim != 2 or predicted.ndim != 2:
-            raise LansegError(f"{where}: a mask is RGB. Write 8-bit grey or palette PNGs of raw ids.")
-        if truth.shape != predicted.shape:
-            sizes = [f"{mask.shape[1]}×{mask.shape[0]}" for mask in (predicted, truth)]
+
+def result(counts: np.ndarray) -> Result:
+    return Result(PixelScores(counts, SCHEMES["apolloscape"].classes.names).as_json())
+
+
+def confusion_of_ids(where: str, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Its last column holds the predictions of ids that are not scored."""
+    if truth.ndim != 2 or predicted.ndim != 2:
+        raise LansegError(f"{where}: a mask is RGB. Write 8-bit grey or palette PNGs of raw ids.")
+    if truth.shape != predicted.shape:
+        sizes = [f"{mask.shape[1]}×{mask.shape[0]}" for mask in (predicted, truth)]
+        raise LansegError(
+            f"{where}: the prediction is {sizes[0]} and its truth {sizes[1]}. Write it at the frame's size."
+        )
+    counts = count_pairs(truth, predicted)
+    for side, pixels_by_id in (("true", counts.sum(axis=1)), ("predicted", counts.sum(axis=0))):
+        if unknown := sorted(set(np.flatnonzero(pixels_by_id).tolist()) - KNOWN_IDS):
             raise LansegError(
-                f"{where}: A prediction is {sizes[0]} and its truth {sizes[1]}. Write masks at the frame's size."
+                f"{where}: the {side} mask holds {', '.join(map(str, unknown[:8]))}, which ApolloScape has no id "
+                "for. Masks must hold raw ids such as 200 and 214, as `lanseg infer --format apollo` writes them."
             )
-        counts = count_pairs(truth, predicted)
-        for side, pixels_by_id in (("true", counts.sum(axis=1)), ("predicted", counts.sum(axis=0))):
-            if unknown := sorted(set(np.flatnonzero(pixels_by_id).tolist()) - KNOWN_IDS):
-                raise LansegError(
-                    f"{where}: A {side} mask holds {', '.join(map(str, unknown[:8]))}, which ApolloScape has no id "
-                    "for. Masks must hold raw ids such as 200 and 214, as `lanseg infer --format apollo` writes them."
-                )
-        rows = counts[list(SCORED_IDS)]
-        scored = rows[:, SCORED_IDS]
-        self.confusion += np.column_stack([scored, rows.sum(axis=1) - scored.sum(axis=1)])
-
-    def merge(self, other: ApolloMetric) -> None:
-        self.confusion += other.confusion
-
-    def result(self) -> Result:
-        return Result(PixelScores(self.confusion, SCHEMES["apolloscape"].classes.names).as_json(), self.notes)
+    rows = counts[list(SCORED_IDS)]
+    scored = rows[:, SCORED_IDS]
+    return np.column_stack([scored, rows.sum(axis=1) - scored.sum(axis=1)])
 
 
-def check(samples: Sequence[Sample]) -> None:
-    if unlabelled := next((sample for sample in samples if sample.label is None), None):
-        raise LansegError(f"{unlabelled.image} has no label, so it cannot be scored. Choose another --split.")
-
-
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> ApolloMetric:
+def score_files(truth: Path, pred: Path) -> Result:
     with contextlib.ExitStack() as stack:
         truths, predictions = _Masks(truth, stack), _Masks(pred, stack)
         if repeated := next((files for files in predictions.files.values() if len(files) > 1), None):
@@ -76,18 +69,18 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> Apoll
         if missing := [name for name in truths.files if name not in predictions.files]:
             raise LansegError(
                 f"{pred} has no prediction for {len(missing):,} of the {len(truths.files):,} frames in {truth}: "
-                f"{_some(missing)}. Predict every frame, or give --truth only those to score."
+                f"{some_of(missing)}. Predict every frame, or give --truth only those to score."
             )
 
-        def read(name: str) -> tuple[str, np.ndarray, np.ndarray]:
-            return f"Frame {name} of {truth} and {pred}", truths.read(name), predictions.read(name)
+        def count_frame(name: str) -> np.ndarray:
+            return confusion_of_ids(f"Frame {name} of {truth} and {pred}", truths.read(name), predictions.read(name))
 
-        total = ApolloMetric()
-        for frame in counted(ordered_map(read, truths.files, min(usable_cores(), _MAX_WORKERS)), len(truths.files)):
-            total.add_ids(*frame)
-    if extra := [name for name in predictions.files if name not in truths.files]:
-        total.notes.append(f"{len(extra):,} predictions have no truth, and are not scored: {_some(extra)}.")
-    return total
+        frames = ordered_map(count_frame, truths.files, min(usable_cores(), _MAX_WORKERS))
+        scores = result(functools.reduce(np.add, counted(frames, len(truths.files)))).scores
+    extra = [name for name in predictions.files if name not in truths.files]
+    return Result(
+        scores, [f"{len(extra):,} predictions have no truth, and are not scored: {some_of(extra)}."] if extra else []
+    )
 
 
 class _Masks:
@@ -124,7 +117,3 @@ class _Masks:
                 raise LansegError(str(error).replace(str(unpacked), where)) from None
             except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
                 raise LansegError(f"Cannot unpack {where}: {error}. Write the zip again.") from None
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (", …" if len(names) > 3 else "")

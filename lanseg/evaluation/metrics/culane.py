@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
 from lanseg.data.formats.culane import FRAME_SIZE, SUFFIX, draw_lane, lanes_path, read_lanes, read_list, scene_lists
-from lanseg.evaluation.metrics.lanes import LabelledFrame, LaneCounts, Result, match, pooled
+from lanseg.evaluation.metrics.lanes import LabelledFrame, Result, count_matches, lane_scores, notes_on_missing
 from lanseg.media.images import image_size, images_named
 from lanseg.predict.submissions import submitted_lanes
 from lanseg.system.errors import LansegError
@@ -23,52 +23,34 @@ _MARGIN = 30
 _MAX_SIDE = 8192
 
 
-class CULaneMetric:
-    def __init__(self, folders: Sequence[Path] = ()) -> None:
-        self.per_image: dict[str, LaneCounts] = {}
-        self.notes: list[str] = []
-        self._folders = folders
-
-    def add(self, frame: LabelledFrame) -> None:
-        # Our pixel centres are at +0.5, and the data set counts whole pixels.
-        found = [points - 0.5 for points in submitted_lanes(frame.prediction, Path(frame.sample.image).as_posix())]
-        truth = read_lanes(lanes_file(frame.sample))
-        self.per_image[frame.sample.name] = score_image(truth, found, frame.prediction.frame)
-
-    def merge(self, other: CULaneMetric) -> None:
-        self.per_image |= other.per_image
-
-    def result(self) -> Result:
-        return Result(pooled(self.per_image.values()) | self.by_scene(self._folders), self.notes)
-
-    def by_scene(self, folders: Sequence[Path]) -> dict[str, Any]:
-        """The scores of each scene that has scored images, by the first folder that has lists of scenes."""
-        scenes = {}
-        for scene, file in next(filter(None, map(scene_lists, folders)), dict[str, Path]()).items():
-            if names := self.per_image.keys() & read_list(file):
-                scenes[scene] = pooled(self.per_image[name] for name in names)
-        return {"scenes": scenes} if scenes else {}
+def has_label(sample: Sample) -> bool:
+    return lanes_file(sample).is_file()
 
 
-def score_image(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size = FRAME_SIZE) -> LaneCounts:
-    hits = len(matched(truth, predicted, frame))
-    return LaneCounts(hits, len(predicted) - hits, len(truth) - hits)
+def count(frame: LabelledFrame) -> np.ndarray:
+    # Our pixel centres are at +0.5, and the data set counts whole pixels.
+    found = [points - 0.5 for points in submitted_lanes(frame.prediction, Path(frame.sample.image).as_posix())]
+    return score_image(read_lanes(lanes_file(frame.sample)), found, frame.prediction.frame)
 
 
-def matched(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size) -> list[int]:
-    """Which of the predicted lanes are true positives."""
-    return list(match(truth, predicted, lambda points: draw_lane(points, frame=frame)))
+def result(counts: np.ndarray) -> Result:
+    return Result(lane_scores(counts))
 
 
-def check(samples: Sequence[Sample]) -> None:
-    if missing := [file for file in map(lanes_file, samples) if not file.is_file()]:
-        raise LansegError(
-            f"{len(missing):,} of {len(samples):,} images have no CULane label, first {missing[0]}. "
-            "Unpack the annotations beside the images, or leave out --format."
-        )
+def score_image(truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], frame: Size = FRAME_SIZE) -> np.ndarray:
+    return count_matches(truth, predicted, lambda points: draw_lane(points, frame=frame))
 
 
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CULaneMetric:
+def by_scene(per_image: Mapping[str, np.ndarray], root: Path, list_file: Path | None) -> dict[str, Any]:
+    """The scores of each scene that has scored images. The scenes' lists are in the data set, or beside `list_file`."""
+    scenes = {}
+    for scene, file in (scene_lists(root) or (scene_lists(list_file.parent) if list_file else {})).items():
+        if names := per_image.keys() & read_list(file):
+            scenes[scene] = lane_scores(np.sum([per_image[name] for name in names], axis=0))
+    return {"scenes": scenes} if scenes else {}
+
+
+def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> Result:
     """Score the listed images, or with no list every .lines.txt under `truth`."""
     for folder in (truth, pred):
         if not folder.is_dir():
@@ -80,40 +62,31 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CULan
             f"{lanes_path(truth, unlabelled[0])}. Give the folder that the list's paths start from."
         )
     missing = {image for image in images if not lanes_path(pred, image).is_file()}
-    if len(missing) == len(images):
-        raise LansegError(
-            f"{pred} has a prediction for none of the {len(images)} images, such as {lanes_path(pred, images[0])}. "
-            f"It needs the same sub-folders as {truth}."
-        )
-    total = CULaneMetric([truth, list_file.parent] if list_file else [truth])
+    notes, per_image = notes_on_missing(missing, len(images), truth, pred), {}
     frames = {image: _pictured_size(lanes_path(truth, image)) for image in images}
     assumed = _frame_around(lanes_path(truth, image) for image, frame in frames.items() if frame is None)
     for image in images:
         found = [] if image in missing else read_lanes(lanes_path(pred, image))
-        total.per_image[image] = score_image(read_lanes(lanes_path(truth, image)), found, frames[image] or assumed)
+        per_image[image] = score_image(read_lanes(lanes_path(truth, image)), found, frames[image] or assumed)
     if assumed != FRAME_SIZE:
-        total.notes.append(
+        notes.append(
             "The true lanes pass below CULane's 590 rows, and have no images beside them to give the frame's size. "
             f"They are scored on {assumed[0]}×{assumed[1]}, which holds them all."
         )
-    if missing:
-        total.notes.append(
-            f"{len(missing)} of {len(images)} images have no prediction file and count as having no lanes, "
-            f"first {min(missing)}."
-        )
-    if (counts := pooled(total.per_image.values()))["fn"] and not counts["tp"]:
+    scores = lane_scores(np.sum(list(per_image.values()), axis=0))
+    if scores["fn"] and not scores["tp"]:
         width, height = frames[images[0]] or assumed
-        total.notes.append(
+        notes.append(
             f"No predicted lane matches a true one. Points must be x y in pixels of the {width}×{height} frame."
         )
-    return total
+    return Result(scores | by_scene(per_image, truth, list_file), notes)
 
 
 def listed_images(list_file: Path) -> list[str]:
     images = read_list(list_file)
-    [(image, count)] = Counter(images).most_common(1)
-    if count > 1:
-        raise LansegError(f"{list_file} names {image} {count} times. List each image once.")
+    [(image, times)] = Counter(images).most_common(1)
+    if times > 1:
+        raise LansegError(f"{list_file} names {image} {times} times. List each image once.")
     return images
 
 

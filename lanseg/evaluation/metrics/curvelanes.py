@@ -17,7 +17,7 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
 from lanseg.data.formats.curvelanes import SUFFIX, read_knots
-from lanseg.evaluation.metrics.lanes import LabelledFrame, LaneCounts, Result, match, pooled
+from lanseg.evaluation.metrics.lanes import LabelledFrame, Result, count_matches, lane_scores, notes_on_missing
 from lanseg.media.images import image_size, images_named
 from lanseg.system.errors import LansegError
 
@@ -25,34 +25,26 @@ _CANVAS, _LINE_WIDTH = (224, 224), 5
 _MAX_SAMPLES = 100_000
 
 
-class CurveLanesMetric:
-    def __init__(self) -> None:
-        self.per_image: dict[str, LaneCounts] = {}
-        self.notes: list[str] = []
+def has_label(sample: Sample) -> bool:
+    return str(sample.label).lower().endswith(SUFFIX)
 
-    def add(self, frame: LabelledFrame) -> None:
-        truth, size = read_knots(Path(str(frame.sample.label)))[0], frame.prediction.frame
-        # Our pixel centres are at +0.5, and the data set counts whole pixels.
-        found = [lane.points - 0.5 for lane in frame.prediction.lanes]
-        self.per_image[frame.sample.name] = score_image(truth, size, found, size)
 
-    def merge(self, other: CurveLanesMetric) -> None:
-        self.per_image |= other.per_image
+def count(frame: LabelledFrame) -> np.ndarray:
+    truth, size = read_knots(Path(str(frame.sample.label)))[0], frame.prediction.frame
+    # Our pixel centres are at +0.5, and the data set counts whole pixels.
+    return score_image(truth, size, [lane.points - 0.5 for lane in frame.prediction.lanes], size)
 
-    def result(self) -> Result:
-        return Result(pooled(self.per_image.values()), self.notes)
+
+def result(counts: np.ndarray) -> Result:
+    return Result(lane_scores(counts))
 
 
 def score_image(
     truth: Sequence[np.ndarray], frame: Size, predicted: Sequence[np.ndarray], predicted_frame: Size
-) -> LaneCounts:
+) -> np.ndarray:
     """Each side's points are in pixels of its own frame."""
-    on_canvas = (
-        [knots / np.divide(size, _CANVAS) for knots in lanes]
-        for lanes, size in ((truth, frame), (predicted, predicted_frame))
-    )
-    hits = len(match(next(on_canvas), next(on_canvas), draw_lane))
-    return LaneCounts(hits, len(predicted) - hits, len(truth) - hits)
+    truth = [knots / np.divide(frame, _CANVAS) for knots in truth]
+    return count_matches(truth, [knots / np.divide(predicted_frame, _CANVAS) for knots in predicted], draw_lane)
 
 
 def draw_lane(knots: np.ndarray) -> np.ndarray:
@@ -71,21 +63,10 @@ def draw_lane(knots: np.ndarray) -> np.ndarray:
     return canvas
 
 
-def check(samples: Sequence[Sample]) -> None:
-    if other := next((each for each in samples if not str(each.label).lower().endswith(SUFFIX)), None):
-        raise LansegError(f"{other.image} has no CurveLanes label. Give --data that data set, or leave out --format.")
-
-
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> CurveLanesMetric:
+def score_files(truth: Path, pred: Path) -> Result:
     """Files are paired by name."""
     truths, predictions = _by_name(truth), _by_name(pred)
-    missing = sorted(truths.keys() - predictions.keys())
-    if len(missing) == len(truths):
-        raise LansegError(
-            f"{pred} has a prediction for none of the {len(truths):,} images, such as {missing[0]}. "
-            f"Its files need the same names as those in {truth}."
-        )
-    total = CurveLanesMetric()
+    notes, total = notes_on_missing(truths.keys() - predictions.keys(), len(truths), truth, pred), np.zeros(3, int)
     for name, file in truths.items():
         lanes, frame = read_knots(file)
         found, predicted_frame = read_knots(predictions[name]) if name in predictions else ([], _CANVAS)
@@ -94,13 +75,8 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> Curve
                 f"The frame's size is not known for {file}. Keep the images in images/ beside its folder, or add "
                 f'"Shape": {{"width": 2560, "height": 1440}} to {predictions[name]}.'
             )
-        total.per_image[name] = score_image(lanes, frame, found, predicted_frame or frame)
-    if missing:
-        total.notes.append(
-            f"{len(missing):,} of {len(truths):,} images have no prediction file and count as having no lanes, "
-            f"first {missing[0]}."
-        )
-    return total
+        total += score_image(lanes, frame, found, predicted_frame or frame)
+    return Result(lane_scores(total), notes)
 
 
 def _by_name(folder: Path) -> dict[str, Path]:

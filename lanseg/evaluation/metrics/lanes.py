@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.discovery.source import some_of
 from lanseg.data.formats.culane import FRAME_SIZE, draw_lane
 from lanseg.geometry import size_of
 from lanseg.lanes import find_lanes
 from lanseg.predict.prediction import Prediction
+from lanseg.system.errors import LansegError
 
 _MATCH_IOU = 0.5
 
@@ -57,26 +60,29 @@ class Result(NamedTuple):
     """For the user: why the scores may be lower than expected."""
 
 
-class Metric(Protocol):
-    """A benchmark's official score. Each frame is added to a new one, and these are merged, in any order."""
-
-    def add(self, frame: LabelledFrame) -> None: ...
-
-    def merge(self, other: Any) -> None: ...
-
-    def result(self) -> Result: ...
-
-
-class LaneCounts(NamedTuple):
-    tp: int
-    fp: int
-    fn: int
-
-
-def pooled(per_image: Iterable[LaneCounts]) -> dict[str, Any]:
-    tp, fp, fn = map(sum, zip(LaneCounts(0, 0, 0), *per_image, strict=True))
+def lane_scores(counts: np.ndarray) -> dict[str, Any]:
+    """From the numbers of true positives, false positives and false negatives."""
+    tp, fp, fn = counts.tolist()
     fractions = {"precision": tp / max(tp + fp, 1), "recall": tp / max(tp + fn, 1)}
     return {"tp": tp, "fp": fp, "fn": fn, **fractions, "f1": 2 * tp / max(2 * tp + fp + fn, 1)}
+
+
+def count_matches(
+    truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], draw: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    hits = len(match(truth, predicted, draw))
+    return np.array([hits, len(predicted) - hits, len(truth) - hits])
+
+
+def notes_on_missing(missing: Collection[str], images: int, truth: Path, pred: Path) -> list[str]:
+    """For the benchmarks that have a prediction file for each image."""
+    if len(missing) == images:
+        raise LansegError(
+            f"{pred} has a prediction for none of the {images:,} images, such as {min(missing)}. "
+            f"Its files need the same names and sub-folders as those in {truth}."
+        )
+    note = f"{len(missing):,} of {images:,} images have no prediction file, and count as having no lanes"
+    return [f"{note}: {some_of(sorted(missing))}."] if missing else []
 
 
 def match(

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,37 +28,31 @@ class ImageScore(NamedTuple):
     fn: float
 
 
-class TuSimpleMetric:
-    def __init__(self) -> None:
-        self.per_image: dict[str, ImageScore] = {}
-        self._seen: Counter[str] = Counter()
+def has_label(sample: Sample) -> bool:
+    return isinstance(sample.shapes, Record)
 
-    def add(self, frame: LabelledFrame) -> None:
-        """The limit on run time is left out, so the score does not depend on the machine."""
-        truth, prediction = frame.sample.shapes, frame.prediction
-        lanes = at_rows(submitted_lanes(prediction, truth.raw_file), truth.h_samples, prediction.frame[0])
-        self.add_records(frame.sample.name, truth, replace(truth, lanes=lanes, run_time=0))
 
-    def add_records(self, name: str, truth: Record, predicted: Record) -> None:
-        self.per_image[name] = score_image(truth, predicted)
-        self._seen.update(late=_is_late(predicted), crowded=_has_surplus(truth, predicted), lanes=len(predicted.lanes))
+def count(frame: LabelledFrame) -> np.ndarray:
+    """The limit on run time is left out, so the score does not depend on the machine."""
+    truth, prediction = frame.sample.shapes, frame.prediction
+    lanes = at_rows(submitted_lanes(prediction, truth.raw_file), truth.h_samples, prediction.frame[0])
+    return _count(truth, replace(truth, lanes=lanes, run_time=0))
 
-    def merge(self, other: TuSimpleMetric) -> None:
-        self.per_image |= other.per_image
-        self._seen += other._seen
 
-    def result(self) -> Result:
-        causes = {"late": f"a run_time over {_MAX_RUN_TIME} ms", "crowded": f"more than {_SURPLUS_LANES} surplus lanes"}
-        seen, count = self._seen, len(self.per_image)
-        notes = [
-            f"{seen[key]:d} of {count} images score 0 by TuSimple's rule, for {cause}."
-            for key, cause in causes.items()
-            if seen[key]
-        ]
-        # An exact sum does not depend on the order of the images.
-        means = (math.fsum(column) / count for column in zip(*self.per_image.values(), strict=True))
-        scores = dict(zip(ImageScore._fields, means, strict=False))
-        return Result(scores, notes if seen["lanes"] else [*notes, "No image has a predicted lane."])
+def _count(truth: Record, predicted: Record) -> np.ndarray:
+    """The scores are Fractions, whose sum does not depend on the order of the images."""
+    scores = map(Fraction, score_image(truth, predicted))
+    return np.array([*scores, 1, _is_late(predicted), _has_surplus(truth, predicted), len(predicted.lanes)], object)
+
+
+def result(counts: np.ndarray) -> Result:
+    *sums, images, late, crowded, lanes = counts
+    causes = {f"a run_time over {_MAX_RUN_TIME} ms": late, f"more than {_SURPLUS_LANES} surplus lanes": crowded}
+    notes = [
+        f"{each:d} of {images} images score 0 by TuSimple's rule, for {why}." for why, each in causes.items() if each
+    ]
+    scores = {key: float(total) / images for key, total in zip(ImageScore._fields, sums, strict=True)}
+    return Result(scores, notes if lanes else [*notes, "No image has a predicted lane."])
 
 
 def score_image(truth: Record, predicted: Record) -> ImageScore:
@@ -82,12 +74,7 @@ def score_image(truth: Record, predicted: Record) -> ImageScore:
     return ImageScore(total / counted, false_fraction, misses / counted)
 
 
-def check(samples: Sequence[Sample]) -> None:
-    if other := next((sample for sample in samples if not isinstance(sample.shapes, Record)), None):
-        raise LansegError(f"{other.image} has no TuSimple label. Give --data that data set, or leave out --format.")
-
-
-def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> TuSimpleMetric:
+def score_files(truth: Path, pred: Path) -> Result:
     truths, predictions = _by_name(truth), _by_name(pred)
     if not any(record.lanes for record in truths.values()):
         raise LansegError(f"{truth} has no lanes. Give a label file, such as test_label.json, not the list of tasks.")
@@ -97,11 +84,9 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> TuSim
                 f"{other_path} lacks {len(alone)} of the {len(records)} images in {path}, first {alone[0].raw_file!r} "
                 f"(line {alone[0].line}). Both files need the same raw_file names."
             )
-    total = TuSimpleMetric()
     for name, record in truths.items():
         _check_same_rows(record, predictions[name], truth, pred)
-        total.add_records(name, record, predictions[name])
-    return total
+    return result(np.sum([_count(record, predictions[name]) for name, record in truths.items()], axis=0))
 
 
 def _is_late(predicted: Record) -> bool:

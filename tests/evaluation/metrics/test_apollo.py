@@ -3,17 +3,12 @@ import pytest
 
 from lanseg.classes import IGNORE
 from lanseg.data.labels.apollo import MARKINGS, SCHEMES, frame_name
-from lanseg.evaluation.metrics.apollo import ApolloMetric
+from lanseg.evaluation.metrics.apollo import confusion_of_ids, result
 from lanseg.system.errors import LansegError
 
 
 def score_pairs(pairs):
-    total = ApolloMetric()
-    for truth, predicted in pairs:
-        part = ApolloMetric()
-        part.add_ids("a frame", truth, predicted)
-        total.merge(part)
-    return total.result().scores
+    return result(sum(confusion_of_ids("a frame", *pair) for pair in pairs)).scores
 
 
 def ids(*values):

@@ -25,13 +25,11 @@ def upright(x):
 def test_the_scores_are_the_official_ones(official, expected_total, expected_by_image, list_file):
     root = official / "culane"
     scores = culane.score_files(root / "truth", root / "pred", list_file and root / list_file)
-    assert {key: scores.result().scores[key] for key in expected_total["culane"]} == pytest.approx(
-        expected_total["culane"]
-    )
-    assert scores.per_image == {
-        f"clip.MP4/{row['image']:05.0f}.jpg": (row["culane_tp"], row["culane_fp"], row["culane_fn"])
-        for row in expected_by_image
-    }
+    assert {key: scores.scores[key] for key in expected_total["culane"]} == pytest.approx(expected_total["culane"])
+    for row in expected_by_image:
+        files = (root / side / f"clip.MP4/{row['image']:05.0f}.lines.txt" for side in ("truth", "pred"))
+        counts = culane.score_image(*(read_lanes(file) if file.exists() else [] for file in files))
+        assert counts.tolist() == [row["culane_tp"], row["culane_fp"], row["culane_fn"]]
     assert "1 of 40 images have no prediction file" in scores.notes[0]
 
 
@@ -48,13 +46,13 @@ def test_a_lane_is_a_natural_spline_drawn_segment_by_segment(points):
 
 
 def test_lanes_pair_for_the_largest_total_and_not_greedily():
-    assert culane.score_image([upright(100), upright(110)], [upright(104), upright(93)]) == (2, 0, 0)
+    assert tuple(culane.score_image([upright(100), upright(110)], [upright(104), upright(93)])) == (2, 0, 0)
 
 
 def test_odd_lanes_count():
-    assert culane.score_image([LANE[:1]], [LANE[:1]]) == (0, 1, 1)
-    assert culane.score_image([upright(-500)], [upright(-500)]) == (0, 1, 1)
-    assert culane.score_image([LANE], [np.repeat(LANE, 2, axis=0)]) == (1, 0, 0)
+    assert tuple(culane.score_image([LANE[:1]], [LANE[:1]])) == (0, 1, 1)
+    assert tuple(culane.score_image([upright(-500)], [upright(-500)])) == (0, 1, 1)
+    assert tuple(culane.score_image([LANE], [np.repeat(LANE, 2, axis=0)])) == (1, 0, 0)
 
 
 @given(st.lists(polylines, max_size=4))
@@ -136,7 +134,7 @@ def test_lanes_below_culanes_rows_are_scored_on_the_real_frame(tmp_path, picture
     for name in "abc" if picture else "":
         cv2.imwrite(str(tmp_path / f"truth/{name}.JPG"), np.zeros(picture[::-1], np.uint8))
     scores = culane.score_files(tmp_path / "truth", tmp_path / "pred")
-    assert scores.per_image == {"a.jpg": (1, 0, 0), "b.jpg": (1, 0, 0), "c.jpg": (0, 1, 1)}
+    assert [scores.scores[key] for key in ("tp", "fp", "fn")] == [2, 1, 1]
     assert ["no images beside them" in note for note in scores.notes] == ([] if picture else [True])
 
 
@@ -144,9 +142,9 @@ def test_a_small_frame_clips_the_lanes_too(tmp_path):
     for folder, lane in (("truth", "100 300 700 300"), ("pred", "100 300 1600 300")):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "a.lines.txt").write_text(lane)
-    assert culane.score_files(tmp_path / "truth", tmp_path / "pred").per_image == {"a.jpg": (0, 1, 1)}
+    assert culane.score_files(tmp_path / "truth", tmp_path / "pred").scores["f1"] == 0
     cv2.imwrite(str(tmp_path / "truth/a.png"), np.zeros((360, 640), np.uint8))
-    assert culane.score_files(tmp_path / "truth", tmp_path / "pred").per_image == {"a.jpg": (1, 0, 0)}
+    assert culane.score_files(tmp_path / "truth", tmp_path / "pred").scores["f1"] == 1
 
 
 def test_a_scene_is_scored_from_its_list(official, tmp_path):
@@ -155,6 +153,5 @@ def test_a_scene_is_scored_from_its_list(official, tmp_path):
     (lists / "test8_night.txt").write_text("/a.jpg\n/c.jpg\n")
     scenes = scene_lists(tmp_path)
     assert list(scenes) == ["normal", "night"]
-    total = culane.CULaneMetric([tmp_path])
-    total.per_image = {"a.jpg": culane.LaneCounts(1, 0, 2), "b.jpg": culane.LaneCounts(5, 5, 5)}
-    assert {scene: each["f1"] for scene, each in total.result().scores["scenes"].items()} == {"night": 0.5}
+    scores = culane.by_scene({"a.jpg": np.array([1, 0, 2]), "b.jpg": np.array([5, 5, 5])}, tmp_path, None)
+    assert {scene: each["f1"] for scene, each in scores["scenes"].items()} == {"night": 0.5}

@@ -39,14 +39,14 @@ def made_up(seed):
 
 def test_the_counts_are_the_official_ones():
     cases = map(made_up, range(12))
-    assert [score_image(truth, size, predicted, size) for truth, predicted, size in cases] == OFFICIAL
+    assert [tuple(score_image(truth, size, predicted, size)) for truth, predicted, size in cases] == OFFICIAL
 
 
 def test_odd_lanes_count():
     size = (1280, 720)
-    assert score_image([LANE[:1]], size, [LANE[:1]], size) == (0, 1, 1)
-    assert score_image([LANE], size, [np.repeat(LANE, 2, axis=0)], size) == (1, 0, 0)
-    assert score_image([LANE], size, [LANE / 2], (640, 360)) == (1, 0, 0)
+    assert tuple(score_image([LANE[:1]], size, [LANE[:1]], size)) == (0, 1, 1)
+    assert tuple(score_image([LANE], size, [np.repeat(LANE, 2, axis=0)], size)) == (1, 0, 0)
+    assert tuple(score_image([LANE], size, [LANE / 2], (640, 360))) == (1, 0, 0)
 
 
 def write(file, lanes, size=None):
@@ -63,11 +63,11 @@ def test_files_pair_by_name_and_the_size_is_the_images_or_the_predictions(tmp_pa
     with pytest.raises(LansegError, match="size is not known"):
         score_files(truth, pred)
     write(pred / "a.lines.json", [LANE], (1280, 720))
-    scores, notes = score_files(truth, pred).result()
+    scores, notes = score_files(truth, pred)
     assert (scores["tp"], scores["fp"], scores["fn"]) == (1, 0, 1) and "1 of 2 images have no prediction" in notes[0]
     save(truth / "images/a.jpg", np.zeros((720, 1280), np.uint8))
     write(pred / "a.lines.json", [LANE / 2], (640, 360))
-    assert score_files(truth, pred).result().scores == scores
+    assert score_files(truth, pred).scores == scores
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from lanseg.classes import IGNORE
 from lanseg.data.dataset import Sample
 from lanseg.data.formats.culane import format_lanes
 from lanseg.data.formats.tusimple import Record
-from lanseg.evaluation.metrics.culane import CULaneMetric
+from lanseg.evaluation.metrics import culane, tusimple
 from lanseg.evaluation.metrics.lanes import LabelledFrame, sort_lanes
-from lanseg.evaluation.metrics.tusimple import TuSimpleMetric
 from tests.evaluation.frames import LEFT, RIGHT, SIZE, drawn, labelled
 from tests.predict.test_submissions import eight_lanes
 
@@ -53,12 +52,12 @@ def test_only_culanes_own_frames_are_capped_at_four_lanes(tmp_path, name, kept):
     prediction, file = eight_lanes((1640, 590)), tmp_path / name
     file.parent.mkdir(parents=True)
     file.with_suffix(".lines.txt").write_text(format_lanes(lane.points for lane in prediction.lanes))
-    (metric := CULaneMetric()).add(LabelledFrame(None, Sample(name, str(file)), prediction))
-    assert metric.per_image == {name: (kept, 0, 8 - kept)}
+    counts = culane.count(LabelledFrame(None, Sample(name, str(file)), prediction))
+    assert counts.tolist() == [kept, 0, 8 - kept]
 
 
 @pytest.mark.parametrize(("name", "kept"), [("mine/0.jpg", 8), ("clips/0601/1494452381594376146/20.jpg", 5)])
 def test_only_tusimples_own_frames_are_capped_at_five_lanes(name, kept):
     truth = Record(name, [250, 333], [[100.5 * number] * 2 for number in range(1, 9)])
-    (metric := TuSimpleMetric()).add(LabelledFrame(None, Sample(name, name, shapes=truth), eight_lanes((1280, 720))))
-    assert metric.per_image == {name: (kept / 8, 0, 1 - kept / 8)}
+    counts = tusimple.count(LabelledFrame(None, Sample(name, name, shapes=truth), eight_lanes((1280, 720))))
+    assert tusimple.result(counts).scores == {"accuracy": kept / 8, "fp": 0, "fn": 1 - kept / 8}

@@ -20,11 +20,15 @@ def write(path, *objects):
 
 def test_the_scores_are_the_official_ones(official, expected_total, expected_by_image):
     scores = score_files(official / "tusimple/truth.json", official / "tusimple/pred.json")
-    assert scores.result().scores == pytest.approx(expected_total["tusimple"], abs=1e-9)
+    assert scores.scores == pytest.approx(expected_total["tusimple"], abs=1e-9)
+    truth, pred = (
+        {each.raw_file: each for each in read_records(official / f"tusimple/{side}.json")} for side in ("truth", "pred")
+    )
     for row in expected_by_image:
+        name = f"clips/{row['image']:.0f}/20.jpg"
         expected = [row[f"tusimple_{key}"] for key in ("accuracy", "fp", "fn")]
-        assert scores.per_image[f"clips/{row['image']:.0f}/20.jpg"] == pytest.approx(expected, abs=1e-9)
-    assert "run_time over 200" in scores.result().notes[0] and "surplus" in scores.result().notes[1]
+        assert score_image(truth[name], pred[name]) == pytest.approx(expected, abs=1e-9)
+    assert "run_time over 200" in scores.notes[0] and "surplus" in scores.notes[1]
 
 
 @pytest.mark.parametrize(("slope", "error", "accuracy"), [(0, 19, 1), (0, 20, 0), (1, 28, 1), (1, 29, 0)])
@@ -45,7 +49,7 @@ def test_the_tolerance_is_strict_and_grows_with_the_slope(slope, error, accuracy
 )
 def test_an_ordinary_file_scores_like_a_clean_one(tmp_path, text):
     (tmp_path / "pred").write_bytes(text.encode())
-    assert score_files(write(tmp_path / "truth", B, A), tmp_path / "pred").result().scores == {
+    assert score_files(write(tmp_path / "truth", B, A), tmp_path / "pred").scores == {
         "accuracy": 1,
         "fp": 0,
         "fn": 0,
@@ -88,7 +92,7 @@ def test_truth_without_rows_or_lanes_is_refused(tmp_path):
 
 def test_a_zero_for_want_of_lanes_is_explained(tmp_path):
     scores = score_files(write(tmp_path / "truth", A), write(tmp_path / "pred", {**A, "lanes": []}))
-    assert scores.result().notes == ["No image has a predicted lane."]
+    assert scores.notes == ["No image has a predicted lane."]
 
 
 @given(st.lists(st.lists(st.integers(-2, 1279), min_size=3, max_size=3), max_size=5), st.sampled_from([None, 1]))
