@@ -3,6 +3,7 @@
 v1 holds a lanelite run on the `roads` frames, stopped at step 40 of 80, with its ONNX export and its networks' layouts.
 v2 holds the same run and export, with a bottom crop and one of the optimizer keys that version 1 lacks, and
 the metadata of a run on two sets, with lane rules.
+v3 holds the same again, with no paths and with the fingerprints of its frames. Its run on two sets was fine-tuned.
 """
 
 import json
@@ -10,16 +11,19 @@ import shutil
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lanseg
 from lanseg.checkpoint import Metadata
 from lanseg.cli import main
 from lanseg.config.load import load_config
+from lanseg.data.fingerprint import find_copies, fingerprint_of_file
+from lanseg.migrate import FORMAT_VERSION
 from tests.training.runs import fit, last, rows
 
-V1 = Path(__file__).with_name("v1")
-every_version = pytest.mark.parametrize("version", [V1, V1.with_name("v2")], ids=lambda folder: folder.name)
+V1, V2, V3 = (Path(__file__).with_name(f"v{number}") for number in (1, 2, 3))
+every_version = pytest.mark.parametrize("version", [V1, V2, V3], ids=lambda folder: folder.name)
 
 
 @every_version
@@ -46,16 +50,30 @@ def test_a_run_resumes(roads, version, tmp_path):
     ours, theirs = last(run).metadata, last(version / "run").metadata
     assert ours.config.replace(data=theirs.config.data) == theirs.config
     assert ours.config.data.replace(path=theirs.config.data.path) == theirs.config.data
-    assert load_config(run / "config.yaml") == ours.config and ours.config.data.split_by == "name"
+    assert load_config(run / "config.yaml") == ours.config
+    assert (ours.config.data.split_by == "name") == (version != V3)
     assert [len(ours.frames.get(use)) for use in ("trained", "validated")] == [9, 5]
 
 
-def test_the_metadata_of_several_sets_opens_whole():
-    file = V1.with_name("v2") / "joint-card.json"
+@pytest.mark.parametrize("file", [V2 / "joint-card.json", V3 / "joint-metadata.json"], ids=["v2", "v3"])
+def test_the_metadata_of_several_sets_opens_whole(file):
     metadata = Metadata.parse(file.read_text(), file)
     assert metadata.config.data.of_set(1).class_map == {"paint": "left"}
     assert [metadata.geometry.of_camera(frame).crop_top for frame in ((100, 50), (100, 100))] == [8, 56]
     assert metadata.whole_lanes
+
+
+def test_a_model_knows_the_frames_that_it_has_seen(roads):
+    file = V3 / "joint-metadata.json"
+    exported, tuned = lanseg.Predictor(V3 / "model.onnx").metadata, Metadata.parse(file.read_text(), file)
+    for split, use in (("train", "trained"), ("val", "validated")):
+        ours = np.stack([fingerprint_of_file(image) for image in (roads / split / "images").iterdir()])
+        for stored in (exported.frames.get(use), tuned.frames.get(f"{use}_earlier")):
+            assert len(stored) == len(ours) and (find_copies(ours, stored) >= 0).all()
+
+
+def test_the_format_that_this_release_writes_has_a_fixture():
+    assert V1.with_name(f"v{FORMAT_VERSION}").is_dir()
 
 
 def layout(variant):
