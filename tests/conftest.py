@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 from lanseg.system import hardware
 from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.runtime import fast_math_environment
-from tests.training.runs import write_roads
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})
 keep_freed_memory()
@@ -47,6 +46,8 @@ def shared_data():
 @pytest.fixture(scope="session")
 def roads(tmp_path_factory):
     """Nine training and five validation frames, with a left and a right line."""
+    from tests.training.runs import write_roads  # Not before OMP_NUM_THREADS is set: lanseg reads it once.
+
     return write_roads(tmp_path_factory.mktemp("roads"))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import signal
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from lanseg.data.check.decisions import decision_lines
 from lanseg.evaluation.selection import as_line
 from lanseg.models.catalog import is_custom
 from lanseg.models.custom import BoundLossTerm
+from lanseg.predict.backends import thread_count
 from lanseg.report.history import SCORE_TITLES
 from lanseg.system.errors import Interrupted, LansegError, command
 from lanseg.system.files import write_whole
@@ -65,8 +65,8 @@ def train_in_process(
         warnings.filterwarnings("ignore", "When training, we now always track")  # Paddle says it of every batch norm.
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         plan = stack.enter_context(open_run(request, out, resume, trust_code, monitor, one_process=True))
-        os.environ.setdefault("OMP_NUM_THREADS", str(plan.devices.cores_per_rank))
-        import_paddle()
+        # The number of threads changes the rounding, so it must not depend on what this process did before.
+        import_paddle().base.core.set_num_threads(thread_count())
         from lanseg.training.engine.process_group import ProcessGroup
         from lanseg.training.engine.trainer import Trainer
 

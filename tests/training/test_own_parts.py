@@ -146,6 +146,7 @@ def test_the_trainer_runs_here_in_silence_and_ends_with_the_bits_of_the_command(
     }
     first = lanseg.Trainer(callbacks=[watcher], **flags).fit()
     assert (first["ending"], first["steps"], watcher.seen) == ("stopped", 3, [os.getpid(), [], 1, 2, 3])
+    sys.modules["paddle"].base.core.set_num_threads(2)  # As other work in this process may.
     assert lanseg.Trainer(resume=True, **flags).fit()["ending"] == "finished"
     assert capfd.readouterr().out == ""
     train(*SHELL, "--model", "lanelite", "--data", roads, "--devices", "cpu", "--out", tmp_path / "there")

@@ -52,9 +52,9 @@ def strict_zip(monkeypatch):
     monkeypatch.setattr(convert_call_func, "convert_zip", zip)
 
 
-def network_block(name, norm="batch", *, sync_norm="off", channels_last=True, size=(1536, 512)):
+def network_block(name, norm="batch", *, encoder=None, sync_norm="off", channels_last=True, size=(1536, 512)):
     plan = ProgramPlan(compile=True, precision="float16", channels_last=channels_last, sync_norm=sync_norm)
-    compiled = make_variant(build_model(name, 9, norm=norm), plan)
+    compiled = make_variant(build_model(name, 9, encoder=encoder, norm=norm), plan)
     images = paddle.static.InputSpec([16, 3, size[1], size[0]], "float32", stop_gradient=True)
     with autocast("float16"), static.as_on_a_gpu():
         return static.training_block(compiled.forward, images)
@@ -76,9 +76,9 @@ def assert_runs_in_half_precision(block):
             assert all(each.persistable and each.dtype == paddle.float32 for each in static.variables(block, names))
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_every_network_as_gpus_run_it(name):
-    block = network_block(name)
+@pytest.mark.parametrize(("name", "encoder"), [*((name, None) for name in NETWORKS), ("lanelite", "deep")])
+def test_every_network_as_gpus_run_it(name, encoder):
+    block = network_block(name, encoder=encoder)
     assert_runs_in_half_precision(block)
     # The default batch rests on this figure.
     assert static.saved_bytes(block) / (16 * 1536 * 512) <= saved_bytes_per_pixel(ModelConfig(name=name))
