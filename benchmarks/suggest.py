@@ -39,7 +39,7 @@ def halve(camvid: Path, root: Path) -> None:
             save_mask(root / split / "masks" / name, mask, dataset.classes)
 
 
-def picks(frames: Sequence[Candidate[Path]], count: int, seed: int) -> dict[str, list[Candidate[Path]]]:
+def picks(frames: Sequence[Candidate], count: int, seed: int) -> dict[str, list[Candidate]]:
     random = np.random.default_rng(seed)
     pool = [frames[index] for index in sorted(random.permutation(len(frames))[: round(POOL_SHARE * len(frames))])]
     return {

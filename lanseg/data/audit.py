@@ -1,4 +1,4 @@
-"""Everything that `lanseg check` reports, as one object that JSON can hold."""
+"""The report of `lanseg check`, as plain data for JSON."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ from lanseg.config.schema import Config
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.check import framing
 from lanseg.data.check.decisions import decisions
-from lanseg.data.check.facts import Progress
-from lanseg.data.check.survey import SPLITS, Findings, examine_and_split
-from lanseg.data.dataset import Dataset, Sample, Survey
+from lanseg.data.check.survey import SPLITS, Findings, Progress, examine_and_split
+from lanseg.data.dataset import Dataset, Sample, Survey, evenly
 from lanseg.data.memo import digest, worker_count
 from lanseg.data.sets import join, read_sets
 from lanseg.geometry import Geometry, round_trip, size_of
@@ -68,7 +67,7 @@ def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
         "root": str(joined.root),
         "format": joined.format,
         "counts": {split: sum(report["counts"][split] for report in reports) for split in SPLITS},
-        "classes": _balance(found),
+        "classes": _class_counts(found),
         "bad": [each | {"name": f"{name}/{each['name']}"} for name, report in named.items() for each in report["bad"]],
         **{
             key: [f"{name}: {text}" for name, report in named.items() for text in report[key]]
@@ -81,7 +80,7 @@ def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
 
 
 def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: int) -> dict[str, Any]:
-    dataset, obstacle, bad = findings.usable(), findings.obstacle(), findings.bad
+    dataset, error, bad = findings.usable(), findings.why_untrainable(), findings.bad
 
     def pairs(are_exact: bool) -> list[dict[str, str]]:
         return [
@@ -95,19 +94,19 @@ def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: 
         ]
 
     report: dict[str, Any] = {
-        "ok": not len(bad) and not obstacle,
+        "ok": not len(bad) and not error,
         "root": str(dataset.root),
         "format": dataset.format,
         "decisions": decisions(dataset),
         "counts": {split: len(findings.splits[split]) for split in SPLITS},
-        "classes": _balance([findings]),
+        "classes": _class_counts([findings]),
         "whole_lanes": dataset.whole_lanes,
         "bad": [
             {"name": sample.name, "problem": problem}
             for sample, problem in zip(findings.at(bad), findings.problems(bad), strict=True)
         ],
-        "errors": [obstacle] if obstacle else [],
-        "notes": [*dataset.notes, *findings.doubts()],
+        "errors": [error] if error else [],
+        "notes": [*dataset.notes, *findings.warnings()],
         "duplicates": pairs(True),
         "near_duplicates": pairs(False),
         "frame": None,
@@ -123,12 +122,12 @@ def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: 
             report["notes"].append(strays)
         if marked := [sample for sample, top in zip(samples, survey.label_tops, strict=True) if not np.isnan(top)]:
             view = config.geometry.of_set(config.data.own(index))
-            report |= _ceilings(config.replace(geometry=view), dataset, survey, marked)
+            report |= _best_ious(config.replace(geometry=view), dataset, survey, marked)
         report["contact_sheet"] = _write_sheet(dataset, _representatives(samples, survey))
     return report
 
 
-def _balance(found: Sequence[Findings]) -> list[dict[str, Any]]:
+def _class_counts(found: Sequence[Findings]) -> list[dict[str, Any]]:
     train, val = (np.concatenate([each.facts.of("pixels", each.good[split]) for each in found]) for split in SPLITS[:2])
     totals = train.sum(axis=0, dtype=np.int64) + val.sum(axis=0, dtype=np.int64)
     return [
@@ -144,13 +143,13 @@ def _balance(found: Sequence[Findings]) -> list[dict[str, Any]]:
 
 
 def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
-    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples)), dtype=int)]
+    return [samples[index] for index in evenly(len(samples), count)]
 
 
-def _ceilings(config: Config, dataset: Dataset, survey: Survey, samples: Sequence[Sample]) -> dict[str, Any]:
+def _best_ious(config: Config, dataset: Dataset, survey: Survey, samples: Sequence[Sample]) -> dict[str, Any]:
     """The foreground mIoU of a perfect network at each size: the labels taken through the geometry and back."""
     on_cpu, on_gpu = (framing.choose_geometry(config.geometry, survey, gpu) for gpu in (False, True))
-    sizes = sorted({*_ladder(on_cpu), on_cpu.size, on_gpu.size, *(stage.size for stage in config.stages)})
+    sizes = sorted({*_sizes_to_try(on_cpu), on_cpu.size, on_gpu.size, *(stage.size for stage in config.stages)})
     count = len(dataset.classes)
 
     def confusions(sample: Sample) -> np.ndarray:
@@ -173,7 +172,7 @@ def _ceilings(config: Config, dataset: Dataset, survey: Survey, samples: Sequenc
     return {"sizes": rows, "crop_top": None if on_cpu.birds_eye else on_cpu.crop_top}
 
 
-def _ladder(geometry: Geometry) -> list[Size]:
+def _sizes_to_try(geometry: Geometry) -> list[Size]:
     width, height = geometry.frame[0], geometry.frame[1] - geometry.crop_top
     shape = geometry.size[1] / geometry.size[0] if geometry.birds_eye else height / width
     return [(across, max(round(across * shape / 32), 1) * 32) for across in _WIDTHS if across <= width]
@@ -187,7 +186,7 @@ def _representatives(samples: Sequence[Sample], survey: Survey) -> list[Sample]:
 
 
 def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
-    """Into the cache: data folders are often read-only, and a picture there is a sample."""
+    """It goes into the cache, since a data folder may be read-only, and a picture there would pass for a sample."""
 
     def tile(sample: Sample) -> tuple[str, np.ndarray]:
         image = read_image(sample.image, bit_depth=dataset.bit_depth)

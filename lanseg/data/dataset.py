@@ -46,6 +46,8 @@ class Sample:
     set: int = 0
     """Which of several joined data sets it is from."""
     state: State = "labelled"
+    named_split: str | None = None
+    """The split that its folder or list names, if any."""
 
 
 class LabelReader(Protocol):
@@ -66,6 +68,10 @@ class LineReader(Protocol):
     def lines(self, sample: Sample) -> Lines | None: ...
 
 
+def read_lines(reader: LabelReader, sample: Sample) -> Lines | None:
+    return reader.lines(sample) if isinstance(reader, LineReader) else None
+
+
 @dataclass(frozen=True)
 class Dataset:
     root: Path
@@ -76,13 +82,13 @@ class Dataset:
     val: Sequence[Sample] = ()
     test: Sequence[Sample] = ()
     notes: tuple[str, ...] = ()
-    """What deserves a warning, as sentences to print."""
+    """Warnings, as sentences to print."""
     decisions: Mapping[str, str] = field(default_factory=dict)
     """How it was read, by topic: format, names, values, colors, background, ignored, shapes, bit_depth, split."""
     skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The files that no sample uses, by reason."""
     bit_depth: int | None = None
-    """What `read_image` is to be given. None if no image has more than 8 bits."""
+    """The `bit_depth` for `read_image`. None if no image has more than 8 bits."""
     unused_keys: Mapping[str, str] = field(default_factory=dict)
     """The keys, such as `data.colors`, that can have no effect on this data, each with the reason."""
     path: str = field(default="", compare=False)
@@ -91,6 +97,10 @@ class Dataset:
     """The settings that it was opened with."""
     sets: Mapping[str, Dataset] = field(default_factory=dict)
     """By name, the data sets that it joins. Empty for a single one."""
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [*self.train, *self.val, *self.test]
 
     @property
     def parts(self) -> list[Dataset]:
@@ -125,13 +135,18 @@ class Dataset:
 
         None where this sample's lanes were labelled as areas or masks. Raises LansegError.
         """
-        if not isinstance(self.read_label, LineReader) or (lines := self.read_label.lines(sample)) is None:
+        if (lines := read_lines(self.read_label, sample)) is None:
             return None
         kinds = dict(enumerate(self.classes.kinds))
         lanes = [points for number, points in lines if kinds.get(number) in ("line", "slot")]
         if any(points is None for points in lanes):
             return None
         return [points for points in lanes if points is not None and len(points) > 1]
+
+
+def evenly(length: int, most: int) -> np.ndarray:
+    """At most so many indices, spread from the first to the last."""
+    return np.linspace(0, length - 1, min(length, most), dtype=int)
 
 
 def _are_long(mask: np.ndarray) -> list[bool]:

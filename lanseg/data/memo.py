@@ -10,13 +10,16 @@ import hashlib
 import json
 import math
 import os
+import pickle
 import shutil
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lanseg.data.dataset import Sample
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
 from lanseg.system.pool import ordered_map, usable_cores
@@ -43,6 +46,12 @@ def file_version(path: str | None) -> tuple[int, int, int] | None:
     except (OSError, ValueError):
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamp_of(sample: Sample) -> str:
+    """Changes whenever the sample's image or label does."""
+    shapes = zlib.crc32(pickle.dumps(sample.shapes))
+    return digest(sample.image, sample.label, file_version(sample.image), file_version(sample.label), shapes)
 
 
 def memo_file(suffix: str, *key: object) -> Path:

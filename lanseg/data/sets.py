@@ -15,13 +15,21 @@ from lanseg.classes import Classes
 from lanseg.config.data import DataConfig, find_set, home_of
 from lanseg.config.fields import Size
 from lanseg.data.check.survey import accept, examine_and_split
-from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, Survey
+from lanseg.data.dataset import Dataset, LabelReader, Lines, Sample, Survey, read_lines
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.pairing import FolderSplits
-from lanseg.data.discovery.source import OTHER_FOLDERS, Source, folder_of, is_held_out
-from lanseg.data.formats import open_dataset, with_stated_traits
-from lanseg.data.formats.advice import guess_layouts, is_mask
-from lanseg.data.labels.class_names import declared_classes, declared_scheme, folded, map_classes, mismatch, with_lines
+from lanseg.data.discovery.pairing import folder_of, is_held_out
+from lanseg.data.discovery.source import OTHER_FOLDERS, Source
+from lanseg.data.formats import open_dataset
+from lanseg.data.formats.patterns import guess_layouts, is_mask
+from lanseg.data.labels.class_names import (
+    declared_classes,
+    declared_scheme,
+    folded,
+    map_classes,
+    mismatch,
+    with_lines,
+    with_stated_traits,
+)
 from lanseg.data.memo import digest
 from lanseg.system.errors import LansegError, quoted
 
@@ -34,8 +42,7 @@ class _BySet:
         return self.readers[sample.set](sample, frame)
 
     def lines(self, sample: Sample) -> Lines | None:
-        reader = self.readers[sample.set]
-        return reader.lines(sample) if isinstance(reader, LineReader) else None
+        return read_lines(self.readers[sample.set], sample)
 
 
 def set_names(paths: Sequence[str]) -> list[str]:
@@ -190,11 +197,10 @@ def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Rese
     held_out, masks, sets = [], [], list(known)
     for folder in filter(Path.is_dir, (Path(each).expanduser().absolute() for each in inputs)):
         source = Source(folder, config := as_it_is(DataConfig(path=str(folder))))
-        splits = FolderSplits(source)
         held_out += [
             source.path(name)
             for name in source.files
-            if splits(folder_of(name)) in ("val", "test") or is_held_out(folder_of(name))
+            if source.split_of_folder(folder_of(name)) in ("val", "test") or is_held_out(folder_of(name))
         ]
         # A folder may have a name such as to_label, and hold frames.
         for _, group in itertools.groupby(pairing.separate(source.images)[1], folder_of):
@@ -206,7 +212,7 @@ def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Rese
     for each in sets:
         held_out += [sample.image for sample in (*each.val, *each.test)]
         held_out += [str(each.root / name) for name in each.skipped.get(OTHER_FOLDERS, ())]
-        masks += [sample.label for sample in (*each.train, *each.val, *each.test) if sample.label]
+        masks += [sample.label for sample in each.samples if sample.label]
     return Reserved(set(map(os.path.realpath, held_out)), set(map(os.path.realpath, masks)))
 
 

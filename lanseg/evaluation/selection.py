@@ -20,7 +20,8 @@ from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.data.check.survey import SPLITS, examine_and_split
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.source import as_setting, some_of, split_of
+from lanseg.data.discovery.pairing import split_of
+from lanseg.data.discovery.source import as_setting, some_of
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of_file
 from lanseg.data.formats.culane import read_lanes
 from lanseg.data.labels.class_names import map_to_write

@@ -1,15 +1,16 @@
-"""Picking frames from images and videos. Each pick stands for many uncertain frames that no other pick resembles."""
+"""Picking frames from images and videos. Each pick represents many uncertain frames, and is unlike the others."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -33,15 +34,13 @@ _LEAST_PAINT = 0.01
 _LEAST_WEIGHT = 0.05
 """A model can be confident and wrong, as at night when it has only seen day."""
 
-Where = TypeVar("Where")
-
 _FRAMES_A_PICK = 10
 """A short video is looked at more often than once a second, to have this many frames to choose each pick from."""
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate(Generic[Where]):
-    place: Where
+class Candidate:
+    place: Any
     """Where to find the frame again."""
     thumbnail: np.ndarray
     uncertainty: float
@@ -61,29 +60,14 @@ def uncertainty_of(prediction: Prediction) -> float:
     return float(wrong.sum() / (union + _LEAST_PAINT * max(len(wrong), 1)))
 
 
-class Pool(Generic[Where]):
-    """At most `limit` candidates of a stream of any length: the most uncertain of each of its equal stretches."""
-
-    def __init__(self, limit: int = MAX_POOL) -> None:
-        self.candidates: list[Candidate[Where]] = []
-        self.seen, self._stretch, self._limit = 0, 1, limit
-
-    def add(self, candidate: Candidate[Where]) -> None:
-        kept = self.candidates
-        if self.seen == self._limit * self._stretch:
-            kept[:] = [_most_uncertain(kept[start : start + 2]) for start in range(0, len(kept), 2)]
-            self._stretch *= 2
-        kept.append(_most_uncertain([kept.pop(), candidate]) if self.seen % self._stretch else candidate)
-        self.seen += 1
+def shortlist(candidates: Sequence[Candidate], limit: int = MAX_POOL) -> list[Candidate]:
+    """The most uncertain of each of at most `limit` equal stretches, since `choose` compares every pair."""
+    step = math.ceil(len(candidates) / limit) or 1
+    stretches = (candidates[start : start + step] for start in range(0, len(candidates), step))
+    return [max(stretch, key=lambda each: each.uncertainty) for stretch in stretches]
 
 
-def _most_uncertain(candidates: Sequence[Candidate[Where]]) -> Candidate[Where]:
-    return max(candidates, key=lambda candidate: candidate.uncertainty)
-
-
-def choose(
-    candidates: Sequence[Candidate[Where]], count: int, labelled: Sequence[np.ndarray] = ()
-) -> list[Candidate[Where]]:
+def choose(candidates: Sequence[Candidate], count: int, labelled: Sequence[np.ndarray] = ()) -> list[Candidate]:
     """Up to `count`, the most useful first. None repeats another, or one of the `labelled` thumbnails.
 
     This is greedy facility location. Taking the farthest frame instead would fill the set with glare and tunnels.
@@ -96,7 +80,7 @@ def choose(
     nearest = np.full(len(candidates), between.max() + SAME)
     for start in range(0, len(labelled), MAX_POOL):
         nearest = np.minimum(nearest, _distances(np.array(labelled[start : start + MAX_POOL]), thumbnails).min(axis=0))
-    chosen: list[Candidate[Where]] = []
+    chosen: list[Candidate] = []
     while len(chosen) < count and (is_new := nearest >= SAME).any():
         gains = np.maximum(nearest - between, 0) @ weights
         best = int(np.where(is_new, gains * weights, -1).argmax())
@@ -130,8 +114,8 @@ class Footage:
         self._videos = [each for each in inputs if each.is_video]
         self.failed: list[Input] = []
 
-    def candidates(self, count: int) -> Iterator[Candidate[Place]]:
-        def weigh(source: Input, prediction: Prediction) -> Candidate[Place]:
+    def candidates(self, count: int) -> Iterator[Candidate]:
+        def weigh(source: Input, prediction: Prediction) -> Candidate:
             return _candidate(Place(source), prediction)
 
         weighed = self.predictor.map(self._images, weigh, read=lambda each: each.path, failed=self._fail)
@@ -159,7 +143,7 @@ class Footage:
                 with contextlib.closing(found):
                     yield from ((Place(source, each.number), each) for each in itertools.islice(found, len(wanted)))
 
-    def _candidates_in(self, source: Input, count: int) -> Iterator[Candidate[Place]]:
+    def _candidates_in(self, source: Input, count: int) -> Iterator[Candidate]:
         with open_video(Path(source.path)) as video, progress(printable(source.name)) as report:
             step = frame_step(video.expected_length, float(video.rate), count)
             keep = _reporting(lambda number: number % step == 0, report, video.expected_length or None)
@@ -176,7 +160,7 @@ def frame_step(length: int, rate: float, count: int) -> int:
     return max(min(length // (_FRAMES_A_PICK * count), round(rate)) if length else round(rate / 5), 1)
 
 
-def _candidate(place: Place, prediction: Prediction) -> Candidate[Place]:
+def _candidate(place: Place, prediction: Prediction) -> Candidate:
     return Candidate(
         place, thumbnail_of(prediction.image), uncertainty_of(prediction), fingerprint_of(prediction.image)
     )

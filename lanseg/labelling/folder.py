@@ -15,8 +15,8 @@ import numpy as np
 
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset
-from lanseg.data.discovery.source import is_picture, stem_of
-from lanseg.data.discovery.walk import walk
+from lanseg.data.discovery.pairing import is_picture, stem_of
+from lanseg.data.discovery.source import walk
 from lanseg.data.formats import cvat, labelme, open_dataset
 from lanseg.data.formats.drafts import Draft, Shape, write_image
 from lanseg.data.sets import as_it_is

@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 
-from lanseg.data.discovery.source import some_of
-from lanseg.data.discovery.walk import is_run_or_export
+from lanseg.data.discovery.source import is_run_or_export, some_of
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.media.urls import hide_password, is_url
 from lanseg.media.video import VIDEO_SUFFIXES, is_video

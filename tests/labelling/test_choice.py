@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.labelling.choice import Candidate, Pool, choose, frame_step, uncertainty_of
+from lanseg.labelling.choice import Candidate, choose, frame_step, shortlist, uncertainty_of
 
 
 def frames(levels, uncertainties=None):
@@ -48,15 +48,10 @@ def test_picks_are_new_distinct_and_as_many_as_there_can_be(pairs, labelled, cou
     assert set(chosen) <= new and len(set(chosen)) == len(chosen) == min(count, len(new))
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=200))
-def test_the_pool_keeps_the_least_sure_of_equal_stretches(doubts):
-    pool = Pool(8)
-    for candidate in frames([0] * len(doubts), doubts):
-        pool.add(candidate)
-        assert len(pool.candidates) <= 8
-    stretch = next(2**power for power in range(9) if 8 * 2**power >= len(doubts))
-    expected = [max(doubts[start : start + stretch]) for start in range(0, len(doubts), stretch)]
-    assert [each.uncertainty for each in pool.candidates] == expected and pool.seen == len(doubts)
+def test_the_shortlist_has_the_most_uncertain_of_equal_stretches():
+    candidates = frames(range(7), [0.1, 0.5, 0.2, 0.9, 0.3, 0.4, 0.0])
+    assert levels(shortlist(candidates, 3)) == [1, 3, 6]
+    assert shortlist(candidates, 7) == candidates and shortlist([]) == []
 
 
 def test_uncertainty_follows_the_paint_and_not_the_crop():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lanseg.classes import Classes
 from lanseg.data.labels import shapes
-from lanseg.labelling.outlines import MAX_AREA_POINTS, draft_labels, shapes_of, simplify
+from lanseg.labelling.suggest import MAX_AREA_POINTS, draft_labels, shapes_of, simplify
 from tests.predict.models import iou, prediction_of, road
 
 

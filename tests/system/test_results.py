@@ -13,7 +13,7 @@ from PIL import Image
 import lanseg
 from lanseg.classes import Classes
 from lanseg.cli import main
-from lanseg.data.discovery.walk import walk
+from lanseg.data.discovery.source import walk
 from lanseg.predict.infer import Job
 from lanseg.predict.inputs import find_inputs
 from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES, OutputFolder

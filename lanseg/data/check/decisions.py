@@ -9,7 +9,7 @@ from typing import Any
 
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset
-from lanseg.data.labels import colors
+from lanseg.data.labels.tables import load_table
 
 _KIND_WORDS = {"line": "traced as lanes", "slot": "one lane each", "other": "not traced"}
 _TITLES = {
@@ -26,7 +26,6 @@ _TITLES = {
 
 
 def decisions(dataset: Dataset) -> dict[str, Any]:
-    """As JSON can hold them."""
     classes = dataset.classes
     return {
         **{topic: dataset.decisions.get(topic) or None for topic in _TITLES},
@@ -66,12 +65,15 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
         if (names := [name for name, own in decided["kinds"].items() if own == kind])
     ]
     pairs = ", ".join(f"{left} <-> {right}" for left, right in decided["flip_pairs"])
-    passed = [f"{each['reason']}: {each['count']:,} ({_examples(each)})" for each in decided["passed_over"]]
+    skipped = [
+        f"{each['reason']}: {each['count']:,} ({each['examples'][0]}{', ...' * (each['count'] > 1)})"
+        for each in decided["passed_over"]
+    ]
     lines = [
         *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
         f"Class kinds (data.kinds): {'; '.join(kinds)}",
         f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
-        f"Skipped: {'; '.join(passed) or 'none'}",
+        f"Skipped: {'; '.join(skipped) or 'none'}",
     ]
     return list(map(_printable, lines))
 
@@ -85,13 +87,9 @@ def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataCo
 
 def _table(given: str | dict[str, str] | None) -> str | dict[str, str] | None:
     if isinstance(given, str) and Path(given).expanduser().is_file():
-        return {"{},{},{}".format(*color): name for color, name in colors.load_table(given).items()}
+        return {"{},{},{}".format(*color): name for color, name in load_table(given).items()}
     return given
 
 
 def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def _examples(entry: dict[str, Any]) -> str:
-    return entry["examples"][0] + (", ..." if entry["count"] > 1 else "")

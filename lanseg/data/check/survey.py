@@ -2,29 +2,155 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+import hashlib
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from lanseg.classes import kind_by_name
-from lanseg.data.check.facts import Facts, Progress, all_samples, gather_facts
-from lanseg.data.dataset import Dataset, Sample, Survey
+from lanseg.classes import IGNORE, kind_by_name
+from lanseg.data.dataset import BANDS, Dataset, Sample, Survey
 from lanseg.data.discovery.source import as_setting, some_of
 from lanseg.data.discovery.split import split_by_content, split_by_name
-from lanseg.data.fingerprint import find_copies
-from lanseg.data.memo import digest
+from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of, fingerprint_of_file, reduction_for
+from lanseg.data.labels.masks import count_values
+from lanseg.data.memo import digest, file_version, memo_file, stamp_of, worker_count
+from lanseg.media.images import read_frame
 from lanseg.system.errors import LansegError
+from lanseg.system.files import replacing
+from lanseg.system.pool import ordered_map
 
 SPLITS = ("train", "val", "test")
 _SHOWN_PROBLEMS = 25
+Progress = Callable[[int, int], None]
+
+THUMBNAIL = (16, 9)
+_REDUCTION = 8
+
+
+@dataclass(frozen=True)
+class Facts:
+    table: np.ndarray
+    """A record for each distinct sample, with the fields of `_record_type`."""
+    rows: np.ndarray
+    """Each sample's record, for the training, validation and test splits in turn."""
+    errors: dict[int, list[str]]
+    """By record, for those that could not be read."""
+
+    def of(self, field: str, positions: np.ndarray) -> np.ndarray:
+        return self.table[field][self.rows[positions]]
+
+    def is_good(self) -> np.ndarray:
+        return ~np.isin(self.rows, list(self.errors))
+
+
+def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
+    """Files that a list repeats are read once. Those unchanged since they last passed are not read at all."""
+    first: dict[str, tuple[int, Sample, bool]] = {}
+    positions, labelled = [], len(dataset.train) + len(dataset.val)
+    for position, sample in enumerate(dataset.samples):
+        has_label = position < labelled or bool(sample.label)  # A test split may have no labels.
+        positions.append(first.setdefault(digest(stamp_of(sample), has_label), (len(first), sample, has_label))[0])
+    distinct = list(first.values())
+    table = np.zeros(len(first), _record_type(len(dataset.classes)))
+    table["key"] = list(first)
+    file = memo_file(".npy", str(dataset.root), repr(dataset.read_label), len(dataset.classes), dataset.bit_depth)
+    remembered = _load(file, table.dtype)
+    _, here, there = np.intersect1d(table["key"], remembered["key"], return_indices=True)
+    table[here] = remembered[there]
+    pending = np.setdiff1d(np.arange(len(table)), here).tolist()
+
+    def examine(row: int) -> list[str]:
+        return _examine(dataset, table[row], *distinct[row][1:])
+
+    errors: dict[int, list[str]] = {}
+    done = 0
+    try:
+        for row, messages in zip(pending, ordered_map(examine, pending, worker_count(), ahead=64), strict=True):
+            if messages:
+                errors[row] = messages
+            done += 1
+            if progress:
+                progress(done, len(pending))
+    finally:
+        if done > len(errors):  # An interrupted check keeps what it has learnt, too.
+            passed = np.delete(table, [*errors, *pending[done:]])
+            with contextlib.suppress(OSError), replacing(file) as partial:
+                np.save(partial, np.concatenate([passed, np.delete(remembered, there)[: max(len(table), 10_000)]]))
+    return Facts(table, np.array(positions, np.int64), errors)
+
+
+def _record_type(class_count: int) -> np.dtype:
+    return np.dtype(
+        [
+            ("key", "S32"),
+            ("frame", "i4", 2),
+            ("mean", "f4", 3),
+            ("std", "f4", 3),
+            ("picture", "u8"),  # a hash of the pixels
+            ("fingerprint", "u1", FINGERPRINT_BYTES),
+            ("thumbnail", "u1", THUMBNAIL[0] * THUMBNAIL[1]),
+            ("label", "u4"),  # a checksum of the mask
+            ("top", "f4"),
+            ("bands", "i4", BANDS),
+            ("pixels", "i4", class_count),
+        ]
+    )
+
+
+def _examine(dataset: Dataset, record: np.void, sample: Sample, has_label: bool) -> list[str]:
+    """Fill in the record, or say what is wrong."""
+    try:
+        image, frame = read_frame(sample.image, _REDUCTION, bit_depth=dataset.bit_depth, thorough=True)
+    except LansegError as error:
+        label_is_missing = sample.label and file_version(sample.label) is None
+        return [str(error), *([f"{sample.label} is missing."] if label_is_missing else [])]
+    mean, std = cv2.meanStdDev(image)
+    record["frame"], record["mean"], record["std"] = frame, mean.ravel() / 255, std.ravel() / 255
+    record["picture"] = int.from_bytes(hashlib.blake2b(image.data, digest_size=8).digest(), "little")
+    if reduction_for(frame) == _REDUCTION:
+        record["fingerprint"] = fingerprint_of(image, frame, _REDUCTION)
+    else:
+        record["fingerprint"] = fingerprint_of_file(sample.image, dataset.bit_depth)
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    record["thumbnail"] = cv2.resize(grey, THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()
+    record["top"] = np.nan
+    if not has_label:
+        return []
+    try:
+        mask = dataset.read_label(sample, frame)
+    except LansegError as error:
+        return [str(error)]
+    # Counting is the slow part, and the rows above the first marking are all background.
+    first = int(mask.max(axis=1).astype(bool).argmax())
+    counts = count_values(mask[first:])
+    record["label"] = zlib.crc32(np.ascontiguousarray(mask[first:]).data, first)
+    counts[0] += first * frame[0]
+    record["pixels"] = counts[: len(dataset.classes)]
+    if counts[1:IGNORE].any():
+        is_marked = cv2.inRange(mask[first:], 1, IGNORE - 1)
+        by_row = cv2.reduce(is_marked, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() // 255
+        record["top"] = (first + by_row.astype(bool).argmax()) / frame[1]
+        record["bands"] = np.bincount(np.arange(first, frame[1]) * BANDS // frame[1], by_row, BANDS)
+    return []
+
+
+def _load(file: Path, record_type: np.dtype) -> np.ndarray:
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        if (table := np.load(file)).dtype == record_type:
+            return table
+    return np.zeros(0, record_type)
 
 
 class Copy(NamedTuple):
-    """A training sample that is skipped, since its picture is held out."""
+    """A training sample that is skipped, since its image is also in a validation or test split."""
 
     train: Sample
     held_out: Sample
@@ -70,8 +196,8 @@ class Findings:
             messages.append(f"{origin}: {text}" if origin and not text.startswith(origin) else text)
         return messages
 
-    def obstacle(self) -> str | None:
-        """Why the good samples cannot be trained on, if they cannot."""
+    def why_untrainable(self) -> str | None:
+        """None if the good samples can be trained on."""
         dataset, train = self.dataset, self.good["train"]
         if not len(train) and self.copies:
             return (
@@ -99,8 +225,8 @@ class Findings:
             )
         return None
 
-    def doubts(self) -> list[str]:
-        """Signs that the labels were misread, or will teach or score less than their owner expects."""
+    def warnings(self) -> list[str]:
+        """Signs that the labels were misread, or that a class cannot be learnt or scored."""
         notes, classes = self._white_lanes(), self.dataset.classes
         totals = self.facts.of("pixels", self.good["train"]).sum(axis=0, dtype=np.int64)
         if not totals[1:].any():
@@ -120,7 +246,7 @@ class Findings:
         return notes
 
     def _white_lanes(self) -> list[str]:
-        """Masks of 0 and 255 in a set of class numbers look like this, and may be too few to be noticed on opening."""
+        """Finds masks of 0 and 255 among masks of class numbers. The census can miss them if they are few."""
         positions = np.concatenate([self.good["train"], self.good["val"]])
         pixels = self.facts.of("pixels", positions)
         has_ignored = pixels.sum(axis=1) < self.facts.of("frame", positions).prod(axis=1)
@@ -155,7 +281,7 @@ def examine_dataset(dataset: Dataset, progress: Progress | None = None) -> Findi
     """With the splits that the data set has."""
     split_of = np.repeat(SPLITS, [len(getattr(dataset, split)) for split in SPLITS])
     splits = {split: np.flatnonzero(split_of == split) for split in SPLITS}
-    return Findings(dataset, all_samples(dataset), gather_facts(dataset, progress), splits)
+    return Findings(dataset, dataset.samples, gather_facts(dataset, progress), splits)
 
 
 def examine_and_split(sets: Sequence[Dataset], progress: Progress | None = None) -> list[Findings]:
@@ -170,7 +296,7 @@ def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None
 
 def accept(findings: Findings, *, skip_bad: bool, with_test: bool = True) -> Dataset:
     """The data set to train on, with warnings in its notes. Bad samples are an error, or are skipped."""
-    dataset = findings.usable().noting(*findings.doubts())
+    dataset = findings.usable().noting(*findings.warnings())
     count = len(findings.samples) - (0 if with_test else len(findings.dataset.test))
     if len(bad := findings.bad[findings.bad < count]):
         summary = f"{len(bad):,} of {count:,} samples"
@@ -185,8 +311,8 @@ def accept(findings: Findings, *, skip_bad: bool, with_test: bool = True) -> Dat
         dataset = dataset.skipping(
             "bad samples", names, f"Skipped {summary} as bad: {some_of(names)}. `lanseg check` says why."
         )
-    if obstacle := findings.obstacle():
-        raise LansegError(obstacle)
+    if reason := findings.why_untrainable():
+        raise LansegError(reason)
     return dataset
 
 
@@ -209,22 +335,18 @@ def _with_validation(findings: Findings) -> Findings:
     if config.split_by == "name":
         made = split_by_name(findings.at(distinct), config.val_share)
     else:
-        presence, fingerprints = (
-            findings.facts.of("pixels", distinct)[:, 1:] > 0,
-            findings.facts.of("fingerprint", distinct),
-        )
+        presence = findings.facts.of("pixels", distinct)[:, 1:] > 0
+        fingerprints = findings.facts.of("fingerprint", distinct)
         made = split_by_content(findings.at(distinct), config.val_share, presence, fingerprints)
     images = [first[samples[position].image] for position in train.tolist()]
     is_val, is_gap = np.isin(images, distinct[made.val]), np.isin(images, distinct[made.gap])
-    note = (
-        f"No validation split was given, so {is_val.sum():,} of {len(train):,} images are held out: {made.description}."
-    )
+    held = f"{is_val.sum():,} of {len(train):,} images are held out: {made.description}"
+    note = f"No validation split was given, so {held}."
     dataset = dataclasses.replace(dataset.noting(note), decisions={**dataset.decisions, "split": note})
-    dataset = dataset.skipping(
-        "frames next to the validation frames", [each.name for each in findings.at(train[is_gap])]
-    )
+    gap = [each.name for each in findings.at(train[is_gap])]
+    splits |= {"train": train[~is_val & ~is_gap], "val": train[is_val]}
     return dataclasses.replace(
-        findings, dataset=dataset, splits={**splits, "train": train[~is_val & ~is_gap], "val": train[is_val]}
+        findings, dataset=dataset.skipping("frames next to the validation frames", gap), splits=splits
     )
 
 

@@ -11,22 +11,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.data.discovery.pairing import is_layout_word
-from lanseg.data.discovery.source import SPLIT_WORDS, Source, is_picture, some_of, split_of, words_of
+from lanseg.data.dataset import Sample
+from lanseg.data.discovery.pairing import SPLIT_WORDS, is_layout_word, is_picture, split_of, words_of
+from lanseg.data.discovery.source import PADDING, SEPARATORS, Source, some_of, text_rows
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of, read_text
+from lanseg.system.text import opening_of
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 MAX_LINE = 16384
 
 _LONG_TAIL = 4  # parts of a path, enough to tell one sequence's frame from another's
 _DEEPEST = 16
-_SEPARATORS = "\t;,|"
-_SEPARATOR = re.compile(rf"[\"' ]*([{_SEPARATORS}])")
+_SEPARATOR = re.compile(rf"[\"' ]*([{SEPARATORS}])")
 """A row's separator is whatever follows its first path."""
-_PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
-_PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s{_SEPARATORS}\"']|$)", re.IGNORECASE)
+_PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?=[\s{SEPARATORS}\"']|$)", re.IGNORECASE)
 _LABEL_HEADINGS = {"label", "labels", "mask", "masks", "annotation", "gt", "target", "seg", "segmentation"}
 _IMAGE_HEADINGS = {"image", "images", "img", "frame", "input", "photo"}
 
@@ -45,11 +44,10 @@ def read_rows(file: Path) -> Iterator[Row]:
     """Paths are as written, with slashes. A row that makes no sense is kept as its image, to be reported missing."""
     headings: set[str] = set()
     label_first = started = False
-    for number, line in enumerate(read_text(file).split("\n"), 1):
+    for number, line in text_rows(file):
         if len(line) > MAX_LINE:
             raise LansegError(f"{file}:{number} is longer than {MAX_LINE:,} characters. Give each sample a line.")
-        line = line.strip().replace("\\", "/")
-        if not line.strip(_PADDING + _SEPARATORS) or line.startswith("#") or line in headings:
+        if (line := line.replace("\\", "/")) in headings:
             continue
         paths, split = _parse(line)
         if not paths and not started:
@@ -62,16 +60,15 @@ def read_rows(file: Path) -> Iterator[Row]:
         yield Row(number, paths[0] if paths else line, paths[1] if len(paths) > 1 else None, split)
 
 
-def read_names_of_images(file: Path) -> list[str]:
+def _listed_names(file: Path) -> list[str]:
     """The paths in a list of one column, in lower case and without their suffixes, which they may lack."""
-    lines = read_text(file).replace("\\", "/").split("\n")
+    lines = [line.replace("\\", "/") for _, line in text_rows(file)]
     if file.suffix.lower() in (".csv", ".tsv"):
-        lines = [re.split(f"[{_SEPARATORS}]", line)[0] for line in lines]
-    names = (line.strip(_PADDING + "\r") for line in lines)
-    return [_PATH_END.split(name)[0].lower() for name in names if name and not name.startswith("#")]
+        lines = [re.split(f"[{SEPARATORS}]", line)[0] for line in lines]
+    return [_PATH_END.split(line.strip(PADDING))[0].lower() for line in lines]
 
 
-def lists_pairs(file: Path) -> bool:
+def _lists_pairs(file: Path) -> bool:
     """Whether it starts like a list of images and masks."""
     return any(len(_PATH_END.findall(line)) >= 2 for line in opening_of(file).splitlines() if line[:1] != "#")
 
@@ -79,10 +76,10 @@ def lists_pairs(file: Path) -> bool:
 def find_lists(source: Source) -> list[tuple[str | None, Path]]:
     """The lists of image and mask pairs, each with its split. A named `train.txt` brings its `val.txt` along."""
     if source.file:
-        if source.file.suffix.lower() in (".json", ".yaml", ".yml") or not lists_pairs(source.file):
+        if source.file.suffix.lower() in (".json", ".yaml", ".yml") or not _lists_pairs(source.file):
             return []
-        return [(split, file) for split, file in with_siblings(source.file) if lists_pairs(file)]
-    found = [(split_of(source.name(file)), file) for file in source.documents(*LIST_SUFFIXES) if lists_pairs(file)]
+        return [(split, file) for split, file in with_siblings(source.file) if _lists_pairs(file)]
+    found = [(split_of(source.name(file)), file) for file in source.documents(*LIST_SUFFIXES) if _lists_pairs(file)]
     # Beside train.txt, a list such as all.txt or trainval.txt repeats it.
     return [entry for entry in found if entry[0]] if any(split == "train" for split, _ in found) else found
 
@@ -99,6 +96,19 @@ def with_siblings(file: Path) -> list[tuple[str | None, Path]]:
         (split_of(other.name), other) for other in sorted(file.parent.iterdir()) if pattern(other) == pattern(file)
     ]
     return [(own, file), *((split, other) for split, other in others if split != own and other.is_file())]
+
+
+def files_with_siblings(source: Source, *suffixes: str) -> list[Path]:
+    """As `Source.label_files`, but a named `train.json` brings its `val.json` along."""
+    files = source.label_files(*suffixes)
+    return [file for _, file in with_siblings(source.file)] if files and source.file else files
+
+
+def listed_samples(source: Source, split: str | None, file: Path) -> Iterator[Sample]:
+    locate, where = Locator(source, file.parent), str(file)
+    for row in read_rows(file):
+        image, label = locate(row.image), row.label and locate(row.label)
+        yield Sample(source.name(image), image, label, origin=f"{where}:{row.line}", named_split=row.split or split)
 
 
 class Locator:
@@ -154,7 +164,7 @@ def _parse(line: str) -> tuple[list[str], str | None]:
         cells = next(csv.reader([line], delimiter=separator[1], skipinitialspace=True))
     else:  # With spaces between and within paths, only a suffix shows where one ends.
         cells = [line[start:end] for start, end in itertools.pairwise([0, *ends, len(line)])]
-    cells = [cell.strip(_PADDING) for cell in cells]
+    cells = [cell.strip(PADDING) for cell in cells]
     split = next((SPLIT_WORDS[cell.lower()] for cell in cells if cell.lower() in SPLIT_WORDS), None)
     return [cell for cell in cells if is_picture(cell)], split
 
@@ -164,8 +174,8 @@ def _label_comes_first(heading: str) -> bool:
     return len(roles) > 1 and roles[0] and not roles[-1]
 
 
-def listed_splits(source: Source, images: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The split of each image that a list names, and a note for each list that names others."""
+def listed_splits(source: Source, images: list[str]) -> dict[str, str]:
+    """The split of each image that a list of names has."""
     lists = _lists(source)
     # Drives number their frames alike, so a name means the images that share the most of its path.
     by_tail: dict[str, list[str]] = defaultdict(list)
@@ -173,11 +183,10 @@ def listed_splits(source: Source, images: list[str]) -> tuple[dict[str, str], li
         for tail in _tails(image.rpartition(".")[0].lower()):
             by_tail[tail].append(image)
     splits: dict[str, str] = {}
-    notes = []
     for split, file in lists:
         missing = []
         source.use(file)
-        for row, name in enumerate(read_names_of_images(file)):
+        for row, name in enumerate(_listed_names(file)):
             matches = next(filter(None, map(by_tail.get, _tails(name))), [])
             if not matches and (row or not _is_generic(name)):  # The first row may be a heading.
                 missing.append(name)
@@ -185,8 +194,8 @@ def listed_splits(source: Source, images: list[str]) -> tuple[dict[str, str], li
                 if splits.setdefault(image, split) != split and "train" in (split, splits[image]):
                     raise LansegError(f"{file} names {name}, which the {splits[image]} list has too. Keep it in one.")
         if missing:
-            notes.append(f"{file} names images that are missing: {some_of(missing)}.")
-    return splits, notes
+            source.notes.append(f"{file} names images that are missing: {some_of(missing)}.")
+    return splits
 
 
 def _lists(source: Source) -> list[tuple[str, Path]]:

@@ -1,4 +1,4 @@
-"""What the names of folders and files say: which are images, which label goes with each, and their split."""
+"""Reads the names of folders and files: which are images, which label goes with each, and which split is named."""
 
 from __future__ import annotations
 
@@ -9,8 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
-from lanseg.data.discovery.source import SPLIT_WORDS, Source, folder_of, some_of, split_of, stem_of, words_of
-from lanseg.system.errors import LansegError
+from lanseg.media.images import IMAGE_SUFFIXES
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_WORD = re.compile(r"(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)|\d+|[^\W\da-zA-Z_]+")
+_HELD_OUT = re.compile(r"(?:^|_)(?:h[oe]ld_?out|eval|evaluation|unseen)(?:_|$)|^dev$")
 
 _MASK_WORD = re.compile(r"(?:train|val|test)?(?:masks?d?|labels?|labell?ed|ann|annos?|annots?|annotations?|binary)")
 _IMAGE_WORD = re.compile(r"images?|imgs?d?|frames?|photos?|pictures?|stills|rgb|inputs?")
@@ -27,10 +34,43 @@ _IMAGE_AFFIX = re.compile(r"^(image|img)_|_(image|img|rgb|leftimg8bit)$")
 _FOR_LANES = {"machine", "lane", "lanes", "line", "lines", "ll"}
 _FOR_OTHERS = {"human", "viz", "vis", "visualization", "overlay", "overlays", "preview", "instance", "instances"}
 
-MAX_WILDCARDS = 5
-EXAMPLE = "Both are patterns below the data's folder, such as rgb/{split}/{name}.jpg and lines/{split}/{name}_gt.png."
 
-_WILDCARD = re.compile(r"(\{[a-z]+\}|\*+)")
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def words_of(name: str) -> list[str]:
+    """`JPEGImages_train2017` gives jpeg, images, train, 2017."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+@functools.lru_cache(maxsize=4096)
+def split_of(path: str) -> str | None:
+    """The split that the innermost part of a relative path names: train, val, test or None."""
+    for part in reversed(path.split("/")):
+        if named := {SPLIT_WORDS[word] for word in words_of(part) if word in SPLIT_WORDS}:
+            return named.pop() if len(named) == 1 else None
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_held_out(path: str) -> bool:
+    """Whether a part of it, such as `holdout` or `eval_set`, says that it is not for training, but names no split."""
+    return any(_HELD_OUT.search("_".join(words_of(part))) for part in path.split("/"))
+
+
+def folder_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def stem_of(name: str) -> str:
+    """The file's name, without folder or suffix, in lower case."""
+    return name.rpartition("/")[2].rsplit(".", 1)[0].lower()
+
+
+def natural_order(name: str) -> str:
+    """A key by which frame 9 comes before frame 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -117,8 +157,8 @@ def preference(label: str) -> int:
     return bool(words & _FOR_LANES) - 2 * bool(words & _FOR_OTHERS)
 
 
-def are_alike(label: str, other: str) -> bool:
-    """Whether only the alphabet would choose between them."""
+def fit_equally(label: str, other: str) -> bool:
+    """Whether the two labels' folders fit an image equally well."""
     return _place(folder_of(label)) == _place(folder_of(other))
 
 
@@ -140,100 +180,3 @@ def _place(folder: str) -> tuple[str, ...]:
     words = [re.sub(r"(?<=.)annot$", "", word) for word in words_of(folder)]
     kept = [word for word in words if word not in _FILLERS and not any(role.fullmatch(word) for role, _ in _ROLES)]
     return tuple(SPLIT_WORDS.get(word, word) for word in kept)
-
-
-class FolderSplits:
-    """Gives the split of a folder below the source's root, or None."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._known: dict[str, str | None] = {}
-        self._drives: set[str] = set()
-
-    def __call__(self, folder: str) -> str | None:
-        if folder not in self._known:
-            self._known[folder] = self._decide(folder.split("/"))
-        return self._known[folder]
-
-    def notes(self) -> list[str]:
-        note = f"Read as drives, not as splits: {some_of(sorted(self._drives))}. Name a split train, val or test."
-        return [note] if self._drives else []
-
-    def _decide(self, parts: list[str]) -> str | None:
-        named = [(depth, part) for depth, part in enumerate(parts) if split_of(part)][::-1]
-        for _, part in named:
-            if all(word.isdecimal() or is_layout_word(word) for word in words_of(part)):
-                return split_of(part)
-        for depth, part in named:  # `val_night` is a split if `train_night` or `train` is beside it.
-            if len(self._splits_below["/".join(parts[:depth])]) > 1:
-                return split_of(part)
-        self._drives.update(part for _, part in named)
-        return None
-
-    @functools.cached_property
-    def _splits_below(self) -> dict[str, set[str]]:
-        found = defaultdict(set)
-        for folder in set(map(folder_of, self._source.files)):
-            parts = folder.split("/")
-            for depth, part in enumerate(parts):
-                if split := split_of(part):
-                    found["/".join(parts[:depth])].add(split)
-        return found
-
-
-class Pattern:
-    """`{name}` is any text, and `*` or another `{word}` any text within one part of a path."""
-
-    def __init__(self, text: str, key: str = "") -> None:
-        self.text, self.key = text, key
-        pieces = _WILDCARD.split(text.strip().replace("\\", "/").removeprefix("./"))
-        self.fields = {piece[1:-1] for piece in pieces[1::2] if piece[0] == "{"}
-        self.fixed_length = sum(map(len, pieces[::2]))
-        if "name" not in self.fields:
-            raise LansegError(f"{key}: {text} lacks {{name}}, by which an image finds its label. {EXAMPLE}")
-        if len(pieces) // 2 > MAX_WILDCARDS:
-            raise LansegError(f"{key}: {text} has more than {MAX_WILDCARDS} wildcards. Let {{name}} span the folders.")
-        regex = ""
-        for index, piece in enumerate(pieces):
-            if index % 2 == 0:
-                regex += re.escape(piece)
-            elif piece[0] == "*":
-                regex += "[^/]*"
-            elif piece in pieces[1:index:2]:
-                regex += f"(?P={piece[1:-1]})"
-            else:
-                regex += f"(?P<{piece[1:-1]}>{'.' if piece == '{name}' else '[^/]'}+)"
-        self._regex = re.compile(regex, re.IGNORECASE)
-
-    def matches(self, files: Sequence[str]) -> dict[str, dict[str, str]]:
-        return {name: match.groupdict() for name in files if (match := self._regex.fullmatch(name))}
-
-
-class Layout:
-    """The files that two patterns match, paired by the fields that both have."""
-
-    def __init__(self, pictures: Sequence[str], files: Sequence[str], images: Pattern, labels: Pattern) -> None:
-        found_images, found_labels = images.matches(pictures), labels.matches(files)
-        # Both `{name}.png` and `{name}_gt.png` match a_gt.png, which belongs to the one that says more.
-        for name in found_images.keys() & found_labels.keys():
-            del (found_labels if images.fixed_length > labels.fixed_length else found_images)[name]
-        self._shared = sorted(images.fields & labels.fields)
-        by_key = self._by_key(found_labels, labels)
-        self.images, self.labels = list(found_images), list(found_labels)
-        self.pairs = {image: by_key[key] for key, image in self._by_key(found_images, images).items() if key in by_key}
-        self.splits = {
-            image: split
-            for image, fields in found_images.items()
-            if (split := split_of((found_labels.get(self.pairs.get(image, ""), {}) | fields).get("split", "")))
-        }
-
-    def _by_key(self, found: dict[str, dict[str, str]], pattern: Pattern) -> dict[tuple[str, ...], str]:
-        by_key: dict[tuple[str, ...], str] = {}
-        for name, fields in found.items():
-            key = tuple((field == "split" and split_of(fields[field])) or fields[field] for field in self._shared)
-            if (first := by_key.setdefault(key, name)) != name:
-                raise LansegError(
-                    f"{pattern.key}: {pattern.text} matches {first} and {name} with the same {{name}}. Narrow it, or "
-                    "tell them apart by a field that both patterns have, such as {drive}."
-                )
-        return by_key

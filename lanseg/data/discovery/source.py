@@ -1,4 +1,4 @@
-"""What a format is given, and what it provides. A new format is one module, and a line in the table in __init__."""
+"""The files that `--data` names, and a record of how a format read them."""
 
 from __future__ import annotations
 
@@ -9,73 +9,73 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import yaml
 
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset, LabelReader, Sample
-from lanseg.data.discovery.walk import walk
+from lanseg.data.discovery.pairing import (
+    folder_of,
+    is_held_out,
+    is_layout_word,
+    is_picture,
+    split_of,
+    stem_of,
+    words_of,
+)
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError, quoted
-from lanseg.system.text import MAX_TEXT_BYTES, decode, read_text
+from lanseg.system.results import RECORD_FILE, Results, results_in
+from lanseg.system.text import MAX_TEXT_BYTES, decode, opening_of, read_text
 
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_WORD = re.compile(r"(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)|\d+|[^\W\da-zA-Z_]+")
 OTHER_FOLDERS = "images that are in no split"
-_HELD_OUT = re.compile(r"(?:^|_)(?:h[oe]ld_?out|eval|evaluation|unseen)(?:_|$)|^dev$")
 _MANY = 200
-_OWN_OUTPUT = "files that lanseg wrote"
-
-
-class Format(Protocol):
-    """A module with these three names."""
-
-    LAYOUT: str
-    """One line that shows the layout, for the error when nothing is recognised."""
-
-    def detect(self, source: Source) -> bool:
-        """Quick, and quiet about files of other formats."""
-
-    def read(self, source: Source) -> Dataset:
-        """The splits as the data gives them. `open_dataset` then applies the settings that all formats share.
-
-        What is wrong with one sample is left for its label reader to raise, so that all are reported together.
-        """
+OWN_OUTPUT = "files that lanseg wrote"
+SEPARATORS = "\t;,|"
+BLANKS = " \t\u00a0\u200b\x1a"
+PADDING = BLANKS + "\"'\u201c\u201d"
+_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")  # #ff0000 is a color.
+MAX_FILES = 5_000_000
+_LITTER = (".", "__MACOSX", "@eaDir", "lost+found")
+_RUN_FILES = (
+    {"config.yaml", "val.txt", ".lock"},
+    {"config.yaml", "metrics.jsonl"},
+    {"config.yaml", "best"},
+    {"config.yaml", "last"},
+    {"lanseg.json", "model.pdiparams"},
+)
 
 
 class Source:
-    """What `--data` names: a folder, or a `file` and the folder that it is in. It keeps track of what was used."""
+    """A folder, or a `file` and the folder that it is in.
+
+    A format notes here what it skips and decides, and then calls `dataset`, which hands all of that on.
+    """
 
     def __init__(self, root: Path, config: DataConfig, file: Path | None = None, files: list[str] | None = None):
         self.root, self.config, self.file = root, config, file
         self.as_given = self
         """The folder that the user named, if this is one below it."""
+        self.notes: list[str] = []
+        self.decisions: dict[str, str] = {}
+        self.skipped: dict[str, list[str]] = {}
         self._files = files
         self._prefix = os.path.join(root, "")  # noqa: PTH118
-        self._skipped: dict[str, list[str]] = {}
         self._used: set[str] = set()
         self._tails: dict[int, dict[str, list[str]]] = {}
+        self._drives: set[str] = set()
+        self.split_of_folder = functools.cache(self._split_of_folder)
 
     @property
     def files(self) -> list[str]:
         """Every file below the root, relative to it, with slashes, sorted. The disk is walked once, if at all."""
         if self._files is None:
-            self._files, own = walk(self._prefix)
-            self.leave_out(_OWN_OUTPUT, own)
+            self._files, self.skipped[OWN_OUTPUT] = walk(self._prefix)
         return self._files
-
-    @property
-    def own_output(self) -> list[str]:
-        """What lanseg wrote below the root, which `files` lacks."""
-        return self._skipped.get(_OWN_OUTPUT, [])
 
     @functools.cached_property
     def images(self) -> list[str]:
@@ -130,12 +130,11 @@ class Source:
         self._used.update(names := [str(file).removeprefix(self._prefix).replace(os.sep, "/") for file in files])
         return some_of(names)
 
-    def leave_out(self, reason: str, names: Sequence[str]) -> list[str]:
-        """Count these files as skipped. Returns a note that says so, if there are any."""
-        if not names:
-            return []
-        self._skipped.setdefault(reason, []).extend(names)
-        return [f"{reason[0].upper()}{reason[1:]} are skipped: {some_of(names)}."]
+    def skip(self, reason: str, names: Sequence[str], advice: str = "") -> None:
+        """Count these files as skipped, with a warning if there are any."""
+        if names:
+            self.skipped.setdefault(reason, []).extend(names)
+            self.notes.append(f"{reason[0].upper()}{reason[1:]} are skipped: {some_of(names)}.{advice}")
 
     def path(self, name: str) -> str:
         return self._prefix + name
@@ -149,7 +148,7 @@ class Source:
         files = [name[len(start) :] for name in self.files if name.startswith(start)]
         inner = Source(self.root / folder, self.config, files=files)
         inner.as_given = self.as_given
-        inner.leave_out(_OWN_OUTPUT, [name.removeprefix(start) for name in self.own_output])
+        inner.skipped[OWN_OUTPUT] = [name.removeprefix(start) for name in self.skipped.get(OWN_OUTPUT, ())]
         return inner
 
     def exclusions(self, sample: Sample) -> list[str]:
@@ -159,41 +158,60 @@ class Source:
         paths = sample.name, self.name(sample.label) if sample.label and sample.label.startswith(self._prefix) else ""
         return [entry for entry in self.config.exclude if any(map(_exclusion(entry).search, paths))]
 
+    def _split_of_folder(self, folder: str) -> str | None:
+        """`val_night` is a split if `train_night` or `train` is beside it. Otherwise it is the name of a drive."""
+        parts = folder.split("/")
+        named = [(depth, part) for depth, part in enumerate(parts) if split_of(part)][::-1]
+        for _, part in named:
+            if all(word.isdecimal() or is_layout_word(word) for word in words_of(part)):
+                return split_of(part)
+        for depth, part in named:
+            if len(self._splits_below["/".join(parts[:depth])]) > 1:
+                return split_of(part)
+        self._drives.update(part for _, part in named)
+        return None
+
+    @functools.cached_property
+    def _splits_below(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for parts in (folder.split("/") for folder in set(map(folder_of, self.files))):
+            for depth, part in enumerate(parts):
+                if split := split_of(part):
+                    found["/".join(parts[:depth])].add(split)
+        return found
+
     def dataset(
-        self,
-        format_name: str,
-        classes: Classes,
-        read_label: LabelReader,
-        samples: Iterable[tuple[str | None, Sample]],
-        notes: Sequence[str] = (),
-        *,
-        unused: Mapping[str, str],
-        **decisions: str,
+        self, format_name: str, classes: Classes, reader: LabelReader, samples: Sequence[Sample], uses: Collection[str]
     ) -> Dataset:
-        """`samples` are (split, sample), where None is no split. The rest is as `Dataset` describes."""
+        """`uses` says which of the keys colors, values and line_width can change how these labels are read."""
         splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": [], "skip": []}
-        samples = list(samples)
-        has_train = any(split == "train" for split, _ in samples)
+        has_train = any(sample.named_split == "train" for sample in samples)
         # With no folder named train, the frames in no split are the training set, unless they say that they are not.
-        has_plain = any(not split and not self._says_held_out(sample) for split, sample in samples)
-        for split, sample in samples:
-            is_other = not split and (has_train or (has_plain and self._says_held_out(sample)))
-            splits[(self.config.other_folders or "skip") if is_other else split or "train"].append(sample)
-        if said := self.leave_out(OTHER_FOLDERS, [sample.name for sample in splits["skip"]]):
-            notes = [*notes, f"{said[0]} To use them, set data.other_folders to train, val or test."]
-        self._leave_out_the_rest([sample for split in splits.values() for sample in split])
+        has_plain = any(not sample.named_split and not self._says_held_out(sample) for sample in samples)
+        for sample in samples:
+            is_other = not sample.named_split and (has_train or (has_plain and self._says_held_out(sample)))
+            splits[(self.config.other_folders or "skip") if is_other else sample.named_split or "train"].append(sample)
+        advice = " To use them, set data.other_folders to train, val or test."
+        self.skip(OTHER_FOLDERS, [sample.name for sample in splits.pop("skip")], advice)
+        if self._drives and not all(sample.named_split for sample in samples):
+            drives = some_of(sorted(self._drives))
+            self.notes.append(f"Read as drives, not as splits: {drives}. Name a split train, val or test.")
+        self._count_unused_files(samples)
+        if self.config.classes:
+            self.decisions["names"] = "from data.classes"
+        unused = [f"data.{key}" for key in ("colors", "values", "line_width") if key not in uses]
         return Dataset(
             self.root,
             format_name,
             classes,
-            read_label,
+            reader,
             splits["train"],
             splits["val"],
             splits["test"],
-            notes=tuple(notes),
-            decisions=decisions,
-            skipped=self._skipped,
-            unused_keys=unused,
+            notes=tuple(self.notes),
+            decisions=self.decisions,
+            skipped={reason: names for reason, names in self.skipped.items() if names},
+            unused_keys=dict.fromkeys(unused, f"it does not apply to these {format_name} labels"),
         )
 
     def _says_held_out(self, sample: Sample) -> bool:
@@ -201,52 +219,17 @@ class Source:
         listing = sample.origin.rpartition(":")[0] or (sample.label if sample.shapes else None) or ""
         return is_held_out(folder_of(sample.name)) or is_held_out(stem_of(self.name(listing)))
 
-    def _leave_out_the_rest(self, samples: Sequence[Sample]) -> None:
-        if self._files is None:
-            return
+    def _count_unused_files(self, samples: Sequence[Sample]) -> None:
         paths = {path for sample in samples for path in (sample.image, sample.label)}
-        known = self._used.union(*self._skipped.values())
-        rest = [name for name in self._files if name not in known and self._prefix + name not in paths]
-        self.leave_out("pictures that no sample uses", [name for name in rest if is_picture(name)])
-        self.leave_out("files that this format does not read", [name for name in rest if not is_picture(name)])
-
-
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+        known = self._used.union(*self.skipped.values())
+        rest = [name for name in self._files or () if name not in known and self._prefix + name not in paths]
+        self.skipped["pictures that no sample uses"] = [name for name in rest if is_picture(name)]
+        self.skipped["files that this format does not read"] = [name for name in rest if not is_picture(name)]
 
 
 def probes(files: Sequence[Path]) -> list[Path]:
     """Enough of many files to recognise their format by: the first, and some from all over."""
     return [*files[:_MANY], *files[_MANY :: len(files) // _MANY + 1]]
-
-
-def words_of(name: str) -> list[str]:
-    """`JPEGImages_train2017` gives jpeg, images, train, 2017."""
-    return [word.lower() for word in _WORD.findall(name)]
-
-
-@functools.lru_cache(maxsize=4096)
-def split_of(path: str) -> str | None:
-    """The split that the innermost part of a relative path names: train, val, test or None."""
-    for part in reversed(path.split("/")):
-        if named := {SPLIT_WORDS[word] for word in words_of(part) if word in SPLIT_WORDS}:
-            return named.pop() if len(named) == 1 else None
-    return None
-
-
-@functools.lru_cache(maxsize=4096)
-def is_held_out(path: str) -> bool:
-    """Whether a part of it, such as `holdout` or `eval_set`, says that it is not for training, but names no split."""
-    return any(_HELD_OUT.search("_".join(words_of(part))) for part in path.split("/"))
-
-
-def folder_of(name: str) -> str:
-    return name.rpartition("/")[0]
-
-
-def stem_of(name: str) -> str:
-    """The file's name, without folder or suffix, in lower case."""
-    return name.rpartition("/")[2].rsplit(".", 1)[0].lower()
 
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:
@@ -260,9 +243,12 @@ def as_setting(key: str, value: object) -> str:
     return quoted("--set", f"{key}={text.strip()[1:-1]}")
 
 
-def natural_order(name: str) -> str:
-    """A key by which frame 9 comes before frame 10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+def text_rows(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[tuple[int, str]]:
+    """The lines of a text file with their numbers, without comments, blank lines and empty spreadsheet rows."""
+    for number, line in enumerate(read_text(file, max_bytes).split("\n"), 1):
+        line = line.strip().strip(BLANKS)
+        if line.strip(PADDING + SEPARATORS) and not _COMMENT.match(line):
+            yield number, line
 
 
 def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
@@ -295,3 +281,49 @@ def _as_typed(name: str) -> str:
         return name.lower()
     is_raw = any("\udc80" <= letter <= "\udcff" for letter in name)
     return unicodedata.normalize("NFC", (is_raw and decode(os.fsencode(name))) or name).lower()
+
+
+def walk(prefix: str) -> tuple[list[str], list[str]]:
+    """The user's files, and those that lanseg wrote. Both are sorted, and relative to `prefix`, with slashes."""
+    files: list[str] = []
+    own: set[str] = set()
+    pending: list[tuple[str, tuple[str, ...], bool]] = [("", (), False)]
+    while pending:
+        folder, above, is_own = pending.pop()
+        # Data is often linked into place, so links are followed, except in a circle.
+        if (real := os.path.realpath(prefix + folder)) in above:
+            continue
+        try:
+            with os.scandir(prefix + folder) as entries:
+                is_folder = {entry.name: entry.is_dir() for entry in entries}
+        except OSError as error:
+            raise LansegError(f"Cannot list {prefix + folder}: {error.strerror}.") from None
+        is_own = is_own or _is_own(prefix + folder, is_folder)
+        if RECORD_FILE in is_folder or "lanes" in is_folder:
+            results = (file for name in is_folder for file in results_in(Path(prefix + folder, name)))
+            own.update(file.relative_to(prefix).as_posix() for file in results)
+        if RECORD_FILE in is_folder:  # The pages and tables of `eval --out` and `compare --out`.
+            pages = [Path(prefix + folder, name) for name in is_folder if name.endswith((".csv", ".html"))]
+            own.update(folder + page.name for page in filter(Results(Path(prefix + folder)).proves, pages))
+        for name in is_folder:
+            if name.startswith(_LITTER):
+                continue
+            if is_folder[name]:
+                pending.append((f"{folder}{name}/", (*above, real), is_own))
+            else:
+                (own.add if is_own else files.append)(folder + name)
+        if len(files) > MAX_FILES:
+            raise LansegError(f"{prefix} holds more than {MAX_FILES:,} files. Name the data set's own folder.")
+    return sorted(name for name in files if name not in own), sorted(own)
+
+
+def _is_own(folder: str, names: Collection[str]) -> bool:
+    """Other trainers leave a config.yaml and a log too, sometimes beside the data."""
+    if not is_run_or_export(names):
+        return False
+    return "config.yaml" not in names or bool(re.search(r"(?m)^geometry:", opening_of(Path(folder, "config.yaml"))))
+
+
+def is_run_or_export(entries: Collection[str]) -> bool:
+    """Whether a folder is one, by the names in it. A copy of a run may have lost its hidden files or its log."""
+    return any(all(name in entries for name in marks) for marks in _RUN_FILES)

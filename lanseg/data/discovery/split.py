@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.data.dataset import Sample
-from lanseg.data.discovery.source import folder_of, natural_order, some_of
+from lanseg.data.discovery.pairing import folder_of, natural_order
+from lanseg.data.discovery.source import some_of
 from lanseg.data.fingerprint import are_alike
 
 _FRAME_NUMBER = re.compile(r"[\W_]*(\d+)(?:_(?:jpe?g|png)\.rf\.\w+)?\.\w+(?:#\d+)?$")

@@ -6,34 +6,44 @@ import dataclasses
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
-from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.pairing import role_of
-from lanseg.data.discovery.source import Format, Source, as_setting, folder_of, natural_order, some_of, split_of
-from lanseg.data.formats import (
-    apollo,
-    bdd100k,
-    coco,
-    culane,
-    curvelanes,
-    cvat,
-    folders,
-    labelme,
-    lists,
-    stated,
-    tusimple,
-    yolo,
-)
-from lanseg.data.formats.advice import ARCHIVES, explain, what_is_there
+from lanseg.data.discovery.pairing import folder_of, is_picture, natural_order, role_of, split_of
+from lanseg.data.discovery.source import Source, as_setting, some_of
+from lanseg.data.formats import apollo, bdd100k, coco, culane, curvelanes, cvat, folders, labelme, lists, tusimple, yolo
 from lanseg.data.formats.drafts import HOW_TO_CONFIRM
-from lanseg.data.labels.class_names import declared_classes, declared_scheme, map_classes, with_flip_pairs
+from lanseg.data.formats.patterns import (
+    ARCHIVES,
+    PATTERN_HELP,
+    Layout,
+    Pattern,
+    explain,
+    patterns_to_paste,
+    what_is_there,
+)
+from lanseg.data.labels.class_names import declared_classes, declared_scheme, map_classes, with_stated_traits
+from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.memo import read_each
 from lanseg.media.images import own_bit_depth
 from lanseg.system.errors import LansegError, unknown_name
+
+
+class Format(Protocol):
+    """A module with these three names."""
+
+    LAYOUT: str
+    """One line that shows the layout, for the error when nothing is recognised."""
+
+    def detect(self, source: Source) -> bool:
+        """Must be quick, and must not raise for files of other formats."""
+
+    def read(self, source: Source) -> Dataset:
+        """A fault of one sample is left for its label reader to raise, so that all are reported together."""
+
 
 # The first that recognises the data reads it, so the particular come before the general.
 FORMATS: dict[str, Format] = {
@@ -49,8 +59,15 @@ FORMATS: dict[str, Format] = {
     "folders": folders,
     "cvat": cvat,  # A folder of masks that was made from the XML is what its owner means to train on.
 }
+# For a layout that the user states, the labels' suffix says how they are read.
+_BY_SUFFIX: dict[str, Callable[[Source, Sequence[Sample]], Dataset]] = {
+    ".lines.txt": culane.of_samples,
+    ".lines.json": curvelanes.of_samples,
+    ".txt": yolo.of_samples,
+    ".json": labelme.of_samples,
+}
 
-_BYSTANDERS = (*ARCHIVES, ".md", ".pdf", "license", "readme", "readme.txt", ".ini")
+_NOT_DATA = (*ARCHIVES, ".md", ".pdf", "license", "readme", "readme.txt", ".ini")
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".ppm", ".pgm")
 # A stretch of empty frames is long from this fraction of its split, within these counts.
 _LONG_STRETCH, _SHORTEST_LONG_STRETCH, _ALWAYS_LONG_STRETCH = 0.15, 5, 100
@@ -59,63 +76,82 @@ _LONG_STRETCH, _SHORTEST_LONG_STRETCH, _ALWAYS_LONG_STRETCH = 0.15, 5, 100
 def open_dataset(config: DataConfig) -> Dataset:
     """The samples and classes at `config.path`, in the splits that the data gives.
 
-    Files are found here. `check_dataset` reads them, and makes a validation split if there is none.
+    Files are only found here. `examine_and_split` reads them, and makes a validation split if there is none.
     """
     # With a map, the data's own classes are read first.
     declared = None if config.class_map is None or declared_scheme(config) else declared_classes(config)
     source = _open_source(config.replace(classes=None) if declared else config)
     if config.format and config.format not in FORMATS:
         raise LansegError(f"data.format: {unknown_name('format', config.format, FORMATS)}")
-    dataset = _exclude(stated.read(source) if config.images or config.labels else _recognise(source), source)
+    dataset = _exclude(_read_stated(source) if config.images or config.labels else _recognise(source), source)
     dataset = _without_empty(_without_drafts(dataset, config), config)
     if config.class_map is not None:
         dataset = map_classes(dataset, config.class_map, declared, "data.class_map", is_declared=bool(declared))
-    path = os.path.realpath(os.path.expanduser(config.paths[0]))  # noqa: PTH111
-    dataset = dataclasses.replace(
-        dataset, classes=with_stated_traits(dataset.classes, config), path=path, config=config
-    )
     if config.keep_copies and not dataset.val and len({sample.image for sample in dataset.train}) == 1:
         dataset = dataclasses.replace(dataset, val=dataset.train)
+    depth, why_depth = _bit_depth(dataset, config)
     counts = f"{len(dataset.train):,} train, {len(dataset.val):,} val, {len(dataset.test):,} test"
-    unused = {"data.val_share": "the data has its own validation split"} if dataset.val else {}
-    dataset = _with(dataset, unused=unused, split=f"the data's own: {counts}")
-    if config.format and config.images:
-        dataset = _with(dataset, unused={"data.format": "the suffix of data.labels decides"})
     why = dataset.decisions["format"] + (", and data.format says so" if config.format == dataset.format else "")
-    return _name_repeats(_with_bit_depth(_with(dataset, format=f"{dataset.format}, since {why}"), config))
+    decided = {"format": f"{dataset.format}, since {why}", "split": f"the data's own: {counts}", "bit_depth": why_depth}
+    unused = {
+        "data.val_share": "the data has its own validation split" if dataset.val else "",
+        "data.format": "the suffix of data.labels decides" if config.format and config.images else "",
+        "data.bit_depth": "" if depth else "no image has more than 8 bits",
+    }
+    return dataclasses.replace(
+        _name_repeats(dataset),
+        classes=with_stated_traits(dataset.classes, config),
+        path=os.path.realpath(Path(config.paths[0]).expanduser()),
+        config=config,
+        bit_depth=depth,
+        decisions={**dataset.decisions, **decided},
+        unused_keys={**dataset.unused_keys, **{key: reason for key, reason in unused.items() if reason}},
+    )
 
 
-def with_stated_traits(classes: Classes, config: DataConfig) -> Classes:
-    if config.flip_pairs is not None:
-        classes = with_flip_pairs(classes, config.flip_pairs)
-    try:
-        return classes.with_kinds(config.kinds or {})
-    except LansegError as error:
-        raise LansegError(f"data.kinds: {error}") from None
+def _read_stated(source: Source) -> Dataset:
+    config = source.config
+    if not (config.images and config.labels) or source.file:
+        raise LansegError(f"data.images and data.labels go together, with a folder as the data path. {PATTERN_HELP}")
+    images, labels = (
+        Pattern(text.removeprefix(f"{source.root}{os.sep}"), key)
+        for text, key in ((config.images, "data.images"), (config.labels, "data.labels"))
+    )
+    layout = Layout(source.images, [*source.images, *source.ending(*_BY_SUFFIX)], images, labels)
+    if not layout.pairs:
+        raise LansegError(
+            f"In {source.root}, data.images matches {len(layout.images):,} images and data.labels matches "
+            f"{len(layout.labels):,} labels, and no two share a {{name}}."
+            f"{what_is_there(source)}{patterns_to_paste(source)}"
+        )
+    image, label = next(iter(layout.pairs.items()))
+    source.decisions["format"] = f"data.images and data.labels pair {image} with {label}, and so on"
+    samples = folders.paired_samples(source, layout.images, layout.labels, layout.pairs, layout.splits)
+    if is_picture(label):
+        return mask_dataset(source, "folders", samples)
+    source.skip("images with no label", [sample.name for sample in samples if not sample.label])
+    read = next(read for suffix, read in _BY_SUFFIX.items() if label.lower().endswith(suffix))
+    return read(source, [sample for sample in samples if sample.label])
 
 
 def _recognise(source: Source) -> Dataset:
+    path, chosen = source.config.path, source.config.format
     if (name := _detect(source)) is None:
-        raise _unrecognised(source)
+        if chosen:
+            raise LansegError(f"{path} is not {chosen} data. Expected: {FORMATS[chosen].LAYOUT}")
+        raise LansegError(f"No data set was recognised in {path}. {explain(source.as_given)}{_layouts()}")
     _refuse_several(source)
     dataset = FORMATS[name].read(source)
-    if not (dataset.train or dataset.val or dataset.test):
+    if not dataset.samples:
         expected = f"Expected: {FORMATS[name].LAYOUT}{'' if source.file else what_is_there(source)}"
-        raise LansegError(f"{source.config.path} looks like {name} data, but has no samples. {expected}")
+        raise LansegError(f"{path} looks like {name} data, but has no samples. {expected}")
     return dataset
-
-
-def _with(dataset: Dataset, unused: Mapping[str, str] | None = None, **decisions: str) -> Dataset:
-    return dataclasses.replace(
-        dataset, unused_keys={**dataset.unused_keys, **(unused or {})}, decisions={**dataset.decisions, **decisions}
-    )
 
 
 def _keeping(dataset: Dataset, stays: Callable[[Sample], bool]) -> tuple[Dataset, list[str]]:
     """The data set with only these samples, and the names of the others."""
-    splits = dataset.train, dataset.val, dataset.test
-    train, val, test = (list(filter(stays, split)) for split in splits)
-    gone = [sample.name for split in splits for sample in split if not stays(sample)]
+    train, val, test = (list(filter(stays, split)) for split in (dataset.train, dataset.val, dataset.test))
+    gone = [sample.name for sample in dataset.samples if not stays(sample)]
     return dataclasses.replace(dataset, train=train, val=val, test=test), gone
 
 
@@ -123,7 +159,7 @@ def _without_drafts(dataset: Dataset, config: DataConfig) -> Dataset:
     """A model that trains on its own drafts learns its mistakes, and scores perfectly on them."""
     dataset, drafts = _keeping(dataset, lambda sample: sample.state != "draft" or bool(config.use_drafts))
     how = f"To confirm one that is right as it is, {HOW_TO_CONFIRM.get(dataset.format)}."
-    if drafts and not (dataset.train or dataset.val or dataset.test):
+    if drafts and not dataset.samples:
         raise LansegError(
             f"{dataset.root} has no labels yet: its {len(drafts):,} frames are a model's drafts, which nobody has "
             f"changed or confirmed. Correct them. {how} If you have checked them all, add:\n"
@@ -136,7 +172,7 @@ def _without_drafts(dataset: Dataset, config: DataConfig) -> Dataset:
 def _without_empty(dataset: Dataset, config: DataConfig) -> Dataset:
     """Labelling tools save a road with no lanes just as they save a frame that nobody has looked at."""
     labelled, empty = _keeping(dataset, lambda sample: sample.state != "empty")
-    if not (empty and (labelled.train or labelled.val or labelled.test)):
+    if not (empty and labelled.samples):
         return dataset
     if config.empty_frames == "skip":
         return labelled.skipping("images with no shapes", empty)
@@ -163,19 +199,16 @@ def _sign_of_unfinished_work(samples: Sequence[Sample]) -> str | None:
     return None
 
 
-def _with_bit_depth(dataset: Dataset, config: DataConfig) -> Dataset:
-    """One depth for all, or a single bright pixel would make its frame darker than the next."""
-    images = dict.fromkeys(sample.image for sample in (*dataset.train, *dataset.val, *dataset.test))
-    paths = [path for path in images if path.lower().endswith(_MAY_BE_DEEP)]
-    depths = list(zip(read_each(dataset.root, own_bit_depth, paths), paths, strict=True)) if paths else []
+def _bit_depth(dataset: Dataset, config: DataConfig) -> tuple[int | None, str]:
+    """One depth for all images, or a single bright pixel would make its frame darker than the next. With the reason."""
+    paths = list({each.image: None for each in dataset.samples if each.image.lower().endswith(_MAY_BE_DEEP)})
+    depths = zip(read_each(dataset.root, own_bit_depth, paths), paths, strict=True)
     deepest, path = max(((depth, path) for depth, path in depths if depth), default=(None, ""))
     if not deepest:
-        return _with(dataset, unused={"data.bit_depth": "no image has more than 8 bits"})
+        return None, ""
     depth = config.bit_depth or deepest
     why = "by data.bit_depth" if config.bit_depth else f"to hold the brightest pixel of {path} (data.bit_depth sets it)"
-    return _with(
-        dataclasses.replace(dataset, bit_depth=depth), bit_depth=f"{depth}, so {2**depth - 1:,} is white, {why}"
-    )
+    return depth, f"{depth}, so {2**depth - 1:,} is white, {why}"
 
 
 def _open_source(config: DataConfig) -> Source:
@@ -201,7 +234,7 @@ def _open_source(config: DataConfig) -> Source:
 
 
 def _tops(source: Source) -> list[str]:
-    data = (name for name in source.files if "/" in name or not name.lower().endswith(_BYSTANDERS))
+    data = (name for name in source.files if "/" in name or not name.lower().endswith(_NOT_DATA))
     return list({name.partition("/")[0] for name in data})
 
 
@@ -221,12 +254,6 @@ def _refuse_several(source: Source) -> None:
             raise LansegError(f"{source.root} holds several data sets: {sets}. Give one of them as the data path.")
 
 
-def _unrecognised(source: Source) -> LansegError:
-    if chosen := source.config.format:
-        return LansegError(f"{source.config.path} is not {chosen} data. Expected: {FORMATS[chosen].LAYOUT}")
-    return LansegError(f"No data set was recognised in {source.config.path}. {explain(source.as_given)}{_layouts()}")
-
-
 def _layouts() -> str:
     return "\nThese layouts are read (docs/formats.md has the details):" + "".join(
         f"\n  {name:11}{module.LAYOUT}" for name, module in reversed(FORMATS.items())
@@ -236,7 +263,7 @@ def _layouts() -> str:
 def _exclude(dataset: Dataset, source: Source) -> Dataset:
     if not (entries := source.config.exclude):
         return dataset
-    matches = {sample.name: source.exclusions(sample) for sample in (*dataset.train, *dataset.val, *dataset.test)}
+    matches = {sample.name: source.exclusions(sample) for sample in dataset.samples}
     kept, gone = _keeping(dataset, lambda sample: not matches[sample.name])
     if not kept.train and (dataset.train or not (kept.val or kept.test)):
         raise LansegError(f"data.exclude ({', '.join(entries)}) leaves no training images in {dataset.root}.")

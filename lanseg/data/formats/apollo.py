@@ -13,12 +13,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lanseg.classes import IGNORE, Classes
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.listfile import Locator, find_lists, read_rows
-from lanseg.data.discovery.source import Source, folder_of, split_of, stem_of
-from lanseg.data.labels.apollo import MARKINGS, SCHEMES
-from lanseg.data.labels.class_names import declared_scheme, fixed_classes, origin_of_names
+from lanseg.data.discovery.pairing import folder_of, split_of, stem_of
+from lanseg.data.discovery.source import Source
+from lanseg.data.labels.apollo import SCHEMES
+from lanseg.data.labels.class_names import declared_scheme, fixed_classes
 from lanseg.data.labels.masks import MaskLabels
 from lanseg.system.text import opening_of
 
@@ -28,8 +28,6 @@ _LABEL_ENDING = "_bin.png"
 _LABEL = re.compile(r"(?:camera[ _]\d+|camera[ _]\d+[/\\][^/\\]+)_bin\.png", re.IGNORECASE)
 _ROAD = re.compile(r"(?<![a-z])road[ _]?(\d+)", re.IGNORECASE)
 _RECORD = re.compile(r"(?<![a-z])record[ _]?(\d+)", re.IGNORECASE)
-
-_Entry = tuple[str | None, Sample]
 
 
 class _Place(NamedTuple):
@@ -64,59 +62,39 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Dataset:
-    notes: list[str] = []
     if lists := _lists(source):
         if source.file and "list" in source.root.name.lower():  # The frames are beside data_list/, not in it.
             source = Source(source.root.parent, source.config, source.file)
-        entries = list(_listed(source, lists))
+        samples = list(_listed(source, lists))
         if not source.file:
-            notes.append(f"The frames are those listed in {source.use(*(file for _, file in lists))}.")
-            if not any(split == "test" for split, _ in entries):
-                listed = {sample.image for _, sample in entries}
-                found = _found(source)[0]
-                entries += [entry for entry in found if entry[0] == "test" and entry[1].image not in listed]
+            source.notes.append(f"The frames are those listed in {source.use(*(file for _, file in lists))}.")
+            if not any(each.named_split == "test" for each in samples):
+                listed = {each.image for each in samples}
+                samples += [
+                    each for each in _found(source)[0] if each.named_split == "test" and each.image not in listed
+                ]
     else:
-        entries, strays, spare = _found(source)
-        notes += source.leave_out("images with no label", strays) + source.leave_out("labels with no image", spare)
-    once = {(split, sample.group, _frame_of(sample.name)): (split, sample) for split, sample in reversed(entries)}
-    if repeats := len(entries) - len(once):
-        notes.append(f"Each frame counts once, so repeats are left out: {repeats:,}.")
-    classes, labels = _classes_and_labels(source)
-    return source.dataset(
-        "apollo",
-        classes,
-        labels,
-        reversed(once.values()),
-        notes,
-        unused=dict.fromkeys(("data.colors", "data.values", "data.line_width"), "the labels are ApolloScape's masks"),
-        format=f"labels are named *Camera_N{_LABEL_ENDING}",
-        names=origin_of_names(source.config, "the baidu9 scheme"),
-        **labels.describe(classes),
-    )
-
-
-def _classes_and_labels(source: Source) -> tuple[Classes, MaskLabels]:
+        samples, bare_images, bare_labels = _found(source)
+        source.skip("images with no label", bare_images)
+        source.skip("labels with no image", bare_labels)
+    once = {(each.named_split, each.group, _frame_of(each.name)): each for each in reversed(samples)}
+    if repeats := len(samples) - len(once):
+        source.notes.append(f"Each frame counts once, so repeats are left out: {repeats:,}.")
     if scheme := declared_scheme(source.config):
-        classes, numbers = scheme.classes, list(range(len(scheme.classes)))
+        classes, labels = scheme.classes, MaskLabels.from_scheme(scheme)
     else:
-        scheme = SCHEMES["baidu9"]
-        classes, numbers = fixed_classes(source.config, scheme.classes)
-    renumbered = {**dict(enumerate(numbers)), IGNORE: IGNORE}
-    class_of = {marking.id: renumbered[int(scheme.lookup[marking.id])] for marking in MARKINGS}
-    labels = MaskLabels.from_values(
-        class_of,
-        colors=tuple((marking.color, class_of[marking.id]) for marking in MARKINGS),
-        palette_by_index=True,
-        advice="ApolloScape has no such id, and converting a palette label to grey destroys its ids. Unpack it again.",
-    )
-    return classes, labels
+        classes, numbers = fixed_classes(source, SCHEMES["baidu9"].classes)
+        labels = MaskLabels.from_scheme(SCHEMES["baidu9"]).renumbered(numbers)
+    source.decisions |= {"format": f"labels are named *Camera_N{_LABEL_ENDING}", "names": "the baidu9 scheme"}
+    source.decisions |= labels.describe(classes)
+    return source.dataset("apollo", classes, labels, list(reversed(once.values())), uses=[])
 
 
 def _lists(source: Source) -> list[tuple[str | None, Path]]:
     return [(split, file) for split, file in find_lists(source) if _LABEL.search(opening_of(file))]
 
 
-def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterator[_Entry]:
+def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterator[Sample]:
     frames = functools.cache(lambda: _Frames(source))
 
     def find(locate: Locator, written: str) -> str:
@@ -135,24 +113,27 @@ def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterato
         for row in read_rows(file):
             image, label = find(locate, row.image), row.label and find(locate, row.label)
             name = source.name(image)
-            yield row.split or split, Sample(name, image, label, _group(name, row.label), f"{file}:{row.line}")
+            yield Sample(
+                name, image, label, _group(name, row.label), f"{file}:{row.line}", named_split=row.split or split
+            )
 
 
-def _found(source: Source) -> tuple[list[_Entry], list[str], list[str]]:
+def _found(source: Source) -> tuple[list[Sample], list[str], list[str]]:
     """The samples, the images with no label, and the labels with no image."""
     frames = _Frames(source)
     pairs = [(name, frames.find(frames.labels, name)) for name in source.images if not _is_label(name)]
     labelled_roads = {_place(name).road for name, label in pairs if label}
-    entries: list[_Entry] = []
-    strays = []
+    samples: list[Sample] = []
+    unlabelled = []
     for name, label in pairs:
         split, place = split_of(folder_of(name)), _place(name)
         # One label missing from a labelled road is a fault, which the check of the files reports.
         if label or split == "test" or (place.record and place.road in labelled_roads):
-            entries.append((split, Sample(name, source.path(name), label and source.path(label), _group(name, label))))
+            paths = source.path(name), label and source.path(label)
+            samples.append(Sample(name, *paths, _group(name, label), named_split=split))
         else:
-            strays.append(name)
-    return entries, strays, [names[0] for frame, names in frames.labels.items() if frame not in frames.images]
+            unlabelled.append(name)
+    return samples, unlabelled, [names[0] for frame, names in frames.labels.items() if frame not in frames.images]
 
 
 def _is_label(name: str) -> bool:

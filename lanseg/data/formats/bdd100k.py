@@ -14,7 +14,7 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.source import Source
 from lanseg.data.formats.folders import paired_samples
-from lanseg.data.labels.class_names import fixed_classes, origin_of_names
+from lanseg.data.labels.class_names import fixed_classes
 from lanseg.data.labels.masks import MaskLabels, count_values, read_raw_mask
 from lanseg.system.errors import LansegError
 
@@ -62,27 +62,19 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Dataset:
     kinds = ["other" if name in ("crosswalk", "road_curb") else "line" for name in _CATEGORIES]
     own = Classes.from_names(["background", *_CATEGORIES], kinds=["background", *kinds])
-    classes, numbers = fixed_classes(source.config, own)
+    classes, numbers = fixed_classes(source, own)
     lookup = {_BACKGROUND: 0} | {value: numbers[1 + (value & _CATEGORY_BITS)] for value in _MARKINGS}
     labels = BDDLabels(MaskLabels.from_values(lookup, advice="Use the files of labels/lane/masks as published."))
-    samples, notes = paired_samples(source, *_files(source))
+    images, masks = _files(source)
     width = source.config.line_width or _TRAINING_WIDTH
     samples = [
-        (split, each if split in ("val", "test") else dataclasses.replace(each, shapes=width))
-        for split, each in samples
+        each if each.named_split in ("val", "test") else dataclasses.replace(each, shapes=width)
+        for each in paired_samples(source, images, masks, pairing.pair(images, masks))
     ]
-    notes.append(f"Training lines are widened to {width} px. Those under val/ are scored as published, at 2 px.")
-    return source.dataset(
-        "bdd100k",
-        classes,
-        labels,
-        samples,
-        notes,
-        unused=dict.fromkeys(("data.colors", "data.values"), "BDD100K's masks pack their own categories"),
-        format="the lane masks hold its packed values",
-        names=origin_of_names(source.config, "BDD100K's categories"),
-        **labels.masks.describe(classes),
-    )
+    source.notes.append(f"Training lines are widened to {width} px. Those under val/ are scored as published, at 2 px.")
+    source.decisions |= {"format": "the lane masks hold its packed values", "names": "BDD100K's categories"}
+    source.decisions |= labels.masks.describe(classes)
+    return source.dataset("bdd100k", classes, labels, samples, uses=["line_width"])
 
 
 def _files(source: Source) -> tuple[list[str], list[str]]:

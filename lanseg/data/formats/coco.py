@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.listfile import Locator, with_siblings
-from lanseg.data.discovery.pairing import FolderSplits, role_of
-from lanseg.data.discovery.source import Source, folder_of, probes, read_json, split_of
+from lanseg.data.dataset import Dataset, Sample, State
+from lanseg.data.discovery.listfile import Locator, files_with_siblings
+from lanseg.data.discovery.pairing import folder_of, role_of, split_of
+from lanseg.data.discovery.source import Source, probes, read_json
 from lanseg.data.labels import class_names, shapes
-from lanseg.data.labels.drawn import drawn_dataset
 from lanseg.data.memo import file_version
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, read_text
@@ -31,22 +30,19 @@ _OPENING = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*[{
 class CocoLabels:
     """A sample's `shapes` is its stated size, and (id, category name, segmentation) for each annotation."""
 
-    names: tuple[str, ...]
+    classes: Mapping[str, int]
     width: int
-    merged: tuple[str, ...] = ()
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         size, annotations = sample.shapes
         shapes.check_size(sample, size, frame)
         drawn = []
         for number, category, segmentation in annotations:
-            try:
+            with shapes.blaming(f"{sample.label}: annotation {number} of {sample.name}"):
                 if category is None:
                     raise ValueError("a category_id that is not among the categories")
-                value = class_names.class_of_label(category, self.names, self.merged)
-                drawn.append(shapes.Shape(value, _region(segmentation, self.width, frame)))
-            except ValueError as error:
-                raise LansegError(f"{sample.label}: annotation {number} of {sample.name} has {error}.") from None
+                region = _region(segmentation, self.width, frame)
+                drawn.append(shapes.Shape(class_names.class_of_label(category, self.classes), region))
         return shapes.paint(drawn, frame)
 
 
@@ -55,20 +51,18 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Dataset:
-    files = [file for _, file in with_siblings(source.file)] if source.file else source.label_files(".json")
+    files = files_with_siblings(source, ".json")
     if source.file and role_of(source.root.name) == "mask":  # The images are beside annotations/, not in it.
         source = Source(source.root.parent, source.config)
-    samples: dict[tuple[str | None, str], tuple[str | None, Sample]] = {}
+    samples: dict[tuple[str | None, str], Sample] = {}
     labels: list[str] = []
-    used = []
-    splits = FolderSplits(source)
-    for file in (file for file in files if _is_coco(file) or _is_one_bare_image(file)):
+    used = dict.fromkeys(file for file in files if _is_coco(file) or _is_one_bare_image(file))
+    for file in used:
         document = read_json(file)
-        used.append(file)
         try:
             labels += _category_names(document)
-            for split, sample in _samples(source, file, document, splits):
-                if (first := samples.setdefault((split, sample.image), (split, sample))[1]) is not sample:
+            for sample in _samples(source, file, document):
+                if (first := samples.setdefault((sample.named_split, sample.image), sample)) is not sample:
                     raise LansegError(
                         f"{sample.name} is in {first.label}, and again in {file}. "
                         "List each image once, or give one file as the data path."
@@ -79,26 +73,21 @@ def read(source: Source) -> Dataset:
                 f"{file} {cause}. COCO has lists of images (id, file_name), categories (id, name) and annotations "
                 "(image_id, category_id, segmentation)."
             ) from None
-    classes, merged, notes = class_names.classes_of_labels(source.config, labels, source.use(*used))
-    read_files = set(used)
-    bare = [source.name(file) for file in files if file not in read_files and _OPENING.search(opening_of(file))]
-    notes += source.leave_out("COCO files with no annotations", bare)
-    reader = CocoLabels(classes.names, source.config.line_width or shapes.DEFAULT_WIDTH, merged)
-    annotations = [each for _, sample in samples.values() for each in sample.shapes[1]]
-    return drawn_dataset(
-        source,
-        "coco",
-        classes,
-        reader,
-        samples.values(),
-        notes + splits.notes(),
-        labels=labels,
-        drawn=((category or "", _is_line(segmentation)) for _, category, segmentation in annotations),
-        has_lines=not source.config.line_width or any(_is_line(segmentation) for _, _, segmentation in annotations),
-        format=f"annotations are in {source.use(*used)}",
-        names="from the categories, in the order of their ids",
-        shapes=f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
-    )
+    bare = [source.name(file) for file in files if file not in used and _OPENING.search(opening_of(file))]
+    source.skip("COCO files with no annotations", bare)
+    classes, table = class_names.classes_of_labels(source, labels, source.use(*used))
+    reader = CocoLabels(table, source.config.line_width or shapes.DEFAULT_WIDTH)
+    source.decisions |= {
+        "format": f"annotations are in {source.use(*used)}",
+        "names": "from the categories, in the order of their ids",
+        "shapes": f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
+    }
+
+    def drawn() -> Iterator[tuple[str, bool]]:
+        return ((name or "", _is_line(outline)) for each in samples.values() for _, name, outline in each.shapes[1])
+
+    has_lines = not source.config.line_width or any(is_line for _, is_line in drawn())
+    return shapes.shape_dataset(source, "coco", classes, reader, list(samples.values()), labels, drawn(), has_lines)
 
 
 def _is_coco(file: Path) -> bool:
@@ -131,9 +120,7 @@ def _category_names(document: dict[str, Any]) -> list[str]:
     ]
 
 
-def _samples(
-    source: Source, file: Path, document: dict[str, Any], splits: FolderSplits
-) -> Iterator[tuple[str | None, Sample]]:
+def _samples(source: Source, file: Path, document: dict[str, Any]) -> Iterator[Sample]:
     categories = {_id(category["id"]): class_names.as_label(category["name"]) for category in document["categories"]}
     by_image = defaultdict(list)
     for each in document["annotations"]:
@@ -142,8 +129,9 @@ def _samples(
     ids = {_id(image["id"]) for image in document["images"]}
     if len(ids) < len(document["images"]):
         raise LansegError(f"{file} gives two images the same id, so their annotations cannot be told apart.")
-    if strays := sorted(by_image.keys() - ids):
-        raise LansegError(f"{file} has annotations for image_id {strays[0]}, which is not among its images.")
+    if unknown := sorted(by_image.keys() - ids):
+        raise LansegError(f"{file} has annotations for image_id {unknown[0]}, which is not among its images.")
+    splits = source.split_of_folder
     split, locate = split_of(file.name) or splits(folder_of(source.name(file))), Locator(source, file.parent)
     listed = [entry["file_name"].strip() for entry in document["images"]]
     # Label Studio writes the folder of its own uploads, which an export does not have.
@@ -161,10 +149,8 @@ def _samples(
                 image = source.path(ours[-1])
         own = (entry.get("width"), entry.get("height")), by_image[_id(entry["id"])]
         name = source.name(image)
-        yield (
-            split or splits(folder_of(name)),
-            Sample(name, image, str(file), shapes=own, state="labelled" if own[1] else "empty"),
-        )
+        state: State = "labelled" if own[1] else "empty"
+        yield Sample(name, image, str(file), shapes=own, state=state, named_split=split or splits(folder_of(name)))
 
 
 def _region(segmentation: Any, width: int, frame: Size) -> shapes.Region:

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -18,26 +17,24 @@ from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery.listfile import Locator, read_rows, with_siblings
-from lanseg.data.discovery.source import Source, folder_of, split_of
-from lanseg.data.formats.limits import check_coordinates, check_lane_count, check_point_count
+from lanseg.data.discovery.pairing import folder_of, is_picture, split_of
+from lanseg.data.discovery.source import Source, text_rows
 from lanseg.data.labels import slots
-from lanseg.data.labels.drawn import drawn_dataset
 from lanseg.data.labels.masks import Census, MaskLabels
+from lanseg.data.labels.shapes import shape_dataset
 from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of, read_text
+from lanseg.system.text import opening_of
 
 LAYOUT = "list/train_gt.txt and driver_*/video/00000.jpg, with 00000.lines.txt or laneseg_label_w16/"
 FRAME_SIZE = (1640, 590)
 SUFFIX = ".lines.txt"
 MAX_LANES_FILE_BYTES = 4 << 20
-MAX_LIST_BYTES = 256 << 20
 
 _LIST_NAME = re.compile(r"(?:^|/)list/(train|val|test)(_gt)?\.txt$", re.IGNORECASE)
 _ROW = re.compile(r"laneseg_label|driver_\d+_\d+frame", re.IGNORECASE)
 _LINE_WIDTH = 30
 _SAMPLES_A_SEGMENT = 50
-_LISTED_IMAGE = re.compile(r"""[\s"']*(.+?\.(?:jpe?g|png|bmp|webp|lines\.txt))(?:[\s,;|"']|$)""", re.IGNORECASE)
 
 
 # The lists and .lines.txt files
@@ -45,14 +42,14 @@ _LISTED_IMAGE = re.compile(r"""[\s"']*(.+?\.(?:jpe?g|png|bmp|webp|lines\.txt))(?
 
 def lanes_path(root: Path, image: str) -> Path:
     """The file that holds a listed image's lanes."""
-    return root / (image if image.endswith(SUFFIX) else image.rpartition(".")[0] + SUFFIX)
+    return root / (image if image.endswith(SUFFIX) else _lines_file(image))
 
 
 def read_lanes(path: Path) -> list[np.ndarray]:
     """Each lane's points, N×2."""
-    rows = [(number, row) for number, row in enumerate(_rows(path, MAX_LANES_FILE_BYTES), 1) if row]
-    check_lane_count(len(rows), str(path))
-    return [_parse_lane(row, f"{path}, line {number}") for number, row in rows]
+    rows = list(text_rows(path, MAX_LANES_FILE_BYTES))
+    slots.check_lane_count(len(rows), path)
+    return [_parse_lane(row.strip(",; \t"), f"{path}, line {number}") for number, row in rows]
 
 
 def format_lanes(polylines: Iterable[np.ndarray]) -> str:
@@ -64,11 +61,10 @@ def format_lanes(polylines: Iterable[np.ndarray]) -> str:
 def read_list(path: Path) -> list[str]:
     """The image at the start of each line, relative to the data set. Rows above the first image are a header."""
     images = []
-    for number, row in enumerate(_rows(path, MAX_LIST_BYTES), 1):
-        if found := _LISTED_IMAGE.match(row[:4096]):
-            images.append(found[1].replace("\\", "/").removeprefix("./").lstrip("/"))
-        elif row and images:
-            raise LansegError(f"{path}, line {number} names no image: {row!r:.60}. Write /folder/00000.jpg.")
+    for row in read_rows(path):
+        if not is_picture(row.image):
+            raise LansegError(f"{path}, line {row.line} names no image: {row.image!r:.60}. Write /folder/00000.jpg.")
+        images.append(row.image.removeprefix("./").lstrip("/"))
     if not images:
         raise LansegError(f"{path} names no image. Write one on each line, such as /folder/00000.jpg.")
     return images
@@ -91,29 +87,21 @@ def draw_lane(points: np.ndarray, width: int = _LINE_WIDTH, frame: tuple[int, in
     return canvas
 
 
-def _rows(path: Path, max_bytes: int) -> list[str]:
-    """Every line, with comments and empty spreadsheet rows as empty strings."""
-    rows = (row.strip().strip("\x1a,; \t") for row in read_text(path, max_bytes).split("\n"))
-    return ["" if row.startswith("#") else row for row in rows]
-
-
 def _parse_lane(row: str, where: str) -> np.ndarray:
-    words = re.split(r"[\s,;]+", row)
-    check_point_count(len(words) // 2, where)
     if "." not in row and re.search(r"\d,\d", row) and re.search(r"[\s;]", row):
         raise LansegError(f"{where} has commas that may be decimal marks. Write x y x y ..., such as 532.5 590.")
     try:
-        values = np.array(words, float)
+        values = np.array(re.split(r"[\s,;]+", row), float)
     except ValueError as error:
         raise LansegError(f"{where}: {error!s:.80}. Write a lane as x y x y ... in pixels.") from None
     if len(values) % 2:
         raise LansegError(f"{where} has {len(values)} numbers, so one point lacks its y. Write x y x y ...")
-    check_coordinates(values, where)
-    return values.reshape(-1, 2)
+    slots.check_lane(points := values.reshape(-1, 2), where)
+    return points
 
 
 def spline(points: np.ndarray) -> np.ndarray:
-    """As the official program has it, the points and their differences are float32, and the rest float64."""
+    """A natural cubic spline. As in the official program, points and their steps are float32, the rest float64."""
     from scipy.linalg import solve_banded
 
     # A repeated point makes the official program divide by zero.
@@ -141,8 +129,8 @@ class CULaneLabels:
     slots: tuple[int, ...]
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
-        if sample.label and sample.label.lower().endswith(SUFFIX):
-            return slots.draw_slots(read_lanes(Path(sample.label)), frame, self.width, self.slots)
+        if _has_lines(sample):
+            return slots.draw_slots(read_lanes(Path(_lanes_of(sample))), frame, self.width, self.slots)
         return self.masks(sample, frame)
 
     def lines(self, sample: Sample) -> Lines | None:
@@ -157,46 +145,40 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Dataset:
-    lists = _lists(source)
-    if lists and (above := [folder for folder in lists[0][1].parents[:2] if folder.name.lower() == "list"]):
-        root = above[-1].parent
-        source = source if root == source.root else Source(root, source.config)
-    samples = [entry for split, file in lists for entry in _listed(source, split, file)]
-    notes: list[str] = []
-    if not lists:
-        lines = set(source.ending(SUFFIX))
-        frames = [name for name in source.images if "laneseg_label" not in name.lower()]
-        samples = [
-            (split_of(folder_of(name)), Sample(name, source.path(name), source.path(_lines_file(name))))
-            for name in frames
-            if _lines_file(name) in lines
-        ]
-        notes = source.leave_out(
-            f"frames with no {SUFFIX}", [name for name in frames if _lines_file(name) not in lines]
-        )
-    why = f"frames are listed in {source.use(*(file for _, file in lists))}" if lists else f"frames have {SUFFIX} files"
-    return of_samples(source, samples, notes, why)
+    if lists := _lists(source):
+        if above := [folder for folder in lists[0][1].parents[:2] if folder.name.lower() == "list"]:
+            source = source if above[-1].parent == source.root else Source(above[-1].parent, source.config)
+        source.decisions["format"] = f"frames are listed in {source.use(*(file for _, file in lists))}"
+        return of_samples(source, [sample for split, file in lists for sample in _listed(source, split, file)])
+    lines = set(source.ending(SUFFIX))
+    frames = {name: _lines_file(name) for name in source.images if "laneseg_label" not in name.lower()}
+    source.skip(f"frames with no {SUFFIX}", [name for name, label in frames.items() if label not in lines])
+    source.decisions["format"] = f"frames have {SUFFIX} files"
+    samples = [
+        Sample(name, source.path(name), source.path(label), named_split=split_of(folder_of(name)))
+        for name, label in frames.items()
+        if label in lines
+    ]
+    return of_samples(source, samples)
 
 
-def of_samples(source: Source, samples: Sequence[tuple[str | None, Sample]], notes: list[str], why: str) -> Dataset:
-    config = source.config
-    masked = [sample for _, sample in samples if not str(sample.label).lower().endswith(SUFFIX)]
-    files = [_lanes_of(sample) for _, sample in samples]
+def of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
+    masked, files = [sample for sample in samples if not _has_lines(sample)], list(map(_lanes_of, samples))
     # Masks that come with no lines at all are not the download, and keep their own numbers like any other masks.
-    if config.slots is None and masked and not any(map(os.path.isfile, files)):
-        config = config.replace(slots=True)
-    classes, numbers = slots.lane_classes(config, 4, lambda: max(read_each(source.root, _lane_count, files), default=0))
-    labels = CULaneLabels(_masks(config, Census(source, masked), numbers), slots.line_width(config), numbers)
-    if len(numbers) > 4:  # The masks cannot say which of more slots a lane is in.
-        samples = [(split, dataclasses.replace(sample, label=_lanes_of(sample))) for split, sample in samples]
-        masked = []
-    source.use(*(_lines_file(sample.image) for sample in masked))  # They give the lanes for scoring.
-    decisions: dict[str, Any] = slots.decisions(labels.width, labels.slots) | (
-        labels.masks.describe(classes) if masked else {}
+    if source.config.slots is None and masked and not any(map(os.path.isfile, files)):
+        source.config = source.config.replace(slots=True)
+    classes, numbers = slots.lane_classes(source, 4, lambda: max(read_each(source.root, _lane_count, files), default=0))
+    if len(numbers) > 4:  # The masks number only four lanes, so the lines are drawn instead.
+        samples, masked = [dataclasses.replace(sample, label=_lanes_of(sample)) for sample in samples], []
+    labels = CULaneLabels(
+        _masks(source.config, Census(source, masked), numbers), slots.line_width(source.config), numbers
     )
-    if len(masked) == len(samples):
-        del decisions["shapes"]
-    return drawn_dataset(source, "culane", classes, labels, samples, notes, format=why, **decisions)
+    if masked:
+        source.use(*(_lines_file(sample.image) for sample in masked))  # They give the lanes for scoring.
+        source.decisions |= labels.masks.describe(classes)
+    if len(masked) < len(samples):
+        source.decisions["shapes"] = f"lines are {labels.width} px wide"
+    return shape_dataset(source, "culane", classes, labels, samples)
 
 
 def _masks(config: DataConfig, census: Census, numbers: Sequence[int]) -> MaskLabels:
@@ -227,7 +209,7 @@ def _lists(source: Source) -> list[tuple[str | None, Path]]:
     return [(split, source.root / name) for split, name in named.items()]
 
 
-def _listed(source: Source, split: str | None, file: Path) -> Iterator[tuple[str | None, Sample]]:
+def _listed(source: Source, split: str | None, file: Path) -> Iterator[Sample]:
     """The lines are drawn, unless they are missing, or slots are wanted and the masks give them."""
     locate, rows = Locator(source, source.root), list(read_rows(file))
     probed = rows[:: len(rows) // 20 + 1]
@@ -237,11 +219,15 @@ def _listed(source: Source, split: str | None, file: Path) -> Iterator[tuple[str
     for row in rows:
         image = locate(row.image)
         label = locate(row.label) if has_masks and row.label else _lines_file(image)
-        yield split, Sample(source.name(image), image, label, origin=f"{file}:{row.line}")
+        yield Sample(source.name(image), image, label, origin=f"{file}:{row.line}", named_split=split)
+
+
+def _has_lines(sample: Sample) -> bool:
+    return str(sample.label).lower().endswith(SUFFIX)
 
 
 def _lanes_of(sample: Sample) -> str:
-    return sample.label if sample.label and sample.label.lower().endswith(SUFFIX) else _lines_file(sample.image)
+    return str(sample.label) if _has_lines(sample) else _lines_file(sample.image)
 
 
 def _lane_count(path: str) -> int:

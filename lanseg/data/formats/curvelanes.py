@@ -11,15 +11,13 @@ import numpy as np
 
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Lines, Sample
+from lanseg.data.dataset import Dataset, Lines, Sample, evenly
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.pairing import FolderSplits
-from lanseg.data.discovery.source import Source, folder_of
+from lanseg.data.discovery.pairing import folder_of
+from lanseg.data.discovery.source import Source
 from lanseg.data.formats.culane import spline
-from lanseg.data.formats.limits import check_coordinates, check_lane_count, check_point_count
 from lanseg.data.labels import shapes, slots
 from lanseg.data.labels.class_names import BINARY, fixed_classes
-from lanseg.data.labels.drawn import drawn_dataset
 from lanseg.system.errors import LansegError
 from lanseg.system.text import read_text
 
@@ -33,11 +31,6 @@ _POINTS_A_LANE = 400
 # The .lines.json files
 
 
-def read_lanes(path: Path) -> list[np.ndarray]:
-    """The curve through each lane's knots, N×2, in the file's whole-pixel coordinates."""
-    return [_thinned(spline(knots.astype(np.float32)).astype(float)) for knots in read_knots(path)[0]]
-
-
 def format_lanes(polylines: Iterable[np.ndarray], frame: tuple[int, int]) -> str:
     """A prediction as the evaluator reads it. Our pixel centres are at +0.5, and the data set counts whole pixels."""
     lines = [[{"x": f"{x:.3f}", "y": f"{y:.3f}"} for x, y in points - 0.5] for points in polylines]
@@ -48,7 +41,6 @@ def read_knots(path: Path) -> tuple[list[np.ndarray], tuple[int, int] | None]:
     """Each lane's points as they are written, and the frame's size if the file gives it, as predictions do."""
     try:
         whole = json.loads(read_text(path, MAX_FILE_BYTES))
-        check_lane_count(len(whole["Lines"]), str(path))
         lanes = [np.array([[point["x"], point["y"]] for point in line], float) for line in whole["Lines"] if line]
         frame = (int(whole["Shape"]["width"]), int(whole["Shape"]["height"])) if whole.get("Shape") else None
         if frame and min(frame) < 1:
@@ -57,14 +49,10 @@ def read_knots(path: Path) -> tuple[list[np.ndarray], tuple[int, int] | None]:
         raise LansegError(
             f'{path} is not {{"Lines": [[{{"x": "1.5", "y": "2.5"}}, ...], ...]}} ({error!s:.80}). Replace the file.'
         ) from None
+    slots.check_lane_count(len(lanes), path)
     for knots in lanes:
-        check_point_count(len(knots), str(path))
-        check_coordinates(knots, str(path))
+        slots.check_lane(knots, path)
     return lanes, frame
-
-
-def _thinned(curve: np.ndarray) -> np.ndarray:
-    return curve[np.linspace(0, len(curve) - 1, min(len(curve), _POINTS_A_LANE), dtype=int)]
 
 
 # The data set
@@ -81,36 +69,33 @@ class CurveLanesLabels:
         return [(1, lane) for lane in _lanes(sample)]
 
 
+def _lanes(sample: Sample) -> list[np.ndarray]:
+    """The curve through each lane's knots, with pixel centres at +0.5."""
+    curves = (spline(knots.astype(np.float32)).astype(float) for knots in read_knots(Path(str(sample.label)))[0])
+    return [curve[evenly(len(curve), _POINTS_A_LANE)] + 0.5 for curve in curves]
+
+
 def detect(source: Source) -> bool:
     return not source.file and bool(source.ending(SUFFIX))
 
 
 def read(source: Source) -> Dataset:
     images, labels = pairing.separate(source.images)[0], source.ending(SUFFIX)
-    pairs, splits = pairing.pair(images, labels), FolderSplits(source)
+    pairs = pairing.pair(images, labels)
     samples = [
-        (splits(folder_of(image)), Sample(image, source.path(image), source.path(label)))
+        Sample(image, source.path(image), source.path(label), named_split=source.split_of_folder(folder_of(image)))
         for image, label in pairs.items()
     ]
-    notes = source.leave_out(f"images with no {SUFFIX}", [image for image in images if image not in pairs])
-    notes += source.leave_out("labels with no image", sorted(set(labels) - set(pairs.values())))
-    return of_samples(source, samples, notes + splits.notes(), f"images have {SUFFIX} files")
+    source.skip(f"images with no {SUFFIX}", [image for image in images if image not in pairs])
+    source.skip("labels with no image", sorted(set(labels) - set(pairs.values())))
+    source.decisions["format"] = f"images have {SUFFIX} files"
+    return of_samples(source, samples)
 
 
-def of_samples(source: Source, samples: Sequence[tuple[str | None, Sample]], notes: list[str], why: str) -> Dataset:
+def of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
     reader = CurveLanesLabels(source.config.line_width or slots.DEFAULT_WIDTH)
-    return drawn_dataset(
-        source,
-        "curvelanes",
-        fixed_classes(source.config, Classes.from_names(BINARY))[0],
-        reader,
-        samples,
-        notes,
-        format=why,
-        names="one class, since its lanes have none",
-        shapes=f"a spline through each lane's points, {reader.width} px wide",
+    source.decisions["names"] = "one class, since its lanes have none"
+    source.decisions["shapes"] = f"a spline through each lane's points, {reader.width} px wide"
+    return shapes.shape_dataset(
+        source, "curvelanes", fixed_classes(source, Classes.from_names(BINARY))[0], reader, samples
     )
-
-
-def _lanes(sample: Sample) -> list[np.ndarray]:
-    return [lane + 0.5 for lane in read_lanes(Path(str(sample.label)))]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import dataclasses
+import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,11 +18,10 @@ from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.listfile import Locator
-from lanseg.data.discovery.pairing import FolderSplits
-from lanseg.data.discovery.source import Source, folder_of, read_json
+from lanseg.data.discovery.pairing import folder_of
+from lanseg.data.discovery.source import Source, read_json
 from lanseg.data.formats import drafts
 from lanseg.data.labels import class_names, shapes
-from lanseg.data.labels.drawn import drawn_dataset, line_width
 from lanseg.data.labels.tables import NAME_FILES, class_files
 from lanseg.data.memo import digest, file_version, mark_as_used, read_each
 from lanseg.media import images
@@ -33,16 +32,9 @@ from lanseg.system.text import opening_of
 LAYOUT = "a.json for each a.jpg, with polygon, line and linestrip shapes"
 MAX_DOCUMENT_BYTES = 256 << 20
 
-# `rotation` and `quadrilateral` are X-AnyLabeling's.
-_AREAS = {
-    "polygon": 3,
-    "rectangle": 2,
-    "oriented_rectangle": 4,
-    "rotation": 4,
-    "quadrilateral": 4,
-    "circle": 2,
-    "mask": 2,
-}
+# The fewest points of each type of shape.
+_AREAS = {"polygon": 3, "rectangle": 2, "oriented_rectangle": 4, "circle": 2, "mask": 2}
+_AREAS |= {"rotation": 4, "quadrilateral": 4}  # X-AnyLabeling's
 _LINES = {"line": 2, "linestrip": 1}
 _LEAST_POINTS = {**_AREAS, **_LINES, "point": 1, "points": 1}
 
@@ -50,6 +42,7 @@ _LEAST_POINTS = {**_AREAS, **_LINES, "point": 1, "points": 1}
 class _Summary(NamedTuple):
     """What opening a data set needs of each file. It is cached."""
 
+    is_readable: bool = False
     image: str = ""
     is_inline: bool = False
     shapes: Sequence[tuple[str, str]] = ()
@@ -62,28 +55,27 @@ class _Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelMeLabels:
-    names: tuple[str, ...]
+    classes: Mapping[str, int]
     width: int
-    merged: tuple[str, ...] = ()
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         document = _read_document(str(sample.label))
         shapes.check_size(sample, (document.get("imageWidth"), document.get("imageHeight")), frame)
         drawn = []
         for number, shape in enumerate(document["shapes"], 1):
-            with _blaming(sample, number):
+            with shapes.blaming(f"{sample.label}: shape {number}", " Correct it in LabelMe."):
                 drawn.append(shapes.Shape(self._class_of(shape), self._region(shape, frame), number))
         return shapes.paint(drawn, frame)
 
     def lines(self, sample: Sample) -> Lines:
         lines: Lines = []
         for number, shape in enumerate(_read_document(str(sample.label))["shapes"], 1):
-            with _blaming(sample, number):
+            with shapes.blaming(f"{sample.label}: shape {number}", " Correct it in LabelMe."):
                 lines.append((self._class_of(shape), _points(shape) if _kind(shape) in _LINES else None))
         return lines
 
     def _class_of(self, shape: dict[str, Any]) -> int:
-        return class_names.class_of_label(class_names.as_label(shape.get("label")), self.names, self.merged)
+        return class_names.class_of_label(class_names.as_label(shape.get("label")), self.classes)
 
     def _region(self, shape: dict[str, Any], frame: Size) -> shapes.Region:
         points = _points(shape)
@@ -100,14 +92,6 @@ class LabelMeLabels:
             case "circle":
                 points = shapes.ellipse(points[0], float(np.linalg.norm(points[1] - points[0])))
         return shapes.polygon(points, frame)
-
-
-@contextlib.contextmanager
-def _blaming(sample: Sample, number: int) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise LansegError(f"{sample.label}: shape {number} has {error}. Correct it in LabelMe.") from None
 
 
 def _kind(shape: dict[str, Any]) -> str:
@@ -135,71 +119,54 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Dataset:
     names = _documents(source)
-    summaries = _summaries(source, [source.path(name) for name in names])
     pictures = [] if source.file else pairing.separate(source.images)[0]
     beside = {label: image for image, label in pairing.pair(pictures, names).items()}
-    locators: dict[str, Locator] = {}
-    samples, splits = [], FolderSplits(source)
-    for name, (label, summary) in zip(names, summaries.items(), strict=True):
-        folder = folder_of(name)
-        if summary is None and name not in beside and not _looks_right(label):
+    locator = functools.cache(lambda folder: Locator(source, source.root / folder))
+    samples, summaries = [], []
+    for name, summary in zip(names, _summaries(source, list(map(source.path, names))), strict=True):
+        folder, label = folder_of(name), source.path(name)
+        if not summary.is_readable and name not in beside and not _looks_right(label):
             continue  # Some other JSON file.
-        written, is_inline, *_ = summary or _Summary()
         # Renaming both files leaves imagePath stale, so the image with the same name comes first.
-        locate = locators.setdefault(folder, Locator(source, source.root / folder))
-        image = source.path(beside[name]) if name in beside else locate(written or f"{Path(name).stem}.jpg")
+        image = (
+            source.path(beside[name]) if name in beside else locator(folder)(summary.image or f"{Path(name).stem}.jpg")
+        )
         is_here = file_version(image) is not None
         sample_name = source.name(image) if is_here else name
-        if not is_here and is_inline:
+        if not is_here and summary.is_inline:
             image = _unpack_image(label) or image
-        samples.append((splits(folder) or splits(folder_of(beside.get(name, ""))), Sample(sample_name, image, label)))
-    used = {sample.name for _, sample in samples}
-    bare = source.leave_out("images with no JSON file", [name for name in pictures if name not in used])
-    return of_samples(source, samples, splits.notes() + bare, 'JSON files have "shapes"', summaries)
+        split = source.split_of_folder(folder) or source.split_of_folder(folder_of(beside.get(name, "")))
+        samples.append(Sample(sample_name, image, label, named_split=split))
+        summaries.append(summary)
+    used = {sample.name for sample in samples}
+    source.skip("images with no JSON file", [name for name in pictures if name not in used])
+    source.decisions["format"] = 'JSON files have "shapes"'
+    return of_samples(source, samples, summaries)
 
 
-def of_samples(
-    source: Source,
-    samples: Sequence[tuple[str | None, Sample]],
-    notes: list[str],
-    why: str,
-    summaries: Mapping[str, _Summary | None] | None = None,
-) -> Dataset:
-    summaries = summaries or _summaries(source, [str(sample.label) for _, sample in samples])
-    own = [summaries[str(sample.label)] or _Summary() for _, sample in samples]
-    flagged = [sample.image for (_, sample), summary in zip(samples, own, strict=True) if summary.checksum]
+def of_samples(source: Source, samples: Sequence[Sample], summaries: Sequence[_Summary] = ()) -> Dataset:
+    summaries = summaries or _summaries(source, [str(sample.label) for sample in samples])
+    flagged = [sample.image for sample, summary in zip(samples, summaries, strict=True) if summary.checksum]
     drafted = dict(zip(flagged, read_each(source.root, drafts.drafted_checksum, flagged), strict=True))
     stated = []
     used: list[tuple[str, str]] = []
-    for (split, sample), summary in zip(samples, own, strict=True):
+    for sample, summary in zip(samples, summaries, strict=True):
         checksum = drafted.get(sample.image)
         is_draft = checksum == summary.checksum if checksum else summary.looks_untouched
-        stated.append((split, dataclasses.replace(sample, state="draft") if is_draft else sample))
+        stated.append(dataclasses.replace(sample, state="draft") if is_draft else sample)
         if (source.config.use_drafts or not is_draft) and not source.exclusions(sample):
             used += summary.shapes
-    labels = sorted({label for label, _ in used} - {""})
-    labels.sort(key=str.lower)
-    names, origin = "from the shapes' labels, in alphabetical order", source.root
-    if file := next(class_files(source, NAME_FILES), None):
-        labels = [entry.name for entry in sorted(file.entries, key=lambda entry: entry.value or 0)]
-        names, origin = f"from {source.use(file.path)}", file.path
-    classes, merged, decided = class_names.classes_of_labels(source.config, labels, origin)
-    reader = LabelMeLabels(classes.names, line_width(source), merged)
+    file = next(class_files(source, NAME_FILES), None)
+    labels = file.names if file else sorted(sorted({label for label, _ in used} - {""}), key=str.lower)
+    classes, table = class_names.classes_of_labels(source, labels, file.path if file else source.root)
+    reader = LabelMeLabels(table, shapes.stated_line_width(source))
     has_lines = any(kind not in _AREAS for _, kind in used)
-    return drawn_dataset(
-        source,
-        "labelme",
-        classes,
-        reader,
-        stated,
-        decided + notes,
-        labels=labels,
-        drawn=((label, kind in _LINES) for label, kind in used),
-        has_lines=has_lines,
-        format=why,
-        names=names,
-        shapes="the later is on top" + (f", and lines are {reader.width} px wide" if has_lines else ""),
-    )
+    source.decisions |= {
+        "names": f"from {source.use(file.path)}" if file else "from the shapes' labels, in alphabetical order",
+        "shapes": "the later is on top" + (f", and lines are {reader.width} px wide" if has_lines else ""),
+    }
+    drawn = ((label, kind in _LINES) for label, kind in used)
+    return shapes.shape_dataset(source, "labelme", classes, reader, stated, labels, drawn, has_lines)
 
 
 def _documents(source: Source) -> list[str]:
@@ -219,20 +186,19 @@ def _read_document(path: str) -> dict[str, Any]:
     return document
 
 
-def _summaries(source: Source, paths: list[str]) -> dict[str, _Summary | None]:
-    found = read_each(source.root, _summarise_file, paths)
-    return {path: fields and _Summary(*fields) for path, fields in zip(paths, found, strict=True)}
+def _summaries(source: Source, paths: list[str]) -> list[_Summary]:
+    return [_Summary(*fields) for fields in read_each(source.root, _summarise, paths)]
 
 
-def _summarise_file(path: str) -> _Summary | None:
+def _summarise(path: str) -> _Summary:
     try:
         document = _read_document(path)
-    except LansegError:
-        return None
+    except LansegError:  # The check reports it.
+        return _Summary()
     written, flags = document["shapes"], document.get("flags")
     labels = [class_names.as_label(shape.get("label")) for shape in written]
     kinds = sorted(set(zip(labels, map(_kind, written), strict=True)))
-    summary = _Summary(str(document.get("imagePath") or "").strip(), bool(document.get("imageData")), kinds)
+    summary = _Summary(True, str(document.get("imagePath") or "").strip(), bool(document.get("imageData")), kinds)
     if not (isinstance(flags, dict) and flags.get(drafts.MODEL_LABELLED)):
         return summary
     points = [shape.get("points") for shape in written]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.listfile import Locator, find_lists, read_rows
+from lanseg.data.dataset import Dataset
+from lanseg.data.discovery.listfile import find_lists, listed_samples
 from lanseg.data.discovery.source import Source, some_of
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.system.errors import LansegError
@@ -21,12 +21,5 @@ def read(source: Source) -> Dataset:
         raise LansegError(
             f"{source.root} has several lists ({some_of(unnamed)}). Give the one to use as the data path."
         )
-    samples = []
-    for split, file in lists:
-        locate, where = Locator(source, file.parent), str(file)
-        for row in read_rows(file):
-            image, label = locate(row.image), row.label and locate(row.label)
-            samples.append((row.split or split, Sample(source.name(image), image, label, origin=f"{where}:{row.line}")))
-    return mask_dataset(
-        source, "list", samples, format=f"pairs are listed in {source.use(*(file for _, file in lists))}"
-    )
+    source.decisions["format"] = f"pairs are listed in {source.use(*(file for _, file in lists))}"
+    return mask_dataset(source, "list", [each for split, file in lists for each in listed_samples(source, split, file)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
-from lanseg.data.discovery.listfile import Locator, with_siblings
-from lanseg.data.discovery.source import Source, as_setting, folder_of, probes, some_of, split_of
-from lanseg.data.formats.limits import check_coordinates, check_lane_count, check_point_count
+from lanseg.data.discovery.listfile import Locator, files_with_siblings
+from lanseg.data.discovery.pairing import folder_of, split_of
+from lanseg.data.discovery.source import Source, as_setting, probes, some_of
 from lanseg.data.labels import slots
 from lanseg.data.labels.class_names import (
     BINARY,
@@ -27,8 +27,7 @@ from lanseg.data.labels.class_names import (
     make_classes,
     with_lines,
 )
-from lanseg.data.labels.drawn import drawn_dataset
-from lanseg.data.labels.shapes import Shape, paint, stroke
+from lanseg.data.labels.shapes import Shape, blaming, paint, shape_dataset, stroke
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, read_text
 
@@ -61,12 +60,8 @@ class Record:
 
 def read_records(path: Path) -> list[Record]:
     """Objects one a line as published, or indented, or in one array."""
-    return [_record(fields, path, line) for line, fields in _objects(path)]
-
-
-def _objects(path: Path) -> Iterator[tuple[int, Any]]:
     text, decoder = read_text(path, MAX_FILE_BYTES), json.JSONDecoder()
-    line, start, end = 1, 0, 0
+    records, line, start, end = [], 1, 0, 0
     while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
         line, start = line + text.count("\n", start, gap.end()), gap.end()
         try:
@@ -74,7 +69,8 @@ def _objects(path: Path) -> Iterator[tuple[int, Any]]:
         except (ValueError, RecursionError) as error:
             cause = error.msg if isinstance(error, json.JSONDecodeError) else "too long or too deeply nested"
             raise LansegError(f"{path}, line {line} is not valid JSON ({cause}). Write one object a line.") from None
-        yield line, fields
+        records.append(_record(fields, path, line))
+    return records
 
 
 def _record(fields: Any, path: Path, line: int) -> Record:
@@ -83,7 +79,7 @@ def _record(fields: Any, path: Path, line: int) -> Record:
     name, lanes = fields.get("raw_file"), fields.get("lanes")
     if not (isinstance(name, str) and name.strip() and isinstance(lanes, list)):
         raise LansegError(f'{where} is not a TuSimple record: an object with a "raw_file" path and a "lanes" list.')
-    check_lane_count(len(lanes), where)
+    slots.check_lane_count(len(lanes), where)
     rows = _numbers(fields.get("h_samples") or [], "h_samples", where)
     lanes = [_numbers(lane, "each lane", where) for lane in lanes]
     for number, lane in enumerate(lanes, 1):
@@ -109,21 +105,13 @@ def _classes(value: Any) -> tuple[str, ...]:
 def _numbers(values: Any, what: str, where: str) -> list[float]:
     if not isinstance(values, list):
         raise LansegError(f"{where}: {what} must be a list of numbers, not {values!r:.40}.")
-    check_point_count(len(values), where)
-    if not {int, float}.issuperset(map(type, values)):
-        values = [_number(value, what, where) for value in values]
     try:
-        check_coordinates(np.array(values, float), where)
-    except OverflowError:
-        raise LansegError(f"{where}: {what} holds a number of hundreds of digits. Write pixels.") from None
+        if not {int, float}.issuperset(map(type, values)):
+            values = [float(str(value)) for value in values]
+    except ValueError as error:
+        raise LansegError(f"{where}: {what} must hold only numbers ({error!s:.80}).") from None
+    slots.check_lane(values, where)
     return values
-
-
-def _number(value: Any, what: str, where: str) -> float:
-    try:
-        return float(str(value))
-    except ValueError:
-        raise LansegError(f"{where}: {what} must hold only numbers, not {json.dumps(value):.40}.") from None
 
 
 # The data set
@@ -179,10 +167,10 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Dataset:
-    files = _label_files(source)
+    files = list(filter(_has_records, files_with_siblings(source, *_SUFFIXES)))
     # The published files come first, because repacked copies add others that repeat them.
     files.sort(key=lambda file: not file.name.lower().startswith(("label_data", "test_label.")))
-    samples: dict[tuple[str, str], tuple[str | None, Sample]] = {}
+    samples: dict[tuple[str, str], Sample] = {}
     for file in files:
         split = split_of(source.name(file)) or ("train" if _PUBLISHED.fullmatch(file.stem) else None)
         locate, records = Locator(source, file.parent), read_records(file)
@@ -191,47 +179,42 @@ def read(source: Source) -> Dataset:
             image = locate(record.raw_file)
             # clips/0601/<clip>/20.jpg: the clips of one day are cut from the same drives.
             day = folder_of(folder_of(record.raw_file))
-            sample = Sample(source.name(image), image, str(file), day, f"{file}:{record.line}", record)
-            samples.setdefault((split or "train", image), (split, sample))
-    config, width = source.config, slots.line_width(source.config)
-    entries, why = list(samples.values()), f"lanes are in {source.use(*files)}"
-    records = [sample.shapes for _, sample in entries]
+            sample = Sample(
+                source.name(image), image, str(file), day, f"{file}:{record.line}", record, named_split=split
+            )
+            samples.setdefault((split or "train", image), sample)
+    source.decisions["format"] = f"lanes are in {source.use(*files)}"
+    return _of_samples(source, list(samples.values()))
+
+
+def _of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
+    config, width, records = source.config, slots.line_width(source.config), [sample.shapes for sample in samples]
+    source.decisions["shapes"] = f"lines are {width} px wide"
     values = sorted({value for record in records for value in record.classes} - {""})
     if not values or config.slots or len(declared_classes(config) or ()) == 2:
-        classes, numbers = slots.lane_classes(config, 6, lambda: max(map(_lane_count, records), default=0))
-        labels, decided = TuSimpleLabels(width, numbers), slots.decisions(width, numbers)
-        return drawn_dataset(source, "tusimple", classes, labels, entries, format=why, **decided)
-    for split, sample in entries:
-        if split != "test" and sample.shapes.lanes and not sample.shapes.classes:
+        classes, numbers = slots.lane_classes(source, 6, lambda: max(map(_lane_count, records), default=0))
+        return shape_dataset(source, "tusimple", classes, TuSimpleLabels(width, numbers), samples)
+    for sample in samples:
+        if sample.named_split != "test" and sample.shapes.lanes and not sample.shapes.classes:
             raise LansegError(
                 f'{sample.origin} has no "classes", and other frames do. Add them, or read all lanes as one class:\n'
                 f"  {as_setting('data.classes', list(BINARY))}"
             )
-    are_numbers = all(value.removeprefix("-").isdecimal() for value in values)
-    classes, types = _numbered_types(config, sorted(values, key=int)) if are_numbers else _named_types(config, values)
+    if all(value.removeprefix("-").isdecimal() for value in values):
+        classes, types = _numbered_types(config, sorted(values, key=int))
+    else:
+        classes, table = classes_of_labels(source, values, config.path)
+        with blaming(f"A lane in {config.path}", " Add it to data.classes."):
+            types = {value: class_of_label(value, table) for value in values}
     meanings = ", ".join(f"{value} = {classes.names[number]}" for value, number in types.items() if number != IGNORE)
-    return drawn_dataset(
-        source,
-        "tusimple",
-        with_lines(classes, range(len(classes))),
-        TuSimpleLabels(width, (1, 1), tuple(types.items())),
-        entries,
-        format=why,
-        names='from the key "classes" (data.classes names its numbers)',
-        shapes=f"lines are {width} px wide; {meanings}",
-    )
+    source.decisions["shapes"] += f"; {meanings}"
+    source.decisions["names"] = 'from the key "classes" (data.classes names its numbers)'
+    reader = TuSimpleLabels(width, (1, 1), tuple(types.items()))
+    return shape_dataset(source, "tusimple", with_lines(classes, range(len(classes))), reader, samples)
 
 
 def _lane_count(record: Record) -> int:
     return sum(max(lane, default=-1) >= 0 for lane in record.lanes)
-
-
-def _named_types(config: DataConfig, values: list[str]) -> tuple[Classes, dict[str, int]]:
-    classes = classes_of_labels(config, values, config.path)[0]
-    try:
-        return classes, {value: class_of_label(value, classes.names, ()) for value in values}
-    except ValueError as error:
-        raise LansegError(f"A lane in {config.path} has {error}. Add it to data.classes.") from None
 
 
 def _numbered_types(config: DataConfig, values: list[str]) -> tuple[Classes, dict[str, int]]:
@@ -247,13 +230,6 @@ def _numbered_types(config: DataConfig, values: list[str]) -> tuple[Classes, dic
             f"{some_of(values, 12)}. Give a name for each, in that order."
         )
     return classes, {value: int(value) + shift for value in values}
-
-
-def _label_files(source: Source) -> list[Path]:
-    files = source.label_files(*_SUFFIXES)
-    return list(
-        filter(_has_records, [file for _, file in with_siblings(source.file)] if files and source.file else files)
-    )
 
 
 def _has_records(file: Path) -> bool:

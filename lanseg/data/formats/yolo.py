@@ -17,17 +17,16 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.listfile import Locator, read_rows
-from lanseg.data.discovery.pairing import FolderSplits
-from lanseg.data.discovery.source import SPLIT_WORDS, Source, folder_of, read_yaml, some_of, split_of, stem_of, words_of
+from lanseg.data.discovery.listfile import listed_samples
+from lanseg.data.discovery.pairing import SPLIT_WORDS, folder_of, split_of, stem_of, words_of
+from lanseg.data.discovery.source import Source, read_yaml, some_of, text_rows
 from lanseg.data.labels import class_names, shapes
-from lanseg.data.labels.drawn import drawn_dataset
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.labels.masks import UNKNOWN
-from lanseg.data.labels.tables import NAME_FILES, ClassFile, Entry, class_files, names_by_id
+from lanseg.data.labels.tables import MAX_TABLE_BYTES, NAME_FILES, ClassFile, Entry, class_files, names_by_id
 from lanseg.data.memo import file_version, read_each
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of, read_text
+from lanseg.system.text import opening_of
 
 LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1, or with masks_dir"
 MAX_LABEL_BYTES = 16 << 20
@@ -36,10 +35,6 @@ _MARGIN = 0.5
 """How far outside 0–1 a coordinate may be before it is taken to be in pixels."""
 _MASK_KEYS = ("masks_dir", "label_mapping")
 _IGNORED = ("ignore_label", "ignore", "-1", "", "null", "~")
-
-_Samples = Sequence[tuple[str | None, Sample]]
-
-MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class YoloLabels:
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         drawn = []
         for line, fields in _rows(sample.label) if sample.label else ():
-            try:
+            with shapes.blaming(f"{sample.label}:{line}", " A line is `class x y x y ...`."):
                 if not 0 <= (number := _class_id(fields[0])) < len(self.classes):
                     raise ValueError(f"class {fields[0][:20]}, but the names give ids 0 to {len(self.classes) - 1}")
                 if len(fields) == 5:
@@ -60,55 +55,44 @@ class YoloLabels:
                 if np.abs(points - 0.5).max() > 0.5 + _MARGIN:
                     raise ValueError("coordinates outside 0-1 (divide pixels by the image's size)")
                 drawn.append(shapes.Shape(self.classes[number], shapes.outlines([points * frame], self.width, frame)))
-            except ValueError as error:
-                raise LansegError(f"{sample.label}:{line} has {error}. A line is `class x y x y ...`.") from None
         return shapes.paint(drawn, frame)
 
 
 def detect(source: Source) -> bool:
     if source.file or not source.images:
-        return bool(descriptions(source))
+        return bool(_yaml_files(source))
     labels = list(pairing.pair(source.images, _texts(source)).values())
-    if (labels or descriptions(source, "|".join(_MASK_KEYS))) and descriptions(source):
+    if (labels or _yaml_files(source, "|".join(_MASK_KEYS))) and _yaml_files(source):
         return True
     openings = (opening_of(Path(source.path(label))) for label in labels[:: len(labels) // 50 + 1])
     return any(re.match(r"\s*\d+(\.0*)?[\s,;]+-?[\d.]", opening) for opening in openings)
 
 
 def read(source: Source) -> Dataset:
-    file, description = the_description(source)
-    if file and ((root := root_of(source, file, description)) != source.root or source.file):
+    file, description = _description(source)
+    if file and ((root := _root_of(source, file, description)) != source.root or source.file):
         source = Source(root, source.config)
-    listed: list[tuple[str | None, str, str]] = list(listed_images(source, file, description)) if file else []
-    splits = FolderSplits(source)
-    if not listed:
-        names = pairing.separate(source.images)[0]
-        listed = [(splits(folder_of(name)), source.path(name), "") for name in names]
-    images = list(dict.fromkeys(source.name(image) for _, image, _ in listed))
-    masks_dir = str(description.get("masks_dir", "masks")).strip("./\\") if description.keys() & _MASK_KEYS else None
-    labels = _masks(source, images, masks_dir) if masks_dir else pairing.pair(images, _texts(source))
-    samples = []
-    for split, image, origin in listed:
-        name = source.name(image)
-        label = source.path(labels[name]) if name in labels else _label_elsewhere(image, masks_dir)
-        samples.append((split, Sample(name, image, label, origin=origin)))
-    if file and masks_dir:
-        why = f"{source.use(file)} describes masks, in {masks_dir}/"
-        return mask_dataset(source, "yolo", samples, splits.notes(), stated=_mask_values(file, description), format=why)
-    notes = _unpaired(source, [sample.name for _, sample in samples if not sample.label], set(labels.values()))
-    why = f"{source.use(file)} describes it" if file else "images have text files of polygons"
-    return of_samples(source, samples, notes + splits.notes(), why, (file, description))
+    images = list(_listed_images(source, file, description)) if file else []
+    images = images or [
+        Sample(name, source.path(name), named_split=source.split_of_folder(folder_of(name)))
+        for name in pairing.separate(source.images)[0]
+    ]
+    source.decisions["format"] = f"{source.use(file)} describes it" if file else "images have text files of polygons"
+    if file and description.keys() & _MASK_KEYS:
+        folder = str(description.get("masks_dir", "masks")).strip("./\\")
+        masks = [name for name in source.images if f"/{folder}/".lower() in f"/{name}".lower()]
+        samples = _with_labels(source, images, masks, folder, ".png")
+        return mask_dataset(source, "yolo", samples, _mask_values(file, description))
+    samples = _with_labels(source, images, _texts(source), "labels", ".txt")
+    _refuse_renamed_labels(source, samples)
+    return of_samples(source, samples, (file, description))
 
 
 def of_samples(
-    source: Source,
-    samples: _Samples,
-    notes: list[str],
-    why: str,
-    described: tuple[Path | None, dict[str, Any]] | None = None,
+    source: Source, samples: Sequence[Sample], described: tuple[Path | None, dict[str, Any]] | None = None
 ) -> Dataset:
-    file, description = described or the_description(source)
-    labels = [sample.label for _, sample in samples if sample.label]
+    file, description = described or _description(source)
+    labels = [sample.label for sample in samples if sample.label]
     if "kpt_shape" in description or _hold_keypoints(labels):
         raise LansegError(
             f"The labels of {file or source.root} are boxes with keypoints, not outlines. Export them as YOLO "
@@ -117,64 +101,51 @@ def of_samples(
     names, origin = _stated_names(source, file, description, labels)
     count = str(description.get("nc", "")).strip()
     if names and count.isdecimal() and int(count) != len(names):
-        notes = [f"{file} has nc: {count} but {len(names)} names. The names are used.", *notes]
+        source.notes.append(f"{file} has nc: {count} but {len(names)} names. The names are used.")
     declared = class_names.declared_classes(source.config)
     if not names and declared and len(declared) > 2:
         names = list(declared.names[1:])
     elif not names:
         total = int(count) if count.isdecimal() else max(_used_ids(source, labels), default=0) + 1
         names = [f"class_{number}" for number in range(min(total, UNKNOWN))] if total > 1 else ["lane"]
-    classes, numbers, decided = _classes(names, origin or source.root, declared)
+    classes, numbers = _classes(source, names, origin or source.root, declared)
     reader = YoloLabels(numbers, source.config.line_width or shapes.DEFAULT_WIDTH)
-    return drawn_dataset(
-        source,
-        "yolo",
-        classes,
-        reader,
-        [
-            (split, dataclasses.replace(each, state="empty") if _is_empty(each.label) else each)
-            for split, each in samples
-        ],
-        decided + notes,
-        labels=names,
-        drawn=_drawn(
-            source, labels, {at: classes.names[number] for at, number in enumerate(numbers) if number != IGNORE}
-        ),
-        has_lines=not source.config.line_width
-        or any(is_line for _, is_line in _drawn(source, labels, dict(enumerate(names)))),
-        format=why,
-        names=f"from {source.use(origin)}" if origin else "made up from the ids, since no file names them",
-        shapes=f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
-    )
+    source.decisions |= {
+        "names": f"from {source.use(origin)}" if origin else "made up from the ids, since no file names them",
+        "shapes": f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
+    }
+    samples = [dataclasses.replace(each, state="empty") if _is_empty(each.label) else each for each in samples]
+    by_id = {at: classes.names[number] for at, number in enumerate(numbers) if number != IGNORE}
+    drawn = ((by_id[at], is_line) for at, is_line in _drawn(source, labels) if at in by_id)
+    has_lines = not source.config.line_width or any(is_line for _, is_line in _drawn(source, labels))
+    return shapes.shape_dataset(source, "yolo", classes, reader, samples, names, drawn, has_lines)
 
 
 def _texts(source: Source) -> list[str]:
     return [name for name in source.ending(".txt") if not name.lower().endswith(NAME_FILES)]
 
 
-def _masks(source: Source, images: list[str], masks_dir: str) -> dict[str, str]:
-    """ultralytics puts `masks_dir` in the place of `images`."""
-    masks = [name for name in source.images if f"/{masks_dir}/".lower() in f"/{name}".lower()]
-    by_path = {mask.rpartition(".")[0]: mask for mask in masks}
-    places = {
-        image: f"/{masks_dir}/".join(f"/{image}".rsplit("/images/", 1))[1:].rpartition(".")[0] for image in images
-    }
-    return pairing.pair(images, masks) | {image: by_path[at] for image, at in places.items() if at in by_path}
+def _with_labels(source: Source, images: list[Sample], labels: list[str], folder: str, suffix: str) -> list[Sample]:
+    """ultralytics puts the labels' `folder` in the place of `images`. Failing that, they are paired by name."""
+    pairs = pairing.pair(list(dict.fromkeys(each.name for each in images)), labels)
+
+    def label_of(sample: Sample) -> str | None:
+        usual = f"{os.sep}{folder}{os.sep}".join(sample.image.rsplit(f"{os.sep}images{os.sep}", 1))
+        usual = usual.rpartition(".")[0] + suffix
+        if usual != sample.image and file_version(usual):
+            return usual
+        return source.path(pairs[sample.name]) if sample.name in pairs else None
+
+    return [dataclasses.replace(each, label=label_of(each)) for each in images]
 
 
-def _label_elsewhere(image: str, masks_dir: str | None) -> str | None:
-    """For a listed image outside the data set's folder."""
-    label = f"{os.sep}{masks_dir or 'labels'}{os.sep}".join(image.rsplit(f"{os.sep}images{os.sep}", 1))
-    label = label.rpartition(".")[0] + (".png" if masks_dir else ".txt")
-    return label if label != image and file_version(label) else None
-
-
-def _unpaired(source: Source, bare: list[str], used: set[str]) -> list[str]:
+def _refuse_renamed_labels(source: Source, samples: Sequence[Sample]) -> None:
     """An image with no label file has no lanes, so one whose label was merely renamed would be learnt wrongly."""
-    folders = set(map(folder_of, used))
-    spare = [name for name in _texts(source) if folder_of(name) in folders - {""} and name not in used]
-    by_words = {tuple(words_of(stem_of(name))): name for name in bare}
-    for label in spare if bare else ():
+    used = {source.name(sample.label) for sample in samples if sample.label}
+    folders = set(map(folder_of, used)) - {""}
+    spare = [name for name in _texts(source) if folder_of(name) in folders and name not in used]
+    by_words = {tuple(words_of(stem_of(each.name))): each.name for each in samples if not each.label}
+    for label in spare if by_words else ():
         words = tuple(words_of(stem_of(label)))
         ends = (part for cut in range(1, len(words) + 1) for part in (words[:cut], words[-cut:]))
         image = next(filter(None, map(by_words.get, ends)), None)
@@ -183,7 +154,7 @@ def _unpaired(source: Source, bare: list[str], used: set[str]) -> list[str]:
                 f"{source.path(label)} has no image, and {image} has no label. If they belong together, give them one "
                 "name, or say how the names differ in data.images and data.labels. If not, remove that label."
             )
-    return source.leave_out("label files that no image uses", spare)
+    source.skip("label files that no image uses", spare)
 
 
 def _stated_names(
@@ -197,22 +168,21 @@ def _stated_names(
             by_id = names_by_id(found)
             if by_id and _used_ids(source, labels) <= by_id.keys():
                 return [by_id.get(number, "background") for number in range(max(by_id) + 1)], found.path
-        return [entry.name for entry in sorted(found.entries, key=lambda entry: entry.value or 0)], found.path
+        return found.names, found.path
     return [], None
 
 
-def _classes(names: list[str], origin: Path, declared: Classes | None) -> tuple[Classes, tuple[int, ...], list[str]]:
+def _classes(
+    source: Source, names: list[str], origin: Path, declared: Classes | None
+) -> tuple[Classes, tuple[int, ...]]:
+    """The classes, and the class of each YOLO id."""
     foreground = [name for name in names if not class_names.is_background(name) and not class_names.is_ignore(name)]
-    classes = class_names.make_classes(["background", *foreground], origin)
-    new, notes = class_names.renumbering(classes.names, declared or classes)
-    if declared and len(new) < len(classes):
-        raise LansegError(
-            f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
-            f"{', '.join(classes.names)}."
-        )
-    number_of = dict(zip(classes.names, new, strict=True))
-    numbers = tuple(IGNORE if class_names.is_ignore(name) else number_of.get(name, 0) for name in names)
-    return declared or classes, numbers, notes
+    own = class_names.make_classes(["background", *foreground], origin)
+    numbers = class_names.renumbering(source, own.names, declared or own)
+    if declared and len(numbers) < len(own):
+        raise class_names.wrong_count(declared, own)
+    by_name = dict(zip(own.names, numbers, strict=True))
+    return declared or own, tuple(IGNORE if class_names.is_ignore(name) else by_name.get(name, 0) for name in names)
 
 
 def _mask_values(file: Path, description: dict[str, Any]) -> ClassFile | None:
@@ -240,8 +210,8 @@ def _names(value: Any, file: Path | None) -> list[str]:
 
 
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(read_text(Path(path), MAX_LABEL_BYTES).split("\n"), 1):
-        line = line.partition("#")[0].strip("\x1a")
+    for number, line in text_rows(Path(path), MAX_LABEL_BYTES):
+        line = line.partition("#")[0]
         # A comma between numbers separates them, unless the file has no decimal point for it to be told from.
         is_decimal = "." not in line and re.search(r"\d,\d+[\s;]", line)
         if fields := line.replace(",", "." if is_decimal else " ").replace(";", " ").split():
@@ -253,14 +223,7 @@ def _class_id(text: str) -> int:
 
 
 def _used_ids(source: Source, labels: Sequence[str]) -> set[int]:
-    return {number for ids in read_each(source.root, _ids, labels) for number in ids if 0 <= number < UNKNOWN - 1}
-
-
-def _ids(path: str) -> list[int]:
-    try:
-        return list({_class_id(fields[0]) for _, fields in _rows(path)})
-    except LansegError:
-        return []
+    return {number for number, _ in _drawn(source, labels) if 0 <= number < UNKNOWN - 1}
 
 
 def _is_empty(label: str | None) -> bool:
@@ -268,21 +231,18 @@ def _is_empty(label: str | None) -> bool:
     return label is None or (version is not None and version[0] < len("0 0 0 0 0"))
 
 
-def _drawn(source: Source, labels: Sequence[str], names: dict[int, str]) -> Iterator[tuple[str, bool]]:
+def _drawn(source: Source, labels: Sequence[str]) -> Iterator[tuple[int, bool]]:
+    """For each file, the ids that it has, and whether they are drawn as lines."""
     for kinds in read_each(source.root, _ids_and_lines, labels):
-        yield from ((names[number], is_line) for number, is_line in kinds if number in names)
+        yield from kinds
 
 
 def _ids_and_lines(path: str) -> list[tuple[int, bool]]:
-    try:
-        return list(
-            {
-                (_class_id(row[0]), bool(shapes.has_no_area(shapes.as_points(row[1:], least=3))))
-                for _, row in _rows(path)
-            }
-        )
-    except (LansegError, ValueError):  # The check reports it.
-        return []
+    found = set()
+    with contextlib.suppress(LansegError, ValueError):  # The check reports it.
+        for _, row in _rows(path):
+            found.add((_class_id(row[0]), bool(shapes.has_no_area(shapes.as_points(row[1:], least=1)))))
+    return list(found)
 
 
 def _hold_keypoints(labels: Sequence[str]) -> bool:
@@ -307,14 +267,14 @@ def _is_boxed(row: np.ndarray) -> bool:
     return bool(gaps.min() > -0.005 and (has_flags or (gaps.max(axis=0) < 0.005).any()))
 
 
-def descriptions(source: Source, keys: str = "names|nc") -> list[Path]:
+def _yaml_files(source: Source, keys: str = "names|nc") -> list[Path]:
     """The YAML files that have one of these keys."""
     key = re.compile(rf"""(^|[{{,])\s*["']?({keys})["']?\s*:""", re.IGNORECASE | re.MULTILINE)
     return [file for file in source.documents(".yaml", ".yml") if key.search(opening_of(file))]
 
 
-def the_description(source: Source) -> tuple[Path | None, dict[str, Any]]:
-    files = descriptions(source)
+def _description(source: Source) -> tuple[Path | None, dict[str, Any]]:
+    files = _yaml_files(source)
     if len(files) > 1 and len(usual := [file for file in files if file.stem.lower() in ("data", "dataset")]) == 1:
         files = usual
     if len(files) > 1:
@@ -323,13 +283,13 @@ def the_description(source: Source) -> tuple[Path | None, dict[str, Any]]:
         )
     if not files:
         return None, {}
-    if not isinstance(tree := read_yaml(files[0], MAX_BYTES), dict):
+    if not isinstance(tree := read_yaml(files[0], MAX_TABLE_BYTES), dict):
         raise LansegError(f"{files[0]} must have the keys train, val and names.")
     given = {key.strip().lower(): value for key, value in tree.items() if value not in ("", "null", "~", "None")}
     return files[0], given
 
 
-def root_of(source: Source, file: Path, description: dict[str, Any]) -> Path:
+def _root_of(source: Source, file: Path, description: dict[str, Any]) -> Path:
     """`path` is often another machine's, so it counts only if the images are not beside the file."""
     path, entries = description.get("path"), _entries(file, description.get("train", []))
     if isinstance(path, str) and entries and not (file.parent / entries[0]).exists():
@@ -378,8 +338,8 @@ def _is_doubled(folder: Path) -> bool:
     return folder.name == folder.parent.name and folder.is_dir()
 
 
-def listed_images(source: Source, file: Path, description: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
-    """(split, image, origin) for the splits that the YAML file names."""
+def _listed_images(source: Source, file: Path, description: dict[str, Any]) -> Iterator[Sample]:
+    """Those of the splits that the YAML file names, as yet without their labels."""
     for key, split in SPLIT_WORDS.items():
         for entry in _entries(file, description.get(key, [])):
             inside = file.parent.is_relative_to(source.root)
@@ -388,13 +348,9 @@ def listed_images(source: Source, file: Path, description: dict[str, Any]) -> It
                 raise LansegError(f"{file} gives {key}: {entry}, which is not in {source.root}. Correct that path.")
             if place and place.is_file():
                 source.use(place)
-                locate = Locator(source, place.parent)
-                yield from ((split, locate(row.image), f"{place}:{row.line}") for row in read_rows(place))
+                yield from listed_samples(source, split, place)
             elif place:
                 start = "" if place == source.root else f"{source.name(place)}/"
-                below = [name.removeprefix(start) for name in source.images if name.startswith(start)]
-                yield from (
-                    (split, source.path(start + name), "")
-                    for name in below
-                    if pairing.role_of(folder_of(name)) != "mask"
-                )
+                for name in (name for name in source.images if name.startswith(start)):
+                    if pairing.role_of(folder_of(name.removeprefix(start))) != "mask":
+                        yield Sample(name, source.path(name), named_split=split)

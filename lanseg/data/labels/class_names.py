@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample
-from lanseg.data.discovery.source import as_setting
+from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, read_lines
+from lanseg.data.discovery.source import Source, as_setting
 from lanseg.data.labels.apollo import SCHEMES, Scheme
 from lanseg.data.labels.masks import UNKNOWN
 from lanseg.system.errors import LansegError, quoted, unknown_name
@@ -89,13 +89,15 @@ def numbers_by_name(own: Sequence[str], wanted: Sequence[str]) -> list[int] | No
     return [0, *numbers] if all(numbers) else None
 
 
-def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[str]]:
-    """What `data.classes` makes of each of the data's own classes, with notes: by name, merged, or by position."""
+def renumbering(source: Source, own: Sequence[str], declared: Classes) -> list[int]:
+    """What `data.classes` makes of each of the data's own classes: by name, merged, or by position."""
     if numbers := numbers_by_name(own, declared.names):
-        is_moved = numbers != list(range(len(own)))
-        return numbers, [f"The data's classes ({', '.join(own[1:])}) are matched by name."] if is_moved else []
+        if numbers != list(range(len(own))):
+            source.notes.append(f"The data's classes ({', '.join(own[1:])}) are matched by name.")
+        return numbers
     if len(declared) == 2 < len(own):
-        return [0, *[1] * (len(own) - 1)], [f"data.classes merges {', '.join(own[1:])} into {declared.names[1]}."]
+        source.notes.append(f"data.classes merges {', '.join(own[1:])} into {declared.names[1]}.")
+        return [0, *[1] * (len(own) - 1)]
     wanted = list(map(folded, declared.names))
     for number, name in enumerate(own):
         if number and folded(name) in wanted and wanted.index(folded(name)) != number:
@@ -105,20 +107,26 @@ def renumbering(own: Sequence[str], declared: Classes) -> tuple[list[int], list[
             )
     pairs = list(zip(own, declared.names, strict=False))
     renamed = [f"{old} as {new}" for old, new in pairs[1:] if folded(old) != folded(new)]
-    return list(range(len(pairs))), [f"data.classes reads {', '.join(renamed)}."] if renamed else []
+    if renamed and not are_made_up(own):
+        source.notes.append(f"data.classes reads {', '.join(renamed)}.")
+    return list(range(len(pairs)))
 
 
-def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]:
+def wrong_count(declared: Classes, own: Classes) -> LansegError:
+    return LansegError(
+        f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
+        f"{', '.join(own.names)}."
+    )
+
+
+def fixed_classes(source: Source, own: Classes) -> tuple[Classes, list[int]]:
     """A public set's classes, and what each of them becomes: `data.classes` reorders, renames or merges them."""
-    declared = declared_classes(config) or own
+    declared = declared_classes(source.config) or own
     if len(declared) == 2:
         return with_lines(declared, [1]), [0, *[1] * (len(own) - 1)]
     if len(declared) != len(own):
-        raise LansegError(
-            f"data.classes has {len(declared)} names. Give 2 to merge all markings, or one for each of: "
-            f"{', '.join(own.names)}."
-        )
-    numbers = renumbering(own.names, declared)[0]
+        raise wrong_count(declared, own)
+    numbers = renumbering(source, own.names, declared)
     order = sorted(range(len(own)), key=numbers.__getitem__)
     fields = {key: getattr(own, key) for key in ("colors", "kinds", "submission_ids")}
     moved = {key: tuple(values[number] for number in order) for key, values in fields.items() if values}
@@ -126,17 +134,26 @@ def fixed_classes(config: DataConfig, own: Classes) -> tuple[Classes, list[int]]
     return own.model_copy(update={**moved, "names": declared.names, "flip_pairs": flip_pairs}), numbers
 
 
-def classes_of_labels(
-    config: DataConfig, labels: Sequence[str], origin: object
-) -> tuple[Classes, tuple[str, ...], list[str]]:
-    """For formats whose shapes carry names: the classes, the labels that are merged into class 1, and notes."""
+def classes_of_labels(source: Source, labels: Sequence[str], origin: object) -> tuple[Classes, dict[str, int]]:
+    """For formats whose shapes carry names: the classes, and the table for `class_of_label`."""
     names = {folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
-    if not (declared := declared_classes(config)):
-        return make_classes(["background", *(names.values() or ["lane"])], origin), (), []
-    marked = [label for key, label in names.items() if key != folded(declared.names[0])]
-    if len(declared) > 2:
-        return declared, (), []
-    return declared, tuple(map(folded, marked)), renumbering(["background", *marked], declared)[1]
+    declared = declared_classes(source.config)
+    classes = declared or make_classes(["background", *(names.values() or ["lane"])], origin)
+    table = numbered(classes.names)
+    if declared and len(declared) == 2:
+        merged = [label for key, label in names.items() if table.get(key) != 0]
+        renumbering(source, ["background", *merged], declared)
+        table |= dict.fromkeys(map(folded, merged), 1)
+    return classes, table
+
+
+def numbered(names: Sequence[str]) -> dict[str, int]:
+    return {folded(name): number for number, name in enumerate(names)}
+
+
+def number_of(name: str, table: Mapping[str, int]) -> int | None:
+    """The background and `ignore` are known by their names, even if the table lacks them."""
+    return table.get(folded(name), 0 if is_background(name) else IGNORE if is_ignore(name) else None)
 
 
 def as_label(value: object) -> str:
@@ -144,17 +161,11 @@ def as_label(value: object) -> str:
     return str(value).strip() if type(value) in (str, int, float) else ""
 
 
-def class_of_label(label: str, names: Sequence[str], merged: Sequence[str]) -> int:
+def class_of_label(label: str, table: Mapping[str, int]) -> int:
     """Raises ValueError, in words that follow "a shape has"."""
-    if not label:
-        raise ValueError("no label")
-    if folded(label) in (known := list(map(folded, names))):
-        return known.index(folded(label))
-    if folded(label) in merged:
-        return 1
-    if is_background(label) or is_ignore(label):
-        return IGNORE if is_ignore(label) else 0
-    raise ValueError(f"the label {label!r}, which is not among the classes ({', '.join(names)})")
+    if (number := number_of(label, table)) is None:
+        raise ValueError(f"the label {label!r}, which is not a class ({', '.join(table)})" if label else "no label")
+    return number
 
 
 def with_lines(classes: Classes, lines: Collection[int]) -> Classes:
@@ -163,27 +174,13 @@ def with_lines(classes: Classes, lines: Collection[int]) -> Classes:
     return classes.with_kinds({classes.names[number]: "line" for number in unknown if classes.kinds[number] == "other"})
 
 
-def with_flip_pairs(classes: Classes, pairs: Sequence[tuple[str, str]]) -> Classes:
-    for name in (name for pair in pairs for name in pair):
-        if name not in classes.names:
-            raise LansegError(f"data.flip_pairs: {unknown_name('class', name, classes.names)}")
-    numbers = [(classes.names.index(left), classes.names.index(right)) for left, right in pairs]
-    return make_classes(
-        classes.names, "data.flip_pairs", **classes.model_dump(exclude={"names"}) | {"flip_pairs": numbers}
-    )
-
-
-def origin_of_names(config: DataConfig, otherwise: str) -> str:
-    return "from data.classes" if config.classes else otherwise
-
-
 def folded(label: str) -> str:
     """Labels typed on different days and machines differ in case, and in how accents are encoded."""
     return unicodedata.normalize("NFKC", label).casefold()
 
 
 def are_made_up(names: Sequence[str]) -> bool:
-    """Whether lanseg named these classes itself. A table that it has since learnt to read may name them otherwise."""
+    """Whether these are the names that lanseg gives to classes that no file names."""
     return all(re.fullmatch(r"lane|class_\d+", name) for name in names[1:])
 
 
@@ -197,12 +194,8 @@ class _Renumbered:
         table[: len(self.numbers)] = self.numbers
         return cv2.LUT(self.read(sample, frame), table)
 
-
-@dataclass(frozen=True)
-class _RenumberedLines(_Renumbered):
     def lines(self, sample: Sample) -> Lines | None:
-        assert isinstance(self.read, LineReader)
-        if (lines := self.read.lines(sample)) is None:
+        if (lines := read_lines(self.read, sample)) is None:
             return None
         numbers = dict(enumerate(self.numbers))
         return [(numbers.get(number, IGNORE), points) for number, points in lines]
@@ -212,7 +205,7 @@ def renumbered(dataset: Dataset, classes: Classes, numbers: Sequence[int]) -> Da
     """`numbers` says which of `classes`, or IGNORE, each of the data's own becomes."""
     read = dataset.read_label
     if list(numbers) != list(range(len(numbers))):
-        read = (_RenumberedLines if isinstance(read, LineReader) else _Renumbered)(read, tuple(numbers))
+        read = _Renumbered(read, tuple(numbers))
     return dataclasses.replace(dataset, classes=classes, read_label=read)
 
 
@@ -221,7 +214,7 @@ def map_classes(
 ) -> Dataset:
     """Rename the classes by `class_map`, which is the setting `key`, and number them as `wanted` has those names.
 
-    Only classes that the user has declared can merge all markings, or give names to numbered classes.
+    `is_declared` says that `wanted` is from `data.classes`, which may also merge all markings or name numbered ones.
     """
     own = dataset.classes.names[1:]
     if strays := [name for name in class_map if folded(name) not in map(folded, own)]:
@@ -235,7 +228,7 @@ def map_classes(
         names = [new if folded(old) in renames else wanted.names[1] for old, new in zip(own, names, strict=True)]
     elif is_declared and not renames and len(wanted) == len(dataset.classes) and are_made_up(dataset.classes.names):
         names = names if set(names) == set(wanted.names[1:]) else list(wanted.names[1:])
-    numbers = [_number(name, wanted) for name in names]
+    numbers = [number_of(name, numbered(wanted.names)) for name in names]
     if None in numbers:
         raise mismatch(dataset, class_map, wanted, key)
     if wanted.names == dataset.classes.names:
@@ -262,7 +255,7 @@ def mismatch(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes, ke
 def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes, key: str) -> str:
     renames = {folded(old): new for old, new in class_map.items()}
     guesses = {name: renames.get(folded(name), name) for name in dataset.classes.names[1:]}
-    for name in [name for name, new in guesses.items() if _number(new, wanted) is None]:
+    for name in [name for name, new in guesses.items() if number_of(new, numbered(wanted.names)) is None]:
         free = [each for each in wanted.names[1:] if folded(each) not in map(folded, guesses.values())]
         choices = free or list(wanted.names[1:])
         guesses[name] = [*difflib.get_close_matches(name, choices, 1), choices[0]][0]
@@ -274,8 +267,15 @@ def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes
     )
 
 
-def _number(name: str, wanted: Classes) -> int | None:
-    names = list(map(folded, wanted.names))
-    if folded(name) in names:
-        return names.index(folded(name))
-    return 0 if is_background(name) else IGNORE if is_ignore(name) else None
+def with_stated_traits(classes: Classes, config: DataConfig) -> Classes:
+    """With `data.flip_pairs` and `data.kinds` applied."""
+    if config.flip_pairs is not None:
+        for name in (name for pair in config.flip_pairs for name in pair if name not in classes.names):
+            raise LansegError(f"data.flip_pairs: {unknown_name('class', name, classes.names)}")
+        pairs = [(classes.names.index(left), classes.names.index(right)) for left, right in config.flip_pairs]
+        known = classes.model_dump(exclude={"names"}) | {"flip_pairs": pairs}
+        classes = make_classes(classes.names, "data.flip_pairs", **known)
+    try:
+        return classes.with_kinds(config.kinds or {})
+    except LansegError as error:
+        raise LansegError(f"data.kinds: {error}") from None

@@ -5,28 +5,39 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import Source, as_setting
-from lanseg.data.labels import class_names, colors
 from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES
-from lanseg.data.labels.class_names import is_background, is_ignore
+from lanseg.data.labels.class_names import (
+    BINARY,
+    declared_classes,
+    declared_scheme,
+    is_background,
+    is_ignore,
+    make_classes,
+    numbers_by_name,
+    renumbering,
+)
 from lanseg.data.labels.masks import MAX_NUMBERED, MAX_SHADES, Census, MaskLabels, read_raw_mask
 from lanseg.data.labels.tables import (
     COLOR_FILES,
     NAME_FILES,
     OTHER_FILES,
+    PRESETS,
     TOOL_FILES,
     ClassFile,
+    Table,
     class_files,
+    load_table,
+    matching_preset,
     names_by_id,
+    table_of,
 )
 from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
 
-_NAME_THEM = "Name them in data.classes."
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _MOSTLY = 0.8
 _UNLABELLED = ("unlabeled", "unlabelled", "void", "none", "unknown", "other")
@@ -34,48 +45,30 @@ _IN_ORDER_OF_IDS = ("label_colors.txt", "labelmap.txt")
 """CVAT writes these. The order of any other color table says nothing about grey masks."""
 
 
-class _Reading(NamedTuple):
-    classes: Classes
-    labels: MaskLabels
-    notes: list[str]
-    names: str = "made up from the masks' values, since no file names them"
-    colors: str = ""
+_Reading = tuple[Classes, MaskLabels]
 
 
 def mask_dataset(
-    source: Source,
-    format_name: str,
-    samples: Sequence[tuple[str | None, Sample]],
-    notes: Sequence[str] = (),
-    *,
-    stated: ClassFile | None = None,
-    **decisions: str,
+    source: Source, format_name: str, samples: Sequence[Sample], stated: ClassFile | None = None
 ) -> Dataset:
-    """For samples whose labels are mask files. The config decides, then files beside the data, then the masks."""
-    census = Census(source, [sample for _, sample in samples])
-    classes, labels, decided, names, origin = _interpret(source, census, stated)
-    _refuse_marking_as_background(source, classes, labels, names, census)
+    """For samples whose labels are mask files. `stated` is a file that is known to describe them."""
+    census = Census(source, samples)
+    source.decisions["names"] = "made up from the masks' values, since no file names them"
+    classes, labels = _Interpreter(source, census).read(stated)
+    _refuse_marking_as_background(source, classes, labels, census)
     if source.nearest("labelmap.txt"):  # CVAT exports a blank mask for every frame that is not labelled yet.
-        blank = read_each(source.root, _is_blank, [sample.label or "" for _, sample in samples])
+        blank = read_each(source.root, _is_blank, [sample.label or "" for sample in samples])
         samples = [
-            (split, dataclasses.replace(sample, state="empty") if is_blank else sample)
-            for (split, sample), is_blank in zip(samples, blank, strict=True)
+            dataclasses.replace(sample, state="empty") if is_blank else sample
+            for sample, is_blank in zip(samples, blank, strict=True)
         ]
-    unused = {"data.line_width": "the labels are masks, not lines"}
-    if class_names.declared_scheme(source.config):
-        unused |= dict.fromkeys(("data.colors", "data.values"), "data.classes names a scheme of ApolloScape ids")
-    elif census.colors and not census.masks:
-        unused["data.values"] = "the masks hold colors, which data.colors names"
-    decisions |= labels.describe(classes, values=bool(census.masks), colors=bool(origin))
-    decisions["names"] = class_names.origin_of_names(source.config, names)
-    if origin:
-        decisions["colors"] = f"from {origin}: {decisions['colors']}"
-    return source.dataset(format_name, classes, labels, samples, [*notes, *decided], unused=unused, **decisions)
+    has_colors = bool(labels.colors) and not labels.palette_by_index
+    source.decisions |= labels.describe(classes, values=bool(census.masks), colors=has_colors)
+    uses = ["colors"] if census.colors and not census.masks else ["colors", "values"]
+    return source.dataset(format_name, classes, labels, samples, [] if declared_scheme(source.config) else uses)
 
 
-def _refuse_marking_as_background(
-    source: Source, classes: Classes, labels: MaskLabels, origin: str, census: Census
-) -> None:
+def _refuse_marking_as_background(source: Source, classes: Classes, labels: MaskLabels, census: Census) -> None:
     first, config = classes.names[0], source.config
     if is_background(first) or may_be_background(first) or config.first_is_background or config.classes:
         return
@@ -84,9 +77,10 @@ def _refuse_marking_as_background(
         return
     meanings = {as_setting("data.first_is_background", True): f"{first} is the background"}
     if census.masks and not (config.values or config.colors):
-        merged = {as_setting("data.classes", list(class_names.BINARY)): "every marking is one class"}
+        merged = {as_setting("data.classes", list(BINARY)): "every marking is one class"}
         shifted = {as_setting("data.classes", ["background", *classes.names]): f"0 is the background, and 1 is {first}"}
         meanings = ({} if census.white_is_lane() else shifted) | merged | meanings
+    origin = source.decisions["names"]
     raise LansegError(
         f"The class names {origin} ({', '.join(classes.names)}) in {source.root} have no background, so {first} would "
         "become it. Add a class named background there, or say what the masks mean:"
@@ -101,113 +95,219 @@ def _is_blank(path: str) -> bool:
         return False
 
 
-def _interpret(source: Source, census: Census, stated: ClassFile | None) -> _Reading:
-    config = source.config
-    if scheme := class_names.declared_scheme(config):
-        return _Reading(scheme.classes, MaskLabels.from_scheme(scheme), [])
-    declared = class_names.declared_classes(config)
-    if config.colors is not None or config.values:
-        table = {} if config.colors is None else colors.load_table(config.colors)
-        if isinstance(config.colors, str):
-            source.use(Path(config.colors).expanduser().absolute())
-        values = dict(sorted((config.values or {}).items()))
-        return _by_table(table, values, "data.values" if values else "data.colors", census, declared)
-    if preset := colors.matching_preset(census.colors):
-        reading = _by_table(colors.PRESETS[preset], {}, f"the {preset} color table", census, declared)
-        note = (
-            f"The masks have {preset}'s colors: lane markings are the one foreground class. data.colors changes that."
-        )
-        return reading._replace(notes=[note, *reading.notes])
-    notes = []
-    order = (*TOOL_FILES, *NAME_FILES, *COLOR_FILES, *OTHER_FILES)
-    if census.colors:
-        files = class_files(source, (*COLOR_FILES, *order))
-    else:
-        files = class_files(source, order, optional=(*COLOR_FILES, *OTHER_FILES))
-    for file in [stated] if stated else files:
-        if found := _by_file(source, file, census, declared, bool(stated)):
-            source.use(*source.nearest(file.path.name.lower()))
-            return found
-        if not declared and not census.colors:
-            notes.append(f"{file.path} does not fit the masks, and is not used. data.values names their values.")
-    reading = _by_content(census, declared)
-    return reading._replace(notes=reading.notes + notes)
+class _Interpreter:
+    """The config decides what the masks mean. Otherwise a file beside them does, or else their own values."""
 
+    def __init__(self, source: Source, census: Census) -> None:
+        self.source, self.census, self.note = source, census, source.notes.append
+        self.scheme = declared_scheme(source.config)
+        self.declared = None if self.scheme else declared_classes(source.config)
 
-def _by_content(census: Census, declared: Classes | None) -> _Reading:
-    _refuse_unclear_background(census, is_named=bool(declared))
-    if declared and (len(declared) > 2 or census.white_is_lane()):
-        return _by_value(census, declared)
-    if sum(value >= 200 for value in census.values) > 1 and set(census.values) <= set(KNOWN_IDS):
-        note = "The masks hold ApolloScape ids, read as the baidu9 classes. data.classes chooses another scheme."
-        scheme = SCHEMES["baidu9"]
-        return _as_declared(_Reading(scheme.classes, MaskLabels.from_scheme(scheme), [note], "baidu9"), declared)
-    unnamed = _by_value(census, None)
-    return _as_declared(unnamed, declared) if len(unnamed.classes) > 2 else _by_value(census, declared)
-
-
-def _refuse_unclear_background(census: Census, is_named: bool) -> None:
-    """Without a table, 0 is the background and 255 is a lane or ignored. Some masks plainly mean otherwise."""
-    fraction = census.pixels[census.commonest] / max(census.pixels.total(), 1)
-    if census.commonest == IGNORE:
-        is_unclear = len(census.pixels) > 1 and (fraction > _MOSTLY or not census.holders[0])
-    else:
-        is_unclear = bool(census.masks) and not census.holders[0] and not is_named
-    if is_unclear:
-        raise LansegError(
-            f"{fraction:.0%} of the masks' pixels are {census.commonest}, which looks like the background. "
-            f"lanseg would take 0 for that. Say what each value is, with your own names:\n  {census.setting_to_paste()}"
-        )
-
-
-def _by_file(
-    source: Source, file: ClassFile, census: Census, declared: Classes | None, is_stated: bool
-) -> _Reading | None:
-    """None if the file does not describe these masks. `is_stated` is for a file that says which masks it describes."""
-    origin, kind = source.name(file.path), file.path.name.lower()
-    table = colors.table_of(file.entries)
-    has_ids = all(entry.value is not None for entry in file.entries)
-    if table and census.colors:
-        return _by_table(table, {}, origin, census, declared)
-    if table and not has_ids and census.palette - {_BLACK} <= table.keys():
-        return _as_declared(_by_table(table, {}, origin, census, None), declared)
-    if table and not has_ids and kind not in _IN_ORDER_OF_IDS:
-        return None
-    if file.is_binding:
-        values = {entry.value or 0: entry.name for entry in file.entries}
-        return _as_declared(_by_table({}, values, origin, census, None), declared)
-    names = names_by_id(file)
-    if not has_ids and is_ignore(names[0]):  # LabelMe gives its __ignore__ the id -1.
-        names = dict(enumerate(list(names.values())[1:]))
-    if _is_unlabelled(census.commonest, names, kind):
-        names[census.commonest] = "background"
-    if kind not in NAME_FILES:
-        names = {value: "background" if is_background(name) else name for value, name in names.items()}
-    background = {value for value, name in names.items() if is_background(name)}
-    if 0 not in names and not background:
-        names, background = {0: "background", **names}, {0}
-    listed = [name for name in names.values() if not is_ignore(name)]
-    marks = {*census.values, *([IGNORE] if census.white_is_lane() else [])}
-    ids = [value for value, name in names.items() if not is_ignore(name) or value in marks]
-    if background and (background != {0} or ids != list(range(len(set(listed))))):
-        if not has_ids and census.commonest not in background and not declared:  # Its lines need not count from 0.
-            raise LansegError(
-                f"{file.path} does not start with the background, and its order does not fit the masks. "
-                f"Say what each value is, with your own names:\n  {census.setting_to_paste()}"
+    def read(self, stated: ClassFile | None) -> _Reading:
+        source, config, census = self.source, self.source.config, self.census
+        if self.scheme:
+            return self.scheme.classes, MaskLabels.from_scheme(self.scheme)
+        if config.colors is not None or config.values:
+            table = {} if config.colors is None else load_table(config.colors)
+            if isinstance(config.colors, str):
+                source.use(Path(config.colors).expanduser().absolute())
+            values = dict(sorted((config.values or {}).items()))
+            return self._by_table(table, values, "data.values" if values else "data.colors", by_name=True)
+        if preset := matching_preset(census.colors):
+            self.note(
+                f"The masks have {preset}'s colors, so lane markings are the one class. data.colors changes that."
             )
-        is_trusted = has_ids or census.commonest in background
-        fits = marks <= names.keys() and (0 in names or not census.holders[0])
-        if is_trusted and (fits or (marks & names.keys() and kind in TOOL_FILES)):
-            return _as_declared(_by_table({}, names, origin, census, None), declared)
+            return self._by_table(PRESETS[preset], {}, f"the {preset} color table", by_name=True)
+        order = (*TOOL_FILES, *NAME_FILES, *COLOR_FILES, *OTHER_FILES)
+        if census.colors:
+            files = class_files(source, (*COLOR_FILES, *order))
+        else:
+            files = class_files(source, order, optional=(*COLOR_FILES, *OTHER_FILES))
+        misfits = []
+        for file in [stated] if stated else files:
+            if found := self._by_file(file, is_stated=bool(stated)):
+                source.use(*source.nearest(file.path.name.lower()))
+                return found
+            misfits.append(file.path)
+        for path in () if self.declared or census.colors else misfits:
+            self.note(f"{path} does not fit the masks, and is not used. data.values names their values.")
+        return self._by_content()
+
+    def _by_content(self) -> _Reading:
+        census, declared = self.census, self.declared
+        self._refuse_unclear_background(is_named=bool(declared))
+        if declared and (len(declared) > 2 or census.white_is_lane()):
+            return self._by_value(declared)
+        if sum(value >= 200 for value in census.values) > 1 and set(census.values) <= KNOWN_IDS:
+            self.note(
+                "The masks hold ApolloScape ids, read as the baidu9 classes. data.classes chooses another scheme."
+            )
+            self.source.decisions["names"] = "the baidu9 scheme"
+            return self._as_declared(SCHEMES["baidu9"].classes, MaskLabels.from_scheme(SCHEMES["baidu9"]))
+        return self._as_declared(*self._by_value(None))
+
+    def _refuse_unclear_background(self, is_named: bool) -> None:
+        """Without a table, 0 is the background and 255 is a lane or ignored. Some masks plainly mean otherwise."""
+        census = self.census
+        fraction = census.pixels[census.commonest] / max(census.pixels.total(), 1)
+        if census.commonest == IGNORE:
+            is_unclear = len(census.pixels) > 1 and (fraction > _MOSTLY or not census.holders[0])
+        else:
+            is_unclear = bool(census.masks) and not census.holders[0] and not is_named
+        if is_unclear:
+            raise LansegError(
+                f"{fraction:.0%} of the masks' pixels are {census.commonest}, which looks like the background, but 0 "
+                f"is the default. Say what each value is, with your own names:\n  {census.setting_to_paste()}"
+            )
+
+    def _by_file(self, file: ClassFile, is_stated: bool) -> _Reading | None:
+        """None if the file does not describe these masks."""
+        census, origin, kind = self.census, self.source.name(file.path), file.path.name.lower()
+        table = table_of(file.entries)
+        has_ids = all(entry.value is not None for entry in file.entries)
+        if table and (census.colors or (not has_ids and census.palette - {_BLACK} <= table.keys())):
+            return self._by_table(table, {}, origin, by_name=bool(census.colors))
+        if table and not has_ids and kind not in _IN_ORDER_OF_IDS:
+            return None
+        if file.is_binding:
+            return self._by_table({}, {entry.value or 0: entry.name for entry in file.entries}, origin)
+        names = names_by_id(file)
+        if not has_ids and is_ignore(names[0]):  # LabelMe gives its __ignore__ the id -1.
+            names = dict(enumerate(list(names.values())[1:]))
+        if _is_unlabelled(census.commonest, names, kind):
+            names[census.commonest] = "background"
         if kind not in NAME_FILES:
+            names = {value: "background" if is_background(name) else name for value, name in names.items()}
+        background = {value for value, name in names.items() if is_background(name)}
+        if 0 not in names and not background:
+            names, background = {0: "background", **names}, {0}
+        listed = [name for name in names.values() if not is_ignore(name)]
+        marks = {*census.values, *([IGNORE] if census.white_is_lane() else [])}
+        ids = [value for value, name in names.items() if not is_ignore(name) or value in marks]
+        if background and (background != {0} or ids != list(range(len(set(listed))))):
+            is_trusted = has_ids or census.commonest in background
+            if not is_trusted and not self.declared:
+                raise LansegError(
+                    f"{file.path} does not start with the background, and its order does not fit the masks. "
+                    f"Say what each value is, with your own names:\n  {census.setting_to_paste()}"
+                )
+            fits = marks <= names.keys() and (0 in names or not census.holders[0])
+            if is_trusted and (fits or (marks & names.keys() and kind in TOOL_FILES)):
+                return self._by_table({}, names, origin)
+            if kind not in NAME_FILES:
+                return None
+        if kind not in (*NAME_FILES, *TOOL_FILES) and not is_stated:
+            # It may have been written for other labels, such as YOLO's polygons, so its count must be the masks'.
+            last = 1 if marks == {IGNORE} else max(marks, default=0)
+            foreground = len(listed) - bool(background or table)
+            if last > foreground or ((table or not background) and last != foreground):
+                return None
+        return self._by_names(listed, file.path)
+
+    def _by_names(self, names: list[str], file: Path) -> _Reading | None:
+        """For a list of names in the order of the classes. None if `data.classes` replaces it."""
+        census, declared = self.census, self.declared
+        if declared and len(declared) == 2 and census.white_is_lane():
             return None
-    if kind not in (*NAME_FILES, *TOOL_FILES) and not is_stated:
-        # It may have been written for other labels, such as YOLO's polygons, so its count must be the masks'.
-        last = 1 if marks == {IGNORE} else max(marks, default=0)
-        foreground = len(listed) - bool(background or table)
-        if last > foreground or ((table or not background) and last != foreground):
+        if len(names) == 1 and file.name.lower() not in NAME_FILES:
+            names = ["background", *names]
+        is_shifted = len(names) in census.values or (declared and names and names[0] in declared.names[1:])
+        if lacks_background := len(names) > 1 and not is_background(names[0]) and is_shifted:
+            names = ["background", *names]
+        try:
+            named = make_classes(names, file)
+        except LansegError:
+            if declared:
+                return None
+            raise
+        if declared and len(named) < len(declared) and not numbers_by_name(named.names, declared.names):
             return None
-    return _by_names(listed, file, origin, census, declared)
+        if lacks_background:
+            self.note(f"{file} has no background line, so 0 is the background and {names[1]} is 1.")
+        self._refuse_unclear_background(is_named=True)
+        self.source.decisions["names"] = f"from {self.source.name(file)}"
+        return self._as_declared(*self._by_value(named))
+
+    def _as_declared(self, classes: Classes, labels: MaskLabels) -> _Reading:
+        if not self.declared:
+            return classes, labels
+        return self.declared, labels.renumbered(renumbering(self.source, classes.names, self.declared))
+
+    def _by_table(self, table: Table, values: Mapping[int, str], origin: str, by_name: bool = False) -> _Reading:
+        """For names of colors, of values or of both. With `by_name`, `data.classes` can merge but not rename them."""
+        census, declared = self.census, self.declared if by_name else None
+        if not any(map(is_background, [*table.values(), *values.values()])):
+            # Tools list what was drawn, and leave the rest black.
+            background = declared.names[0] if declared else "background"
+            if table and _BLACK not in table and census.is_on_black:
+                table = {_BLACK: background, **table}
+            if values and 0 not in values and census.holders[0]:
+                values = {0: background, **values}
+        names = [name for name in dict.fromkeys([*values.values(), *table.values()]) if not is_ignore(name)]
+        # The background is the class with that name, or else black's, or else the first.
+        names.sort(key=lambda name: (not is_background(name), name != table.get(_BLACK)))
+        if len(backgrounds := list(filter(is_background, names))) > 1:  # CVAT adds its own to the user's.
+            names[: len(backgrounds)] = ["background"]
+        missing = [name for name in names if declared and name not in declared.names and not is_background(name)]
+        if missing and declared and (len(declared) > 2 or names[0] == declared.names[1]):
+            raise LansegError(f"{origin} names {', '.join(missing)}, which data.classes lacks. Add it there.")
+        classes = declared if declared and not missing else make_classes(names, origin)
+
+        def number(name: str) -> int:
+            return IGNORE if is_ignore(name) else 0 if is_background(name) else classes.names.index(name)
+
+        # Beside a color table, grey masks hold class numbers.
+        lookup = {value: number(name) for value, name in (values or dict(enumerate(classes.names))).items()}
+        if census.holders[IGNORE] and _WHITE not in table and IGNORE not in values:
+            is_binary = len(classes) == 2 or (declared and len(declared) == 2)
+            if is_binary and census.white_is_lane():
+                lookup[IGNORE] = 1
+                self.note("Grey masks of 0 and 255 are read as background and lane.")
+            else:
+                self._note_ignored("give 255 a class in data.values" if values else 'add "255,255,255" to the table')
+        colors = tuple((color, number(name)) for color, name in table.items())
+        advice = {"advice": f"Correct the mask, or add that value to {origin}."} if values else {}
+        self.source.decisions["names"] = f"from {origin}"
+        return self._as_declared(classes, MaskLabels.from_values({IGNORE: IGNORE} | lookup, colors=colors, **advice))
+
+    def _by_value(self, named: Classes | None) -> _Reading:
+        """The masks hold 0 and 255, or shades, or class numbers."""
+        census, values = self.census, self.census.values
+        if census.white_is_lane() and len(named or BINARY) == 2:
+            classes = named or Classes.from_names(BINARY)
+            lookup = {0: 0, IGNORE: 1} | ({1: 1} if values == [1] and 1 not in census.beside_white else {})
+            ones = f" {census.holders[1]:,} of the {len(census.masks):,} sampled hold 1 in place of 255."
+            self.note(f"The masks hold 0 and 255, read as {' and '.join(classes.names)}.{ones if 1 in lookup else ''}")
+            return classes, MaskLabels.from_values(lookup)
+
+        # Shades such as 0, 5, 10 or 0, 127, 255 stand for classes in order. Class numbers, unlike them, start low.
+        shades = [value for value in values if census.holders[value] > 1 or len(census.masks) < 3]
+        if shades and shades[0] > 3 and len(shades) <= MAX_SHADES and not (named and shades[-1] < len(named)):
+            evenly_to_white = abs(shades[0] * (len(shades) + 1) - IGNORE) <= len(shades) + 1
+            if census.holders[IGNORE] and (len(named) == len(shades) + 2 if named else evenly_to_white):
+                shades.append(IGNORE)
+            if not named or len(named) == len(shades) + 1:
+                classes = named or _unnamed(shades)
+                self.note(f"The masks' values 0, {', '.join(map(str, shades))} are read as {', '.join(classes.names)}.")
+                if IGNORE not in shades:
+                    self._note_ignored(f"give {len(classes) + 1} names in data.classes, the last for 255")
+                lookup = {value: index for index, value in enumerate([0, *shades])}
+                return classes, MaskLabels.from_values({IGNORE: IGNORE} | lookup)
+
+        last = 1
+        for value in values:  # A class may be absent from the masks, but a value far past the others is a mistake.
+            if value < MAX_NUMBERED and value - last <= (MAX_SHADES if census.holders[value] > 1 else 1):
+                last = value
+        classes = named or _unnamed(range(1, last + 1))
+        if last > 1 and not (named or self.declared):
+            self.note(f"The masks hold classes 0 to {last}. Name them in data.classes.")
+        self._note_ignored("save them as their class's number")
+        return classes, MaskLabels.from_values({value: value for value in (*range(len(classes)), IGNORE)})
+
+    def _note_ignored(self, fix: str) -> None:
+        if holders := self.census.holders[IGNORE]:
+            found = f"{holders:,} of the {len(self.census.masks):,} sampled masks have some"
+            self.note(f"Pixels of 255 are ignored, and {found}. If they are markings, {fix}.")
 
 
 def _is_unlabelled(value: int, names: Mapping[int, str], kind: str) -> bool:
@@ -217,111 +317,6 @@ def _is_unlabelled(value: int, names: Mapping[int, str], kind: str) -> bool:
     return kind_by_name(names.get(0, "lane")) == "line" if value else kind not in NAME_FILES
 
 
-def _by_names(
-    names: list[str], file: ClassFile, origin: str, census: Census, declared: Classes | None
-) -> _Reading | None:
-    notes = []
-    if declared and len(declared) == 2 and census.white_is_lane():
-        return None
-    if len(names) == 1 and file.path.name.lower() not in NAME_FILES:
-        names = ["background", *names]
-    has_no_background = len(names) > 1 and not is_background(names[0])
-    if has_no_background and (len(names) in census.values or (declared and names[0] in declared.names[1:])):
-        names = ["background", *names]
-        notes.append(f"{file.path} has no background line, so 0 is the background and {names[1]} is 1.")
-    try:
-        named = class_names.make_classes(names, file.path)
-    except LansegError:
-        if declared:  # It stands in for a file that is no list of classes.
-            return None
-        raise
-    if declared and len(named) < len(declared) and not class_names.numbers_by_name(named.names, declared.names):
-        return None  # The file names too few classes, which data.classes is there to correct.
-    _refuse_unclear_background(census, is_named=True)
-    reading = _by_value(census, named)
-    return _as_declared(reading._replace(notes=notes + reading.notes, names=f"from {origin}"), declared)
-
-
-def _as_declared(reading: _Reading, declared: Classes | None) -> _Reading:
-    if not declared:
-        return reading
-    numbers, decided = class_names.renumbering(reading.classes.names, declared)
-    notes = [note for note in reading.notes if _NAME_THEM not in note] + decided
-    return reading._replace(classes=declared, labels=reading.labels.renumbered(numbers), notes=notes)
-
-
-def _by_table(
-    table: colors.Table, values: Mapping[int, str], origin: str, census: Census, declared: Classes | None
-) -> _Reading:
-    names = {*table.values(), *values.values()}
-    if not any(map(is_background, names)):  # Tools list what was drawn, and leave the rest black.
-        background = declared.names[0] if declared else "background"
-        if table and _BLACK not in table and census.is_on_black:
-            table = {_BLACK: background, **table}
-        if values and 0 not in values and census.holders[0]:
-            values = {0: background, **values}
-    merges = (
-        declared and len(declared) == 2 and not {name for name in names if not is_ignore(name)} <= {*declared.names}
-    )
-    classes, labels = colors.table_labels(table, values, None if merges else declared, origin)
-    if declared and merges and classes.names[0] == declared.names[1]:
-        classes, labels = colors.table_labels(table, values, declared, origin)
-    reading = _Reading(classes, labels, [], f"from {origin}", origin if table else "")
-    if merges:
-        reading = _as_declared(reading, declared)
-    if _WHITE in table or IGNORE in values or not census.holders[IGNORE]:
-        return reading
-    if len(reading.classes) == 2 and census.white_is_lane():
-        labels = dataclasses.replace(reading.labels, lookup=reading.labels.lookup[:IGNORE] + b"\1")
-        note = f"Grey masks of 0 and 255 are read as {' and '.join(reading.classes.names)}."
-        return reading._replace(labels=labels, notes=[*reading.notes, note])
-    fix = "give 255 a class in data.values" if values else 'give "255,255,255" a class in the color table'
-    return reading._replace(notes=[*reading.notes, _white_ignored(census, fix)])
-
-
-def _white_ignored(census: Census, fix: str) -> str:
-    return (
-        f"Pixels of 255 are ignored, and {census.holders[IGNORE]:,} of the {len(census.masks):,} masks looked at have "
-        f"some. If they are markings, {fix}."
-    )
-
-
-def _by_value(census: Census, declared: Classes | None) -> _Reading:
-    values, binary = census.values, Classes.from_names(class_names.BINARY)
-    if census.white_is_lane() and len(declared or binary) == 2:
-        classes = declared or binary
-        lookup = {0: 0, IGNORE: 1} | ({1: 1} if values == [1] and 1 not in census.beside_white else {})
-        note = f"The masks hold 0 and 255, read as {classes.names[0]} and {classes.names[1]}."
-        if 1 in lookup:
-            note += f" {census.holders[1]:,} of the {len(census.masks):,} looked at hold 1 in place of 255."
-        return _Reading(classes, MaskLabels.from_values(lookup), [note])
-
-    # Shades such as 0, 5, 10 or 0, 127, 255 stand for classes in order. Numbering, unlike them, starts low.
-    shades = [value for value in values if census.holders[value] > 1 or len(census.masks) < 3]
-    if shades and shades[0] > 3 and len(shades) <= MAX_SHADES and not (declared and shades[-1] < len(declared)):
-        evenly_to_white = abs(shades[0] * (len(shades) + 1) - IGNORE) <= len(shades) + 1
-        if census.holders[IGNORE] and (len(declared) == len(shades) + 2 if declared else evenly_to_white):
-            shades.append(IGNORE)
-        if not declared or len(declared) == len(shades) + 1:
-            classes = declared or _unnamed(shades)
-            lookup = {IGNORE: IGNORE} | {value: index for index, value in enumerate([0, *shades])}
-            note = f"The masks' values 0, {', '.join(map(str, shades))} are read as {', '.join(classes.names)}."
-            notes = [note]
-            if census.holders[IGNORE] and IGNORE not in shades:
-                notes.append(_white_ignored(census, f"give {len(classes) + 1} names in data.classes, the last for 255"))
-            return _Reading(classes, MaskLabels.from_values(lookup), notes)
-
-    last = 1
-    for value in values:  # A class may be absent from the masks, but a value far past the others is a stray.
-        if value < MAX_NUMBERED and value - last <= (MAX_SHADES if census.holders[value] > 1 else 1):
-            last = value
-    classes = declared or _unnamed(range(1, last + 1))
-    notes = [] if declared or last == 1 else [f"The masks hold classes 0 to {last}. {_NAME_THEM}"]
-    if census.holders[IGNORE]:
-        notes.append(_white_ignored(census, "save them as their class's number"))
-    return _Reading(classes, MaskLabels.from_values({value: value for value in (*range(len(classes)), IGNORE)}), notes)
-
-
 def _unnamed(values: Sequence[int]) -> Classes:
-    numbered = ["background", *(f"class_{value}" for value in values)]
-    return Classes.from_names(numbered if len(values) > 1 else class_names.BINARY)
+    names = ["background", *(f"class_{value}" for value in values)]
+    return Classes.from_names(names if len(values) > 1 else BINARY)

@@ -13,9 +13,9 @@ from PIL import ImageOps
 
 from lanseg.classes import IGNORE, Classes, Color
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Sample
+from lanseg.data.dataset import Sample, evenly
 from lanseg.data.discovery.source import Source, as_setting
-from lanseg.data.labels.apollo import KNOWN_IDS, Scheme
+from lanseg.data.labels.apollo import MARKINGS, Scheme
 from lanseg.data.memo import read_each
 from lanseg.geometry import runs_of
 from lanseg.media import images
@@ -95,9 +95,14 @@ class MaskLabels:
 
     @classmethod
     def from_scheme(cls, scheme: Scheme) -> MaskLabels:
-        """For masks of raw ApolloScape ids."""
-        classes = {int(raw): int(scheme.lookup[raw]) for raw in KNOWN_IDS}
-        return cls.from_values(classes, advice="ApolloScape has no such id. Unpack the label again.")
+        """For masks of ApolloScape's ids or colors."""
+        return cls.from_values(
+            {marking.id: int(scheme.lookup[marking.id]) for marking in MARKINGS},
+            colors=tuple((marking.color, int(scheme.lookup[marking.id])) for marking in MARKINGS),
+            palette_by_index=True,
+            advice="ApolloScape has no such id, and converting a palette label to grey destroys its ids. "
+            "Unpack it again.",
+        )
 
     def renumbered(self, numbers: Sequence[int]) -> MaskLabels:
         """With class `k` read as `numbers[k]`."""
@@ -182,7 +187,7 @@ def _from_deep(values: np.ndarray, path: str | Path) -> np.ndarray:
 def _describe(strays: Mapping[str, int]) -> str:
     ranked = sorted(strays, key=lambda name: -strays[name])
     shown = ", ".join(f"{name} ({strays[name]:,} pixel{'' if strays[name] == 1 else 's'})" for name in ranked[:_SHOWN])
-    return shown if len(ranked) <= _SHOWN else f"{shown} and more, as smoothing or lossy saving leaves"
+    return shown if len(ranked) <= _SHOWN else f"{shown} and more, a sign of smoothing or lossy saving"
 
 
 def _table_to_write(commonest_first: list[Color]) -> str:
@@ -198,8 +203,7 @@ class Census:
 
     def __init__(self, source: Source, samples: Sequence[Sample]):
         paths = list(dict.fromkeys(each.label for each in samples if each.label and not source.exclusions(each)))
-        chosen = [paths[index] for index in np.linspace(0, len(paths) - 1, min(len(paths), _CENSUS_MASKS), dtype=int)]
-        contents = read_each(source.root, _tally, chosen)
+        contents = read_each(source.root, _tally, [paths[index] for index in evenly(len(paths), _CENSUS_MASKS)])
         self.masks = [{value for value, _ in values} for values, _, _ in contents if values]
         self.holders = Counter(value for values in self.masks for value in values)
         self.pixels = sum((Counter(dict(values)) for values, _, _ in contents), Counter[int]())

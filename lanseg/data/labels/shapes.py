@@ -1,18 +1,24 @@
-"""Polygons and strokes on a mask. A pixel belongs to a shape when its centre is inside it.
+"""Labels that are polygons and lines. A pixel belongs to a shape when its centre is inside it.
 
 OpenCV also paints every pixel that the outline touches, which fattens a thin marking by a tenth or more.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from lanseg.classes import Classes, kind_by_name
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Sample
+from lanseg.data.dataset import Dataset, LabelReader, Sample
+from lanseg.data.discovery.source import Source
+from lanseg.data.labels.class_names import folded, is_ignore, numbered, with_lines
 from lanseg.system.errors import LansegError
+from lanseg.system.text import read_text
 
 DEFAULT_WIDTH = 10
 """Pixels, as LabelMe's own converter draws lines."""
@@ -47,6 +53,15 @@ def as_points(values: object, least: int) -> np.ndarray:
     if not (np.abs(points) < _MAX_COORDINATE).all():
         raise ValueError("a coordinate that is not a finite position in or near the image")
     return points
+
+
+@contextlib.contextmanager
+def blaming(shape: str, advice: str = "") -> Iterator[None]:
+    """Turns this module's ValueError into a message that names the shape."""
+    try:
+        yield
+    except ValueError as error:
+        raise LansegError(f"{shape} has {error}.{advice}") from None
 
 
 def check_size(sample: Sample, stated: tuple[object, object], frame: Size) -> None:
@@ -156,3 +171,43 @@ def _scan(polygons: np.ndarray, frame: Size) -> Region:
     offsets = rows * width + np.clip(np.ceil(xs - 0.5), 0, width).astype(np.int64)
     span = width * height + 1  # Sorting polygon by polygon keeps each one's crossings in pairs.
     return (np.sort(edge // polygons.shape[1] * span + offsets) % span).reshape(-1, 2)
+
+
+def stated_line_width(source: Source) -> int:
+    """`data.line_width`, or else what the data states: LabelMe and CVAT keep no width of their own."""
+    if source.config.line_width or not (files := source.nearest("line_width.txt")):
+        return source.config.line_width or DEFAULT_WIDTH
+    widths = {read_text(file, 1 << 10).strip() for file in files}
+    if len(widths) > 1:
+        raise LansegError(
+            f"{source.use(*files)} in {source.root} give different widths. Choose one in data.line_width."
+        )
+    if not (text := widths.pop()).isdecimal() or not 1 <= int(text) <= 1000:
+        raise LansegError(f"{files[0]} must hold one whole number from 1 to 1000: the lines' width in pixels.")
+    source.use(*files)
+    return int(text)
+
+
+def shape_dataset(
+    source: Source,
+    format_name: str,
+    classes: Classes,
+    reader: LabelReader,
+    samples: Sequence[Sample],
+    labels: Iterable[str] = (),
+    drawn: Iterable[tuple[str, bool]] = (),
+    has_lines: bool = True,
+) -> Dataset:
+    """For samples whose labels are shapes. `labels` are all the names that the shapes may carry.
+
+    `drawn` has each shape's label, and whether it is a line. It is read only if a name does not say what its class is.
+    """
+    if not all(map(kind_by_name, classes.names[1:])):
+        numbers = numbered(classes.names)
+        # With two classes, every other label is merged into the second.
+        votes = Counter((numbers.get(folded(label), len(classes) == 2), is_line) for label, is_line in drawn)
+        classes = with_lines(classes, [each for each in numbers.values() if votes[each, True] > votes[each, False]])
+    ignored = ", ".join(sorted(set(filter(is_ignore, labels))))
+    source.decisions.setdefault("background", f"{classes.names[0]}, outside every shape")
+    source.decisions.setdefault("ignored", f"shapes labelled {ignored}" if ignored else "nothing")
+    return source.dataset(format_name, classes, reader, samples, uses=["line_width"] if has_lines else [])

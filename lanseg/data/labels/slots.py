@@ -1,4 +1,4 @@
-"""The classes of TuSimple's and CULane's lanes: one for all, or a slot for each position across the road."""
+"""The lanes of TuSimple, CULane and CurveLanes: one class for all, or a slot for each position across the road."""
 
 from __future__ import annotations
 
@@ -10,12 +10,28 @@ import numpy as np
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels import shapes
 from lanseg.data.labels.class_names import BINARY, declared_classes, fixed_classes
 from lanseg.data.labels.shapes import Shape, paint, stroke
+from lanseg.system.errors import LansegError
 
 DEFAULT_WIDTH = 16
 """Pixels, as in CULane's own masks."""
+MAX_LANES, MAX_POINTS, MAX_COORDINATE = 256, 10_000, 1_000_000
+"""The public sets have at most 5 lanes an image, and about 60 points a lane."""
+
+
+def check_lane_count(count: int, where: object) -> None:
+    if count > MAX_LANES:
+        raise LansegError(f"{where} has {count:,} lanes, over the limit of {MAX_LANES} an image.")
+
+
+def check_lane(points: Any, where: object) -> None:
+    if len(points) > MAX_POINTS:
+        raise LansegError(f"{where} has a lane of {len(points):,} points, over the limit of {MAX_POINTS:,}.")
+    if len(bad := np.extract(~(np.abs(points) <= MAX_COORDINATE), points)):
+        raise LansegError(f"{where} has the coordinate {bad[0]!s:.20}. Write pixels, within ±{MAX_COORDINATE:,}.")
 
 
 def line_width(config: DataConfig) -> int:
@@ -28,29 +44,22 @@ def wants_slots(config: DataConfig) -> bool:
     return bool(config.slots) or (config.slots is None and len(declared_classes(config) or BINARY) > 2)
 
 
-def lane_classes(config: DataConfig, usual: int, most_lanes: Callable[[], int]) -> tuple[Classes, tuple[int, ...]]:
+def lane_classes(source: Source, usual: int, most_lanes: Callable[[], int]) -> tuple[Classes, tuple[int, ...]]:
     """The classes, and the class of each slot from the left. The benchmark's own data has the `usual` slots."""
-    if not wants_slots(config):
-        return fixed_classes(config, Classes.from_names(BINARY))[0], (1, 1)
+    if not wants_slots(config := source.config):
+        source.decisions["names"] = "one class for all lanes (data.slots=true gives each position its own)"
+        return fixed_classes(source, Classes.from_names(BINARY))[0], (1, 1)
     named = len(declared_classes(config) or BINARY) - 1
     each_side = usual // 2 if config.slots == "fixed" else (max(usual, named, most_lanes()) + 1) // 2
     # left_1 and right_1 bound the car's lane.
     left = [f"left_{number}" for number in range(each_side, 0, -1)]
     right = [f"right_{number}" for number in range(1, each_side + 1)]
     own = Classes.from_names(["background", *left, *right], kinds=["background", *["slot"] * (2 * each_side)])
-    classes, numbers = fixed_classes(config, own)
+    classes, numbers = fixed_classes(source, own)
+    source.decisions["names"] = "lane positions, counted outwards from the car"
+    if len(classes) > 2:
+        source.decisions["ignored"] = f"lanes beyond the {2 * each_side} slots"
     return classes, tuple(numbers[1:])
-
-
-def decisions(width: int, slots: Sequence[int]) -> dict[str, Any]:
-    drawn = {"shapes": f"lines are {width} px wide"}
-    if len(set(slots)) == 1:
-        return {**drawn, "names": "one class for all lanes (data.slots=true gives each position its own)"}
-    return {
-        **drawn,
-        "names": "lane positions, counted outwards from the car",
-        "ignored": f"lanes beyond the {len(slots)} slots",
-    }
 
 
 def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequence[int]) -> np.ndarray:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lanseg.classes import Color
-from lanseg.data.discovery.source import Source, read_json, read_yaml
+from lanseg.data.discovery.source import PADDING, SEPARATORS, Source, read_json, read_yaml, text_rows
 from lanseg.data.labels.class_names import is_background
-from lanseg.system.errors import LansegError
-from lanseg.system.text import read_text
+from lanseg.system.errors import LansegError, unknown_name
 
 MAX_TABLE_BYTES = 1 << 20
 MAX_ROWS = 5000
@@ -21,9 +20,7 @@ _NAME_KEYS = ("name", "classname", "labelname", "title", "class", "label", "cate
 _VALUE_KEYS = ("pixelvalue", "value", "id", "index", "idx", "classid", "labelid", "labelidx", "gray", "grey")
 _COLOR_KEYS = ("color", "colour", "rgb", "colorrgb", "rgbvalues", "hex")
 _SECTIONS = ("colors", "colours", "classes", "labels", "categories", "names", "id2label")
-_SEPARATORS = "\t;|,"
 _LONGEST_ROW = 300
-_PADDING = " \t\"'\u00a0\u200b\u201c\u201d\x1a"
 _HEX = re.compile(r"#([0-9a-f]{6})", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:rgb)?[(\[\"']*(-?\d{1,9}(?:\.\d{1,20})?(?:e\+?\d{1,2})?)[)\]\"']*", re.IGNORECASE)
 _FORM = "needs a color, as r,g,b or #rrggbb, and a class name"
@@ -59,7 +56,7 @@ OTHER_FILES = (
     *("classes.json", "labels.json", "id2label.json", "data.yaml", "dataset.yaml", "classes.yaml"),
     *("class_names.json", "label2id.json", "label_map.json", "colors.json", "class_dict_seg.csv"),
 )
-"""These names are common, so a file that is no table of classes is skipped."""
+"""These names are common, so a file that is not a table of classes is skipped."""
 
 
 class Entry(NamedTuple):
@@ -75,9 +72,7 @@ def read_table(file: Path, *, of_colors: bool = False) -> list[Entry]:
         return entries_of(read_json(file, MAX_TABLE_BYTES), str(file), of_colors=of_colors)
     if file.suffix.lower() in (".yaml", ".yml"):
         return entries_of(read_yaml(file, MAX_TABLE_BYTES), str(file), of_colors=of_colors)
-    lines = enumerate(read_text(file, MAX_TABLE_BYTES).split("\n"), 1)
-    rows = [(f"{file}:{number}", line.strip(" \t\u00a0\u200b\x1a")) for number, line in lines]
-    rows = [(at, line) for at, line in rows if line.strip(_PADDING + ",;|") and (line[0] != "#" or _HEX.match(line))]
+    rows = [(f"{file}:{number}", line) for number, line in text_rows(file, MAX_TABLE_BYTES)]
     _limit(len(rows), file)
     try:
         return _checked(_from_text(rows, of_colors), of_colors)
@@ -94,7 +89,10 @@ def entries_of(tree: Any, origin: str, *, of_colors: bool = False) -> list[Entry
         raise LansegError(f"{origin} is neither a map nor a list of classes.")
     _limit(len(tree), origin)
     if isinstance(tree, list):
-        entries = [_from_item(item, f"{origin}, entry {number}") for number, item in enumerate(tree, 1)]
+        items = ((f"{origin}, entry {number}", item) for number, item in enumerate(tree, 1))
+        entries = [
+            _from_record(item, at) if isinstance(item, Mapping) else Entry(at, _text(item)) for at, item in items
+        ]
     else:
         entries = [_from_pair(str(key), value, f"{origin}, entry {key!s:.40}") for key, value in tree.items()]
     return _checked(entries, of_colors)
@@ -118,10 +116,6 @@ def _checked(entries: Iterable[Entry], of_colors: bool) -> list[Entry]:
             shown = ",".join(map(str, entry.color))
             raise LansegError(f"{entry.origin}: {shown} is not a color. Each number is from 0 to 255.")
     return entries
-
-
-def _from_item(item: Any, origin: str) -> Entry:
-    return _from_record(item, origin) if isinstance(item, Mapping) else Entry(origin, _text(item))
 
 
 def _from_pair(key: str, value: Any, origin: str) -> Entry:
@@ -148,9 +142,9 @@ def _from_record(record: Mapping[Any, Any], origin: str) -> Entry:
 def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
     lines = [line for _, line in rows]
     for index, line in enumerate(lines[:5]):  # A title may come above the header.
-        keys = set(map(_key, re.split(f"[{_SEPARATORS}]", line)))
+        keys = set(map(_key, re.split(f"[{SEPARATORS}]", line)))
         if keys & set(_NAME_KEYS) and keys & {*_VALUE_KEYS, *_COLOR_KEYS, "r", "red"}:
-            delimiter = csv.Sniffer().sniff(line, _SEPARATORS).delimiter
+            delimiter = csv.Sniffer().sniff(line, SEPARATORS).delimiter
             headings, *table = csv.reader(lines[index:], delimiter=delimiter, skipinitialspace=True)
             return [_under(headings, cells, at) for (at, _), cells in zip(rows[index + 1 :], table, strict=False)]
     rows = [(origin, re.sub(r"\s#(?![0-9a-fA-F]{6}\b).*", "", line).strip(" \t,;")) for origin, line in rows]
@@ -159,36 +153,21 @@ def _from_text(rows: Sequence[tuple[str, str]], of_colors: bool) -> list[Entry]:
         return _named(rows)
     # A title or a header has no numbers that could be a color.
     rows = plain[next((at for at, (_, line) in enumerate(plain) if re.search(r"#|\d\W+\d", line)), 0) :]
-    return _with_ids(rows) if any(_FOUR_NUMBERS.search(line) for _, line in rows) else [_colored(*row) for row in rows]
-
-
-def _with_ids(rows: Sequence[tuple[str, str]]) -> list[Entry]:
-    """With no header, a fourth number is known to be the id only if it counts the rows."""
-    found = [_FOUR_NUMBERS.search(line) for _, line in rows]
-    counting = [[*range(start, start + len(rows))] for start in (0, 1)]
-    columns = [column for column in (1, 4) if [match and int(match[column]) for match in found] in counting]
-    if len(columns) != 1:
-        origin, line = next(row for row, match in zip(rows, found, strict=True) if match)
-        raise LansegError(
-            f"{origin}: {line[:80]!r} has four numbers, and does not say which is not part of the color. "
-            "Save the table as CSV with a header, such as name,r,g,b,id."
-        )
-    entries = []
-    for (origin, line), match in zip(rows, filter(None, found), strict=True):
-        color = ",".join(match[column] for column in (1, 2, 3, 4) if column not in columns)
-        entry = _colored(origin, line[: match.start()] + color + line[match.end() :])
-        entries.append(entry._replace(value=int(match[columns[0]])))
-    return entries
+    return [_colored(*row) for row in rows]
 
 
 def _color_row(line: str) -> re.Match[str] | None:
-    return (
-        next(filter(None, (form.fullmatch(line) for form in _COLOR_ROWS)), None) if len(line) <= _LONGEST_ROW else None
-    )
+    matches = (form.fullmatch(line) for form in _COLOR_ROWS if len(line) <= _LONGEST_ROW)
+    return next(filter(None, matches), None)
 
 
 def _colored(origin: str, line: str) -> Entry:
     where = f"{origin}: {line[:80]!r}"
+    if _FOUR_NUMBERS.search(line):
+        raise LansegError(
+            f"{where} has four numbers, and does not say which is not part of the color. "
+            "Save the table as CSV with a header, such as name,r,g,b,id."
+        )
     if not (match := _color_row(line)):
         return Entry(where, "")
     fields = match.groupdict()
@@ -227,7 +206,7 @@ def _key(heading: object) -> str:
 
 
 def _text(value: object) -> str:
-    return "" if value is None or isinstance(value, Mapping | list) else str(value).strip(_PADDING)
+    return "" if value is None or isinstance(value, Mapping | list) else str(value).strip(PADDING)
 
 
 def _number(value: object) -> int | None:
@@ -247,7 +226,12 @@ class ClassFile(NamedTuple):
     path: Path
     entries: list[Entry]
     is_binding: bool = False
-    """Whether its values and their order stand, whatever the masks hold."""
+    """Whether its values and their order are used as they are, whatever the masks hold."""
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of their ids, or else of the rows."""
+        return [entry.name for entry in sorted(self.entries, key=lambda entry: entry.value or 0)]
 
 
 def class_files(source: Source, names: Sequence[str], optional: Sequence[str] = OTHER_FILES) -> Iterator[ClassFile]:
@@ -287,3 +271,50 @@ def _refuse_other_numbering(one: ClassFile, other: ClassFile) -> None:
                 "means different things in different folders. Export them all with one list of classes, or give the "
                 "folder of the labelling tool's own files, such as LabelMe's JSON."
             )
+
+
+# Color tables
+
+Table = Mapping[Color, str]
+
+
+def _preset(**classes: str) -> Table:
+    return {(*bytes.fromhex(code),): name for name, codes in classes.items() for code in codes.split()}
+
+
+PRESETS = {
+    "camvid": _preset(
+        background="804080 408040 c00080 0080c0 008040 800000 400080 4000c0 c08040 c0c080 404080 808040 c000c0 804040 "
+        "40c080 404000 8080c0 0000c0 c08080 808080 4080c0 000040 004040 c04080 808000 c080c0 400040 c0c000 40c000",
+        lane="8000c0 c00040",
+        ignore="000000",
+    ),
+    "comma10k": _preset(background="402020 808060 00ff66 cc00ff 00ccff", lane="ff0000", ignore="000000"),
+}
+
+
+def matching_preset(seen: Collection[Color]) -> str | None:
+    """The preset that has most of these masks' colors. Its first color, the road's, must be among them."""
+    for name, table in PRESETS.items():
+        if next(iter(table)) in seen and sum(color in table for color in seen) >= max(0.8 * len(seen), 2):
+            return name
+    return None
+
+
+def load_table(setting: str | Mapping[str, str]) -> Table:
+    """From `data.colors`: a preset's name, a file, or a map of colors to names."""
+    if not isinstance(setting, str):
+        return table_of(entries_of(setting, "data.colors", of_colors=True))
+    if setting.strip().lower() in PRESETS:
+        return PRESETS[setting.strip().lower()]
+    if not (file := Path(setting).expanduser()).is_file():
+        raise LansegError(f"data.colors: {unknown_name('file or preset', setting, PRESETS)}")
+    return table_of(read_table(file, of_colors=True))
+
+
+def table_of(entries: Iterable[Entry]) -> Table:
+    table: dict[Color, str] = {}
+    for origin, name, _, color in entries:
+        if color and table.setdefault(color, name) != name:
+            raise LansegError(f"{origin}: {','.join(map(str, color))} is both {table[color]} and {name}. Keep one.")
+    return table

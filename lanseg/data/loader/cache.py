@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import struct
 import zlib
 from collections.abc import Callable
@@ -20,7 +19,7 @@ import numpy as np
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.memo import CacheSpace, digest, file_version
+from lanseg.data.memo import CacheSpace, digest, stamp_of
 from lanseg.geometry import Geometry
 from lanseg.media.images import image_size, read_image
 from lanseg.system.files import cache_folder, write_whole
@@ -50,7 +49,7 @@ class SampleCache:
 
     def load(self, sample: Sample) -> memoryview:
         name = digest(sample.image, sample.label)
-        file, stamp = self._folders[sample.set] / name[:2] / name, _stamp(sample)
+        file, stamp = self._folders[sample.set] / name[:2] / name, stamp_of(sample).encode()
         packed = _read_entry(file, stamp, self._space.started) if self._reads else None
         if packed is None:
             packed = memoryview(self._pack(sample, *self._sets[sample.set]))
@@ -78,11 +77,6 @@ def _folder(pack: Pack, dataset: Dataset, geometry: Geometry) -> Path:
     reading = repr(dataset.read_label), len(dataset.classes), dataset.bit_depth
     recipe = _LAYOUT, pack.__name__, geometry.model_dump_json(), reading, cv2.__version__
     return cache_folder() / "samples" / digest(recipe)
-
-
-def _stamp(sample: Sample) -> bytes:
-    shapes = zlib.crc32(pickle.dumps(sample.shapes))
-    return digest(shapes, file_version(sample.image), file_version(sample.label)).encode()
 
 
 def _read_entry(path: Path, stamp: bytes, started: float) -> memoryview | None:

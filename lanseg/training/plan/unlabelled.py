@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.check.facts import Progress
-from lanseg.data.check.survey import Findings, examine_dataset
+from lanseg.data.check.survey import Findings, Progress, examine_dataset
 from lanseg.data.dataset import Dataset, Sample, Survey
 from lanseg.data.fingerprint import find_copies
 from lanseg.data.memo import CacheSpace, digest, file_version, mark_as_used

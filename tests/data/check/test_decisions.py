@@ -30,7 +30,7 @@ def test_the_command_prints_what_the_function_returns(root, capsys):
     assert (decided["flip_pairs"], decided["names"]) == ([["left", "right"]], "from classes.txt")
     assert (decided["background"], decided["ignored"]) == ("road, where a mask holds 0", "where a mask holds 255")
     counts = {each["reason"]: each["count"] for each in decided["passed_over"]}
-    assert counts == {"masks that no image uses": 1, "images in data.exclude": 1}
+    assert counts == {"labels that no image uses": 1, "images in data.exclude": 1}
     words = ["check", str(root), "--set", "data.exclude=0.jpg", "--set", "data.kinds={Right: slot}"]
     assert main([*words, "--json"]) == 0 and json.loads(capsys.readouterr().out) == report
     assert main(words) == 0

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from lanseg.data.check import facts
+from lanseg.data.check import survey as checking
 from lanseg.data.check.survey import check_dataset
 from lanseg.system.errors import LansegError
 from tests.data.files import checked, names, opened, pasted, photo, save, stripes, write_pairs
@@ -20,9 +20,9 @@ def root(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, read_frame = [], facts.read_frame
+    paths, read_frame = [], checking.read_frame
     monkeypatch.setattr(
-        facts, "read_frame", lambda path, *rest, **how: paths.append(path) or read_frame(path, *rest, **how)
+        checking, "read_frame", lambda path, *rest, **how: paths.append(path) or read_frame(path, *rest, **how)
     )
     return paths
 

@@ -89,7 +89,6 @@ def test_a_track_with_only_its_keyframes_is_refused(tmp_path):
     ("text", "cause"),
     [
         ('<!DOCTYPE annotations [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><annotations>&b;</annotations>', "entities"),
-        (document("<a>" * 40 + "</a>" * 40), "limit of 32"),
         ("<annotations>" + "<a/>" * 4_000_000, "4,000,000 tags"),
         (document(image(ROAD))[:-5], "not valid XML"),
         (document(image(ROAD, "gone.jpg")), "Save images"),

@@ -3,6 +3,7 @@ import pytest
 
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels.class_names import fixed_classes
 from lanseg.system.errors import LansegError
 from tests.data.files import SIZE, checked, labels, opened, pasted, save, stripes, write_pairs
@@ -100,9 +101,9 @@ def test_unnamed_masks_merge_too(root):
     assert np.array_equal(labels(opened(root, classes="background, lane"))[0], stripes(1, 1))
 
 
-def test_a_public_sets_classes_keep_their_kinds_and_mirrors_when_reordered():
+def test_a_public_sets_classes_keep_their_kinds_and_mirrors_when_reordered(tmp_path):
     own = Classes.from_names(["background", "left", "right", "arrow"])
-    classes, numbers = fixed_classes(DataConfig(classes="background, arrow, left, right"), own)
+    classes, numbers = fixed_classes(Source(tmp_path, DataConfig(classes="background, arrow, left, right")), own)
     assert (numbers, classes.kinds[1], classes.mirror_order) == ([0, 2, 3, 1], "other", [0, 1, 3, 2])
 
 

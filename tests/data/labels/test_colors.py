@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lanseg.config.load import load_config
-from lanseg.data.labels.colors import PRESETS, load_table
+from lanseg.data.labels.tables import PRESETS, load_table
 from lanseg.system.errors import LansegError
 from tests.data.files import checked, labels, opened, save, stripes, write_pairs
 

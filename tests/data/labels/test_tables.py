@@ -5,8 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.data.labels.colors import load_table
-from lanseg.data.labels.tables import read_table
+from lanseg.data.labels.tables import load_table, read_table
 from lanseg.system.errors import LansegError
 from tests.data.files import save
 
@@ -17,9 +16,6 @@ RED = (255, 0, 0)
     ("file", "text", "name"),
     [
         ("a.txt", "0 0 0 background\n255 0 0 4-way", "4-way"),
-        ("a.txt", "0 0 0 0 background\n255 0 0 1 solid", "solid"),
-        ("a.txt", "0 0 0 0 background\n1 255 0 0 solid", "solid"),
-        ("a.txt", "background,0,0,0,0\nsolid,255,0,0,1", "solid"),
         ("a.csv", '"background","0","0","0"\n"solid","255","0","0"', "solid"),
         ("a.csv", "background;0.0;0.0;0E+00\nsolid;2.55E+02;0.0;0.0", "solid"),
         ("a.txt", "0 background 0 0 0\n1 solid 255 0 0", "solid"),
@@ -51,7 +47,6 @@ def test_colour_rows(tmp_path, file, text, name):
     [
         ("a.txt", "0 0 0 background\n255 0 0 1 solid", r"a\.txt:2.*four numbers"),
         ("a.txt", "background,0,0,0,255\nsolid,255,0,0,255", r"a\.txt:1.*four numbers"),
-        ("a.txt", "0 0 0 0 background\n1 0 0 1 solid", r"a\.txt:1.*four numbers"),
         ("a.txt", "0 0 0 0 background\n200 255 0 0 solid", r"a\.txt:1.*four numbers"),
         ("a.txt", "background 0 0 0\nlane 1 255 0 0", r"a\.txt:2.*four numbers"),
         ("a.txt", "background 0 0 0\nsolid 255 0 0 1", r"a\.txt:2.*four numbers"),

@@ -74,7 +74,7 @@ def test_ordinary_lane_files_read_like_clean_ones(tmp_path, text):
         ("1 2 3", "line 2 has 3 numbers"),
         ("1 2 x 4", "line 2.*'x'"),
         ("1 2 nan 4", "line 2 has the coordinate nan"),
-        ("1 2 1e12 4", r"line 2 has the coordinate 1e\+12"),
+        ("1 2 1e12 4", "line 2 has the coordinate 1000000000000"),
         ("1,5 2 3,5 4", "decimal marks"),
         ("1 2 " * 10_001, "limit of 10,000"),
         ("1 2\n" * 256, "limit of 256"),
