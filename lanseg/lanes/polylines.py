@@ -28,13 +28,17 @@ def evenly(points: np.ndarray, count: int = POINT_COUNT) -> np.ndarray:
 
 
 def offsets(points: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each point: the vector to it from the nearest place on a line, and that place, as a fractional index."""
+    """For each point: the vector to it from the nearest place on a line, and that place, as a fractional index.
+
+    With L×1×N×2 lines, there is a result for each.
+    """
     corners = _complex(line)
-    steps, apart = corners[1:] - corners[:-1] + 1e-9, _complex(points)[:, None] - corners[:-1]
+    steps, apart = corners[..., 1:] - corners[..., :-1] + 1e-9, _complex(points)[:, None] - corners[..., :-1]
     along = (apart / steps).real.clip(0, 1)
     apart -= along * steps
-    nearest, each = np.abs(apart).argmin(axis=1), np.arange(len(points))
-    return apart[each, nearest].view(float).reshape(-1, 2), nearest + along[each, nearest]
+    nearest = np.abs(apart).argmin(axis=-1)
+    at = nearest + np.arange(0, apart.size, apart.shape[-1]).reshape(nearest.shape)
+    return apart.take(at)[..., None].view(float), nearest + along.take(at)
 
 
 def distances(lines: np.ndarray, others: np.ndarray, horizon: float, least: float) -> np.ndarray:

@@ -21,13 +21,12 @@ MAX_STROKES = 256
 _FAINTEST = 0.35
 _CORNER_SPAN, _CORNER_COSINE = 6, 0.65
 _AIM_POINTS = (40, 200)
-"""An end points the way that this many of its last points do: few on a bend, and then many, past a ragged tip."""
+"""An end points the way that this many of its last points do: few on a bend, and then many, past ragged paint."""
 _MAX_DEVIATIONS = 2.1
 _TOUCHING = 9
 _STRAY = 2.5
 _STRAIGHT_DEPTH = 40
 """From about this many rows below its far end, a lane resists bending."""
-_SAMPLES = np.linspace(0, 1, 128)
 _KNOTS = np.arange(POINT_COUNT)
 _BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
 
@@ -36,7 +35,7 @@ def find_chains(plane: np.ndarray, unit: float, whole_lanes: bool) -> list[np.nd
     """N×2 ridge pixels of each line, with gaps, from its lower end. The longest comes first."""
     # A far dash is a dot, but a dot of a whole lane is noise.
     chains = _strokes(_ridges(plane, unit), max(round(7 * unit), 2) if whole_lanes else 2, unit)
-    for aim_points in _AIM_POINTS:
+    for aim_points in _AIM_POINTS[:1] if whole_lanes else _AIM_POINTS:
         chains = _join(chains, functools.partial(_link_costs, aim_points * unit, whole_lanes, unit))
     chains = [part for chain in chains for part in _split_at_peak(chain, unit)]
     return sorted((chain if chain[0, 1] >= chain[-1, 1] else chain[::-1] for chain in chains), key=len, reverse=True)
@@ -192,10 +191,11 @@ def _split_at_peak(chain: np.ndarray, unit: float) -> list[np.ndarray]:
 def smooth(chains: list[np.ndarray], weights: list[np.ndarray], unit: float) -> np.ndarray:
     """L×POINT_COUNT×2 points of smoothing splines, at about equal steps. Where the weights are low they go straight."""
     # All chains at once, each as the same number of its pixels.
-    sizes = np.array([len(chain) for chain in chains])[:, None]
-    chosen = sizes.cumsum()[:, None] - sizes + np.rint(_SAMPLES * (sizes - 1)).astype(int)
+    sizes, count = np.array([len(chain) for chain in chains])[:, None], 128 if unit > 0.6 else 64
+    samples = np.arange(count) / (count - 1)
+    chosen = sizes.cumsum()[:, None] - sizes + np.rint(samples * (sizes - 1)).astype(int)
     points, trust = np.concatenate(chains)[chosen], np.concatenate(weights)[chosen] + 1e-3
-    trust *= (np.minimum(_SAMPLES, 1 - _SAMPLES) * sizes / 5).clip(0.1, 1) ** 2  # A ridge curls at its tips.
+    trust *= (np.minimum(samples, 1 - samples) * sizes / 5).clip(0.1, 1) ** 2  # A ridge curls at its tips.
     run = np.zeros_like(trust)
     np.hypot(*(points[:, 1:] - points[:, :-1]).T).T.cumsum(axis=1, out=run[:, 1:])
     lengths = run[:, -1:] + 1e-6

@@ -82,7 +82,10 @@ def _lane_probability(views: Views, frame: Size, indices: list[int]) -> tuple[np
     scale = min(max(_WIDTHS[0] / max(grid), 1), _WIDTHS[1] / max(grid))
     size = max(round(grid[0] * scale), 1), max(round(grid[1] * scale), 1)
     to_frame = np.array([[frame[0] / size[0], 0, 0], [0, rows / size[1], top], [0, 0, 1]])
-    planes = [sum((scores[index] for index in indices[1:]), scores[indices[0]]) for _, scores in views]
+    planes = [scores[indices[0]].copy() for _, scores in views]
+    for plane, (_, scores) in zip(planes, views, strict=True):
+        for index in indices[1:]:
+            plane += scores[index]
     if len(views) == 1 and not first.birds_eye:
         return (planes[0] if size == grid else cv2.resize(planes[0], size)), to_frame
     matrices = [np.linalg.inv(geometry.matrix(frame) @ to_frame) for geometry, _ in views]
@@ -181,19 +184,15 @@ def _branched(paths: list[_Path], unit: float) -> list[_Path]:
     aims = np.stack([lines[:, 0] - lines[:, 4], lines[:, -1] - lines[:, -5]], axis=1).reshape(-1, 2)
     aims /= np.hypot(*aims.T)[:, None] + 1e-9
     tips = lines[:, [0, -1]].reshape(-1, 2) + 8 * unit * aims
+    apart, places = polylines.offsets(tips, lines[:, None])
+    is_on = (np.hypot(apart[..., 0], apart[..., 1]) < 7 * unit) & (places > 0) & (places < lines.shape[1] - 1)
     paths = list(paths)
-    for trunk, line in enumerate(lines):
-        apart, places = polylines.offsets(tips, line)
-        for tip in np.flatnonzero((np.hypot(*apart.T) < 7 * unit) & (places > 0) & (places < len(line) - 1)).tolist():
-            (index, is_far), place = divmod(tip, 2), int(places[tip])
-            step = line[place + 1] - line[place]
-            shared = np.hypot(*step) * (len(line) - 1 - place if is_far else place)
-            if (
-                index != trunk
-                and shared > 50 * unit
-                and aims[tip] @ step * (1 if is_far else -1) > 0.2 * np.hypot(*step)
-            ):
-                own = paths[index].points
-                points = np.vstack([own, line[place + 2 :]] if is_far else [line[:place], own])
-                paths[index] = paths[index]._replace(points=points)
+    for trunk, tip in np.argwhere(is_on).tolist():
+        line, (index, is_far), place = lines[trunk], divmod(tip, 2), int(places[trunk, tip])
+        step = line[place + 1] - line[place]
+        shared = math.hypot(*step) * (len(line) - 1 - place if is_far else place)
+        if index != trunk and shared > 50 * unit and aims[tip] @ step * (1 if is_far else -1) > 0.2 * math.hypot(*step):
+            own = paths[index].points
+            points = np.vstack([own, line[place + 2 :]] if is_far else [line[:place], own])
+            paths[index] = paths[index]._replace(points=points)
     return paths
