@@ -122,7 +122,7 @@ class Classes(BaseModel):
     def from_names(cls, names: Sequence[str], **known: Any) -> Classes:
         """Fill in the fields that are not `known` from the names, the background's first."""
         guessed = {
-            "colors": [(0, 0, 0), *(_distinct_color(index) for index in range(len(names) - 1))],
+            "colors": [(0, 0, 0), *(distinct_color(index) for index in range(len(names) - 1))],
             "kinds": ["background", *(kind_by_name(name) or "other" for name in names[1:])],
             "flip_pairs": mirror_pairs(names),
         }
@@ -163,7 +163,7 @@ class Classes(BaseModel):
         return order
 
 
-def _distinct_color(index: int) -> Color:
+def distinct_color(index: int) -> Color:
     # Steps of the golden ratio keep neighbours apart for any count. Green stands out on asphalt and on paint.
     red, green, blue = colorsys.hsv_to_rgb((0.36 + index * 0.618034) % 1, 0.85, 1.0)
     return round(red * 255), round(green * 255), round(blue * 255)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from lanseg.config.fields import Size
 from lanseg.data.check.survey import accept, examine_and_split
 from lanseg.data.dataset import Dataset, LabelReader, Lines, Sample, Survey, read_lines
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.pairing import folder_of, is_held_out
+from lanseg.data.discovery.pairing import folder_of, is_held_out, role_of
 from lanseg.data.discovery.source import OTHER_FOLDERS, Source
 from lanseg.data.formats import open_dataset
 from lanseg.data.formats.patterns import guess_layouts, is_mask
@@ -194,17 +194,15 @@ class Reserved:
 
 def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Reserved:
     """Those of the `known` data sets, and those below any of the `inputs` that is a folder, which may be a data set."""
-    held_out, masks, sets = [], [], list(known)
+    held_out, masks, sets = list[str](), list[str](), list(known)
     for folder in filter(Path.is_dir, (Path(each).expanduser().absolute() for each in inputs)):
-        source = Source(folder, config := as_it_is(DataConfig(path=str(folder))))
+        source = Source(folder, config := for_listing(DataConfig(path=str(folder))))
         held_out += [
             source.path(name)
             for name in source.files
             if source.split_of_folder(folder_of(name)) in ("val", "test") or is_held_out(folder_of(name))
         ]
-        # A folder may have a name such as to_label, and hold frames.
-        for _, group in itertools.groupby(pairing.separate(source.images)[1], folder_of):
-            masks += paths if is_mask((paths := list(map(source.path, group)))[0]) else []
+        masks += _masks_in(source)
         try:
             sets.append(open_dataset(config))
         except LansegError:
@@ -216,7 +214,19 @@ def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Rese
     return Reserved(set(map(os.path.realpath, held_out)), set(map(os.path.realpath, masks)))
 
 
-def as_it_is(config: DataConfig) -> DataConfig:
+def _masks_in(source: Source) -> Iterator[str]:
+    """A name is only a hint, since a folder such as to_label may hold frames. One file of each folder confirms it."""
+    by_name = set(pairing.separate(source.images)[1])
+    groups = defaultdict(list)
+    for name in source.images:
+        if name in by_name or "mask" in map(role_of, folder_of(name).split("/")):
+            groups[folder_of(name), name in by_name].append(source.path(name))
+    for paths in groups.values():
+        if is_mask(paths[0]):
+            yield from paths
+
+
+def for_listing(config: DataConfig) -> DataConfig:
     """Settings that list a data set's frames even while it is being labelled."""
     return config.replace(use_drafts=True, empty_frames="negative", first_is_background=True)
 

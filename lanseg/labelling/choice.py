@@ -31,7 +31,7 @@ MAX_POOL = 2000
 
 _LEAST_PAINT = 0.01
 """As a fraction of the pixels. It keeps a speck on a bare road from looking like a frame that is all wrong."""
-_LEAST_WEIGHT = 0.05
+_LEAST_UNCERTAINTY = 0.05
 """A model can be confident and wrong, as at night when it has only seen day."""
 
 _FRAMES_A_PICK = 10
@@ -45,6 +45,8 @@ class Candidate:
     thumbnail: np.ndarray
     uncertainty: float
     fingerprint: np.ndarray | None = None
+    weight: float = 1.0
+    """How much footage it represents. A photo counts as much as one second of video."""
 
 
 def thumbnail_of(image: np.ndarray) -> np.ndarray:
@@ -75,7 +77,8 @@ def choose(candidates: Sequence[Candidate], count: int, labelled: Sequence[np.nd
     if not candidates:
         return []
     thumbnails = np.array([each.thumbnail for each in candidates])
-    weights = np.array([each.uncertainty for each in candidates]) + _LEAST_WEIGHT
+    uncertainties = np.array([each.uncertainty for each in candidates]) + _LEAST_UNCERTAINTY
+    weights = uncertainties * [each.weight for each in candidates]
     between = _distances(thumbnails, thumbnails)
     nearest = np.full(len(candidates), between.max() + SAME)
     for start in range(0, len(labelled), MAX_POOL):
@@ -83,7 +86,7 @@ def choose(candidates: Sequence[Candidate], count: int, labelled: Sequence[np.nd
     chosen: list[Candidate] = []
     while len(chosen) < count and (is_new := nearest >= SAME).any():
         gains = np.maximum(nearest - between, 0) @ weights
-        best = int(np.where(is_new, gains * weights, -1).argmax())
+        best = int(np.where(is_new, gains * uncertainties, -1).argmax())
         chosen.append(candidates[best])
         nearest = np.minimum(nearest, between[best])
     return chosen
@@ -147,7 +150,8 @@ class Footage:
         with open_video(Path(source.path)) as video, progress(printable(source.name)) as report:
             step = frame_step(video.expected_length, float(video.rate), count)
             keep = _reporting(lambda number: number % step == 0, report, video.expected_length or None)
-            yield from (_candidate(Place(source, each.number), each) for each in self.predictor.scan(video, keep))
+            for each in self.predictor.scan(video, keep):
+                yield _candidate(Place(source, each.number), each, weight=float(step / video.rate))
 
     def _fail(self, source: Input, error: LansegError) -> None:
         self.failed.append(source)
@@ -160,10 +164,9 @@ def frame_step(length: int, rate: float, count: int) -> int:
     return max(min(length // (_FRAMES_A_PICK * count), round(rate)) if length else round(rate / 5), 1)
 
 
-def _candidate(place: Place, prediction: Prediction) -> Candidate:
-    return Candidate(
-        place, thumbnail_of(prediction.image), uncertainty_of(prediction), fingerprint_of(prediction.image)
-    )
+def _candidate(place: Place, prediction: Prediction, weight: float = 1.0) -> Candidate:
+    image = prediction.image
+    return Candidate(place, thumbnail_of(image), uncertainty_of(prediction), fingerprint_of(image), weight)
 
 
 def _reporting(

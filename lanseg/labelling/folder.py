@@ -19,7 +19,7 @@ from lanseg.data.discovery.pairing import is_picture, stem_of
 from lanseg.data.discovery.source import walk
 from lanseg.data.formats import cvat, labelme, open_dataset
 from lanseg.data.formats.drafts import Draft, Shape, write_image
-from lanseg.data.sets import as_it_is
+from lanseg.data.sets import for_listing
 from lanseg.geometry import size_of
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
@@ -93,7 +93,7 @@ class LabelFolder:
 
     def _open(self) -> Dataset:
         try:
-            dataset = open_dataset(as_it_is(DataConfig(path=str(self.root))))
+            dataset = open_dataset(for_listing(DataConfig(path=str(self.root))))
         except LansegError as error:
             cause = str(error).partition("\n")[0]
             raise LansegError(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import cv2
 import numpy as np
 
-from lanseg.classes import Classes, Color
+from lanseg.classes import Classes, Color, distinct_color
 from lanseg.data.dataset import Dataset
 from lanseg.data.fingerprint import find_copies, fingerprint_of_file
 from lanseg.data.formats.drafts import Draft, Shape
@@ -55,9 +55,8 @@ def suggest(
     allowed = shortlist([candidate for candidate, twin in zip(seen, twins, strict=True) if twin < 0])
     if not (picks := {pick.place: pick.uncertainty for pick in choose(allowed, count, thumbnails)}):
         return len(seen)
-    classes, tiles = footage.predictor.classes, {}
-    labels = draft_labels(classes, [each.classes for each in labelled])
-    colors = dict(zip(labels.values(), classes.colors[1:], strict=True))
+    labels, tiles = draft_labels(footage.predictor.classes, [each.classes for each in labelled]), {}
+    colors = {label: distinct_color(index) for index, label in enumerate(dict.fromkeys(labels.values()))}
     with folder.adding():
         for place, prediction in footage.predictions(list(picks)):
             draft = folder.add(place.name, prediction.image, shapes_of(prediction, labels))

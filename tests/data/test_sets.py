@@ -11,7 +11,9 @@ from lanseg.config.load import load_config
 from lanseg.config.request import as_assignments
 from lanseg.data.formats import open_dataset
 from lanseg.data.loader.sampler import balanced
-from lanseg.data.sets import join, open_sets, reading_of_set, set_names
+from lanseg.data.sets import join, open_sets, reading_of_set, reserved_files, set_names
+from tests.data.files import photo, save
+from tests.data.formats.test_culane import write_culane
 from tests.training.runs import write_roads
 
 
@@ -123,3 +125,10 @@ def test_a_files_keys_follow_their_set_when_data_replaces_its_paths(folder, tmp_
     assert [data.own(index).weight for index in (0, 1)] == [3, 2]
     assert load_config(file, {"data.path": str(folder / "sides")}).data.sets == {}
     assert set_names(["a/data.yaml", "b/train.txt", "b/more.txt"]) == ["a", "train.txt", "more.txt"]
+
+
+def test_masks_are_known_below_a_folder_whose_name_says_frames(tmp_path):
+    write_culane(tmp_path)
+    save(tmp_path / "to_label/new_frames/0.png", photo())
+    masks = {str(file.resolve()) for file in (tmp_path / "laneseg_label_w16").rglob("*.png")}
+    assert {path for path in reserved_files([str(tmp_path)]).masks if path.endswith(".png")} == masks

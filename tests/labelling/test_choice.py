@@ -1,3 +1,4 @@
+import dataclasses
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,6 +29,11 @@ def test_of_similar_frames_the_least_sure_is_picked():
 
 def test_one_flash_of_glare_does_not_beat_a_whole_scene():
     assert 255 not in levels(choose(frames([*range(10, 30), *range(70, 90), 255]), 2))
+
+
+def test_a_short_clip_does_not_crowd_out_photos_by_its_many_frames():
+    clip = [dataclasses.replace(each, weight=0.04) for each in frames(range(20, 60))]
+    assert {100, 140} <= set(levels(choose([*clip, *frames([100, 140])], 3)))
 
 
 def test_the_likes_of_labelled_frames_come_last():

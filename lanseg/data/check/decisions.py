@@ -66,14 +66,14 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
     ]
     pairs = ", ".join(f"{left} <-> {right}" for left, right in decided["flip_pairs"])
     skipped = [
-        f"{each['reason']}: {each['count']:,} ({each['examples'][0]}{', ...' * (each['count'] > 1)})"
+        f"Skipped {each['reason']}: {each['count']:,} ({each['examples'][0]}{', ...' * (each['count'] > 1)})"
         for each in decided["passed_over"]
     ]
     lines = [
         *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
         f"Class kinds (data.kinds): {'; '.join(kinds)}",
         f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
-        f"Skipped: {'; '.join(skipped) or 'none'}",
+        *skipped,
     ]
     return list(map(_printable, lines))
 
