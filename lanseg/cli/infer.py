@@ -105,7 +105,7 @@ def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
     suffixes = {False: IMAGE_FILES, True: VIDEO_FILES}
     wanted = [each for each in inputs if _has_output(arguments, suffixes[each.is_video])]
     if not wanted:
-        raise _no_output("A video" if inputs[0].is_video else "An image", suffixes[inputs[0].is_video])
+        raise _no_output("a video" if inputs[0].is_video else "an image", suffixes[inputs[0].is_video])
     if len(wanted) < len(inputs):
         others = "images" if wanted[0].is_video else "videos"
         note(f"Skipped the {others} ({len(inputs) - len(wanted):,}), since --outputs has nothing for them.")
@@ -116,9 +116,9 @@ def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
             "--smooth" if arguments.smooth else "--no-smooth": arguments.smooth,
             "--car-width": arguments.car_width,
         }
-        _warn_if_given(flags, "it acts on videos, and no input is one")
+        _warn_if_given(flags, "it applies to videos, and no input is one")
     flags = {"--segment-minutes": arguments.segment_minutes, "--keep-gb": arguments.keep_gb}
-    _warn_if_given(flags, "it acts on a camera or a stream")
+    _warn_if_given(flags, "it applies only to a camera or a stream")
 
     results = {}
     if arguments.format:
@@ -148,7 +148,7 @@ def _record(arguments: argparse.Namespace, out: OutputFolder) -> None:
     if len(arguments.inputs) > 1 or arguments.format:
         raise LansegError("A camera or a stream has no end. Give it as the only input, with no --format.")
     if not _has_output(arguments, VIDEO_FILES):
-        raise _no_output("A video", VIDEO_FILES)
+        raise _no_output("a video", VIDEO_FILES)
     free = shutil.disk_usage(next(each for each in (out.root, *out.root.absolute().parents) if each.exists())).free
     limit = 1e9 * arguments.keep_gb if arguments.keep_gb else min(1e9 * _KEEP_GB, free / 2)
     source = LiveSource(arguments.inputs[0], note)
@@ -174,7 +174,7 @@ def _has_output(arguments: argparse.Namespace, kinds: Iterable[str]) -> bool:
 
 
 def _no_output(what: str, kinds: Iterable[str]) -> LansegError:
-    return LansegError(f"{what} has none of these --outputs. Choose among {', '.join(kinds)}, or add --json.")
+    return LansegError(f"--outputs has nothing for {what}. Choose among {', '.join(kinds)}, or add --json.")
 
 
 def _warn_if_given(flags: Mapping[str, object], reason: str) -> None:
@@ -240,5 +240,5 @@ def _untraced_classes(classes: Classes) -> str | None:
     lanes = [name for name in classes.names[1:] if name not in others]
     return (
         f"Lanes are traced from {', '.join(lanes) or 'no class'}. Only the masks show {', '.join(others)}. "
-        "Training decided this by the class names and data.kinds: see docs/data.md."
+        "To trace another class, train with data.kinds: see docs/data.md."
     )

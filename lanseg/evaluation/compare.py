@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,14 +21,13 @@ from lanseg.evaluation.review import Scored, score_model, score_of, summed
 from lanseg.evaluation.selection import Model, select
 from lanseg.evaluation.workers import Scorer
 from lanseg.media.images import read_image
-from lanseg.predict.backends import Backend, is_export, is_paddle_export
+from lanseg.predict.backends import is_export, is_paddle_export, milliseconds
 from lanseg.report.history import read_history
 from lanseg.system.errors import LansegError
 
 _MAX_FRAMES = 12
 _FEW_SEQUENCES = 5
 _DRAWS, _DRAWS_AT_ONCE = 1000, 50
-_TIMED_ROUNDS, _TIMED_SECONDS = 25, 2.0
 _NOT_OF_THE_RECIPE = (
     *("step", "train.seed", "train.devices", "train.restarts", "train.stall_seconds", "train.tensorboard"),
     *("train.keep_checkpoints", "train.preview_every", "data.workers", "data.cache"),
@@ -80,7 +78,7 @@ def compare(
         ]
 
     shown = _most_different([scored[group[0]] for group in recipes] if len(recipes) > 1 else scored)
-    times = _milliseconds(
+    times = milliseconds(
         [each.predictor.backends[0] for each in scorers], read_image(samples[0].image, bit_depth=dataset.bit_depth)
     )
     frames = frame_names(dataset, samples)
@@ -108,13 +106,13 @@ def compare(
             for group in recipes
         ],
         "recipe_differences": differences(recipes),
-        "settings": _differing([_settings(model) for model in models]),
+        "settings": _differing(models, with_paths=True),
         "frames": [
             {"name": frames[at], "scores": [each.rows[at].diagnosis.score() for each in scored]} for at in shown
         ],
     }
     if folder:
-        shared = result | {"settings": _differing([_settings(model, with_paths=False) for model in models])}
+        shared = result | {"settings": _differing(models, with_paths=False)}
         pictured = {index: scored[index].pictures(shown) for index in compare_page.shown_models(result)}
         subject, notes = selection.subject(with_paths=False), [*selection.notes, *common.notes, *late]
         page = compare_page.render(shared, short_names, pictured, common.classes, subject, notes)
@@ -131,17 +129,19 @@ def _too_few(sequences: int, images: int) -> list[str]:
     if sequences >= _FEW_SEQUENCES:
         return []
     if sequences == 1:
-        return [f"All {images:,} images are of one sequence, so no interval covers other roads. Label other clips too."]
-    return [f"The {images:,} images are of only {sequences} sequences, so intervals are wide. More clips narrow them."]
+        return [
+            f"All {images:,} images are of one sequence, so the result may not hold on other roads. Add other clips."
+        ]
+    return [f"The {images:,} images are of only {sequences} sequences, so the intervals are wide. Add more clips."]
 
 
 # How far a difference can be trusted
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
-    """The mean score of the `second` runs less that of the `first`, given their tallies: runs × sequences × pairs.
+    """The mean score of the `second` runs minus that of the `first`, given their tallies: runs × sequences × pairs.
 
-    The interval covers the choice of sequences if there are several, and the seed if a side has several runs.
+    The interval accounts for the sequences if there are several, and for the seed if a side has several runs.
     """
     # A sequence with nothing marked on any side is no evidence.
     tallies = np.concatenate([first, second]).astype(float)
@@ -157,25 +157,25 @@ def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
         before, after = scores(weights)
         return after.mean(axis=0) - before.mean(axis=0)
 
-    found, reaches = float(gain(np.ones(count))), []
+    found, margins = float(gain(np.ones(count))), []
     if count > 1:
         # Whole sequences are drawn with replacement, the same ones for all runs. Percentiles of the draws would be far
         # too narrow for a few sequences, so this is Student's t times their deviation.
         random = np.random.default_rng(0)
         chances = np.full(count, 1 / count)
         draws = [gain(random.multinomial(count, chances, _DRAWS_AT_ONCE)) for _ in range(_DRAWS // _DRAWS_AT_ONCE)]
-        reaches.append(_reach(float(np.var(draws)) * count / (count - 1), count - 1))
+        margins.append(_margin(float(np.var(draws)) * count / (count - 1), count - 1))
     if freedom := len(tallies) - 2:
         pooled = sum(len(side) * side.var() for side in scores(np.ones(count))) / freedom
-        reaches.append(_reach(pooled * (1 / len(first) + 1 / len(second)), freedom))
-    if not reaches:
+        margins.append(_margin(pooled * (1 / len(first) + 1 / len(second)), freedom))
+    if not margins:
         return {"difference": found, "interval": None, "verdict": "unproven"}
-    low, high = max(found - math.hypot(*reaches), -1.0), min(found + math.hypot(*reaches), 1.0)
+    low, high = max(found - math.hypot(*margins), -1.0), min(found + math.hypot(*margins), 1.0)
     verdict = "better" if low > 0 else "worse" if high < 0 else "unproven"
     return {"difference": found, "interval": [low, high], "verdict": verdict}
 
 
-def _reach(variance: float, freedom: int) -> float:
+def _margin(variance: float, freedom: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, (1 + compare_page.CONFIDENCE) / 2) * math.sqrt(variance))
@@ -191,7 +191,7 @@ def _spread(scores: Sequence[float | None]) -> dict[str, float | None]:
     }
 
 
-# What can be said of models apart from their scores
+# The models' settings, size and curves
 
 
 def _recipes(models: Sequence[Model]) -> list[list[int]]:
@@ -218,9 +218,13 @@ def _settings(model: Model, with_paths: bool = True) -> dict[str, Any]:
     return {"file": kind, "step": metadata.step, "classes": list(metadata.classes.names), **stated}
 
 
-def _differing(settings: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    """Each key with each model's value."""
-    values = {key: [each.get(key) for each in settings] for keys in settings for key in keys}
+def _differing(models: Sequence[Model], with_paths: bool) -> dict[str, list[Any]]:
+    """Each key with each model's value. A starter does not store how it was trained, so then only networks compare."""
+    settings = [_settings(model, with_paths) for model in models]
+    wanted = (
+        ("file", "classes", "model.", "geometry.") if any(each.metadata.geometry.any_camera for each in models) else ""
+    )
+    values = {key: [each.get(key) for each in settings] for keys in settings for key in keys if key.startswith(wanted)}
     return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
 
 
@@ -244,15 +248,3 @@ def _curves(model: Model) -> dict[str, list[list[float]]] | None:
         **{f"{key}_by_samples": each for key, each in by_samples.lanes.items()},
     }
     return {name: np.column_stack(each.points()).tolist() for name, each in series.items()}
-
-
-def _milliseconds(backends: Sequence[Backend], image: np.ndarray) -> list[float]:
-    """Each network's median time for one frame. They take turns, so that a busy machine slows all alike."""
-    inputs = [backend.metadata.geometry.to_network(image)[None] for backend in backends]
-    times: list[list[float]] = [[] for _ in backends]
-    while len(times[0]) < 3 or (len(times[0]) < _TIMED_ROUNDS and sum(map(sum, times)) < _TIMED_SECONDS):
-        for backend, batch, taken in zip(backends, inputs, times, strict=True):
-            started = time.perf_counter()
-            backend(batch)
-            taken.append(time.perf_counter() - started)
-    return [1000 * statistics.median(taken) for taken in times]

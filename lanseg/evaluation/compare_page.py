@@ -11,8 +11,8 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.report import charts, draw, markup, sections
 from lanseg.report.history import SCORE_TITLES, smoothed
-from lanseg.report.markup import Html, figure, note, section, table, tag, text
-from lanseg.report.panels import Frame, panels
+from lanseg.report.markup import Html, note, score_text, section, table, tag, text
+from lanseg.report.panels import LEGEND, Frame, panels
 
 FILE = "compare.html"
 CONFIDENCE = 0.95
@@ -43,11 +43,11 @@ def shown_models(result: dict[str, Any]) -> list[int]:
 def scores(result: dict[str, Any]) -> Table:
     models, first = result["models"], result["models"][0]["scores"]
     titles = {key: title for key, title in _TITLES.items() if key in first}
-    rows = [[title, *(figure(model["scores"][key]) for model in models)] for key, title in titles.items()]
+    rows = [[title, *(score_text(model["scores"][key]) for model in models)] for key, title in titles.items()]
     if len(names := list(first["iou"])[1:]) > 1:
-        rows += [[f"IoU of {name}", *(figure(model["scores"]["iou"][name]) for model in models)] for name in names]
+        rows += [[f"IoU of {name}", *(score_text(model["scores"]["iou"][name]) for model in models)] for name in names]
     rows += [
-        ["ms a frame", *(f"{model['milliseconds']:,.1f}" for model in models)],
+        ["ms per frame", *(f"{model['milliseconds']:,.1f}" for model in models)],
         ["weights, MB", *(f"{model['bytes'] / 1e6:,.2f}" for model in models)],
         ["input size", *("{}×{}".format(*model["size"]) for model in models)],
     ]
@@ -91,7 +91,7 @@ def settings(result: dict[str, Any]) -> Table:
 
 def frames(result: dict[str, Any]) -> Table:
     shown = shown_models(result)
-    rows = [[frame["name"], *(figure(frame["scores"][index]) for index in shown)] for frame in result["frames"]]
+    rows = [[frame["name"], *(score_text(frame["scores"][index]) for index in shown)] for frame in result["frames"]]
     return Table(["Frames that differ most", *(labels(result)[index] for index in shown)], rows)
 
 
@@ -107,9 +107,11 @@ def render(
     seeds, differing = over_seeds(result), settings(result)
     has_seeds = bool(seeds.rows and result["recipe_differences"])
     how = note(
-        "A difference is unproven if its interval holds 0.",
-        f" The interval covers the choice of the {count:,} sequences." if (count := result["sequences"]) > 1 else "",
-        " It covers the seeds." if has_seeds else " To cover the seed, give runs of each recipe with several --seed.",
+        "A difference is unproven if its interval includes 0.",
+        f" The interval comes from resampling the {count:,} sequences." if (count := result["sequences"]) > 1 else "",
+        " It accounts for the seeds."
+        if has_seeds
+        else " To account for the random seed, compare runs with several --seed.",
     )
     wide = len(result["models"]) > 2
     verdict = [
@@ -122,7 +124,11 @@ def render(
     parts = [
         section("verdict", "Which is better", *verdict, wide=True),
         section(
-            "scores", "Scores, speed and size", table(*scores(result)), note("Speed is the network's alone."), wide=wide
+            "scores",
+            "Scores, speed and size",
+            table(*scores(result)),
+            note("The time is for the network only."),
+            wide=wide,
         ),
         section(
             "settings",
@@ -135,7 +141,7 @@ def render(
     ]
     key = _keys(result)[0]
     headlines = {
-        f"{_TITLES[key]} of {_letter(place)}": figure(recipe["scores"][key]["mean"])
+        f"{_TITLES[key]} of {_letter(place)}": score_text(recipe["scores"][key]["mean"])
         for place, recipe in enumerate(result["recipes"])
     }
     return markup.page("Comparison", subject, headlines, parts)
@@ -150,7 +156,7 @@ def _keys(result: dict[str, Any]) -> list[str]:
 
 
 def _mean(spread: Mapping[str, float | None]) -> str:
-    return figure(spread["mean"]) + ("" if spread["std"] is None else f" ± {figure(spread['std'])}")
+    return score_text(spread["mean"]) + ("" if spread["std"] is None else f" ± {score_text(spread['std'])}")
 
 
 def _curves(result: dict[str, Any]) -> Html:
@@ -180,7 +186,7 @@ def _curves(result: dict[str, Any]) -> Html:
         charts.style(chart, titles[key], end, along=key.rpartition("_")[2])
     drawn = zip(charts.quarters(sheet.picture()), keys, strict=True)
     return text(
-        note("From each run's own log, so on its own validation frames and with its own loss. An export has no log."),
+        note("These are from each run's log, so the validation frames and the loss may differ. An export has no log."),
         tag("div", *(markup.image(draw.encode_jpeg(picture), titles[key]) for picture, key in drawn), class_="charts"),
     )
 
@@ -188,11 +194,13 @@ def _curves(result: dict[str, Any]) -> Html:
 def _pictures(result: dict[str, Any], pictures: Mapping[int, Sequence[Frame]], classes: Classes) -> Html:
     if not result["frames"]:
         return note("The models score the same on every frame.")
-    parts, names = [note(sections.SCORE_MEANING), sections.error_legend()], [labels(result)[at] for at in pictures]
+    parts, names = [note(sections.SCORE_MEANING), markup.legend(LEGEND)], [labels(result)[at] for at in pictures]
     for frame, *views in zip(result["frames"], *pictures.values(), strict=True):
         drawn = list(zip(names, views, (panels(view, classes) for view in views), strict=True))
         lanes = [(f"{name}, {view.lane_caption}", each["lanes"]) for name, view, each in drawn]
-        errors = [(f"{name}, pixel errors: score {figure(view.score)}", each["errors"]) for name, view, each in drawn]
+        errors = [
+            (f"{name}, pixel errors: score {score_text(view.score)}", each["errors"]) for name, view, each in drawn
+        ]
         first = drawn[0][2]
         rows = [("image", first["image"]), *lanes], [("truth", first["truth"]), *errors]
         parts += [tag("h3", frame["name"]), *map(sections.picture_row, rows)]

@@ -19,7 +19,7 @@ from lanseg.geometry import runs_of
 
 SUSPECT_LABEL = "label looks wrong"
 BAD = 0.1
-"""An error under this has no cause worth naming."""
+"""A frame is bad, and gets a cause, from this error up."""
 
 _MAX_WIDTH = 1280
 # In frame widths.
@@ -28,7 +28,7 @@ _SHIFT_REACH = 1 / 16
 _WIDEST_PAINT = 1 / 16
 _UNCERTAIN_WEIGHT = 0.3
 _LEAST_WEIGHT = 280
-"""Of a third of a usual lane in a frame 1280 wide, so that a speck on an empty road is a small error."""
+"""The weight of a third of a usual lane in a frame 1280 wide, so that a speck on an empty road is a small error."""
 
 
 class Evidence(NamedTuple):
@@ -49,7 +49,7 @@ class Diagnosis(NamedTuple):
     """Of what the model marks and the label does not, if that is a fair part of the error."""
 
     def score(self, is_suspect: bool = False) -> float:
-        """A suspect label's is squared, which about doubles a small error: no fault is as quickly fixed."""
+        """Squaring about doubles a small error. It lists suspect labels first, since they are the easiest to fix."""
         return (1 - self.error) ** (2 if is_suspect else 1)
 
 
@@ -96,7 +96,7 @@ def diagnose(image: np.ndarray, truth: np.ndarray, mask: np.ndarray, confidence:
 
 
 class _Side:
-    """The marked pixels of one mask, as the other mask sees them."""
+    """The foreground pixels of one mask, each with its distance from the other mask and its error."""
 
     def __init__(self, own: np.ndarray, other: np.ndarray, confidence: np.ndarray) -> None:
         width = own.shape[1]
@@ -135,12 +135,12 @@ def causes(diagnoses: Sequence[Diagnosis], usual_error: float | None = None) -> 
     if usual_error is None:
         usual_error = median([each.error for each in diagnoses if each.kind] or [0.0])
     confidence, contrast = np.median(agreed, axis=0) if agreed else (math.inf, math.inf)
-    least_suspect = max(1.5 * BAD, 2.5 * usual_error)
+    suspect_from = max(1.5 * BAD, 2.5 * usual_error)
 
     def cause(frame: Diagnosis) -> str:
         if frame.error < BAD:
             return ""
-        if not frame.disputed or frame.error < least_suspect:
+        if not frame.disputed or frame.error < suspect_from:
             return frame.kind
         is_paint = frame.disputed.confidence >= 0.88 * confidence and frame.disputed.contrast >= 0.3 * contrast
         return SUSPECT_LABEL if is_paint else frame.kind

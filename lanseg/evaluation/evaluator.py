@@ -178,7 +178,7 @@ class Evaluator:
         if (hidden := counts.hidden[0] / max(counts.hidden[1], 1)) >= _MUCH_HIDDEN:
             notes.append(
                 f"The model's crop hides {hidden:.0%} of the labelled pixels, which count as missed. "
-                "--crop-top and --crop-bottom change it."
+                "To change it, give `lanseg eval` --crop-top or --crop-bottom."
             )
         return Result(scores, notes)
 

@@ -28,18 +28,15 @@ from lanseg.system.errors import LansegError
 _BINARY = Classes.from_names(["background", "lane"])
 
 
-def metadata_for_set(metadata: Metadata, path: Path | None) -> tuple[Metadata, str]:
-    """The metadata as if the run had had only the set at `path`, and how that set's names start in `val.txt`.
+def settings_for_set(metadata: Metadata, path: Path | None) -> tuple[DataConfig, str]:
+    """The run's settings as if it had had only the set at `path`, and that set's name if the run had several.
 
     A set that has moved is known by its name. Data that the run never had gets the keys that all its sets share.
     """
-    data, prefix = metadata.config.data, ""
-    if len(data.paths) < 2 or path is None:
-        data = data.of_set(0) if len(data.paths) == 1 else data
-    else:
-        data, name = reading_of_path(data, path, metadata.classes)
-        prefix = name and f"{name}/"
-    return metadata.model_copy(update={"config": metadata.config.replace(data=data)}), prefix
+    data = metadata.config.data
+    if len(data.paths) > 1 and path:
+        return reading_of_path(data, path, metadata.classes)
+    return data.of_set(0) if data.paths else data, ""
 
 
 def open_for_model(
@@ -95,7 +92,7 @@ def _without_bad_files(dataset: Dataset, config: DataConfig) -> Dataset:
 
 def _readings(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
     """The run's settings, and then none of them, in case they do not fit other data."""
-    own = metadata.config.data
+    own = settings_for_set(metadata, path)[0]
     if is_own_data(metadata, path):
         yield own
         if own.classes is None and are_made_up(metadata.classes.names):

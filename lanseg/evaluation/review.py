@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.data.dataset import Sample
-from lanseg.evaluation.diagnosis import SUSPECT_LABEL, Diagnosis, causes
+from lanseg.evaluation.diagnosis import BAD, SUSPECT_LABEL, Diagnosis, causes
 from lanseg.evaluation.evaluator import BANDS, Counts, Evaluator
 from lanseg.evaluation.labels import Common
 from lanseg.evaluation.metrics import BENCHMARKS
@@ -24,14 +24,14 @@ from lanseg.evaluation.selection import Selection
 from lanseg.evaluation.workers import Scorer
 from lanseg.report import sections
 from lanseg.report.history import OFFICIAL_SCORES, SCORE_TITLES
-from lanseg.report.markup import Html, bar, bullets, figure, note, page, section, table, tag, text
-from lanseg.report.panels import Frame
+from lanseg.report.markup import Html, bar, bullets, legend, note, page, score_text, section, table, tag, text
+from lanseg.report.panels import LEGEND, Frame
 
 FILES = ("eval.html", "images.csv")
 MAX_FRAMES = 24
 _MAX_GROUPS = 30
 _MEANINGS = {
-    SUSPECT_LABEL: "The model is confident of a marking that the label lacks, or has elsewhere. Check the label.",
+    SUSPECT_LABEL: "The model confidently finds a marking where the label has none. Check the label.",
     "missed": "The label has markings that the model did not find.",
     "extra": "The model finds markings that the label does not have.",
     "shifted": "Both have the line, but in different places.",
@@ -118,7 +118,7 @@ def score_model(scorer: Scorer, selection: Selection, common: Common, index: int
     return Scored(scorer, evaluator, samples, evaluator.total(by_set), evaluator.result(by_set), rows)
 
 
-class _Judged(NamedTuple):
+class _Ranked(NamedTuple):
     """In the order that sorts the worst first."""
 
     score: float
@@ -135,18 +135,18 @@ def write_review(out: OutFolder, scored: Scored, subject: str, notes: Sequence[s
     why = causes([row.diagnosis for row in rows])
     columns = zip(frame_names(dataset, samples), why, sequences_of(dataset, samples), rows, strict=True)
     ranked = sorted(
-        _Judged(round(row.diagnosis.score(is_suspect=cause == SUSPECT_LABEL), 4), name, place, cause, sequence, row)
+        _Ranked(round(row.diagnosis.score(is_suspect=cause == SUSPECT_LABEL), 4), name, place, cause, sequence, row)
         for place, (name, cause, sequence, row) in enumerate(columns)
     )
     scores, classes, counts = scored.result.scores, scored.evaluator.classes, Counter(filter(None, why))
-    headlines = {title: figure(scores[key]) for key, title in SCORE_TITLES.items() if key in scores}
-    headlines[f"bad frames, of {len(rows):,}"] = f"{counts.total():,}"
+    headlines = {title: score_text(scores[key]) for key, title in SCORE_TITLES.items() if key in scores}
+    headlines[f"bad frames (score under {1 - BAD:g}), of {len(rows):,}"] = f"{counts.total():,}"
     parts = [
         section("causes", "What goes wrong", _cause_table(counts)),
-        section("distance", "By distance up the frame", _band_table(scored.total.bands)),
+        section("distance", "By height in the frame", _band_table(scored.total.bands)),
         section("classes", "IoU by class", sections.class_table(scored.total.confusion, classes)),
         section("confusion", "Confusion matrix", sections.confusion_table(scored.total.confusion, classes)),
-        section("groups", "By folder or sequence", _group_table(ranked), wide=True),
+        section("groups", "By clip or folder", _group_table(ranked), wide=True),
         section("worst", "Worst frames", *_worst_frames(ranked, scored), wide=True),
     ]
     if "by_data" in scores:
@@ -157,7 +157,7 @@ def write_review(out: OutFolder, scored: Scored, subject: str, notes: Sequence[s
     return out.write([page(title, subject, headlines, parts), _csv(ranked)]), counts
 
 
-def _csv(ranked: Sequence[_Judged]) -> str:
+def _csv(ranked: Sequence[_Ranked]) -> str:
     writer = csv.writer(stream := io.StringIO())
     counted = ["lane_tp", "lane_fp", "lane_fn"]
     writer.writerow(["name", "score", "cause", "difference", "iou", "lane_f1", *counted, "sequence"])
@@ -169,7 +169,7 @@ def _csv(ranked: Sequence[_Judged]) -> str:
     return stream.getvalue()
 
 
-def _iou_and_f1(ranked: Sequence[_Judged]) -> list[np.ndarray]:
+def _iou_and_f1(ranked: Sequence[_Ranked]) -> list[np.ndarray]:
     return [np.stack([each.row.tallies[key] for each in ranked]) for key in ("foreground_miou", "lane_f1")]
 
 
@@ -190,37 +190,39 @@ def _band_table(bands: np.ndarray) -> Html:
     for index, (right, true, found) in enumerate(bands.tolist()):
         if true or found:
             iou = right / (true + found - right)
-            fractions = [figure(right / whole if whole else None) for whole in (true, found)]
+            fractions = [score_text(right / whole if whole else None) for whole in (true, found)]
             place = f"{100 * (BANDS - index - 1) // BANDS}–{100 * (BANDS - index) // BANDS}%"
-            rows.append([place, figure(iou), bar(iou), *fractions, f"{true / max(bands[:, 1].sum(), 1):.1%}"])
+            rows.append([place, score_text(iou), bar(iou), *fractions, f"{true / max(bands[:, 1].sum(), 1):.1%}"])
     return text(
-        note("Pixels of all marked classes, by height above the frame's bottom. The far road is at the top."),
+        note("Pixels of all foreground classes. 0% is the bottom of the frame, so the far road comes first."),
         table(["Height", "IoU", "", "Recall", "Precision", "Labels"], rows),
     )
 
 
-def _group_table(ranked: Sequence[_Judged]) -> Html:
+def _group_table(ranked: Sequence[_Ranked]) -> Html:
     groups = [each.sequence for each in ranked]
     if len(set(groups)) > max(len(ranked) / 2, _MAX_GROUPS):  # Single pictures, not clips.
         groups = [each.name.rpartition("/")[0] or "." for each in ranked]
     names, sums = summed(groups, np.array([(1, bool(each.cause)) for each in ranked]))
     ious, f1s = (score_of(summed(groups, each)[1]) for each in _iou_and_f1(ranked))
     shown = [
-        [names[at], figure(ious[at]), bar(ious[at]), figure(f1s[at]), f"{sums[at, 0]:,}", f"{sums[at, 1]:,}"]
+        [names[at], score_text(ious[at]), bar(ious[at]), score_text(f1s[at]), f"{sums[at, 0]:,}", f"{sums[at, 1]:,}"]
         for at in np.argsort(ious, kind="stable")[:_MAX_GROUPS]
     ]
     which = "Worst first." if len(shown) == len(names) else f"The worst {len(shown)} of {len(names):,}."
     return text(note(which), table(["Name", "IoU", "", "Lane F1", "Frames", "Bad"], shown, "names"))
 
 
-def _worst_frames(ranked: Sequence[_Judged], scored: Scored) -> list[Html]:
+def _worst_frames(ranked: Sequence[_Ranked], scored: Scored) -> list[Html]:
     if not (worst := [each for each in ranked[:MAX_FRAMES] if each.row.diagnosis.error]):
         return [note("Every frame is exactly right.")]
     order = " Frames with suspect labels are moved up the list. The CSV file beside this page has every frame."
-    parts = [note(sections.SCORE_MEANING, order), sections.error_legend()]
+    parts = [note(sections.SCORE_MEANING, order), legend(LEGEND)]
     for each, frame in zip(worst, scored.pictures([each.place for each in worst]), strict=True):
-        said = f"{each.cause} ({each.row.diagnosis.kind})" if each.cause == SUSPECT_LABEL else each.cause or "close"
-        iou = figure(float(score_of(each.row.tallies["foreground_miou"])))
+        said = (
+            f"{each.cause} ({each.row.diagnosis.kind})" if each.cause == SUSPECT_LABEL else each.cause or "small errors"
+        )
+        iou = score_text(float(score_of(each.row.tallies["foreground_miou"])))
         heading = text(tag("b", said), f" score {each.score:.3f}, IoU {iou} · {each.name}")
         parts.append(sections.frame_panels(heading, frame, scored.evaluator.classes))
     return parts

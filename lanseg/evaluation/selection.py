@@ -31,8 +31,8 @@ from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
 from lanseg.evaluation.labels import (
     has_classes,
     is_own_data,
-    metadata_for_set,
     open_for_model,
+    settings_for_set,
     with_same_classes,
 )
 from lanseg.evaluation.metrics.culane import lanes_file, listed_images
@@ -126,7 +126,7 @@ def select(
         if list_file and asked.paths and path:
             dataset = _listed_lanes(path, metadata)
         else:
-            dataset = open_for_model(metadata_for_set(metadata, path)[0], path, request.recipe, assignments)
+            dataset = open_for_model(metadata, path, request.recipe, assignments)
         if same_classes and not has_classes(dataset, metadata.classes):
             raise _other_classes(dataset, metadata.classes, index if len(wanted) > 1 else None)
         parts.append(_choose(models, dataset, path, split, list_file))
@@ -256,8 +256,8 @@ def _validation_names(model: Model, path: Path) -> list[set[str]]:
     if not model.run:
         return []
     rows = list(filter(None, (model.run / "val.txt").read_text("utf-8-sig", "replace").split("\n")))
-    prefix, own = metadata_for_set(model.metadata, path)[1], model.metadata.config.data.paths
-    starts = map(as_line, [prefix] if prefix or len(own) < 2 else [f"{name}/" for name in set_names(own)])
+    name, own = settings_for_set(model.metadata, path)[1], model.metadata.config.data.paths
+    starts = [as_line(f"{each}/") for each in ([name] if name else set_names(own))] if len(own) > 1 else [""]
     return [{_REPEAT.sub("", row.removeprefix(start)) for row in rows if row.startswith(start)} for start in starts]
 
 
@@ -333,7 +333,7 @@ def _candidates(
             "If this is the run's data in a new place, give --weights the run folder, and add --split val."
         )
     if not (dataset.val or split or is_own):
-        return _of_split(dataset, "all"), "all of it, as it has no validation split"
+        return _of_split(dataset, "all"), "all of them, since there is no validation split"
     if dataset.train and not dataset.val:
         [findings] = examine_and_split([dataset])
         notes += findings.dataset.notes[len(dataset.notes) :]

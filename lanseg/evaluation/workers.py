@@ -83,7 +83,7 @@ class Scorer:
         return names * max(each, 1)
 
     def _in_processes(self, evaluator: Evaluator, samples: Sequence[Sample], devices: list[str]) -> Iterator[Counts]:
-        # Ours, so that it finds a clone that is not installed, and the user's own networks.
+        # With our search path, it finds a clone that is not installed, and the user's own networks.
         search_path = [*(each or os.curdir for each in map(str, sys.path)), str(Path(__file__).parents[2])]
         script = f"import sys; sys.path[:] = {search_path!r}; import {__name__} as workers; workers.serve()"
         environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -135,7 +135,7 @@ def _answer(worker: subprocess.Popen[bytes]) -> tuple[Counts, list[str]]:
 
 
 def serve() -> None:
-    """A process's whole life: read a job from standard input, and write each frame's counts to standard output."""
+    """A worker process: read a job from standard input, and write each frame's counts to standard output."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Libraries print.
     keep_freed_memory()

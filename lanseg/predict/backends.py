@@ -6,10 +6,13 @@ Each imports its library only when it is loaded, so the starters and ONNX export
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickletools
 import re
+import statistics
 import sys
+import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +37,7 @@ PADDLE_METADATA_FILE = "lanseg.json"
 PADDLE_PREFIX = "model"
 INPUT_NAME, OUTPUT_NAME = "images", "probabilities"
 _CUDA = "CUDAExecutionProvider"
+_TIMED_ROUNDS, _TIMED_SECONDS = 3, 0.5
 
 # Read now, because importing Paddle sets it.
 _CHOSEN_THREADS = os.environ.get("OMP_NUM_THREADS", "")
@@ -50,7 +54,7 @@ class Backend(Protocol):
 
 
 def load_backends(paths: Sequence[Path], device: str = "auto", trust_code: bool = False) -> list[Backend]:
-    """Open whatever `--weights` names. Every checkpoint is read and vetted before Paddle is imported for any."""
+    """Open whatever `--weights` names. Every checkpoint is read and checked before Paddle is imported for any."""
     checkpoints = {path: read_trusted(path, trust_code) for path in paths if not is_export(path)}
 
     def load(path: Path) -> Backend:
@@ -168,7 +172,7 @@ class OnnxBackend:
         return self._session.run(None, {INPUT_NAME: images})[0]
 
     def _open(self, file: Path, device: str, weights: Mapping[str, np.ndarray]) -> dict[str, str]:
-        """Returns the graph's metadata. `weights` are those that it does not hold itself."""
+        """Returns the graph's metadata. `weights` are the tensors that its file does not hold."""
         onnxruntime = import_onnxruntime()
         gpu = _gpu_number(device)
         providers: list[Any] = ["CPUExecutionProvider"]
@@ -234,6 +238,16 @@ def import_onnxruntime() -> ModuleType:
     except ImportError as error:
         raise LansegError(f"ONNX Runtime cannot be imported ({error}). Install it: pip install onnxruntime") from None
     return onnxruntime
+
+
+def milliseconds(backends: Sequence[Backend], image: np.ndarray) -> list[float]:
+    """Each network's median time for one frame. They take turns, so that a busy machine slows all alike."""
+    inputs = [backend.metadata.geometry.to_network(image)[None] for backend in backends]
+    times: list[list[float]] = [[] for _ in backends]
+    while len(times[0]) < _TIMED_ROUNDS or sum(map(sum, times)) < _TIMED_SECONDS:
+        for backend, batch, taken in zip(backends, inputs, times, strict=True):
+            taken.append(timeit.timeit(functools.partial(backend, batch), number=1))
+    return [1000 * statistics.median(taken) for taken in times]
 
 
 def first_line(error: Exception) -> str:

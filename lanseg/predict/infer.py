@@ -49,13 +49,13 @@ class Job:
     out: OutputFolder
     smooth: bool = True
     on_line: Callable[[dict[str, Any]], None] | None = None
-    """Hears of the lanes of each image and frame, in order."""
+    """Called with the JSON object of each image and frame, in order."""
     done: list[Input] = field(default_factory=list)
     failed: list[Input] = field(default_factory=list)
     frames: int = 0
-    """Of all videos so far."""
+    """The number of video frames so far."""
     last_video: dict[str, Path] = field(default_factory=dict)
-    """Its outputs."""
+    """The files that were written for the last video."""
 
     def run(self, inputs: Sequence[Input]) -> None:
         for _ in self._images([each for each in inputs if not each.is_video]):
@@ -68,7 +68,7 @@ class Job:
                 self._fail(source, error)
 
     def submit(self, submission: Submission) -> Path | None:
-        """Run on the submission's images and write it, unless one is missing: that would lower a score unseen."""
+        """Run on the submission's images and write it, unless one is missing: that would silently lower its score."""
         name, suffixes = Path(submission.file_name).stem, {"": Path(submission.file_name).suffix}
         self.out.plan(name, suffixes)
         with self.out.writing(name, suffixes) as files:

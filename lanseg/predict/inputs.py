@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import glob
 import itertools
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 
-from lanseg.data.discovery.source import is_run_or_export, some_of
+from lanseg.data.discovery.source import some_of, walk
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.media.urls import hide_password, is_url
 from lanseg.media.video import VIDEO_SUFFIXES, is_video
 from lanseg.system.errors import LansegError
-from lanseg.system.results import results_in
 
 _MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _LIST_SUFFIXES = (".txt", ".json")
@@ -41,7 +39,7 @@ class Input:
 def find_inputs(
     words: Sequence[str], skip: Callable[[str], bool] = lambda _: False, note: Callable[[str], None] = lambda _: None
 ) -> list[Input]:
-    """Every image and video that `words` name, once, except those that `skip` is true of. `note` hears of the rest."""
+    """Every image and video that `words` name, once, unless `skip` accepts its path. `note` is told of other files."""
     found: dict[str, tuple[Input, Path]] = {}
     for word in words:
         root, inputs, others = _expand(str(Path(word).expanduser()) if word.startswith("~") else word)
@@ -67,58 +65,38 @@ def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
     if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
         return *_read_list(path), []
     if path.is_dir():
-        root, files = path, list(walk(word))
+        root, files = path, files_in(word)
     elif glob.has_magic(word) and not path.is_file():
         root = Path(*itertools.takewhile(lambda part: Path(part) == Path(glob.escape(part)), path.parts))
-        matches = sorted(glob.glob(word, recursive=True), key=in_counting_order)  # noqa: PTH207 (it may be absolute)
-        files = [file for match in matches for file in (walk(match) if Path(match).is_dir() else [match])]
+        files = _matching(word, root)
     elif path.is_file() or path.suffix.lower() in _MEDIA_SUFFIXES:
         return path.parent, [Input(word, "")], []  # A missing one is reported later, and the rest go on.
     else:
         raise LansegError(
             f"{word} does not exist. Give an image, a video, a folder, a pattern such as '*.jpg', or a stream's URL."
         )
-    files = _without_own_output(root, files)
     if not (media := [Input(file, "") for file in files if file.lower().endswith(_MEDIA_SUFFIXES)]):
         raise LansegError(
             f"There is no image or video in {word}, apart from any that lanseg wrote. "
-            f"These count: {' '.join(sorted(_MEDIA_SUFFIXES))}."
+            f"These suffixes are read: {' '.join(sorted(_MEDIA_SUFFIXES))}."
         )
     return root, media, [file for file in files if not file.lower().endswith(_MEDIA_SUFFIXES)]
 
 
-def _without_own_output(root: Path, files: list[str]) -> list[str]:
-    """Leave out the runs and results under `root`. One that is itself named is read, since that was meant."""
-
-    @functools.cache
-    def own_in(folder: Path) -> set[Path] | None:
-        """None if everything in it is lanseg's."""
-        if folder == root or folder == folder.parent:
-            return set()
-        if (above := own_in(folder.parent)) is None or is_run_or_export([each.name for each in folder.iterdir()]):
-            return None
-        return results_in(folder) or above
-
-    def is_own(file: Path) -> bool:
-        return (own := own_in(file.parent)) is None or file in own or file in results_in(file)
-
-    return [file for file in files if not is_own(Path(file))]
+def files_in(folder: str) -> list[str]:
+    """At any depth and in counting order, without the runs and results that lanseg wrote there."""
+    prefix = folder.rstrip(os.sep) + os.sep
+    names = sorted(walk(prefix)[0], key=lambda name: [*map(in_counting_order, name.rpartition("/"))])
+    return [prefix + name for name in names]
 
 
-def walk(top: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise LansegError(f"Cannot list {error.filename}: {error.strerror}.")
-
-    visited = set()
-    for folder, folders, files in os.walk(top, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:  # A link may lead in a circle.
-            folders.clear()
-            continue
-        visited.add(real)
-        visible = (name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        folders[:] = sorted(visible, key=in_counting_order)
-        files.sort(key=in_counting_order)
-        yield from (f"{folder.rstrip(os.sep)}{os.sep}{name}" for name in files if not name.startswith("."))
+def _matching(pattern: str, root: Path) -> list[str]:
+    """The files that the pattern names, and those in the folders that it names. `root` is where its wildcards start."""
+    matches = sorted(glob.glob(pattern, recursive=True), key=in_counting_order)  # noqa: PTH207 (it may be absolute)
+    files = [file for match in matches for file in (files_in(match) if Path(match).is_dir() else [match])]
+    tops = {root / Path(file).relative_to(root).parts[0] for file in files}
+    users = {Path(file) for top in tops for file in (files_in(str(top)) if top.is_dir() else [top])}
+    return [file for file in files if Path(file) in users]
 
 
 def in_counting_order(name: str) -> tuple[list[int | str], str]:

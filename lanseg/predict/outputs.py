@@ -115,7 +115,9 @@ class OutputFolder:
             self._numbered += free != name
             if free != name and self._numbered <= _MAX_NOTES:
                 more = " More such names are not listed." if self._numbered == _MAX_NOTES else ""
-                self.note(f"{self.root} has another input's result named {name}, so this one is {free}.{more}")
+                self.note(
+                    f"{self.root} already has a result named {name} from another input, so this one is {free}.{more}"
+                )
         return targets
 
     def reserve(self, name: str, ending: str, origin: str) -> str:
@@ -135,7 +137,7 @@ class OutputFolder:
         return name
 
     def delete(self, files: Iterable[Path]) -> None:
-        """Those that the user has not changed."""
+        """A file that the user has changed is kept."""
         with self._results.locked():
             for file in filter(self._results.proves, files):
                 file.unlink()
@@ -179,9 +181,7 @@ class OutputFolder:
         if os.path.lexists(index) and not self._results.proves(index):
             if len(drives) > 1 and not self._is_index_the_users:
                 self._is_index_the_users = True
-                self.note(
-                    f"{index} is not lanseg's, or was changed, so it stays. Move it to get an index of the drives."
-                )
+                self.note(f"{index} was edited, or lanseg did not write it, so it stays. Move it to get a new index.")
         elif len(drives) > 1 or index.exists():
             with replacing(index) as partial:
                 partial.write_text(index_page(folder.name, drives), "utf-8")

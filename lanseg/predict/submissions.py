@@ -116,7 +116,7 @@ class _TuSimple:
         path.write_text("".join(json.dumps({**each, "run_time": run_time}) + "\n" for each in records), "utf-8")
         if run_time > _TUSIMPLE_TIME_LIMIT_MS:
             self.notes.append(
-                f"The network took {run_time:.0f} ms a frame, and TuSimple scores 0 past {_TUSIMPLE_TIME_LIMIT_MS}. "
+                f"The network took {run_time:.0f} ms per frame, and TuSimple scores 0 above {_TUSIMPLE_TIME_LIMIT_MS}. "
                 "Use a GPU or an ONNX export."
             )
 

@@ -71,7 +71,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -
     return tag("div", whole, class_="scroll")
 
 
-def figure(value: float | None) -> str:
+def score_text(value: float | None) -> str:
     """None and NaN stand for a score of nothing."""
     return "n/a" if value is None or value != value else f"{value:.3f}"
 

@@ -11,8 +11,8 @@ from lanseg.classes import Classes
 from lanseg.confusion import PixelScores
 from lanseg.report import draw
 from lanseg.report.history import SCORE_TITLES
-from lanseg.report.markup import Html, bar, figure, image, legend, note, swatch, table, tag, text
-from lanseg.report.panels import LEGEND, Frame, panels
+from lanseg.report.markup import Html, bar, image, note, score_text, swatch, table, tag, text
+from lanseg.report.panels import Frame, panels
 
 MAX_MATRIX_CLASSES = 40
 SCORE_MEANING = (
@@ -26,7 +26,7 @@ def class_table(confusion: np.ndarray, classes: Classes) -> Html:
     ious = PixelScores(confusion, classes.names).iou.values()
     columns = classes.names, classes.colors, ious, confusion.sum(axis=1), confusion.sum(axis=0)
     rows = [
-        [swatch(name, color), figure(iou), bar(iou), f"{true:,}", f"{predicted:,}"]
+        [swatch(name, color), score_text(iou), bar(iou), f"{true:,}", f"{predicted:,}"]
         for name, color, iou, true, predicted in zip(*columns, strict=True)
     ]
     return table(["Class", "IoU", "", "True pixels", "Predicted"], rows)
@@ -34,7 +34,7 @@ def class_table(confusion: np.ndarray, classes: Classes) -> Html:
 
 def data_table(by_data: Mapping[str, Mapping[str, Any]]) -> Html:
     keys = [key for key in SCORE_TITLES if key in next(iter(by_data.values()))]
-    rows = [[name, *(figure(scores[key]) for key in keys)] for name, scores in by_data.items()]
+    rows = [[name, *(score_text(scores[key]) for key in keys)] for name, scores in by_data.items()]
     return table(["Data set", *(SCORE_TITLES[key] for key in keys)], rows, "names")
 
 
@@ -55,10 +55,6 @@ def confusion_table(confusion: np.ndarray, classes: Classes) -> Html:
         ),
         tag("div", tag("table", tag("thead", head), tag("tbody", *rows), class_="matrix"), class_="scroll"),
     )
-
-
-def error_legend() -> Html:
-    return legend(LEGEND)
 
 
 def frame_panels(heading: str, frame: Frame, classes: Classes) -> Html:

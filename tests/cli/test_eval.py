@@ -183,7 +183,7 @@ def scored(capsys):
 def test_other_data_with_no_validation_split_is_scored_whole(tmp_path, scored):
     data = write_dataset(tmp_path, [("drive", 5)])
     count, notes = scored(trained_run(), "--data", data)
-    assert count == 5 and "all of it" in notes and "held out" not in notes
+    assert count == 5 and "all of them" in notes and "held out" not in notes
     count, notes = scored(trained_run(), "--data", data, "--split", "val")
     assert count == 1 and "held out" in notes
 

@@ -198,3 +198,4 @@ def test_the_starter_is_named_by_a_word_and_scored_on_the_runs_frames(runs, tmp_
     result = compare([Path("starter"), runs[0]])
     assert (result["images"], result["models"][0]["name"]) == (10, "starter")
     assert result["settings"]["geometry.any_camera"] == [True, False]
+    assert not any(key.startswith(("data.", "train.", "step")) for key in result["settings"])

@@ -229,7 +229,7 @@ def test_other_results_and_runs_among_the_inputs_are_passed_over(infer, tmp_path
     save(tmp_path / "in/first/masks/mine.png", road(1)[0])
     save(tmp_path / "in/run/previews/1.jpg", road(1)[0])
     for name in ("config.yaml", "metrics.jsonl"):
-        put(tmp_path / "in/run" / name, "")
+        put(tmp_path / "in/run" / name, "geometry: {}")
     for word in ("in", "in/**/*.*g"):
         capsys.readouterr()
         assert infer(word, "--outputs", "none", "--json") == 0

@@ -18,7 +18,7 @@ from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
 from lanseg.media.images import MAX_IMAGE_BYTES
-from lanseg.predict.inputs import walk
+from lanseg.predict.inputs import files_in
 from lanseg.predict.submissions import submission_ids
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import ordered_map, usable_cores
@@ -95,7 +95,7 @@ class _Masks:
         except zipfile.BadZipFile as error:
             raise LansegError(f"{path} is damaged: {error}. Write the zip again.") from None
         self.files: dict[str, list[str]] = {}
-        for name in self.archive.namelist() if self.archive else walk(str(path)):
+        for name in self.archive.namelist() if self.archive else files_in(str(path)):
             if name.lower().endswith(".png") and not PurePosixPath(name).name.startswith("."):
                 self.files.setdefault(frame_name(name), []).append(name)
         if not self.files:

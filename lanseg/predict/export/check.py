@@ -72,7 +72,7 @@ def spread(items: Sequence[Any], count: int) -> list[Any]:
 
 
 def find_frames(metadata: Metadata, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
-    """From `data`, else the run's own, else generated. Those are no guide to a model of one camera's pictures."""
+    """From `data`, else the run's own, else generated. `need_real` allows generated ones only for a starter."""
     if data is not None:
         own = metadata.config.data
         own = reading_of_path(own, data, metadata.classes)[0] if len(own.paths) > 1 else own

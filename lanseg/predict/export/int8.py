@@ -1,12 +1,10 @@
-"""Quantises an ONNX export with ONNX Runtime's own quantiser, as far as its lanes allow."""
+"""Quantises an ONNX export with ONNX Runtime's own quantiser, as far as accuracy allows."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import logging
-import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +15,15 @@ import numpy as np
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.geometry import Geometry, size_of, source_mask
-from lanseg.predict.backends import INPUT_NAME, ONNX_METADATA_KEY, Backend, OnnxBackend, first_line, import_onnxruntime
+from lanseg.predict.backends import (
+    INPUT_NAME,
+    ONNX_METADATA_KEY,
+    Backend,
+    OnnxBackend,
+    first_line,
+    import_onnxruntime,
+    milliseconds,
+)
 from lanseg.predict.crops import Cropper
 from lanseg.predict.export.check import Frames
 from lanseg.system.errors import LansegError
@@ -30,7 +36,6 @@ _FLOAT_ENDS = ((0, 0), (0.1, 0.2), (0.25, 0.35), (0.45, 0.45))
 Those layers work on the finest grid, where rounding moves a thin line's edges.
 """
 _OPERATIONS = ["Conv", "Add", "Relu", "MaxPool", "Concat"]
-_TIMING_SECONDS, _TIMING_ROUNDS = 1.0, 5
 
 
 class _Try(NamedTuple):
@@ -63,11 +68,11 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
             f"In int8 this model loses at least {loss:.4f} lane IoU on {frames.describe(len(scored))}, and the limit "
             f"is {MAX_LOSS}. Nothing was written. Export it without --int8, or give --data more frames."
         )
-    float_ms, int8_ms = _milliseconds([exact, OnnxBackend(result, "cpu")], inputs[0])
+    float_ms, int8_ms = milliseconds([exact, OnnxBackend(result, "cpu")], frames.image(scored[0]))
     if int8_ms >= float_ms:
         note(
             f"On this processor int8 is slower than float: {int8_ms:.1f} ms per frame against {float_ms:.1f}. It is "
-            "smaller, and may be quicker on one with int8 instructions (VNNI, or Arm's dot product)."
+            "smaller, and may be faster on one with int8 instructions (VNNI, or Arm's dot product)."
         )
     if frames.source is None:
         note("It was calibrated on generated scenes. For a more reliable result, give --data your own frames.")
@@ -94,14 +99,14 @@ def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[
         scores, truth = [model(batch)[0] for model in (exact, rounded)], frames.truth(item, frame)
         masks = [source_mask([(geometry, each)], frame)[0] for each in scores]
         for column, index in enumerate(classes):
-            share = geometry.to_source(scores[0][index], frame) if truth is None else truth == index
+            expected = geometry.to_source(scores[0][index], frame) if truth is None else truth == index
             for row, mask in enumerate(masks):
                 marked = mask == index if truth is None else (mask == index) & (truth != IGNORE)
-                common[row, column] += (both := share[marked].sum())
-                either[row, column] += share.sum() + np.count_nonzero(marked) - both
+                common[row, column] += (both := expected[marked].sum())
+                either[row, column] += expected.sum() + np.count_nonzero(marked) - both
     if not common[0].any():
         raise LansegError(
-            f"The model finds no marking in {frames.describe(len(items))}, so what int8 loses cannot be checked. "
+            f"The model finds no marking in {frames.describe(len(items))}, so int8's accuracy cannot be checked. "
             "Give --data frames that show some."
         )
     present = either[0] > 0 if frames.dataset else common[0] > 0
@@ -119,7 +124,7 @@ def _on_the_grid(frames: Frames, items: Sequence[Any]) -> Iterator[tuple[Any, Si
 
 
 def _fold(file: Path) -> tuple[Path, list[str], list[int]]:
-    """With the batch norms inside the convolutions. Returns the file, its nodes in order, and which are those."""
+    """Fold the batch norms in. Returns the new file, its nodes' names, and the indices of its convolutions."""
     import onnx
 
     onnxruntime, folded = import_onnxruntime(), file.with_name("folded.onnx")
@@ -171,7 +176,7 @@ def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndar
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The quantiser advises the root logger of what `_fold` has done, and gives it a handler if it has none."""
+    """The quantiser logs advice that `_fold` follows already, and would give the root logger a handler."""
     root, handler, drop = logging.getLogger(), logging.NullHandler(), logging.Filter("nothing")
     root.addHandler(handler)
     root.addFilter(drop)
@@ -181,14 +186,3 @@ def _quiet() -> Iterator[None]:
     finally:
         root.removeFilter(drop)
         root.removeHandler(handler)
-
-
-def _milliseconds(models: Sequence[OnnxBackend], batch: np.ndarray) -> list[float]:
-    """Medians, taken in turns so that a change in the machine's load meets both."""
-    seconds: list[list[float]] = [[] for _ in models]
-    while len(seconds[0]) < _TIMING_ROUNDS or sum(map(sum, seconds)) < _TIMING_SECONDS:
-        for model, times in zip(models, seconds, strict=True):
-            start = time.perf_counter()
-            model(batch)
-            times.append(time.perf_counter() - start)
-    return [1000 * statistics.median(times) for times in seconds]

@@ -21,7 +21,7 @@ from lanseg.report import draw, markup, sections
 from lanseg.report.charts import BLUE, GREY, ORANGE, Sheet, name_lines, plot, quarters, style
 from lanseg.report.history import SCORE_TITLES, History, Series, mean_score, read_history, smoothed
 from lanseg.report.markup import Html, definitions, image, note, section, tag, text
-from lanseg.report.panels import Frame
+from lanseg.report.panels import LEGEND, Frame
 from lanseg.system.files import write_whole
 from lanseg.training.outputs import previews
 from lanseg.training.outputs.advice import RUN, Advice, advise, frame_causes
@@ -134,7 +134,7 @@ def _slider(timeline: Sequence[tuple[int, Path]], classes: Classes) -> Html:
 
 
 def _worst_frames(frames: Sequence[Frame], why: Sequence[str], classes: Classes) -> Html:
-    parts = [sections.error_legend()]
+    parts = [markup.legend(LEGEND)]
     for frame, cause in zip(frames, why, strict=True):
         score = "" if frame.score is None else text(tag("b", f"IoU {frame.score:.3f}"), " ")
         parts.append(sections.frame_panels(text(score, frame.name, f" · {cause}" if cause else ""), frame, classes))
