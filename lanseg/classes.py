@@ -42,7 +42,7 @@ _QUALIFIERS = _set(
     "white yellow left right l r ll rr lll rrr ego center centre middle inner outer adjacent "
     "class label category id foreground fg mask object target"
 )
-"""A name of only these words and numbers stands for what the data set is about: lanes."""
+"""A name made of only these words and numbers, such as class_1 or left, is taken to be a lane."""
 _FILLERS = _set("other straight forward ahead through thru turn uturn merge and no bar lot slot spot traffic")
 _UNLABELLED = _set(
     "unlabeled unlabelled void none unknown other others rest empty nothing "

@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _open_data(arguments: argparse.Namespace) -> list[Dataset]:
-    """Each by itself, since their classes need not match."""
+    """The sets are opened separately, since their classes need not match."""
     from lanseg.config.load import load_config
     from lanseg.data.formats import open_dataset
     from lanseg.data.sets import for_listing, refuse_stray_sets

@@ -16,13 +16,13 @@ _DESCRIPTIONS = (".yaml", ".yml", ".txt", ".csv", ".tsv", ".lst", ".json", ".xml
 
 
 def home_of(path: str | Path) -> Path:
-    """A data set's folder, whether that or a file in it was given. It goes by the name, as the set may be gone."""
+    """A data set's folder, whether that or a file in it was given. Only the name is used, as it may be gone."""
     real = Path(os.path.realpath(Path(path).expanduser()))
     return real.parent if real.suffix.lower() in _DESCRIPTIONS else real
 
 
 def find_set(path: str | Path, among: Sequence[str]) -> int | None:
-    """Which of the sets `path` is: the same path, else the same folder, else the only one of that name, moved."""
+    """The index of the set with this path, or else with this folder, or else the only one with this folder name."""
     home, homes = home_of(path), [home_of(each) for each in among]
     same = [index for index, each in enumerate(among) if os.path.realpath(each) == os.path.realpath(path)]
     same += [index for index, each in enumerate(homes) if each == home]
@@ -101,7 +101,7 @@ def _one_or_several(paths: str | list[str] | None) -> str | list[str] | None:
 
 def _numbered(sets: Any) -> Any:
     if isinstance(sets, dict) and (named := [key for key in sets if not str(key).isdecimal() or not int(key)]):
-        raise ValueError(f"a set goes by its place among the --data, from 1, and not as {named[0]!r:.80}")
+        raise ValueError(f"write a set's position among the --data, counting from 1, and not {named[0]!r:.80}")
     return {} if sets is None else sets
 
 
@@ -135,7 +135,7 @@ class DataConfig(_Reading, _Places):
     split_by: Annotated[Literal["content", "name"], AnyCase] = Field(
         default="content",
         description="How a validation split is made: content leaves a gap and keeps every class in training, "
-        "and name goes by the file names alone.",
+        "and name uses only the file names.",
     )
     keep_copies: bool = Field(
         default=False,

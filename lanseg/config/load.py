@@ -85,7 +85,7 @@ def _apply(tree: dict[str, Any], layer: Mapping[str, Any]) -> None:
 
 
 def _sets_for(paths: Any, file_paths: Any, sets: Any, file: Path) -> Any:
-    """A file's `data.sets` go by position. When --data replaces the file's paths, each set keeps its own keys."""
+    """`data.sets` are numbered by position. When --data replaces the file's paths, each set keeps its own keys."""
     if not isinstance(sets, dict):
         return sets
     old, new = (list(map(str, each)) if isinstance(each, list) else [str(each)] for each in (file_paths, paths))
@@ -187,7 +187,7 @@ def _parse_yaml(text: str, source: object) -> Any:
     values = itertools.count()
 
     def plain(node: yaml.Node) -> Any:
-        if next(values) > MAX_VALUES:  # A few aliases that each double the last stand for billions.
+        if next(values) > MAX_VALUES:  # A few nested aliases can expand to billions of values.
             raise too_large
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value

@@ -46,7 +46,7 @@ class _BySet:
 
 
 def set_names(paths: Sequence[str]) -> list[str]:
-    """Each set's folder, with as many folders before it as tell it from the others."""
+    """Each set's folder name, with as many parent folders as are needed to make it unique."""
     real = [os.path.realpath(Path(path).expanduser()) for path in paths]
     if twice := [path for path, place in zip(paths, real, strict=True) if real.count(place) > 1]:
         raise LansegError(f"--data has {twice[0]} twice. Give it once: data.sets.N.weight samples a set more often.")
@@ -61,8 +61,8 @@ def set_names(paths: Sequence[str]) -> list[str]:
 
 
 def refuse_stray_sets(config: DataConfig) -> None:
-    if strays := sorted(number for number in config.sets if number > len(config.paths)):
-        raise LansegError(f"data.sets.{strays[0]} is for a set that is not there: --data gives {len(config.paths)}.")
+    if extra := sorted(number for number in config.sets if number > len(config.paths)):
+        raise LansegError(f"data.sets.{extra[0]} is for a set that is not there: --data gives {len(config.paths)}.")
 
 
 def open_sets(config: DataConfig) -> list[Dataset]:
@@ -141,7 +141,7 @@ def join(sets: Sequence[Dataset]) -> Dataset:
     named = dict(zip(set_names([each.path for each in sets]), sets, strict=True))
     if len(depths := {each.bit_depth for each in sets if each.bit_depth}) > 1:
         raise LansegError(
-            f"The data sets' deep images fill {' and '.join(map(str, sorted(depths)))} bits, and a model reads all "
+            f"The data sets' 16-bit images fill {' and '.join(map(str, sorted(depths)))} bits, and a model reads all "
             f"alike. Convert them, or give one depth: --set {quoted(f'data.bit_depth={max(depths)}')}."
         )
     train, val, test = (
@@ -232,7 +232,7 @@ def for_listing(config: DataConfig) -> DataConfig:
 
 
 def join_surveys(surveys: Sequence[Survey], weights: Sequence[float]) -> Survey:
-    """As training meets the sets: in proportion to `weights`, whatever their sizes. The frame is the first one's."""
+    """Each set counts by its weight and not by its size, as in training. The frame size is the first set's."""
     if len(surveys) == 1:
         return surveys[0]
     means, deviations = (np.array([getattr(each, field) for each in surveys]) for field in ("mean", "std"))

@@ -19,7 +19,7 @@ _GPU_PIXELS = 1536 * 512
 _SIDE_MULTIPLE = 32
 # Room above the highest marking, as a fraction of the height, for context and for a camera that pitches.
 _CROP_MARGIN = 0.03
-# A label is a stray if it reaches this fraction of the height above the row that has all but a few pixels below it.
+# A label is a stray (an outlier) if its top is this fraction of the height above nearly all marked pixels.
 _STRAY_DISTANCE = 0.08
 _FEW_PIXELS = 0.002
 
@@ -49,7 +49,7 @@ def stray_note(survey: Survey, names: Sequence[str]) -> str | None:
 
 
 def suggest_crop(survey: Survey) -> int:
-    """Rows of the common frame size that hold no marking. Strays do not count, nor one label in 200 of the rest."""
+    """How many top rows have no marking, ignoring strays and the highest 0.5% of the other labels."""
     tops = survey.label_tops[~np.isnan(survey.label_tops) & ~find_strays(survey)]
     if not len(tops):
         return 0
@@ -61,7 +61,8 @@ def suggest_crop(survey: Survey) -> int:
 def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Size:
     """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged.
 
-    For weights that were `learnt_at` a size, it is as wide as that if it needs no more pixels than that.
+    `learnt_at` is the size that the starting weights were trained at. The result grows towards its width, but never
+    past its number of pixels.
     """
     scale = math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / math.prod(seen))
     if learnt_at:

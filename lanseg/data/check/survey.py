@@ -80,7 +80,7 @@ def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
             if progress:
                 progress(done, len(pending))
     finally:
-        if done > len(errors):  # An interrupted check keeps what it has learnt, too.
+        if done > len(errors):  # An interrupted check also saves its results.
             passed = np.delete(table, [*errors, *pending[done:]])
             with contextlib.suppress(OSError), replacing(file) as partial:
                 np.save(partial, np.concatenate([passed, np.delete(remembered, there)[: max(len(table), 10_000)]]))
@@ -235,7 +235,7 @@ class Findings:
             notes.append("No validation label has a lane pixel, so the score will say nothing. Give another split.")
         if absent := [name for name, pixels in zip(classes.names, totals, strict=True) if not pixels]:
             covered = " If it was drawn, later shapes cover it." if self.dataset.format == "labelme" else ""
-            notes.append(f"No training label has {some_of(absent, 8)}, so that cannot be learnt.{covered}")
+            notes.append(f"No training label has {some_of(absent, 8)}, so the model cannot learn it.{covered}")
         others = [name for name, kind in zip(classes.names, classes.kinds, strict=True) if kind == "other"]
         unknown = [name for name in others if not kind_by_name(name) and name not in (self.dataset.config.kinds or {})]
         if unknown and not classes.submission_ids:

@@ -1,6 +1,6 @@
 """A model's labels, written for a person to correct in LabelMe or CVAT.
 
-A draft is no label until somebody changes or confirms it. To tell, its JPEG carries a checksum of its shapes as a
+A draft is not a label until somebody changes or confirms it. To tell, its JPEG carries a checksum of its shapes as a
 comment, which stays with the frame through any labelling tool and any copy.
 """
 
@@ -49,7 +49,7 @@ def write_image(path: Path, image: np.ndarray, draft: Draft) -> None:
 
 
 def drafted_checksum(image: str) -> str | None:
-    """That of the shapes which were drafted for this image. None if it is no draft's image."""
+    """The checksum of the shapes that were drafted for this image, or None if none were."""
     try:
         with opened(image) as picture:
             comment = picture.info.get("comment") if picture.format == "JPEG" else None

@@ -168,7 +168,7 @@ def _flags(images: str, labels: str) -> str:
 
 
 def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
-    """Found from a few photos, and the files that share the rarest word or number of their paths."""
+    """Made from a few photos, each with the label whose path has the photo's rarest word or number."""
     files = [*source.images, *source.ending(".txt", ".json")]
     holders = defaultdict(list)
     for name in files:

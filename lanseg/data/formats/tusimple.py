@@ -50,7 +50,7 @@ class Record:
 
     raw_file: str
     h_samples: list[float]
-    """Empty in a prediction that leaves its rows to the truth."""
+    """May be empty in a prediction, which then has the label's rows."""
     lanes: list[list[float]]
     run_time: float = 0.0
     line: int = 0
@@ -122,7 +122,7 @@ class TuSimpleLabels:
     width: int
     slots: tuple[int, ...]
     types: tuple[tuple[str, int], ...] = ()
-    """The class of each value of the `classes` key. Empty if lanes go by their slots."""
+    """The class of each value of the `classes` key. Empty if a lane's slot decides its class."""
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         record = sample.shapes

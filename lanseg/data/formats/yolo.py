@@ -140,7 +140,7 @@ def _with_labels(source: Source, images: list[Sample], labels: list[str], folder
 
 
 def _refuse_renamed_labels(source: Source, samples: Sequence[Sample]) -> None:
-    """An image with no label file has no lanes, so one whose label was merely renamed would be learnt wrongly."""
+    """An image with no label file counts as having no lanes, which is wrong if its label was only renamed."""
     used = {source.name(sample.label) for sample in samples if sample.label}
     folders = set(map(folder_of, used)) - {""}
     spare = [name for name in _texts(source) if folder_of(name) in folders and name not in used]

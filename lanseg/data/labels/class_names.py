@@ -217,8 +217,8 @@ def map_classes(
     `is_declared` says that `wanted` is from `data.classes`, which may also merge all markings or name numbered ones.
     """
     own = dataset.classes.names[1:]
-    if strays := [name for name in class_map if folded(name) not in map(folded, own)]:
-        raise LansegError(f"{key}, for {dataset.root}: {unknown_name('class', strays[0], own)}")
+    if unknown := [name for name in class_map if folded(name) not in map(folded, own)]:
+        raise LansegError(f"{key}, for {dataset.root}: {unknown_name('class', unknown[0], own)}")
     renames = {folded(old): new for old, new in class_map.items()}
     names = [renames.get(folded(name), name) for name in own]
     if wanted is None:

@@ -72,7 +72,7 @@ def _refuse_marking_as_background(source: Source, classes: Classes, labels: Mask
     first, config = classes.names[0], source.config
     if is_background(first) or may_be_background(first) or config.first_is_background or config.classes:
         return
-    # A list of names may have left the background out. Black in a table, or a value in a setting, was stated.
+    # A list of names may have left the background out, but black in a table or 0 in data.values was chosen.
     if not kind_by_name(first) and (config.values or (_BLACK, 0) in labels.colors):
         return
     meanings = {as_setting("data.first_is_background", True): f"{first} is the background"}
@@ -197,7 +197,7 @@ class _Interpreter:
             if kind not in NAME_FILES:
                 return None
         if kind not in (*NAME_FILES, *TOOL_FILES) and not is_stated:
-            # It may have been written for other labels, such as YOLO's polygons, so its count must be the masks'.
+            # It may be for other labels, such as YOLO's polygons, so it must have as many classes as the masks.
             last = 1 if marks == {IGNORE} else max(marks, default=0)
             foreground = len(listed) - bool(background or table)
             if last > foreground or ((table or not background) and last != foreground):
@@ -280,7 +280,7 @@ class _Interpreter:
             self.note(f"The masks hold 0 and 255, read as {' and '.join(classes.names)}.{ones if 1 in lookup else ''}")
             return classes, MaskLabels.from_values(lookup)
 
-        # Shades such as 0, 5, 10 or 0, 127, 255 stand for classes in order. Class numbers, unlike them, start low.
+        # Shades such as 0, 5, 10 or 0, 127, 255 are classes in order. Class numbers, unlike them, start low.
         shades = [value for value in values if census.holders[value] > 1 or len(census.masks) < 3]
         if shades and shades[0] > 3 and len(shades) <= MAX_SHADES and not (named and shades[-1] < len(named)):
             evenly_to_white = abs(shades[0] * (len(shades) + 1) - IGNORE) <= len(shades) + 1

@@ -86,7 +86,7 @@ class MaskLabels:
     """The class of each of the 256 values."""
     colors: tuple[tuple[Color, int], ...] = ()
     palette_by_index: bool = False
-    """Whether only true-color masks go by `colors`, and a palette's index counts whatever color it is shown in."""
+    """Whether a palette mask is always read by its indices. `colors` is then only for true-color masks."""
     advice: str = "Correct the mask, or name every class in data.classes or data.values."
 
     @classmethod
@@ -149,8 +149,8 @@ class MaskLabels:
         classes = lookup[values]
         if (classes == UNKNOWN).any():
             counts = count_values(raw) * (lookup == UNKNOWN)
-            strays = {f"value {value}": int(counts[value]) for value in np.flatnonzero(counts)}
-            raise LansegError(f"{sample.label} has {_describe(strays)}, outside the classes. {self.advice}")
+            unknown = {f"value {value}": int(counts[value]) for value in np.flatnonzero(counts)}
+            raise LansegError(f"{sample.label} has {_describe(unknown)}, outside the classes. {self.advice}")
         return np.repeat(classes, lengths).reshape(raw.shape)
 
     def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
@@ -169,9 +169,9 @@ class MaskLabels:
         if not self.colors:
             raise LansegError(f"{path} is an RGB mask, and there is no color table. {_table_to_write(list(found))}")
         table = dict(self.colors)
-        if strays := {"color {},{},{}".format(*color): n for color, n in found.items() if color not in table}:
+        if unknown := {"color {},{},{}".format(*color): n for color, n in found.items() if color not in table}:
             raise LansegError(
-                f"{path} has {_describe(strays)}, not in the color table. Correct the mask, or add to data.colors."
+                f"{path} has {_describe(unknown)}, not in the color table. Correct the mask, or add to data.colors."
             )
         classes = np.array([table[unpack_color(color)] for color in packed.tolist()], np.uint8)
         return np.repeat(classes[which], lengths).reshape(pixels.shape[:2])
@@ -184,9 +184,11 @@ def _from_deep(values: np.ndarray, path: str | Path) -> np.ndarray:
     return values.astype(np.uint8)
 
 
-def _describe(strays: Mapping[str, int]) -> str:
-    ranked = sorted(strays, key=lambda name: -strays[name])
-    shown = ", ".join(f"{name} ({strays[name]:,} pixel{'' if strays[name] == 1 else 's'})" for name in ranked[:_SHOWN])
+def _describe(unknown: Mapping[str, int]) -> str:
+    ranked = sorted(unknown, key=lambda name: -unknown[name])
+    shown = ", ".join(
+        f"{name} ({unknown[name]:,} pixel{'' if unknown[name] == 1 else 's'})" for name in ranked[:_SHOWN]
+    )
     return shown if len(ranked) <= _SHOWN else f"{shown} and more, a sign of smoothing or lossy saving"
 
 
@@ -199,13 +201,14 @@ def _table_to_write(commonest_first: list[Color]) -> str:
 
 
 class Census:
-    """The values and colors in masks from all over the data set. Any that it misses are refused by the check."""
+    """The values and colors in a sample of the masks. The check later refuses any value that the sample missed."""
 
     def __init__(self, source: Source, samples: Sequence[Sample]):
         paths = list(dict.fromkeys(each.label for each in samples if each.label and not source.exclusions(each)))
         contents = read_each(source.root, _tally, [paths[index] for index in evenly(len(paths), _CENSUS_MASKS)])
         self.masks = [{value for value, _ in values} for values, _, _ in contents if values]
         self.holders = Counter(value for values in self.masks for value in values)
+        """How many masks hold each value."""
         self.pixels = sum((Counter(dict(values)) for values, _, _ in contents), Counter[int]())
         self.beside_white = {value for values in self.masks if IGNORE in values for value in values}
         painted = Counter(color for _, packed, _ in contents for color in packed)

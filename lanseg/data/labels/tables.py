@@ -240,7 +240,7 @@ def class_files(source: Source, names: Sequence[str], optional: Sequence[str] = 
         try:
             copies = [ClassFile(path, read_table(path)) for path in source.nearest(name)]
         except LansegError:
-            if name in optional or source.config.classes:  # data.classes stands in for it.
+            if name in optional or source.config.classes:  # data.classes replaces it.
                 continue
             raise
         if copies and (fullest := max(copies, key=lambda copy: len(copy.entries))).entries:

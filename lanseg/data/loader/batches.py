@@ -12,10 +12,9 @@ import numpy as np
 
 from lanseg.config.schema import AugmentConfig
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.loader.augment import Changes, augment, draw_changes
+from lanseg.data.loader.augment import Changes, augment, draw_changes, pack_patches, unpack_patches
 from lanseg.data.loader.cache import SampleCache
 from lanseg.data.loader.compact import CompactBatch, Runs, collate, pack_runs, unpack_runs
-from lanseg.data.loader.patches import pack_patches, unpack_patches
 from lanseg.geometry import Geometry
 from lanseg.system.pool import ordered_map
 

@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Sampler:
-    """Each pass is a new shuffle in which sample i comes `repeats[i]` times, rounded up or down by chance."""
+    """Each pass is a new shuffle in which sample i comes `repeats[i]` times, rounded up or down at random."""
 
     def __init__(self, repeats: np.ndarray, seed: int) -> None:
         self._ends = np.cumsum(repeats, dtype=np.float64)

@@ -17,9 +17,8 @@ from paddle import Tensor, nn
 from lanseg.config.schema import AugmentConfig
 from lanseg.confusion import confusion_matrix
 from lanseg.data.discovery.source import some_of
-from lanseg.data.loader.augment import augment, draw_changes
+from lanseg.data.loader.augment import GridSample, Patch, augment, draw_changes
 from lanseg.data.loader.compact import CompactBatch, Runs, collate, encode_runs
-from lanseg.data.loader.patches import GridSample, Patch
 from lanseg.geometry import Geometry, source_mask
 from lanseg.models import augment as on_device
 from lanseg.models import scoring

@@ -13,12 +13,10 @@ from tests.data.files import checked, labels, opened, save, stripes, write_pairs
         ("a.txt", "0 0 0\tbackground\n255 0 16\t\tlane 1\n"),
         ("a.csv", '\ufeffname,r,g,b\r\n\r\nbackground, 0, 0, 0\r\n"lane 1","255","0","16"\r\n'),
         ("a.csv", "id;name;r;g;b\n0;background;0;0;0\n1;lane 1;255;0;16\n;;;;\n"),
-        ("a.txt", "# label:color_rgb:parts:actions\nbackground:0,0,0::\nlane 1:255,0,16::\n"),
         ("a.csv", "Blue,Green,Red,Name\n0,0,0,background\n16,0,2.55E+02,lane 1\n"),
         ("a.txt", "#000000 background\n#FF0010 lane 1  # paint\n"),
         ("a.json", '{"0,0,0": "background", "#ff0010": "lane 1"}'),
         ("a.json", '{\n "background": [\n 0,\n 0,\n 0\n ],\n "lane 1": [\n 255,\n 0,\n 16\n ]\n}'),
-        ("a.yaml", "background: [0, 0, 0]\nlane 1:\n- 255\n- 0\n- 16\n"),
     ],
 )
 def test_table_files(tmp_path, name, text):

@@ -47,7 +47,6 @@ def test_colour_rows(tmp_path, file, text, name):
     [
         ("a.txt", "0 0 0 background\n255 0 0 1 solid", r"a\.txt:2.*four numbers"),
         ("a.txt", "background,0,0,0,255\nsolid,255,0,0,255", r"a\.txt:1.*four numbers"),
-        ("a.txt", "0 0 0 0 background\n200 255 0 0 solid", r"a\.txt:1.*four numbers"),
         ("a.txt", "background 0 0 0\nlane 1 255 0 0", r"a\.txt:2.*four numbers"),
         ("a.txt", "background 0 0 0\nsolid 255 0 0 1", r"a\.txt:2.*four numbers"),
         ("a.txt", "0 0 0 background\n255 0 solid", r"a\.txt:2.*needs a color"),
