@@ -80,7 +80,7 @@ def test_a_mismatch_shows_settings_that_work_as_printed(folder, names):
         ("sides paint", "data.sets.2.class_map={pant: left}", "pant"),
         ("sides paint", "data.class_map={paint: left}", "each has its own map"),
         ("sides one", "data.sets.3.weight=2", "not there"),
-        ("sides one", "data.sets.one.weight=2", "by its place"),
+        ("sides one", "data.sets.one.weight=2", "position among the --data"),
         ("sides one", "data.sets.1.color=camvid", "colors"),
         ("sides one/../sides", "data.cache=true", "twice"),
         ("sides absent", "data.cache=true", "Data set 2"),
