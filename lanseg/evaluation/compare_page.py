@@ -109,7 +109,7 @@ def render(
     how = note(
         "A difference is unproven if its interval includes 0.",
         f" The interval comes from resampling the {count:,} sequences." if (count := result["sequences"]) > 1 else "",
-        " It accounts for the seeds."
+        " It also accounts for the seeds."
         if has_seeds
         else " To account for the random seed, compare runs with several --seed.",
     )

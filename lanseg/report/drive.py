@@ -247,7 +247,7 @@ def _event_row(event: Event, thumbnail: bytes) -> Html:
 def _explained(summary: Summary) -> Html:
     unit = "in metres" if summary.in_metres else "as a percentage of the lane's width. --lane-width gives metres"
     meanings = {
-        "Frames with a lane": f"The car's own lane was found in {summary.frames_with_lane:,} of {summary.frames:,}.",
+        "Frames with a lane": f"The car's lane was found in {summary.frames_with_lane:,} of {summary.frames:,} frames.",
         "Time in lane": f"The car was between its lines for {_clock(summary.seconds_in_lane, 1)} "
         f"of the {_clock(summary.seconds_with_lane, 1)} with a lane.",
         "Lateral position SD": f"The standard deviation of the offset, {unit}. "

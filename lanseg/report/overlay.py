@@ -64,11 +64,10 @@ def _shade(image: np.ndarray, left: Lane, right: Lane, color: Color) -> None:
 def _figures(road: Road) -> list[str]:
     """The measurements that are known, rounded to what they are good for."""
     lines = []
-    if road.offset is not None:
-        percent = round(abs(road.offset) * 100)
-        lines.append(f" {percent}% of the lane {_side(road.offset)} of centre " if percent else " centre of the lane ")
-    if (offset := road.offset_m) is not None:
-        lines.append(f" offset {abs(offset):.2f} m {_side(offset)} ")
+    if road.offset_m is not None:
+        lines.append(f" offset {abs(road.offset_m):.2f} m {_side(road.offset_m)} ")
+    elif road.offset is not None:
+        lines.append(f" offset {abs(road.offset):.0%} of the lane, {_side(road.offset)} ")
     if (heading := road.heading_deg) is not None:
         lines.append(f" heading {abs(heading):.1f}° {_side(heading)} ")
     if (curvature := road.curvature_per_m) is not None:

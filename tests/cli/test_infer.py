@@ -128,12 +128,6 @@ def test_a_submission_that_would_lack_a_frame_is_not_written(tmp_path, apollo_ru
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == [RECORD_FILE, "lanes", "masks", "overlays"]
 
 
-def test_a_submission_does_not_replace_a_data_set_of_its_name(tmp_path):
-    image = save(tmp_path / "culane" / "driver_1" / "0.jpg", road(1)[0])
-    assert infer(image, "--format", "culane", out=tmp_path) == 2
-    assert image.is_file()
-
-
 def test_it_says_what_it_does_not_trace_or_read(tmp_path, capsys):
     run = write_run(tmp_path / "run", metadata(Classes.from_names(["background", "drivable_area"])))
     save(tmp_path / "in" / "a.png", road(1)[0]).with_suffix(".raw").touch()

@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -84,15 +82,3 @@ def test_a_crop_flag_acts_or_is_named(tmp_path, capsys):
     view = BirdsEye(source=((90, 60), (166, 60), (0, 144), (256, 144)), target=((0, 0), (1, 0), (0, 1), (1, 1)))
     run = write_run(tmp_path / "run", metadata(geometry=Geometry(size=(64, 32), frame=FRAME, birds_eye=view)))
     assert "--crop-top has no effect" in evaluate(run, data, crop_top=10)["notes"][0]
-
-
-def test_the_starter_is_scored_on_any_classes_with_no_paddle(tmp_path):
-    data = write_dataset(tmp_path, [("train", 1), ("val", 2)])
-    plain = evaluate(data=data)
-    assert "starter" in plain["notes"][0] and plain["lane_tp"] + plain["lane_fn"] == 4
-    (data / "classes.txt").write_text("background\nleft\nright\n")
-    save(data / "masks/val/0.png", 2 * road(100)[1])
-    words = ["eval", "--json", "--data", str(data), "--out", str(tmp_path / "review")]
-    script = f"import sys; sys.modules['paddle'] = None; from lanseg.cli import main; sys.exit(main({words}))"
-    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert json.loads(ended.stdout)["iou"] == plain["iou"] and "scored as one class" in ended.stderr

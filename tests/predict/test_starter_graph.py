@@ -65,7 +65,7 @@ def test_the_commands_work_with_no_paddle(tmp_path):
         ["infer", photo, "--tta", "--weights", "starter-paint", "--out", tmp_path / "paint"],
         ["suggest", photo.parent, "--count", 1, "--out", tmp_path / "to-label"],
         ["check", data],
-        ["eval", "--data", data, "--weights", "starter-paint"],
+        ["eval", "--data", data, "--out", tmp_path / "review"],
         ["export", "--out", tmp_path / "a.onnx", "--data", photo],
     ]
     program = (
