@@ -44,8 +44,8 @@ def close_up(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def fit(variant: str, images: np.ndarray, masks: np.ndarray, steps: int) -> float:
     paddle = import_paddle()
-    from lanseg.models.inputs import normalise
     from lanseg.models.losses import Loss
+    from lanseg.models.on_device import normalise
 
     paddle.seed(0)
     name, _, encoder = variant.partition(":")

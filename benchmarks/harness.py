@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.system.files import cache_folder
-from lanseg.training.launch.supervisor import rank_environments
-from lanseg.training.plan.devices import Devices, child_environment
+from lanseg.training.launch.supervisor import child_environment, rank_environments
+from lanseg.training.plan.devices import Devices
 
 LANSEG = [sys.executable, "-m", "lanseg"]
 _PEER_LIBRARIES = (

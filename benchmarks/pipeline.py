@@ -29,7 +29,6 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.batches import Stream
 from lanseg.data.loader.cache import SampleCache, pack_with_image, unpack_image
 from lanseg.data.loader.compact import CompactBatch, encode_runs, pack_frame, unpack_frame
-from lanseg.evaluation.evaluator import Evaluator
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.media.images import read_image
 from lanseg.predict.backends import load_backend
@@ -55,8 +54,8 @@ def milliseconds(work: dict[str, Callable[[], object]], count: int) -> dict[str,
 def costs(frames: Dataset) -> None:
     """The device pipeline is also charged for queueing its operations, timed on pictures too small to take work."""
     paddle = import_paddle()
-    from lanseg.models import scoring
-    from lanseg.models.augment import augment
+    from lanseg.models import on_device
+    from lanseg.models.on_device import augment
     from lanseg.training.engine.feed import PinnedRing
 
     samples, ring, classes = [*frames.train, *frames.val], PinnedRing(None), len(frames.classes)
@@ -84,9 +83,9 @@ def costs(frames: Dataset) -> None:
     def validate_on_device() -> None:
         for sample in samples:
             unpack_frame(cache.load(sample), LARGE.size).image.copy()
-            sampling, starts, steps = map(ring.upload, (scoring.frame_sampling(TINY, TINY.frame), *tiny_truth))
-            mask = scoring.source_mask(tiny_scores, sampling, TINY, TINY.frame)
-            scoring.confusion_matrix(starts, steps, mask, classes).numpy()
+            sampling, starts, steps = map(ring.upload, (on_device.frame_sampling(TINY, TINY.frame), *tiny_truth))
+            mask = on_device.source_mask(tiny_scores, sampling, TINY, TINY.frame)
+            on_device.confusion_matrix(starts, steps, mask, classes).numpy()
 
     work = {
         "host": functools.partial(read, "host"),
@@ -144,16 +143,8 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
     }
     print_table(("Pipeline", f"Lane IoU after {steps} steps"), [(name, f"{iou:.3f}") for name, iou in scores.items()])
 
-    backend, dataset = load_backend(folder / "device", "cpu"), lanseg.open_dataset(data)
-    from lanseg.training.engine.feed import PinnedRing
-    from lanseg.training.engine.validation import DeviceScorer, HostScorer
-
-    scorers = HostScorer(backend.network), DeviceScorer(backend.network, PinnedRing(None), 0, True, print)
-    evaluator = Evaluator.of(dataset, dataset.val, lanes=False, benchmark=None)
-    host, device = (
-        sum(counts.confusion for _, counts in scorer(evaluator, backend.metadata, dataset.val)) for scorer in scorers
-    )
-    print(f"One checkpoint's confusion matrix: {host.tolist()} on the host, {device.tolist()} on the device\n")
+    on_host = lanseg.evaluate(folder / "device" / "last", data, device="cpu")["foreground_miou"]
+    print(f"One checkpoint's lane IoU: {on_host:.6f} on the host, {scores['device']:.6f} on the device\n")
 
 
 def jpeg(data: Path, folder: Path, steps: int, devices: str) -> None:

@@ -37,6 +37,8 @@ CHECKPOINT_FILE = "model.safetensors"
 RUN_CONFIG_FILE = "config.yaml"
 HIDDEN = "<hidden>"
 """Stands for a path in stored metadata."""
+_METADATA_KEY = "card"
+"""Every release looks for the metadata under this name, to learn which format a file has."""
 _STATE_PREFIX = "trainer/"
 
 _Mean = Annotated[float, Field(ge=-10, le=10)]
@@ -60,7 +62,7 @@ IMAGENET = Normalisation(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 
 FrameUse = Literal["trained", "validated", "trained_earlier", "validated_earlier"]
-"""`earlier` is by the models that this one was fine-tuned from. Unlabelled frames count as trained on."""
+"""`earlier` means by a model that this one was fine-tuned from. Unlabelled frames count as trained on."""
 
 
 class SeenFrames(BaseModel):
@@ -126,7 +128,7 @@ class Metadata(BaseModel):
 
     @field_serializer("geometry", when_used="json")
     def _stored_geometry(self, geometry: Geometry) -> dict[str, Any]:
-        return _for_sets_at(_hidden_sets([crop.data for crop in geometry.crops]), geometry).model_dump(mode="json")
+        return with_set_paths(_hidden_sets([crop.data for crop in geometry.crops]), geometry).model_dump(mode="json")
 
     @classmethod
     def parse(cls, text: str, source: Path) -> Metadata:
@@ -163,7 +165,7 @@ def find_checkpoint(path: Path) -> Path:
 def write_checkpoint(file: Path, checkpoint: Checkpoint) -> None:
     tensors = {**checkpoint.weights, **{_STATE_PREFIX + key: value for key, value in (checkpoint.state or {}).items()}}
     tensors = {key: np.ascontiguousarray(value) for key, value in tensors.items()}
-    header = {"card": checkpoint.metadata.model_dump_json(), "progress": json.dumps(checkpoint.progress)}
+    header = {_METADATA_KEY: checkpoint.metadata.model_dump_json(), "progress": json.dumps(checkpoint.progress)}
     sums = {key: zlib.crc32(value.data) for key, value in tensors.items()}
     header["checksums"] = json.dumps({"tensors": sums, "header": _header_checksum(header)})
     write_whole(file, safetensors.numpy.save(tensors, header), durable=True)
@@ -173,11 +175,11 @@ def read_checkpoint(file: Path, *, with_state: bool = False) -> Checkpoint:
     try:
         with safetensors.safe_open(file, framework="numpy") as stored:
             header = stored.metadata() or {}
-            if "card" not in header:
+            if _METADATA_KEY not in header:
                 raise LansegError(
                     f"{file} is not a lanseg checkpoint. If it holds a ResNet, use --set model.pretrained={file}."
                 )
-            metadata, sums = Metadata.parse(header["card"], file), json.loads(header["checksums"])
+            metadata, sums = Metadata.parse(header[_METADATA_KEY], file), json.loads(header["checksums"])
             if sums["header"] != _header_checksum(header):
                 raise ValueError("the header does not match its checksum")
             weights, state = {}, {}
@@ -201,7 +203,7 @@ def read_checkpoint(file: Path, *, with_state: bool = False) -> Checkpoint:
 
 
 def _header_checksum(header: Mapping[str, str]) -> int:
-    return zlib.crc32((header["card"] + header["progress"]).encode())
+    return zlib.crc32((header[_METADATA_KEY] + header["progress"]).encode())
 
 
 # Hiding paths, and getting them back
@@ -236,13 +238,14 @@ def is_hidden(path: str) -> bool:
 
 
 def _hidden_sets(paths: list[str]) -> list[str]:
-    """Each of several sets keeps its folder's own name, which its scores and its crop go by."""
+    """Each of several sets keeps its folder's name, which identifies its scores and its crop."""
     if len(paths) == 1:
         return [HIDDEN]
     return [path if is_hidden(path) else f"{HIDDEN}{at}/{home_of(path).name}" for at, path in enumerate(paths, 1)]
 
 
-def _for_sets_at(paths: list[str], geometry: Geometry) -> Geometry:
+def with_set_paths(paths: list[str], geometry: Geometry) -> Geometry:
+    """The same crops, for data sets that are now at `paths`."""
     if len(paths) != len(geometry.crops):
         return geometry
     crops = (crop.model_copy(update={"data": path}) for crop, path in zip(geometry.crops, paths, strict=True))
@@ -263,6 +266,6 @@ def _with_paths_of_run(metadata: Metadata, file: Path) -> Metadata:
             with contextlib.suppress(LansegError, ValidationError):  # The weights are of use without it.
                 trees = (each.model_dump(mode="json") for each in (metadata.config, load_config(run / RUN_CONFIG_FILE)))
                 config = Config.model_validate(restored(*trees))
-                geometry = _for_sets_at(config.data.paths, metadata.geometry)
+                geometry = with_set_paths(config.data.paths, metadata.geometry)
                 return metadata.model_copy(update={"config": config, "geometry": geometry})
     return metadata

@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from lanseg.doctor import installation  # noqa: E402
+from lanseg.doctor import checks  # noqa: E402
 from lanseg.system import hardware  # noqa: E402
 from lanseg.system.errors import LansegError  # noqa: E402
 
@@ -35,7 +35,7 @@ def main() -> int:
             print(line, flush=True)
             print(str(line).replace(str(Path.home()), "~"), file=report)
 
-        for line in (*installation.describe(), *installation.check()):
+        for line in (*checks.describe(), *checks.check_installation()):
             note(line)
         if cause := why_no_gpu():
             note(f"No test was run: {cause}.")

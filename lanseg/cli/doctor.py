@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,27 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.doctor import checks, installation
-    from lanseg.doctor.installation import Finding
-    from lanseg.system import builds, hardware
+    from lanseg.doctor import checks
     from lanseg.training.monitor import Display
-
-    def examine() -> Iterator[Finding]:
-        yield from installation.check()
-        if not hardware.paddle_builds():
-            return
-        build = builds.installed_gpu_build()
-        if build and arguments.devices == "auto" and build.mismatch(hardware.nvidia_gpus(), hardware.driver_cuda()):
-            return  # The build's finding has said what to do.
-        yield from checks.check_devices(arguments.devices)
 
     say = Display().say
     say("Paste this block into a bug report.\n```")
     try:
-        say("\n".join(installation.describe()))
+        say("\n".join(checks.describe()))
         say("")
         findings = []
-        for finding in examine():
+        for finding in checks.check_machine(arguments.devices):
             findings.append(finding)
             say(str(finding), "bold red" if finding.status == "FAILED" else "")
     finally:

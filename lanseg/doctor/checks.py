@@ -1,18 +1,118 @@
-"""Runs the probes on 1 to N devices, compares their results, and finds the fastest flags."""
+"""Checks the installation, compares the probes' results on 1 to N devices, and finds the fastest flags."""
 
 from __future__ import annotations
 
 import dataclasses
+import os
+import platform
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lanseg.doctor.installation import TOLERANCE, Finding, compare
+from lanseg.system import builds, hardware
 from lanseg.system.errors import Interrupted, LansegError
-from lanseg.training.launch.supervisor import Supervisor, Task
+from lanseg.system.pool import usable_cores
+from lanseg.training.launch.supervisor import Supervisor
 from lanseg.training.monitor import Display
 from lanseg.training.plan.devices import Devices, choose_devices
+from lanseg.version import __version__
+
+# A healthy GPU multiplies with a 10-bit mantissa, in float32 too (TF32). A broken pass is off by a half or more.
+TOLERANCE = {"cpu": 2e-3, "gpu": 2e-1}
+
+
+class Finding(NamedTuple):
+    name: str
+    status: Literal["ok", "FAILED", "skipped", "info"]
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.status:<8}{self.name}: {self.detail}"
+
+
+def compare(name: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> Finding:
+    """By relative distance. NaN fails, and so does an expected value of all zeros, which would show nothing."""
+    with np.errstate(all="ignore"):
+        error = float(np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected))
+    return Finding(
+        name, "ok" if error <= tolerance else "FAILED", f"relative error {error:.1e} (limit {tolerance:.0e})"
+    )
+
+
+def check_machine(request: str) -> Iterator[Finding]:
+    """`request` is the value of --devices."""
+    yield from check_installation()
+    build = builds.installed_gpu_build()
+    # Of a build that is missing or does not fit, the findings above have said what to do.
+    is_unfit = build and request == "auto" and build.mismatch(hardware.nvidia_gpus(), hardware.driver_cuda())
+    if hardware.paddle_builds() and not is_unfit:
+        yield from check_devices(request)
+
+
+# The installation
+
+_LIBRARIES = ("numpy", "opencv-python-headless", "onnxruntime", "onnxruntime-gpu", "paddle2onnx", "av")
+
+
+def describe() -> list[str]:
+    gpus, cuda = hardware.nvidia_gpus(), hardware.driver_cuda()
+    installed = {**hardware.paddle_builds(), **hardware.installed_versions(_LIBRARIES)}
+    lines = [
+        f"lanseg {__version__}, Python {platform.python_version()}, {platform.platform()}, {usable_cores()} cores",
+        ", ".join(f"{name} {version}" for name, version in installed.items()),
+    ]
+    if cuda or gpus:
+        visible, newest = os.environ.get("CUDA_VISIBLE_DEVICES", "not set"), ".".join(map(str, cuda or "?"))
+        lines.append(f"Driver {hardware.driver_version()} for CUDA {newest}, CUDA_VISIBLE_DEVICES {visible}")
+    rows = [
+        f"GPU {index}: {gpu.name}, {gpu.memory >> 20 or '?'} MiB, capability {gpu.capability or '?'}"
+        for index, gpu in enumerate(gpus)
+    ]
+    return lines + (rows or ["No NVIDIA GPU"])
+
+
+def check_installation() -> Iterator[Finding]:
+    if fault := hardware.driver_fault():
+        yield Finding("NVIDIA driver", "FAILED", f"nvidia-smi says: {fault}. Restart, or install the driver again.")
+    yield check_build()
+    if set(hardware.paddle_builds()) == {builds.GPU_BUILD}:
+        yield check_libraries()
+
+
+def check_build() -> Finding:
+    installed, gpus = hardware.paddle_builds(), hardware.nvidia_gpus()
+    problem = None
+    if not installed:
+        problem = "Paddle is not installed"
+    elif len(installed) > 1:
+        problem = "both builds are installed, and one has overwritten the other"
+    elif gpus and builds.CPU_BUILD in installed:
+        problem = f"the CPU build cannot use the {gpus[0].name}"
+    elif build := builds.installed_gpu_build():
+        problem = build.mismatch(gpus, hardware.driver_cuda())
+    elif gpus:
+        return Finding("Paddle build", "info", "it does not say which GPUs it has kernels for")
+    if problem:
+        return Finding("Paddle build", "FAILED", f"{problem}.\n  {hardware.install_line(gpus)}")
+    return Finding("Paddle build", "ok", "fits this machine")
+
+
+def check_libraries() -> Finding:
+    try:
+        versions = hardware.cuda_library_versions()
+    except LansegError as error:
+        return Finding("CUDA libraries", "FAILED", str(error).partition("\n")[0])
+    detail = ", ".join(f"{name} {version or 'not found'}" for name, version in versions.items())
+    if all(versions.values()):
+        return Finding("CUDA libraries", "ok", detail)
+    # One GPU trains without NCCL, and the CPU without any of them.
+    gpus = len(hardware.nvidia_gpus())
+    is_needed = any(gpus >= (2 if name == "NCCL" else 1) for name, version in versions.items() if not version)
+    return Finding("CUDA libraries", "FAILED" if is_needed else "info", f"{detail}.\n  {hardware.LIBRARIES_FIX}")
+
+
+# The devices
 
 Settings = dict[str, Any]
 # Timings of one program differ by a few percent.
@@ -76,7 +176,7 @@ def _timed(
     return Finding(name, "info", f"{speed:.1f} images/s, {ratio:.2f}× ({timing.program})"), timing
 
 
-def check_devices(request: str = "auto") -> Iterator[Finding]:
+def check_devices(request: str) -> Iterator[Finding]:
     """A failure to run is itself a finding. Only a `request` that cannot be met raises."""
     devices = choose_devices(request, [], lambda _: None)
     if devices.launched_rank is not None:
@@ -87,7 +187,7 @@ def check_devices(request: str = "auto") -> Iterator[Finding]:
         findings = [Finding(*fields) for fields in results[most]["findings"]]
         yield from findings
         for ranks in range(1, most):
-            results[ranks] = _run("examine", _first(ranks, devices), global_batch if ranks == 1 else 0)
+            results[ranks] = _run("examine", devices.first(ranks), global_batch if ranks == 1 else 0)
     except Interrupted:
         raise
     except LansegError as error:
@@ -101,7 +201,7 @@ def check_devices(request: str = "auto") -> Iterator[Finding]:
         yield Finding("the default program", "FAILED", "an option failed its self-test, as the warning above says")
     for ranks, (program, speed, _) in timings.items():
         detail = f"{speed:.1f} images/s, {speed / timings[1].images_per_second:.2f}× ({program})"
-        yield Finding(f"speed on {_first(ranks, devices)}", "info", detail)
+        yield Finding(f"speed on {devices.first(ranks)}", "info", detail)
     if any(finding.status == "FAILED" for finding in findings):
         return  # The speed of a device that computes wrongly means nothing.
 
@@ -116,14 +216,10 @@ def check_devices(request: str = "auto") -> Iterator[Finding]:
     yield from find_best(alternatives(devices, results[most]["has_cinn"]), timings[most], time)
 
 
-def _first(ranks: int, devices: Devices) -> Devices:
-    return Devices(ranks, devices.gpus[:ranks], specs=devices.specs[:ranks])
-
-
 def _run(probe: str, devices: Devices, argument: object) -> Any:
     """In new ranks each time, so that a crash or a cache of one test cannot touch the next."""
     supervisor = Supervisor(dataclasses.replace(devices, threads=1), _STALL_SECONDS, Display(), None)
-    result = supervisor.run(Task(f"lanseg.doctor.probes:{probe}", argument))
+    result = supervisor.run(f"lanseg.doctor.probes:{probe}", argument)
     if supervisor.signals:
         raise Interrupted("Interrupted.", supervisor.signals[0])
     return result

@@ -17,12 +17,12 @@ from lanseg.classes import Classes
 from lanseg.config.load import load_config
 from lanseg.data.check.framing import suggest_size
 from lanseg.data.loader.batches import Batch
-from lanseg.doctor.checks import Settings, Timing
-from lanseg.doctor.installation import TOLERANCE, Finding, compare
+from lanseg.doctor.checks import TOLERANCE, Finding, Settings, Timing, compare
 from lanseg.geometry import Geometry
 from lanseg.models.catalog import find_entry
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_weights, weights_of
+from lanseg.system.errors import summary_of
 from lanseg.training.engine.feed import MicroBatch, blank_batch, upload
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import forward, is_paddle_2, make_variant
@@ -103,7 +103,7 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
         try:
             found = _both_passes(metadata, weights, batch, ProgramPlan(compiled, "float16" if mixed else "float32"))
         except Exception as error:
-            yield Finding(name, "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}")
+            yield Finding(name, "FAILED", summary_of(error))
             continue
         tolerance = TOLERANCE[_kind(group)]
         for direction, ours, theirs in zip(("forward", "backward"), found, expected, strict=True):

@@ -21,7 +21,7 @@ class OutFolder:
         self._root, self._files, self._results = root, [root / name for name in names], Results(root)
         self._at_start = list(map(_version, self._files))
         for file in self._files:
-            if os.path.lexists(file) and not Results(root).proves(file):
+            if os.path.lexists(file) and not Results(root).owns(file):
                 raise LansegError(
                     f"{file} would be overwritten, and lanseg did not write it or it was edited since. "
                     "Move it, or choose another --out."

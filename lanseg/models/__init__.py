@@ -12,8 +12,6 @@ from lanseg.system.errors import LansegError, unknown_name
 if TYPE_CHECKING:
     from paddle import nn
 
-__all__ = ["build_model"]
-
 
 def build_model(name: str, class_count: int, *, encoder: str | None = None, norm: str = "batch") -> nn.Layer:
     """A network with random weights that maps normalised N×3×H×W images, of any size, to N×C×H×W logits."""

@@ -1,4 +1,4 @@
-"""The parts that the networks share."""
+"""The parts that the networks share: the base classes, the norms and the convolution blocks."""
 
 from __future__ import annotations
 
@@ -8,13 +8,50 @@ import numpy as np
 import paddle
 from paddle import Tensor, nn
 from paddle.nn import functional as F
-from paddle.nn.initializer import Assign, Uniform
+from paddle.nn.initializer import Assign, Constant, Uniform
 
-from lanseg.models.layout import MapLayer
-from lanseg.models.norms import make_norm
+from lanseg.models import ops
 
 RESIDUAL_SCALE = 0.25
 """A residual branch starts this small, so that a deep stack begins near the identity, even with frozen norms."""
+
+
+class MapLayer(nn.Layer):
+    """A layer that works on feature maps itself. It uses these methods, which follow the layout (NCHW or NHWC)."""
+
+    _data_format = "NCHW"
+    """Paddle's own layers keep theirs under the same name."""
+
+    def concat(self, maps: list[Tensor]) -> Tensor:
+        return paddle.concat(maps, axis=self._data_format.index("C"))
+
+    def resize_like(self, x: Tensor, other: Tensor) -> Tensor:
+        rows = self._data_format.index("H")
+        return ops.resize(x, other.shape[rows], other.shape[rows + 1], self._data_format)
+
+    def max_pool(self, x: Tensor, kernel: int, stride: int, padding: int = 0) -> Tensor:
+        return F.max_pool2d(x, kernel, stride, padding, data_format=self._data_format)
+
+    def mean_pool(self, x: Tensor) -> Tensor:
+        # With channels last, Paddle's adaptive pooling would leave each whole plane to one thread.
+        return F.adaptive_avg_pool2d(x, 1) if self._data_format == "NCHW" else x.mean(axis=[1, 2], keepdim=True)
+
+    def pixel_shuffle(self, x: Tensor, factor: int) -> Tensor:
+        return F.pixel_shuffle(x, factor, self._data_format)
+
+
+def put_channels_last(network: nn.Layer) -> None:
+    """In place, for a GPU's tensor cores. The weights, the input and the logits keep their layout.
+
+    Only for lanseg's own networks: other code may take axis 1 for the channels anywhere.
+    """
+    for layer in network.sublayers(include_self=True):
+        if isinstance(layer, (nn.Conv2D, nn.Conv2DTranspose)):
+            layer._channel_dim = 3
+        if isinstance(layer, nn.GroupNorm):
+            layer.channels_last = True
+        elif hasattr(layer, "_data_format"):
+            layer._data_format = "NHWC"
 
 
 class Network(MapLayer):
@@ -39,6 +76,61 @@ class Network(MapLayer):
         if self._data_format == "NCHW":
             return self.segment(images)
         return self.segment(images.transpose([0, 2, 3, 1])).transpose([0, 3, 1, 2])
+
+
+class FrozenNorm(MapLayer):
+    """Batch norm that keeps its statistics, and still learns its scale and shift.
+
+    It has batch norm's state but not its type, because converting to SyncBatchNorm would thaw it.
+    """
+
+    def __init__(self, channels: int, weight_attr: paddle.ParamAttr) -> None:
+        super().__init__()
+        self.weight = self.create_parameter([channels], weight_attr)
+        self.bias = self.create_parameter([channels], is_bias=True)
+        self._mean = self.create_parameter([channels], paddle.ParamAttr(initializer=Constant(0), trainable=False))
+        self._variance = self.create_parameter([channels], paddle.ParamAttr(initializer=Constant(1), trainable=False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.batch_norm(
+            x,
+            self._mean,
+            self._variance,
+            self.weight,
+            self.bias,
+            training=self.training,
+            use_global_stats=True,
+            data_format=self._data_format,
+        )
+
+
+class GroupNorm(nn.GroupNorm):
+    """Spelt out for exports, because paddle2onnx 2.1 misreads the native operation's epsilon from Paddle 3.3."""
+
+    channels_last = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.channels_last:
+            # The operation stays NCHW: Paddle's half-precision kernel for NHWC is another one, made for inference.
+            return nn.GroupNorm.forward(self, x.transpose([0, 3, 1, 2])).transpose([0, 2, 3, 1])
+        if paddle.in_dynamic_mode() or self.training:
+            return nn.GroupNorm.forward(self, x)
+        channels, rows, columns = x.shape[1], x.shape[2], x.shape[3]
+        groups = x.astype("float32").reshape([-1, self._num_groups, channels // self._num_groups * rows * columns])
+        centred = groups - groups.mean(axis=2, keepdim=True)
+        scaled = centred / ((centred * centred).mean(axis=2, keepdim=True) + self._epsilon).sqrt()
+        weight, bias = self.weight.reshape([1, channels, 1, 1]), self.bias.reshape([1, channels, 1, 1])
+        return scaled.reshape([-1, channels, rows, columns]) * weight + bias
+
+
+def make_norm(kind: str, channels: int, scale: float = 1.0) -> nn.Layer:
+    weight = paddle.ParamAttr(initializer=Constant(scale))
+    if kind == "group":
+        groups = max((count for count in range(1, 33) if channels % count == 0 and channels >= 4 * count), default=1)
+        return GroupNorm(groups, channels, weight_attr=weight)
+    if kind == "frozen":
+        return FrozenNorm(channels, weight)
+    return nn.BatchNorm2D(channels, weight_attr=weight)
 
 
 def he_uniform(fan_in: int, gain: float = 1.0) -> paddle.ParamAttr:

@@ -22,10 +22,10 @@ class Entry:
     lr: float = 1e-3
     """AdamW's learning rate at a global batch of 8."""
     pretrained_lr: float | None = None
-    """The same from pretrained weights. The hub's ResNets have large weights before their norms, so one rate changes
-    them less than random ones. The starter has little left to learn."""
+    """The same, from pretrained weights. It is higher for the hub's ResNets, whose large weights move less at a given
+    learning rate, and lower for the starter, which has little left to learn."""
     muon_lr_factor: float = 4.0
-    """Muon's updates are orthogonal, and stay stable at this many times AdamW's rate."""
+    """Muon's updates are orthogonal, and stay stable at this many times AdamW's learning rate."""
     recipe: Mapping[str, Any] = field(default_factory=lambda: {"optimizer": {"name": "adamw"}})
     """The network's own defaults. They are the lowest layer of the config, so a setting replaces only its own key."""
 
@@ -64,17 +64,16 @@ NETWORKS = {
     "multires_unet": Entry("unet:MultiResUNet"),
     "dense_unet": Entry("unet:DenseUNet"),
     "pannet": Entry("pannet:PyramidAttentionNetwork", encoders=("resnet50", "resnet18", "resnet34")),
-    "unet_base": Entry("residual_unet:unet_base"),
-    "unet_simple": Entry("residual_unet:unet_simple"),
+    "unet_base": Entry("unet:unet_base"),
+    "unet_simple": Entry("unet:unet_simple"),
 }
 NORMS = ("batch", "group", "frozen")
-HUB_REPOSITORIES = {encoder: f"timm/{encoder}.a1_in1k" for encoder in ("resnet18", "resnet34", "resnet50")}
 HUB_REVISIONS = {
     "resnet18": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "resnet34": "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
     "resnet50": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
-"""Pinned, so that a later upload cannot change what a run starts from."""
+"""The encoders that have ImageNet weights. Pinned, so that a later upload cannot change what a run starts from."""
 HUB_FILE = "model.safetensors"
 _FROM_SCRATCH = "or train from random weights with --no-pretrained"
 
@@ -109,11 +108,6 @@ def resolve(config: ModelConfig) -> ModelConfig:
     return config.model_copy(update={"encoder": choose_encoder(config.name, config.encoder)})
 
 
-def has_pretrained(config: ModelConfig) -> bool:
-    """Whether ImageNet weights are published for this network's encoder, or the starter fits it."""
-    return resolve(config).encoder in HUB_REPOSITORIES or fits_starter(config)
-
-
 def fits_starter(config: ModelConfig) -> bool:
     return config.name == "lanelite"
 
@@ -123,7 +117,8 @@ def default_lr(config: ModelConfig, optimizer: str) -> float:
     if optimizer == "sgd":
         return 0.02
     entry = find_entry(config.name)
-    lr = entry.pretrained_lr if entry.pretrained_lr and config.pretrained and has_pretrained(config) else entry.lr
+    is_pretrained = config.pretrained and (resolve(config).encoder in HUB_REVISIONS or fits_starter(config))
+    lr = entry.pretrained_lr if entry.pretrained_lr and is_pretrained else entry.lr
     return round(lr * entry.muon_lr_factor, 6) if optimizer == "muon" else lr
 
 
@@ -131,9 +126,9 @@ def pretrained_file(config: ModelConfig) -> Path | None:
     """The encoder's weights on disk, downloaded if need be. None if training starts from random weights."""
     encoder = resolve(config).encoder or config.name
     if isinstance(config.pretrained, bool):
-        return _from_hub(encoder) if config.pretrained and encoder in HUB_REPOSITORIES else None
+        return _from_hub(encoder) if config.pretrained and encoder in HUB_REVISIONS else None
     given = Path(config.pretrained).expanduser()
-    if encoder not in HUB_REPOSITORIES:
+    if encoder not in HUB_REVISIONS:
         raise LansegError(
             f"model.pretrained names {given}, but only ResNet encoders take such a file, and {encoder} is not one. "
             f"Start from a lanseg checkpoint with --weights, {_FROM_SCRATCH}."
@@ -147,7 +142,7 @@ def pretrained_file(config: ModelConfig) -> Path | None:
 def _from_hub(encoder: str) -> Path:
     import huggingface_hub as hub
 
-    repository, revision = HUB_REPOSITORIES[encoder], HUB_REVISIONS[encoder]
+    repository, revision = f"timm/{encoder}.a1_in1k", HUB_REVISIONS[encoder]
     if isinstance(cached := hub.try_to_load_from_cache(repository, HUB_FILE, revision=revision), str):
         return Path(cached)
     url = hub.hf_hub_url(repository, HUB_FILE, revision=revision)

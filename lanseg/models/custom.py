@@ -5,21 +5,18 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from lanseg.checkpoint import Metadata
-from lanseg.config.schema import LossTerm
 from lanseg.models.catalog import is_custom
 from lanseg.system.errors import LansegError
 
 OBJECT_PREFIX = "<object>:"
 """Begins the recorded name of a loss that was given as a Python object."""
-
-
-class BoundLossTerm(LossTerm):
-    function: Callable[..., Any]
+LossObjects = Mapping[str, Callable[..., Any]]
+"""Those objects, by their recorded names."""
 
 
 def require_trust(metadata: Metadata, source: object, trust_code: bool) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from paddle import Tensor, nn
 
-from lanseg.models.blocks import RESIDUAL_SCALE, ConvNorm, Residual, basic_block, separable
-from lanseg.models.layout import MapLayer
+from lanseg.models.blocks import RESIDUAL_SCALE, ConvNorm, MapLayer, Residual, basic_block, separable
 
 _RESNET_DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4, 6, 3)}
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from paddle import Tensor, nn
 
-from lanseg.models.blocks import ConvNorm, Network, basic_block, make_classifier
-from lanseg.models.layout import MapLayer
+from lanseg.models.blocks import ConvNorm, MapLayer, Network, basic_block, make_classifier
 from lanseg.models.ops import biased_pointwise
 
 PATCH = 4

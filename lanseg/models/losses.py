@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
@@ -19,7 +19,7 @@ from paddle import Tensor
 from paddle.nn import functional as F
 
 from lanseg.config.schema import LossTerm
-from lanseg.models.custom import BoundLossTerm, import_callable
+from lanseg.models.custom import LossObjects, import_callable
 from lanseg.models.ops import log_softmax, spread
 from lanseg.system.errors import LansegError
 
@@ -162,9 +162,9 @@ _RATIOS = {
 }
 
 
-def _custom_ratio(term: LossTerm) -> _Ratio:
+def _custom_ratio(name: str, given: Callable[..., Any] | None) -> _Ratio:
     """The mean over images of the user's `function(logits, target)`. A class is called first, with no arguments."""
-    function = term.function if isinstance(term, BoundLossTerm) else import_callable(term.name, "loss")
+    function = import_callable(name, "loss") if given is None else given
     function = function() if isinstance(function, type) else function
 
     def losses(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
@@ -187,26 +187,18 @@ def class_weights(term: LossTerm, class_pixels: np.ndarray) -> np.ndarray:
         # ENet's rule (arXiv 1606.02147), which stays bounded however rare a class is.
         weights = 1 / np.log(1.02 + class_pixels / max(class_pixels.sum(), 1))
         return weights / weights.min()
-    if len(term.class_weights) != len(class_pixels):
-        raise LansegError(
-            f"The {term.name} loss has {len(term.class_weights)} class_weights, but the data has {len(class_pixels)} "
-            "classes. Give one for each class, background first, or write class_weights: auto."
-        )
-    if not any(term.class_weights):
-        raise LansegError(f"The {term.name} loss has class_weights that are all 0. Make one of them positive.")
     return np.array(term.class_weights)
 
 
 class Loss:
     """A weighted sum of terms. Make it after choosing the device. It never waits for the device."""
 
-    def __init__(self, terms: Sequence[LossTerm], class_pixels: np.ndarray) -> None:
-        pixels = np.asarray(class_pixels)
+    def __init__(self, terms: Sequence[LossTerm], class_pixels: np.ndarray, objects: LossObjects | None = None) -> None:
         self._terms = [
             (
                 term,
-                _RATIOS.get(term.name) or _custom_ratio(term),
-                paddle.to_tensor(class_weights(term, pixels).astype(np.float32)),
+                _RATIOS.get(term.name) or _custom_ratio(term.name, (objects or {}).get(term.name)),
+                paddle.to_tensor(class_weights(term, class_pixels).astype(np.float32)),
             )
             for term in terms
         ]

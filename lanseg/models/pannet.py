@@ -5,9 +5,8 @@ from __future__ import annotations
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.models.blocks import ConvNorm, Network, Pooled, make_classifier
+from lanseg.models.blocks import ConvNorm, MapLayer, Network, Pooled, make_classifier
 from lanseg.models.encoders import build_encoder
-from lanseg.models.layout import MapLayer
 
 WIDTH = 128
 

@@ -10,10 +10,10 @@ import numpy as np
 import safetensors
 from paddle import Tensor, nn
 
+from lanseg.data.discovery.source import some_of
 from lanseg.system.errors import LansegError
 
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
-_MAX_NAMED = 3
 
 
 def weights_of(network: nn.Layer) -> dict[str, np.ndarray]:
@@ -124,7 +124,7 @@ def load_encoder(network: nn.Layer, file: Path) -> None:
     if mismatch := _describe_mismatch(tensors, weights):
         raise LansegError(f"{file} does not fit the encoder: {mismatch}. {advice}")
     if damaged := [name for name, value in weights.items() if not np.isfinite(value).all()]:
-        raise LansegError(f"{file} holds values that are not finite, in {_list_some(damaged)}. {advice}")
+        raise LansegError(f"{file} holds values that are not finite, in {some_of(damaged)}. {advice}")
     _assign(tensors, weights)
 
 
@@ -150,11 +150,7 @@ def _describe_mismatch(tensors: Mapping[str, Tensor], weights: Mapping[str, np.n
             if name in weights and list(weights[name].shape) != list(tensor.shape)
         ],
     }
-    return "; ".join(f"{fault} {_list_some(names)}" for fault, names in faults.items() if names)
-
-
-def _list_some(names: list[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else "")
+    return "; ".join(f"{fault} {some_of(names)}" for fault, names in faults.items() if names)
 
 
 def _assign(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> None:

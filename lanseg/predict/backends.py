@@ -122,7 +122,7 @@ class PaddleBackend:
     def _probabilities(self, images: Tensor) -> Tensor:
         from paddle.nn.functional import softmax
 
-        from lanseg.models.inputs import normalise
+        from lanseg.models.on_device import normalise
 
         return softmax(self.network(normalise(images, self.metadata.normalisation)).astype("float32"), axis=1)
 

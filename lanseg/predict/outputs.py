@@ -58,7 +58,7 @@ class OutputFolder:
         """Whether `file`, by whatever path, is a result of an earlier run into this folder."""
         real = os.path.realpath(file)
         return any(
-            real.startswith(start) and self._results.proves(self.root / folder / real.removeprefix(start))
+            real.startswith(start) and self._results.owns(self.root / folder / real.removeprefix(start))
             for folder, start in self._real.items()
         )
 
@@ -66,9 +66,9 @@ class OutputFolder:
         """Call it for each input before the work starts. Inputs or a data set's masks/ may be in the way."""
         self._planned.add(name.casefold())
         files = (file for target in self.files(name, suffixes).values() for file in files_of(target))
-        for file in itertools.filterfalse(self._results.proves, files):
+        for file in itertools.filterfalse(self._results.owns, files):
             self._results.refresh()  # Another command may have written it just now.
-            if not self._results.proves(file):
+            if not self._results.owns(file):
                 raise LansegError(
                     f"{file} would be replaced, and it is not a result of `lanseg infer`, or has been changed since. "
                     "Move it, or choose another --out."
@@ -139,7 +139,7 @@ class OutputFolder:
     def delete(self, files: Iterable[Path]) -> None:
         """A file that the user has changed is kept."""
         with self._results.locked():
-            for file in filter(self._results.proves, files):
+            for file in filter(self._results.owns, files):
                 file.unlink()
             if self.index:
                 self._write_index()
@@ -155,8 +155,7 @@ class OutputFolder:
     def _is_free(self, name: str, suffixes: Suffixes, origin: str) -> bool:
         """Outputs that were not chosen count too, so that one name never stands for two inputs."""
         return all(
-            is_same_input(self._results.origin(file), origin)
-            and (kind not in self._chosen or self._results.proves(file))
+            is_same_input(self._results.origin(file), origin) and (kind not in self._chosen or self._results.owns(file))
             for kind, target in self._all_files(name, suffixes).items()
             for file in files_of(target)
         )
@@ -178,7 +177,7 @@ class OutputFolder:
         names = (file.relative_to(folder).as_posix().removesuffix(".html") for file in pages)
         summaries = {name: read_summary(folder / f"{name}.html") for name in sorted(names, key=in_counting_order)}
         drives = {name: summary for name, summary in summaries.items() if summary}
-        if os.path.lexists(index) and not self._results.proves(index):
+        if os.path.lexists(index) and not self._results.owns(index):
             if len(drives) > 1 and not self._is_index_the_users:
                 self._is_index_the_users = True
                 self.note(f"{index} was edited, or lanseg did not write it, so it stays. Move it to get a new index.")

@@ -66,6 +66,12 @@ def explain_os_error(error: OSError, place: object = None) -> str:
     return f"{sentence} {_FIXES[error.errno]}" if error.errno in _FIXES else sentence
 
 
+def summary_of(error: BaseException) -> str:
+    """On one line, without Paddle's C++ stack. It names a missing library first and a failed line of code last."""
+    cause = " ".join(str(error).rpartition("Error Message Summary:")[2].split()).lstrip("- ")
+    return f"{type(error).__name__}: {cause if len(cause) < 1600 else f'{cause[:1000]} ... {cause[-500:]}'}"
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 

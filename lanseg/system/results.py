@@ -28,7 +28,7 @@ def results_in(path: Path) -> set[Path]:
     """The results at or under a path such as masks/, which may hold the user's files too. Quick for other names."""
     if not _NAMES.fullmatch(path.name) or not (path.parent / RECORD_FILE).is_file():
         return set()
-    return set(filter(Results(path.parent).proves, files_of(path)))
+    return set(filter(Results(path.parent).owns, files_of(path)))
 
 
 def files_of(path: Path) -> Iterator[Path]:
@@ -75,8 +75,8 @@ class Results:
                     self._add(*map(str, json.loads(line)))
             self._bytes_read = lines.tell()
 
-    def proves(self, file: Path) -> bool:
-        """Whether `file`, a path under the root, is as lanseg wrote it."""
+    def owns(self, file: Path) -> bool:
+        """Whether lanseg wrote `file`, a path under the root, and nobody has changed it since."""
         if not (checksums := [checksum for checksum, _ in self._entries.get(self._name(file), ())]):
             return False
         try:

@@ -1,4 +1,4 @@
-"""Who is told how a run is going: nobody (`Monitor`), the console (`Display`), or a rank's supervisor."""
+"""Where a run reports its progress: nowhere (`Monitor`), the console (`Display`), or a rank's supervisor."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import contextlib
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.live import Live
@@ -26,7 +25,7 @@ class Monitor:
     stop_requested = False
 
     def enter(self, phase: str, *, waiting: bool = False, slow: bool = False) -> None:
-        """Mark a point that every rank passes in the same order. The rank with the fewest marks holds the others up.
+        """Begin a phase. All ranks pass the same phases, so the one that has begun the fewest holds the others up.
 
         `waiting` phases need the other ranks. `slow` ones cannot report progress, and get more time.
         """
@@ -41,11 +40,8 @@ class Monitor:
         """A clock that stands still while the user has the job suspended."""
         return time.monotonic()
 
-    def showing_progress(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    def beat(self, phase: str | None = None, *, slow: bool = False) -> None:
-        """Show that long work goes on, or name work that only this rank does. `slow` lasts until the next mark."""
+    def beat(self, slow_phase: str | None = None) -> None:
+        """Show that long work goes on. `slow_phase` names work that only this rank does, until the next phase."""
 
     def say(self, text: str, style: str = "") -> None:
         pass
@@ -53,11 +49,14 @@ class Monitor:
     def warn(self, text: str) -> None:
         warnings.warn(text, stacklevel=2)
 
-    def checking(self, done: int, total: int) -> None:
-        self.beat()
-
-    def training(self, status: Mapping[str, Any]) -> None:
+    def progress(self, fraction: float, text: str) -> None:
         pass
+
+    def checking(self, done: int, total: int) -> None:
+        self.progress(done / total, f"checking files: {done:,} of {total:,}")
+
+    def close(self) -> None:
+        """Take down the progress bar."""
 
 
 _PLAIN_LINE_SECONDS = 10.0
@@ -93,31 +92,13 @@ class Display(Monitor):
             self._warned.add(text)
             self.say(f"warning: {text}", "bold yellow")
 
-    def checking(self, done: int, total: int) -> None:
-        self._show(done / total, f"checking files: {done:,} of {total:,}")
-
-    def training(self, status: Mapping[str, Any]) -> None:
-        self._show(
-            status["fraction"],
-            f"step {status['step']}  loss {status['loss']:.3f}  IoU {status['iou']:.2f}  "
-            f"{status['speed']:.1f} img/s  data wait {status['data_wait']:.0%}  {duration(status['left'])} left"
-            + status.get("validation", ""),
-        )
-
-    @contextlib.contextmanager
-    def showing_progress(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self.end_progress()
-
-    def end_progress(self) -> None:
+    def close(self) -> None:
         if self._live:
             with contextlib.suppress(OSError):
                 self._live.stop()
         self._live = None
 
-    def _show(self, fraction: float, text: str) -> None:
+    def progress(self, fraction: float, text: str) -> None:
         now, text = time.monotonic(), f"{min(fraction, 1):4.0%} {text}"
         if now - self._last_line < (0.1 if self._console.is_terminal else _PLAIN_LINE_SECONDS):
             return
@@ -132,4 +113,5 @@ class Display(Monitor):
             if self._live is None:
                 self._live = Live(console=self._console, auto_refresh=False, transient=True)
                 self._live.start()
+                self._console.show_cursor()  # Ctrl-Z would leave the shell without one.
             self._live.update(row, refresh=True)

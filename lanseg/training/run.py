@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import signal
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,18 @@ from lanseg.config.schema import Config
 from lanseg.data.check.decisions import decision_lines
 from lanseg.evaluation.selection import as_line
 from lanseg.models.catalog import is_custom
-from lanseg.models.custom import BoundLossTerm
+from lanseg.models.custom import LossObjects, refuse_untrusted
 from lanseg.predict.backends import thread_count
 from lanseg.report.history import SCORE_TITLES
 from lanseg.system.errors import Interrupted, LansegError, command
 from lanseg.system.files import write_whole
 from lanseg.system.runtime import import_paddle, require_paddle
-from lanseg.training.launch.supervisor import RankFailure, Supervisor, Task, lacks_shared_memory
+from lanseg.training.launch.supervisor import RankFailure, Supervisor, lacks_shared_memory
 from lanseg.training.monitor import Display, Monitor, duration
+from lanseg.training.plan.batch import stated_batches
 from lanseg.training.plan.data import locate_data
 from lanseg.training.plan.devices import Devices, choose_devices, launched_rank
+from lanseg.training.plan.program import LEAST_CAPABILITY, choose_precision
 from lanseg.training.plan.resume import ResumePoint, find_resume_point
 from lanseg.training.plan.run_plan import RunPlan, make_plan
 from lanseg.training.plan.start import new_run_config
@@ -42,7 +44,7 @@ def train(request: Request, out: Path | None = None, resume: bool = False, trust
     if launched_rank():
         _follow_rank_0(request(), display)
         return out or Path()
-    with display.showing_progress(), open_run(request, out, resume, trust_code, display) as plan:
+    with contextlib.closing(display), open_run(request, out, resume, trust_code, display) as plan:
         _print_result(plan, _supervise(plan, display), display)
     return plan.run
 
@@ -53,14 +55,14 @@ def train_in_process(
     *,
     resume: bool,
     trust_code: bool,
-    losses: Mapping[str, Callable[..., Any]],
+    losses: LossObjects,
     callbacks: Sequence[object],
     verbose: bool,
 ) -> dict[str, Any]:
-    """On one device, where a debugger or a notebook can reach the loop. `losses` stand behind the config's names."""
+    """On one device, where a debugger or a notebook can reach the loop."""
     monitor = Display() if verbose else Monitor()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(monitor.showing_progress())
+        stack.callback(monitor.close)
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "When training, we now always track")  # Paddle says it of every batch norm.
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
@@ -70,9 +72,7 @@ def train_in_process(
         from lanseg.training.engine.process_group import ProcessGroup
         from lanseg.training.engine.trainer import Trainer
 
-        loss = tuple(BoundLossTerm(**dict(t), function=losses[t.name]) if t.name in losses else t for t in plan.loss)
-        plan = dataclasses.replace(plan, loss=loss)
-        outcome = dataclasses.asdict(Trainer(plan, ProcessGroup(plan.devices, 0, monitor), callbacks).fit())
+        outcome = Trainer(plan, ProcessGroup(plan.devices, 0, monitor), callbacks, losses).fit()
     _print_result(plan, outcome, monitor)
     return {"run": plan.run, **outcome}
 
@@ -89,11 +89,13 @@ def open_run(
     with contextlib.ExitStack() as stack:
         if run and resume and run.is_run():
             stack.enter_context(run.locked())
-            point = find_resume_point(run, request, trust_code)
+            point = find_resume_point(run, request)
+            # A user who names the module again has asked for it.
+            refuse_untrusted(point.config.code - request().code, run.path, trust_code)
         else:
             resume, point = False, ResumePoint(_first_config(request, run, resume))
         plan = make_plan(point, out or Path(), _devices(point.config, monitor, one_process), monitor, trust_code)
-        dataset, config = plan.data.dataset, plan.metadata.config
+        dataset, config = plan.data.dataset, plan.config
         request.warn_unused(dataset.unused_keys)
         run = run or RunFolder.new(config.model.name)
         if not resume:
@@ -108,8 +110,7 @@ def open_run(
         monitor.say(
             f"{'Run:':<10}{run.path}" + (f", resumed after step {point.metadata.step}" if point.metadata else "")
         )
-        resume_command = command("train", "--resume", "--out", run.path, *["--trust-code"] * bool(config.code))
-        yield dataclasses.replace(plan, run=run.path, resume_command=resume_command)
+        yield dataclasses.replace(plan, run=run.path)
 
 
 def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Config:
@@ -123,10 +124,10 @@ def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Conf
 
 
 def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
-    batches = [config.train.batch_size] if config.train.batch_size else [each.batch_size for each in config.stages]
-    devices = choose_devices(config.train.devices, [size for size in batches if size], monitor.warn)
-    if one_process and config.train.devices == "auto" and devices.launched_rank is None:
-        return dataclasses.replace(devices, ranks=1, gpus=devices.gpus[:1], specs=devices.specs[:1])
+    train = config.train
+    devices = choose_devices(train.devices, stated_batches(config), monitor.warn)
+    if one_process and train.devices == "auto" and devices.launched_rank is None:
+        devices = devices.first(1)
     if one_process and devices.ranks > 1:
         raise LansegError(f"lanseg.Trainer runs in this process, on one device. For {devices}, call lanseg.train.")
     if not one_process and (script := [name for name in config.code if name.startswith("__main__:")]):
@@ -136,25 +137,26 @@ def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
             "/dev/shm is too small for NCCL, so the GPUs will communicate without it, which can be slower. "
             "In Docker, add --shm-size=1g."
         )
-    if config.train.restarts and devices.launched_rank is not None:
+    if devices.on_gpu and train.precision not in ("auto", used := choose_precision(train, devices)):
+        monitor.warn(f"{train.precision} needs capability {LEAST_CAPABILITY[train.precision]}, so {used} is used.")
+    if train.restarts and devices.launched_rank is not None:
         raise LansegError("train.restarts cannot restart a launcher's ranks. Let the scheduler repeat the command.")
     return devices
 
 
 def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
-    run, train, resume_command = RunFolder(plan.run), plan.metadata.config.train, plan.resume_command
+    run, train, resume_command = RunFolder(plan.run), plan.config.train, plan.resume_command
     for restart in range(1, train.restarts + 2):
         supervisor = Supervisor(plan.devices, train.stall_seconds, display, run.failure_log)
         try:
-            outcome = supervisor.run(Task(_WORKER, plan))
+            outcome = supervisor.run(_WORKER, plan)
             break
         except RankFailure as failure:
             if restart > train.restarts or supervisor.signals:
                 raise RankFailure(f"{failure}\nContinue with: {resume_command}") from None
             display.warn(f"{str(failure).splitlines()[0]}\nRestart {restart} of {train.restarts} begins.")
             # From the folder, as a resume would be, since the ranks may have chosen the global batch.
-            plan = make_plan(find_resume_point(run, Request(), True), run.path, plan.devices, Monitor(), True)
-            plan = dataclasses.replace(plan, resume_command=resume_command)
+            plan = make_plan(find_resume_point(run, Request()), run.path, plan.devices, Monitor(), True)
     if outcome["ending"] == "interrupted":
         saved = "Nothing was saved yet" if (step := run.last_step()) is None else f"Saved step {step}"
         signal_number = supervisor.signals[0] if supervisor.signals else signal.SIGTERM
@@ -167,15 +169,16 @@ def _follow_rank_0(config: Config, display: Display) -> None:
     devices = choose_devices(config.train.devices, [], display.warn)
     data_path = locate_data(config.data).path if config.data.path else None
     display.say("Waiting for rank 0, which checks the data and then sends the plan. Its log shows the progress.")
-    Supervisor(devices, config.train.stall_seconds, display, None).run(Task(_WORKER, data_path))
+    Supervisor(devices, config.train.stall_seconds, display, None).run(_WORKER, data_path)
 
 
 def _print_result(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> None:
     score = SCORE_TITLES[plan.best_by]
     score = f"mean of the sets' {score}" if plan.data.dataset.sets else score
-    run, config, best = plan.run, plan.metadata.config, outcome["best_score"] or 0.0
+    run, config, best = plan.run, plan.config, outcome["best_score"] or 0.0
     if outcome["ending"] == "no progress":
-        display.say(f"Early stopping ended the run: no better score in {plan.patience} validations (train.patience).")
+        patience = config.train.patience
+        display.say(f"Early stopping ended the run: no better score in {patience} validations (train.patience).")
     if outcome["ending"] == "stopped":
         display.say("A callback stopped the run.")
     if len(outcome["iou"]) > 2:

@@ -45,16 +45,13 @@ class RunFolder:
     @classmethod
     def new(cls, model: str) -> RunFolder:
         """A folder under runs/ that nobody else has, even a job started in the same second."""
-        stem, attempt = f"runs/{re.sub(r'[^A-Za-z0-9_]+', '-', model)}-{time.strftime('%Y%m%d-%H%M%S')}", 1
-        while True:
-            path = Path(stem if attempt == 1 else f"{stem}-{attempt}")
-            try:
-                path.mkdir(parents=True)
-                return cls(path)
-            except FileExistsError:
-                if not path.exists():
-                    raise
-                attempt += 1
+        stem = f"runs/{re.sub(r'[^A-Za-z0-9_]+', '-', model)}-{time.strftime('%Y%m%d-%H%M%S')}"
+        Path("runs").mkdir(exist_ok=True)
+        for name in _numbered(stem):
+            with contextlib.suppress(FileExistsError):
+                Path(name).mkdir()
+                break
+        return cls(Path(name))
 
     def refuse_if_used(self) -> None:
         if self._never_trained():
@@ -65,7 +62,7 @@ class RunFolder:
             raise LansegError(f"{self.path} is not an empty folder. Give another --out.")
 
     def _never_trained(self) -> bool:
-        """A job that ended before its first step left nothing to lose, and its corrected command may use the folder."""
+        """A job that ended before its first step left nothing to lose, so a corrected command may use its folder."""
         written = {entry for entry in self.path.glob("[!.]*") if entry.is_dir() or entry.stat().st_size}
         return written - {self.failure_log} == {self.config_file, self.val_list} and self.is_run()
 
@@ -77,7 +74,7 @@ class RunFolder:
         return has_others and self.config_file.is_file() and b"\n  max_skipped_steps:" in self.config_file.read_bytes()
 
     def has_saved(self) -> bool:
-        """The first checkpoint is written before the first validation, so either of these shows that there was one."""
+        """Whether last/ was ever written. That happens before the first validation, so any of these traces shows it."""
         was_validated = self.log_file.is_file() and b'"val"' in self.log_file.read_bytes()
         return was_validated or self.best.exists() or bool(self.earlier_checkpoints())
 
@@ -117,8 +114,7 @@ class RunFolder:
                 old.parent.rmdir()
 
     def _copy_last(self, step: int) -> Path:
-        names = (f"step-{step:09d}{f'-{number}' if number > 1 else ''}" for number in itertools.count(1))
-        files = (self.path / "checkpoints" / name / CHECKPOINT_FILE for name in names)
+        files = (self.path / "checkpoints" / name / CHECKPOINT_FILE for name in _numbered(f"step-{step:09d}"))
         file = next(each for each in files if not _log_beside(each).exists())
         with replacing(file) as partial:
             try:
@@ -126,9 +122,6 @@ class RunFolder:
             except OSError:
                 shutil.copyfile(self.last, partial)
         return file
-
-    def save_best(self, checkpoint: Checkpoint) -> None:
-        write_checkpoint(self.best, checkpoint)
 
     def best_score(self) -> float | None:
         try:
@@ -162,8 +155,8 @@ class RunFolder:
     def rewind_to(self, file: Path, step: int) -> None:
         """Make `file` the checkpoint that the run continues from.
 
-        The later ones, and last/, are set aside: each gets a copy of the log, which the run is about to cut short. A
-        checkpoint that has one is never pruned or overwritten, and can be resumed in turn.
+        The later checkpoints, and last/, are set aside: each gets a copy of the log, which the run is about to cut
+        short. A checkpoint with its own log is never pruned or overwritten, and can itself be resumed.
         """
         if (last_step := self.last_step()) is not None and last_step > step:
             self._copy_last(last_step)
@@ -180,6 +173,10 @@ class RunFolder:
     def _set_aside(self, checkpoint: Path) -> None:
         if not _log_beside(checkpoint).exists():
             write_whole(_log_beside(checkpoint), self.log_file.read_bytes() if self.log_file.exists() else b"")
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
 
 
 def _log_beside(checkpoint: Path) -> Path:

@@ -86,6 +86,7 @@ def test_a_terminal_gets_a_progress_bar(roads, tmp_path):
         (["--steps", "0"], "train.steps"),
         (["--weights", "nowhere"], "does not exist"),
         (["--set", "loss.0.class_weights=[1, 2]"], "3 classes"),
+        (["--set", "loss.0.class_weights=[0, 0, 0]"], "not all 0"),
         (["--set", "loss.0.gamma=3"], "loss.0.gamma applies only if loss.0.name is focal"),
         (["--resume"], "needs --out"),
     ],
@@ -105,6 +106,22 @@ def test_it_starts_with_the_few_lines_that_matter(roads, tmp_path):
     assert titles[4:11] == ["Run", "Model", "Input", "Devices", "Batch", "Length", "Training"]
     assert "Length:   1 epoch = 3 steps" in lines
     assert "# Class names: from classes.txt" in (tmp_path / "config.yaml").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "start"),
+    [
+        (["--encoder", "deep"], "from the starter"),
+        (["--encoder", "shallow"], "from starter-paint"),
+        (["--weights", "starter"], "from --weights"),
+        (["--no-pretrained"], "from random weights"),
+    ],
+)
+def test_it_names_the_weights_that_it_starts_from(roads, tmp_path, flags, start):
+    output = fit("--model", "lanelite", "--size", "64x32", *flags, "--data", roads, "--steps", 1, "--out", tmp_path)
+    (line,) = (line for line in output.splitlines() if line.startswith("Model:"))
+    assert line.endswith(f"M parameters, {start}")
 
 
 def test_batches_from_python(roads):

@@ -3,9 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from lanseg.doctor import checks, installation
-from lanseg.doctor.checks import Timing, alternatives, check_devices, find_best
-from lanseg.doctor.installation import compare
+from lanseg.doctor import checks
+from lanseg.doctor.checks import Timing, alternatives, check_devices, compare, find_best
 from lanseg.system import builds, hardware
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.devices import Devices
@@ -20,16 +19,16 @@ def test_it_knows_the_gpus_of_the_default_wheel(tmp_path, monkeypatch, gpu, stat
     plug_in(tmp_path, monkeypatch, gpu)
     monkeypatch.setattr(builds, "installed_gpu_build", lambda: builds.BUILDS[-1])
     monkeypatch.setattr(hardware, "paddle_builds", lambda: {builds.GPU_BUILD: "2.6.2"})
-    assert installation.check_build().status == status
+    assert checks.check_build().status == status
     monkeypatch.setattr(hardware, "paddle_builds", lambda: {builds.GPU_BUILD: "2.6.2", builds.CPU_BUILD: "3.3.1"})
-    assert "both builds" in installation.check_build().detail
+    assert "both builds" in checks.check_build().detail
 
 
 @pytest.mark.parametrize(("gpus", "status"), [(1, "info"), (2, "FAILED")])
 def test_only_several_gpus_need_nccl(tmp_path, monkeypatch, gpus, status):
     plug_in(tmp_path, monkeypatch, *["T4"] * gpus)
     monkeypatch.setattr(hardware, "cuda_library_versions", lambda: {"cuDNN": 8906, "NCCL": None})
-    finding = installation.check_libraries()
+    finding = checks.check_libraries()
     assert finding.status == status
     assert "cuDNN 8906, NCCL not found" in finding.detail
 

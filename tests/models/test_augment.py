@@ -13,7 +13,7 @@ from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.data.loader.batches import Stream
 from lanseg.data.loader.compact import CompactBatch
 from lanseg.geometry import Geometry
-from lanseg.models.augment import augment
+from lanseg.models.on_device import augment
 
 pytestmark = pytest.mark.core
 WILD = AugmentConfig(scale=0.6, shift=0.2, rotation=30, shear=0.6, hue=40, blur=0.5, shadow=0.5)

@@ -9,7 +9,7 @@ import pytest
 
 from lanseg.config.schema import ModelConfig
 from lanseg.models import build_model
-from lanseg.models.catalog import HUB_REVISIONS, default_lr, find_entry, has_pretrained, pretrained_file, resolve
+from lanseg.models.catalog import HUB_REVISIONS, default_lr, find_entry, pretrained_file, resolve
 from lanseg.system.errors import LansegError
 
 REVISION = HUB_REVISIONS["resnet18"]
@@ -93,14 +93,12 @@ def test_a_hub_that_cannot_be_reached_names_the_way_out(tmp_path, silent, extra)
 def test_defaults():
     assert resolve(ModelConfig()).encoder == "resnet18"
     assert resolve(ModelConfig(name="unet")).encoder is None
-    assert has_pretrained(ModelConfig(name="pannet"))
     starts = ModelConfig(name="lanelite", pretrained=False), ModelConfig(), ModelConfig(pretrained=False)
     assert [default_lr(config, "adamw") for config in starts] == [7.5e-3, 5e-3, 1e-3]
 
 
 @pytest.mark.parametrize("config", [ModelConfig(name="unet"), ModelConfig(encoder="xception_slim")])
 def test_a_network_with_no_published_weights_starts_from_random_ones(config):
-    assert not has_pretrained(config)
     assert pretrained_file(config) is None
 
 

@@ -5,7 +5,7 @@ import paddle
 import pytest
 
 from lanseg.models import build_model
-from lanseg.models.layout import put_channels_last
+from lanseg.models.blocks import put_channels_last
 from lanseg.models.weights import weights_of
 from tests.models import samples
 

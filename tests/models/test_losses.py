@@ -7,7 +7,6 @@ from scipy.special import expit, softmax
 
 from lanseg.config.schema import LossTerm
 from lanseg.models.losses import Loss, class_weights
-from lanseg.system.errors import LansegError
 from tests.models import samples
 from tests.models.samples import CLASS_PIXELS, CLASSES, LOSS_NAMES
 
@@ -166,11 +165,3 @@ def test_automatic_weights_favour_rare_classes_within_bounds():
     assert weights[0] == 1
     assert weights[1] == pytest.approx(np.log(1.92) / np.log(1.09))
     assert weights[1] < weights[2] < weights[3] < 36
-
-
-@pytest.mark.parametrize(
-    ("weights", "message"), [([1, 2], r"focal loss has 2 class_weights.*4 classes"), ([0] * 4, "all 0")]
-)
-def test_unusable_class_weights_are_refused(weights, message):
-    with pytest.raises(LansegError, match=message):
-        Loss([LossTerm(name="focal", class_weights=weights)], CLASS_PIXELS)

@@ -4,9 +4,8 @@ import pytest
 from paddle import nn
 
 from lanseg.models import build_model
-from lanseg.models.blocks import ConvNorm, Network
+from lanseg.models.blocks import ConvNorm, FrozenNorm, Network
 from lanseg.models.catalog import NORMS
-from lanseg.models.norms import FrozenNorm
 from lanseg.models.weights import load_weights, weights_of
 from tests.models import samples
 

@@ -7,7 +7,7 @@ from paddle.nn import functional as F
 
 from lanseg.checkpoint import IMAGENET
 from lanseg.models import ops
-from lanseg.models.inputs import normalise
+from lanseg.models.on_device import normalise
 from tests.models import samples
 
 sides = st.integers(1, 40)

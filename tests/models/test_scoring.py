@@ -8,7 +8,7 @@ from lanseg import confusion, geometry
 from lanseg.config.schema import BirdsEye
 from lanseg.data.loader.compact import encode_runs
 from lanseg.geometry import Geometry
-from lanseg.models import scoring
+from lanseg.models import on_device
 
 pytestmark = pytest.mark.core
 VIEW = BirdsEye(source=((40, 20), (60, 22), (95, 48), (8, 46)), target=((0.2, 0), (0.8, 0), (0.8, 1), (0.2, 1)))
@@ -28,9 +28,9 @@ def probabilities(view, classes, seed):
     return scores / scores.sum(axis=0)
 
 
-def on_device(view, scores, frame):
-    sampling = paddle.to_tensor(scoring.frame_sampling(view, frame))
-    return scoring.source_mask(paddle.to_tensor(scores[None]), sampling, view, frame).numpy()
+def device_mask(view, scores, frame):
+    sampling = paddle.to_tensor(on_device.frame_sampling(view, frame))
+    return on_device.source_mask(paddle.to_tensor(scores[None]), sampling, view, frame).numpy()
 
 
 @pytest.mark.parametrize("view", GEOMETRIES)
@@ -38,7 +38,7 @@ def on_device(view, scores, frame):
 @settings(max_examples=15)
 def test_the_mask_is_the_hosts_but_for_ties(view, frame, classes, seed):
     scores = probabilities(view, classes, seed)
-    mask, (expected, confidence) = on_device(view, scores, frame), geometry.source_mask([(view, scores)], frame)
+    mask, (expected, confidence) = device_mask(view, scores, frame), geometry.source_mask([(view, scores)], frame)
     planes = np.array([view.to_source(plane, frame) for plane in scores])
     ours = np.take_along_axis(planes, mask[None], 0)[0]
     # OpenCV 4 places a perspective's samples to a 32nd of a pixel.
@@ -50,9 +50,9 @@ def test_the_mask_is_the_hosts_but_for_ties(view, frame, classes, seed):
 @pytest.mark.parametrize("view", GEOMETRIES)
 def test_bands_do_not_show(view, monkeypatch):
     scores = probabilities(view, 3, 0)
-    whole = on_device(view, scores, (100, 50))
-    monkeypatch.setattr(scoring, "_BAND_VALUES", 3 * 100 * 7)
-    assert np.array_equal(on_device(view, scores, (100, 50)), whole)
+    whole = device_mask(view, scores, (100, 50))
+    monkeypatch.setattr(on_device, "_BAND_VALUES", 3 * 100 * 7)
+    assert np.array_equal(device_mask(view, scores, (100, 50)), whole)
 
 
 @given(frame=frames, classes=st.sampled_from([2, 9, 40]), seed=st.integers(0, 99))
@@ -62,17 +62,17 @@ def test_the_counts_are_the_hosts(frame, classes, seed):
     truth = random.choice([*range(classes), 255], frame[::-1]).astype(np.uint8)
     mask = random.integers(0, classes, frame[::-1], np.int32)
     runs = encode_runs(np.minimum(truth, classes))
-    counts = scoring.confusion_matrix(*map(paddle.to_tensor, (*runs, mask)), classes).numpy()
+    counts = on_device.confusion_matrix(*map(paddle.to_tensor, (*runs, mask)), classes).numpy()
     assert np.array_equal(counts, confusion.confusion_matrix(truth, mask.astype(np.uint8), classes))
 
 
 @pytest.mark.parametrize("view", GEOMETRIES[1:3])
 def test_it_is_a_static_program(view):
     def program(scores, sampling, starts, steps, view):
-        return scoring.confusion_matrix(starts, steps, scoring.source_mask(scores, sampling, view, (100, 50)), 3)
+        return on_device.confusion_matrix(starts, steps, on_device.source_mask(scores, sampling, view, (100, 50)), 3)
 
     truth = np.random.default_rng(0).integers(0, 4, (50, 100), np.uint8)
-    arrays = probabilities(view, 3, 0)[None], scoring.frame_sampling(view, (100, 50)), *encode_runs(truth)
+    arrays = probabilities(view, 3, 0)[None], on_device.frame_sampling(view, (100, 50)), *encode_runs(truth)
     tensors = [paddle.to_tensor(array) for array in arrays]
     traced = paddle.jit.to_static(program, full_graph=True, backend=None)
     assert np.array_equal(traced(*tensors, view).numpy(), program(*tensors, view).numpy())

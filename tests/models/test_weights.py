@@ -13,7 +13,7 @@ from lanseg.checkpoint import IMAGENET
 from lanseg.config.schema import ModelConfig
 from lanseg.models import build_model
 from lanseg.models.catalog import pretrained_file
-from lanseg.models.inputs import normalise
+from lanseg.models.on_device import normalise
 from lanseg.models.weights import load_encoder, load_for_fine_tuning, load_weights, weights_of
 from lanseg.system.errors import LansegError
 from tests.models import numpy_resnet, samples

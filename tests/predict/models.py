@@ -98,7 +98,7 @@ def write_run(folder, model_metadata=None, weights=None):
 def trained_weights():
     paddle = import_paddle()
     from lanseg.models import build_model
-    from lanseg.models.inputs import normalise
+    from lanseg.models.on_device import normalise
     from lanseg.models.weights import weights_of
 
     paddle.seed(0)

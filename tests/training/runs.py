@@ -27,7 +27,7 @@ from lanseg.cli import _parse, main
 from lanseg.config.request import TRAIN_FLAGS, Request
 from lanseg.system.errors import LansegError
 from lanseg.training import run as training
-from lanseg.training.launch.supervisor import Supervisor, Task
+from lanseg.training.launch.supervisor import Supervisor
 from lanseg.training.monitor import Display
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -108,7 +108,7 @@ def together(ranks, folder, **cases):
             plan = stack.enter_context(planned(*words, "--devices", f"cpu:{ranks}", "--out", folder / name))
             jobs.append((plan, list(filter(callable, case))))
         with _printed() as output:
-            Supervisor(plan.devices, PATIENCE, Display(), None).run(Task(f"{__name__}:fit_each", jobs))
+            Supervisor(plan.devices, PATIENCE, Display(), None).run(f"{__name__}:fit_each", jobs)
     outputs = output.getvalue().split("next run\n")[1:]
     return {name: SimpleNamespace(run=folder / name, output=text) for name, text in zip(cases, outputs, strict=True)}
 

@@ -1,6 +1,5 @@
 """A user's network, loss and callbacks, from the shell and in the caller's process."""
 
-import dataclasses
 import json
 import os
 import pickle
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pydantic import BaseModel
 
 import lanseg
 from lanseg.cli import main
@@ -111,22 +109,11 @@ def test_a_loss_object_gives_the_same_weights_however_the_batch_is_split(roads, 
         lanseg.Trainer(loss=lambda logits, target: logits * target, out=tmp_path / "c", **common, **SMALL).fit()
 
 
-def open_choices(value):
-    if isinstance(value, BaseModel):
-        return []  # Augmentation and loss terms are given whole, and leave nothing to choose.
-    if dataclasses.is_dataclass(value):
-        kept = (field.name for field in dataclasses.fields(value) if field.name not in ("data", "devices"))
-        return [f"{name}.{each}" for name in kept for each in open_choices(getattr(value, name))]
-    if isinstance(value, tuple):
-        return [each for item in value for each in open_choices(item)]
-    return [value] if value in (None, "auto") else []
-
-
 @pytest.mark.core
 def test_the_trainer_runs_here_in_silence_and_ends_with_the_bits_of_the_command(roads, tmp_path, capfd):
     class Watcher:
         def on_start(self, trainer):
-            self.seen = [os.getpid(), open_choices(trainer.plan)]
+            self.seen = [os.getpid(), trainer.network.training]
 
         def on_step(self, trainer, row):
             self.seen.append(row["step"])
@@ -145,7 +132,7 @@ def test_the_trainer_runs_here_in_silence_and_ends_with_the_bits_of_the_command(
         **SMALL,
     }
     first = lanseg.Trainer(callbacks=[watcher], **flags).fit()
-    assert (first["ending"], first["steps"], watcher.seen) == ("stopped", 3, [os.getpid(), [], 1, 2, 3])
+    assert (first["ending"], first["steps"], watcher.seen) == ("stopped", 3, [os.getpid(), False, 1, 2, 3])
     sys.modules["paddle"].base.core.set_num_threads(2)  # As other work in this process may.
     assert lanseg.Trainer(resume=True, **flags).fit()["ending"] == "finished"
     assert capfd.readouterr().out == ""

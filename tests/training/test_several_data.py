@@ -102,7 +102,7 @@ def test_a_resume_from_moved_sets_changes_nothing(sets, run, tmp_path):
 def test_a_small_set_gets_its_weight_and_not_its_size(sets, tmp_path):
     class Count:
         def on_start(self, trainer):
-            samples, sampler = trainer.plan.data.dataset.train, trainer.plan.sampler()
+            samples, sampler = trainer.plan.data.dataset.train, trainer.plan.sampler
             self.share = np.mean([samples[sampler[position]].set for position in range(1500)])
 
     count = Count()

@@ -304,7 +304,7 @@ def walk(prefix: str) -> tuple[list[str], list[str]]:
             own.update(file.relative_to(prefix).as_posix() for file in results)
         if RECORD_FILE in is_folder:  # The pages and tables of `eval --out` and `compare --out`.
             pages = [Path(prefix + folder, name) for name in is_folder if name.endswith((".csv", ".html"))]
-            own.update(folder + page.name for page in filter(Results(Path(prefix + folder)).proves, pages))
+            own.update(folder + page.name for page in filter(Results(Path(prefix + folder)).owns, pages))
         for name in is_folder:
             if name.startswith(_LITTER):
                 continue

@@ -1,6 +1,6 @@
 """Random changes to a sample at network size. Every spatial change is one matrix, so pixels are resampled once.
 
-Both pipelines draw the same `Changes`. `augment` applies them on the host, and `models.augment` on the device.
+Both pipelines draw the same `Changes`. `augment` applies them on the host, and `models.on_device` on the device.
 On the host, labels are kept as small patches, which warp far quicker than whole planes.
 """
 

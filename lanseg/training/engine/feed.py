@@ -9,7 +9,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import paddle
@@ -21,17 +20,20 @@ from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample
 from lanseg.data.loader.batches import Batch, Stream
 from lanseg.data.loader.compact import CompactBatch
-from lanseg.models.augment import augment
-from lanseg.models.inputs import normalise
+from lanseg.models.on_device import augment, normalise
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.plan.batch import StagePlan
+from lanseg.training.plan.data import Data
 from lanseg.training.plan.devices import default_workers
 from lanseg.training.plan.run_plan import RunPlan
+
+_UNLABELLED_SEEDS = 2**31
+"""Above every seed that a user can give, so that the two streams are independent."""
 
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """On the device, as bytes until the step asks: with accumulation, several wait there at once."""
+    """Kept as bytes until the step needs it, because with accumulation several wait on the device at once."""
 
     images: Tensor
     labels: Tensor
@@ -68,14 +70,16 @@ def blank_batch(metadata: Metadata, size: Size, count: int) -> Batch:
 class Feed:
     """Reads ahead through a stage, from stream position `first` on. Close it to stop its threads."""
 
-    def __init__(self, plan: RunPlan, stage: StagePlan, first: int, group: ProcessGroup) -> None:
+    def __init__(
+        self, plan: RunPlan, stage: StagePlan, first: int, group: ProcessGroup, *, unlabelled: Data | None = None
+    ) -> None:
         self._metadata, self._group, self._batch = plan.metadata, group, stage.batch
-        self._ring, self._timer = PinnedRing(group.gpu), WaitTimer(group.gpu)
-        dataset, sampler, batch, devices = plan.data.dataset, plan.sampler(), stage.batch, plan.devices
-        best_workers = default_workers(devices)
-        self._notice = WaitNotice(
-            Reading(devices.on_gpu, plan.pipeline, plan.cache, plan.workers, best_workers, devices.cores_per_rank)
-        )
+        self._ring, self._timer, self._notice = PinnedRing(group.gpu), WaitTimer(group.gpu), WaitNotice(plan)
+        config, batch, geometry, seed = plan.config, stage.batch, plan.metadata.geometry, plan.config.train.seed
+        dataset, sampler = plan.data.dataset, plan.sampler
+        if unlabelled:
+            geometry, seed = geometry.of_camera(unlabelled.survey.frame), seed + _UNLABELLED_SEEDS
+            dataset, sampler = unlabelled.dataset, unlabelled.sampler(0.0, seed)
         # A later stage has a size of its own, for which the cache is filled again.
         self._left_of_first_pass = sampler.pass_length - (first if stage == plan.stages[0] else 0)
 
@@ -83,14 +87,14 @@ class Feed:
             self._timer.look()  # The reader asks for one more sample as each one is done.
             return dataset.train[sampler[position]]
 
-        stream = Stream(dataset, sample_at, plan.metadata.geometry.resized(stage.size), plan.augment, plan.seed)
+        stream = Stream(dataset, sample_at, geometry.resized(stage.size), config.augment, seed)
         read = stream.compact_batches if plan.pipeline == "device" else stream.batches
         starts = itertools.count(first, batch.global_batch)
         self._batches: Generator[Batch | CompactBatch, None, None] = read(
             (each for start in starts for each in batch.positions(start, group.rank)),
             workers=plan.workers,
             ahead=max(2 * batch.per_device * batch.accumulation, 2 * plan.workers),
-            cache=plan.cache,
+            cache=config.data.cache,
             notify=group.monitor.warn,
             allocate=self._ring.allocate,
         )
@@ -108,7 +112,7 @@ class Feed:
         return batches
 
     def lap(self, seconds: float) -> float:
-        """Of the `seconds` since the last lap, how many a rank waited for data at most. All ranks call it."""
+        """The longest that any rank waited for data, in the `seconds` since the last lap. All ranks call it."""
         group = self._group
         own = [self._timer.lap() if rank == group.rank else 0 for rank in range(group.size)]
         waited = min(float(group.all_reduce_host(own, "the wait for data").max()), seconds)
@@ -184,7 +188,7 @@ _JUDGED_SECONDS = 30.0
 
 
 class WaitTimer:
-    """Counts a wait for the reader only once the device has run out of work. Until then it costs nothing."""
+    """Times the waits for the reader. A wait counts only once the device has run out of work."""
 
     def __init__(self, gpu: int | None) -> None:
         self._gpu = gpu
@@ -205,28 +209,17 @@ class WaitTimer:
         return seconds
 
 
-class Reading(NamedTuple):
-    """What decides the reader's speed, for one rank."""
-
-    on_gpu: bool
-    pipeline: str
-    cache: bool
-    workers: int
-    best_workers: int
-    cores: int
-
-
 class WaitNotice:
     """The pass that fills the cache is slower than the rest, so it is judged apart. Each gets one notice at most."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, plan: RunPlan) -> None:
+        self._plan = plan
         self._waited = self._seconds = 0.0
         self._filling = False
         self._told: set[bool] = set()
 
     def add(self, waited: float, seconds: float, is_first_pass: bool) -> str | None:
-        filling = is_first_pass and self._reading.cache
+        filling = is_first_pass and self._plan.config.data.cache
         if filling != self._filling:
             self._waited, self._seconds, self._filling = 0.0, 0.0, filling
         self._waited, self._seconds = self._waited + waited, self._seconds + seconds
@@ -236,22 +229,22 @@ class WaitNotice:
         if fraction <= _TOO_LONG or filling in self._told:
             return None
         self._told.add(filling)
-        return f"Training waits for data {fraction:.0%} of the time. {_advice(self._reading, filling)}"
+        return f"Training waits for data {fraction:.0%} of the time. {_advice(self._plan, filling)}"
 
 
-def _advice(reading: Reading, filling: bool) -> str:
-    changes = []
-    if not reading.cache:
+def _advice(plan: RunPlan, filling: bool) -> str:
+    changes, devices, cache, best_workers = [], plan.devices, plan.config.data.cache, default_workers(plan.devices)
+    if not cache:
         changes.append("data.cache=true")
-    if reading.on_gpu and reading.pipeline == "host":
+    if devices.on_gpu and plan.pipeline == "host":
         changes.append("data.pipeline=device")
     # Whole files take so long to decode that extra threads help. From the cache they queue for the GIL.
-    too_many = reading.workers > reading.best_workers and reading.on_gpu and reading.cache and not filling
-    if too_many or reading.workers < reading.best_workers:
-        changes.append(f"data.workers={reading.best_workers}")
+    too_many = plan.workers > best_workers and devices.on_gpu and cache and not filling
+    if too_many or plan.workers < best_workers:
+        changes.append(f"data.workers={best_workers}")
     first = "This first pass fills the cache, so later ones should be faster. " if filling else ""
     if changes:
         return f"{first}To wait less, stop and resume with {' '.join(f'--set {change}' for change in changes)}."
     disk = "keep the data on a local SSD" if filling else "set LANSEG_CACHE to a folder on a local SSD"
-    each = "GPU" if reading.on_gpu else "rank"
-    return f"{first}To wait less, give each {each} more CPU cores than its {reading.cores}, or {disk}."
+    each = "GPU" if devices.on_gpu else "rank"
+    return f"{first}To wait less, give each {each} more CPU cores than its {devices.cores_per_rank}, or {disk}."

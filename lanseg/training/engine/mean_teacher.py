@@ -1,24 +1,23 @@
 """Learning from unlabelled frames, after UniMatch (arXiv 2208.09910).
 
-The EMA labels a frame and its mirror image. The network learns that answer from a harsh view of the frame, with a box
-of a labelled frame pasted in (CutMix). That frame is the one at the same stream position, so the result does not depend
-on how the batch is split.
+The EMA labels a frame and its mirror image. The network learns those labels from a strongly augmented copy of the
+frame, with a box of a labelled frame pasted in (CutMix). The labelled frame is the one at the same stream position, so
+the result does not depend on how the batch is split.
 """
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import paddle
-from paddle import Tensor, nn
+from paddle import Tensor
 from paddle.nn import functional as F
 
 from lanseg.models.ops import resize
 from lanseg.training.engine.feed import Feed, MicroBatch, PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
+from lanseg.training.engine.program import Forward
 from lanseg.training.plan.batch import StagePlan
 from lanseg.training.plan.run_plan import RunPlan
 
@@ -28,15 +27,8 @@ _LIGHT_GRID = 4, 8
 
 
 class MeanTeacher:
-    def __init__(
-        self,
-        teacher: nn.Layer,
-        autocast: Callable[[], contextlib.AbstractContextManager[None]],
-        plan: RunPlan,
-        stage: StagePlan,
-        group: ProcessGroup,
-    ) -> None:
-        self._teacher, self._autocast, self._plan, self._stage, self._group = teacher, autocast, plan, stage, group
+    def __init__(self, teacher: Forward, plan: RunPlan, stage: StagePlan, group: ProcessGroup) -> None:
+        self._teacher, self._plan, self._stage, self._group = teacher, plan, stage, group
         self._ring = PinnedRing(group.gpu)
         self._feed: Feed | None = None
 
@@ -46,12 +38,7 @@ class MeanTeacher:
         if plan.data.unlabelled is None or weight <= 0:
             return []
         if self._feed is None:
-            data = plan.data.unlabelled
-            metadata = plan.metadata.model_copy(
-                update={"geometry": plan.metadata.geometry.of_camera(data.survey.frame)}
-            )
-            own = dataclasses.replace(plan, metadata=metadata, data=data, seed=plan.seed + 2**31, repeat_threshold=0.0)
-            self._feed = Feed(own, self._stage, first, self._group)
+            self._feed = Feed(plan, self._stage, first, self._group, unlabelled=plan.data.unlabelled)
         positions = self._stage.batch.positions(first, self._group.rank)
         return [self._mix(*each, weight) for each in zip(self._feed.take(), labelled, positions, strict=True)]
 
@@ -61,24 +48,23 @@ class MeanTeacher:
 
     @paddle.no_grad()
     def _mix(self, plain: MicroBatch, labelled: MicroBatch, positions: range, weight: float) -> MicroBatch:
-        width, height = self._stage.size
-        draws = [_draw(np.random.default_rng([self._plan.seed, 3, each]), width, height) for each in positions]
+        (width, height), seed = self._stage.size, self._plan.config.train.seed
+        draws = [_draw(np.random.default_rng([seed, 3, each]), width, height) for each in positions]
         light, saturation, rows, columns = (self._ring.upload(np.stack(each)) for each in zip(*draws, strict=True))
         box = rows * columns
         image = plain.images.astype("float32").transpose([0, 3, 1, 2])
         grey = image.mean(axis=1, keepdim=True)
-        harsh = ((grey + (image - grey) * saturation) * resize(light, height, width)).clip(0, 255)
-        images = harsh + (labelled.images.astype("float32").transpose([0, 3, 1, 2]) - harsh) * box
+        strong = ((grey + (image - grey) * saturation) * resize(light, height, width)).clip(0, 255)
+        images = strong + (labelled.images.astype("float32").transpose([0, 3, 1, 2]) - strong) * box
         # An unlabelled frame's own label is background wherever the augmentation left no padding.
-        answer = self._answer(plain.inputs()) * plain.labels[:, :1].astype("float32") * weight
-        labels = answer + (labelled.labels.astype("float32") - answer) * box
+        pseudo = self._pseudo_labels(plain.inputs()) * plain.labels[:, :1].astype("float32") * weight
+        labels = pseudo + (labelled.labels.astype("float32") - pseudo) * box
         return MicroBatch(
             images.transpose([0, 2, 3, 1]).astype("uint8"), labels.round().astype("uint8"), plain.normalisation
         )
 
-    def _answer(self, inputs: Tensor) -> Tensor:
-        with self._autocast():
-            logits = self._teacher(inputs), self._teacher(inputs.flip(3))
+    def _pseudo_labels(self, inputs: Tensor) -> Tensor:
+        logits = self._teacher(inputs), self._teacher(inputs.flip(3))
         straight, mirrored = (F.softmax(each.astype("float32"), axis=1) for each in logits)
         planes = mirrored.flip(3).unbind(axis=1)
         both = straight + paddle.stack([planes[index] for index in self._plan.metadata.classes.mirror_order], axis=1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import gc
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,8 @@ import paddle
 import psutil
 from paddle import nn
 
-from lanseg.config.fields import Size
+from lanseg.checkpoint import Metadata
+from lanseg.config.schema import Stage
 from lanseg.models.losses import Loss
 from lanseg.system.errors import TrainingError, advice_on_memory, is_out_of_memory
 from lanseg.training.engine.feed import blank_batch, upload
@@ -21,29 +21,32 @@ from lanseg.training.engine.program import forward, make_variant
 from lanseg.training.engine.self_test import check_program
 from lanseg.training.engine.step import new_network
 from lanseg.training.plan.batch import stages_of
+from lanseg.training.plan.program import FEWEST_IMAGES_FOR_OWN_NORM, ProgramPlan, choose_program
 from lanseg.training.plan.run_plan import RunPlan
 
 _MOST_SEARCHED = 64
 _ADVICE = "Give a smaller --size or --model."
 
 
-def fit_to_memory(plan: RunPlan, group: ProcessGroup) -> RunPlan:
-    if not plan.search_memory:
+def fit_to_memory(plan: RunPlan, loss: Loss, group: ProcessGroup) -> RunPlan:
+    if plan.capacity:
         return plan
-    stages = stages_of(plan.metadata.config)
+    stages = stages_of(plan.config)
     source, (width, height) = new_network(plan.metadata), stages[0].size
+    # Until it is measured, assume a batch that needs no synchronised norm.
+    wanted = choose_program(plan.config, plan.devices, FEWEST_IMAGES_FOR_OWN_NORM)
     # What the self-test turns off changes the memory that an image takes, so it comes first.
     with advice_on_memory(f"with one image of {width}×{height}", _ADVICE):
-        program = check_program(source, plan.program, group, (1, 3, height, width)).plan
-    plan = dataclasses.replace(plan, program=program)
-    return plan.with_capacity(
-        {each.size: _search(source, plan, group, each.size, (each.batch_size or 0) // group.size) for each in stages}
-    )
+        program = check_program(source, wanted, group, (1, 3, height, width)).plan
+    capacity = {stage.size: _search(source, program, loss, plan.metadata, stage, group) for stage in stages}
+    return plan.with_capacity(capacity, min(capacity.values()))
 
 
-def _search(source: nn.Layer, plan: RunPlan, group: ProcessGroup, size: Size, wanted: int) -> int:
-    """With the program that will train, less its exchanges, so that a rank can run out of memory without the others."""
-    loss = Loss(plan.loss, plan.data.survey.class_pixels)
+def _search(
+    source: nn.Layer, program: ProgramPlan, loss: Loss, metadata: Metadata, stage: Stage, group: ProcessGroup
+) -> int:
+    """It runs the program that will train, but with no exchanges, so that one rank can run out of memory alone."""
+    size, wanted = stage.size, (stage.batch_size or 0) // group.size
     guard = None if group.devices.on_gpu else HostMemoryGuard(group.size)
 
     def attempt(count: int) -> None:
@@ -51,11 +54,11 @@ def _search(source: nn.Layer, plan: RunPlan, group: ProcessGroup, size: Size, wa
         if guard:
             guard.admit(count)
         gc.collect()  # An earlier attempt's traceback, or its compiled network, still holds memory.
-        batch = upload(blank_batch(plan.metadata, size, count), plan.metadata, group)
+        batch = upload(blank_batch(metadata, size, count), metadata, group)
         # A new copy each time, because a compiled one holds on to memory for each shape that it has seen.
-        network = make_variant(source, plan.program, exchanges=False)
+        network = make_variant(source, program, exchanges=False)
         target = batch.target()
-        loss(forward(network, plan.program, batch.inputs()), target, loss.counts(target), 1.0).backward()
+        loss(forward(network, program, batch.inputs()), target, loss.counts(target), 1.0).backward()
         target.sum().numpy()  # A device reports its errors only when it is waited for.
 
     group.monitor.enter("searching for the largest batch", slow=True)

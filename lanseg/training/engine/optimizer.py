@@ -105,17 +105,17 @@ def overwrite(target: Tensor, value: Tensor) -> None:
 
 
 _EPSILON = 1e-8
-_ENCODER = "encoder."
+_ENCODER, _HEAD = "encoder.", "classifier."
 
 
 class Optimizer:
-    """`plan` has its defaults filled in."""
+    """`config` has its defaults filled in."""
 
-    def __init__(self, weights: FlatBuffer, plan: OptimizerConfig, group: ProcessGroup | None = None) -> None:
-        self._plan, self._weights = plan, weights.data
+    def __init__(self, weights: FlatBuffer, config: OptimizerConfig, group: ProcessGroup | None = None) -> None:
+        self._config, self._weights = config, weights.data
         self.updates = paddle.zeros([1])
         self.exp_avg = weights.zeros_like()
-        self.exp_avg_sq = None if plan.name == "sgd" else weights.zeros_like()
+        self.exp_avg_sq = None if config.name == "sgd" else weights.zeros_like()
         self._zeros = paddle.zeros_like(weights.data)
         # Only kernels decay. Every view is made here, because Paddle 3.3 leaks a little memory for each one.
         kernel_count = max(
@@ -123,8 +123,8 @@ class Optimizer:
         )
         self._kernels = weights.data._slice(0, kernel_count)
         self._zeros_after_kernels = self._zeros._slice(kernel_count, self._zeros.shape[0])
-        self._matrices = MuonMatrices(weights, plan.muon_rows or 0, group) if plan.name == "muon" else None
-        self._lr_scales = _lr_scales(weights, plan)
+        self._matrices = MuonMatrices(weights, config.muon_rows or 0, group) if config.name == "muon" else None
+        self._lr_scales = _lr_scales(weights, config)
 
     def step(self, gradient: Tensor, lr: float, loss: Tensor, loss_scale: Tensor) -> Tensor:
         """Unscale, clip and apply the gradient, unless it or `loss` is not finite. Returns `is_finite`, 1 or 0."""
@@ -132,8 +132,8 @@ class Optimizer:
         norm = gradient.square().sum().sqrt().reshape([1]) / loss_scale
         condition = paddle.isfinite(norm + loss)
         is_finite, factor = condition.astype("float32"), 1 / loss_scale
-        if self._plan.clip_norm:
-            factor = factor * (self._plan.clip_norm / (norm + 1e-6)).clip(max=1.0)
+        if self._config.clip_norm:
+            factor = factor * (self._config.clip_norm / (norm + 1e-6)).clip(max=1.0)
         gradient = paddle.where(condition, gradient.multiply_(factor), self._zeros)
         self.updates.add_(is_finite)
         if self.exp_avg_sq:
@@ -143,13 +143,13 @@ class Optimizer:
         return is_finite
 
     def _adamw(self, gradient: Tensor, lr: float, is_finite: Tensor, exp_avg_sq: Tensor) -> None:
-        beta1, beta2 = self._plan.momentum, self._plan.beta2
+        beta1, beta2 = self._config.momentum, self._config.beta2
         updates, exp_avg = self.updates.clip(min=1.0), self.exp_avg.data
         exp_avg.lerp_(gradient, is_finite * (1 - beta1))
         exp_avg_sq.lerp_(gradient.square(), is_finite * (1 - beta2))
         first_bias, second_bias = (1 - paddle.full([1], beta).pow(updates) for beta in (beta1, beta2))
-        if self._plan.weight_decay:
-            self._kernels.multiply_(1 - is_finite * (lr * self._plan.weight_decay))
+        if self._config.weight_decay:
+            self._kernels.multiply_(1 - is_finite * (lr * self._config.weight_decay))
         direction = exp_avg / exp_avg_sq.sqrt().add_(_EPSILON * second_bias.sqrt())
         correction = second_bias.sqrt() / first_bias
         if self._matrices:
@@ -158,28 +158,27 @@ class Optimizer:
         self._apply(direction.multiply_(is_finite * lr * correction))
 
     def _sgd(self, gradient: Tensor, lr: float, is_finite: Tensor) -> None:
-        if self._plan.weight_decay:
-            decay = self._kernels * (is_finite * self._plan.weight_decay)
+        if self._config.weight_decay:
+            decay = self._kernels * (is_finite * self._config.weight_decay)
             gradient.add_(paddle.concat([decay, self._zeros_after_kernels]))
-        self.exp_avg.data.multiply_(1 - is_finite * (1 - self._plan.momentum)).add_(gradient)
+        self.exp_avg.data.multiply_(1 - is_finite * (1 - self._config.momentum)).add_(gradient)
         self._apply(self.exp_avg.data * (is_finite * lr))
 
     def _apply(self, update: Tensor) -> None:
         self._weights.subtract_(update if self._lr_scales is None else update.multiply_(self._lr_scales))
 
 
-def _lr_scales(weights: FlatBuffer, plan: OptimizerConfig) -> Tensor | None:
+def _lr_scales(weights: FlatBuffer, config: OptimizerConfig) -> Tensor | None:
     """A factor for each weight, or None if all are 1."""
     scales = np.ones(weights.data.shape, np.float32)
     for name, shape in weights.shapes.items():
         if name.startswith(_HEAD):
-            scales[slice(*weights.spans[name])] = plan.head_lr_scale
+            scales[slice(*weights.spans[name])] = config.head_lr_scale
         elif name.startswith(_ENCODER) and len(shape) > 1:
-            scales[slice(*weights.spans[name])] = plan.encoder_lr_scale
+            scales[slice(*weights.spans[name])] = config.encoder_lr_scale
     return paddle.to_tensor(scales, place=weights.data.place) if (scales != 1).any() else None
 
 
-_HEAD = "classifier."
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _NEWTON_SCHULZ_ROUNDS = 4
 _ADAMW_UPDATE_SIZE = 0.2
@@ -264,21 +263,6 @@ def orthogonalize_blocks(blocks: Tensor) -> Tensor:
     return x * (_ADAMW_UPDATE_SIZE * max(blocks.shape[1:]) ** 0.5)
 
 
-class Ema:
-    """The exponential moving average of the weights and statistics, which is what is validated and saved."""
-
-    def __init__(self, network: nn.Layer, decay: float) -> None:
-        """`network` holds the average. It stays eager, unsynchronised and in evaluation mode."""
-        network.eval()
-        self.network, self.flat, self._decay = network, FlatNetwork(network), decay
-
-    def update(self, trained: FlatNetwork, updates: Tensor, is_finite: Tensor) -> None:
-        # A short memory at first, so that the average is never dominated by the starting weights.
-        weight = (9 / (updates + 9)).clip(min=1 - self._decay) * is_finite
-        self.flat.weights.data.lerp_(trained.weights.data, weight)
-        self.flat.statistics.data.lerp_(trained.statistics.data, weight)
-
-
 _FIRST_SCALE = 2.0**12
 _SCALE_RANGE = 2.0**-10, 2.0**24
 _GROWTH_INTERVAL = 1000
@@ -288,37 +272,33 @@ class LossScaler:
     """Dynamic loss scaling for float16."""
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
+        self.enabled = enabled
         self.scale = paddle.full([1], _FIRST_SCALE if enabled else 1.0)
         self.finite_steps = paddle.zeros([1])
 
     def update(self, is_finite: Tensor) -> None:
         """Halve the scale on an overflow, and double it after a long run without one."""
-        if self._enabled:
+        if self.enabled:
             steps = (self.finite_steps + 1) * is_finite
             doubles = (steps >= _GROWTH_INTERVAL).astype("float32")
             overwrite(self.finite_steps, steps * (1 - doubles))
             overwrite(self.scale, (self.scale * (0.5 + 0.5 * is_finite + doubles)).clip(*_SCALE_RANGE))
 
-    def accepts(self, stored_scale: float) -> bool:
-        """A scale of 1 comes from a run in full precision, and means nothing to one in mixed precision."""
-        return self._enabled and stored_scale != 1
-
 
 class TrainState:
-    """All of the above, and the names under which checkpoints store it."""
+    """All of the above, under the names that checkpoints use. The EMA is what is validated and saved."""
 
     def __init__(
         self,
         network: nn.Layer,
         ema_network: nn.Layer,
-        plan: OptimizerConfig,
+        config: OptimizerConfig,
         scale_loss: bool,
         group: ProcessGroup | None = None,
     ) -> None:
         self.flat = FlatNetwork(network)
-        self.optimizer = Optimizer(self.flat.weights, plan, group)
-        self.ema = Ema(ema_network, plan.ema)
+        self.optimizer = Optimizer(self.flat.weights, config, group)
+        self.ema, self._ema_decay = FlatNetwork(ema_network), config.ema
         self.scaler = LossScaler(scale_loss)
         self._buffers = {
             "weights": self.flat.weights,
@@ -338,18 +318,21 @@ class TrainState:
         """Every input is the same on all ranks, so all of them skip a step together. Returns `is_finite`, 1 or 0."""
         is_finite = self.optimizer.step(self.flat.take_gradient(), lr, loss, self.scaler.scale)
         overwrite(self.flat.statistics.data, paddle.where(is_finite > 0, statistics, old_statistics))
-        self.ema.update(self.flat, self.optimizer.updates, is_finite)
+        # A short memory at first, so that the average is never dominated by the starting weights.
+        weight = (9 / (self.optimizer.updates + 9)).clip(min=1 - self._ema_decay) * is_finite
+        self.ema.weights.data.lerp_(self.flat.weights.data, weight)
+        self.ema.statistics.data.lerp_(self.flat.statistics.data, weight)
         self.scaler.update(is_finite)
         return is_finite
 
     def tensors(self) -> list[Tensor]:
         """In the same order on every rank."""
-        buffers = *self._buffers.values(), self.ema.flat.weights, self.ema.flat.statistics
+        buffers = *self._buffers.values(), self.ema.weights, self.ema.statistics
         return [*(buffer.data for buffer in buffers), *self._scalars.values()]
 
     def averaged_weights(self) -> dict[str, np.ndarray]:
         """The EMA's state dict, in two copies from the device instead of one for each tensor."""
-        return self.ema.flat.weights.split() | self.ema.flat.statistics.split()
+        return self.ema.weights.split() | self.ema.statistics.split()
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Without the EMA, which is the checkpoint's own weights."""
@@ -361,8 +344,9 @@ class TrainState:
     def load(self, state: Mapping[str, np.ndarray], ema: Mapping[str, np.ndarray]) -> None:
         for kind, buffer in self._buffers.items():
             buffer.load({name: state[f"{kind}/{name}"] for name in buffer.spans})
-        self.ema.flat.weights.load(ema)
-        self.ema.flat.statistics.load(ema)
+        self.ema.weights.load(ema)
+        self.ema.statistics.load(ema)
         for name, tensor in self._scalars.items():
-            if name != "loss_scale" or self.scaler.accepts(state[name][0]):
+            # A loss scale of 1 comes from a run in full precision, and means nothing to one in mixed precision.
+            if name != "loss_scale" or (self.scaler.enabled and state[name][0] != 1):
                 overwrite(tensor, paddle.to_tensor(state[name]))

@@ -1,4 +1,4 @@
-"""A rank's view of the job: its device, and the exchanges with the other ranks. Gloo and NCCL share every line."""
+"""A rank's view of the job: its device, and the exchanges with the other ranks. Gloo and NCCL use the same code."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from paddle import Tensor, nn
 from paddle.nn import functional as F
 from paddle.static.amp import fp16_lists, fp16_utils
 
-from lanseg.models.layout import put_channels_last
+from lanseg.models.blocks import put_channels_last
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.plan.program import ProgramPlan
 

@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import functools
 import gc
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -20,10 +19,9 @@ from lanseg.data.discovery.source import some_of
 from lanseg.data.loader.augment import GridSample, Patch, augment, draw_changes
 from lanseg.data.loader.compact import CompactBatch, Runs, collate, encode_runs
 from lanseg.geometry import Geometry, source_mask
-from lanseg.models import augment as on_device
-from lanseg.models import scoring
+from lanseg.models import on_device
 from lanseg.models.blocks import Network
-from lanseg.system.errors import LansegError, advice_on_memory, is_out_of_memory
+from lanseg.system.errors import LansegError, advice_on_memory, is_out_of_memory, summary_of
 from lanseg.training.engine.feed import PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import (
@@ -49,7 +47,6 @@ _OPTIONS = {
     "cudnn_search": ("cuDNN's search", "--no-cudnn-search"),
     "cinn": ("CINN", "--no-cinn"),
 }
-_CAUSE_CHARACTERS = 400
 _ADVICE_AFTER_A_FAILURE = "Without the option that failed, the batch may not fit. Give --batch-per-device auto."
 
 
@@ -60,7 +57,7 @@ class Tested(NamedTuple):
     plan: ProgramPlan
     """What works on every rank."""
     network: nn.Layer
-    """The source's copy that runs it."""
+    """The copy of the source network that runs this plan."""
     failures: list[str]
     """A sentence for each option that failed."""
 
@@ -90,34 +87,29 @@ def check_program(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, shap
 
 def _supported(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup) -> ProgramPlan:
     """`plan` without what this Paddle or this network is known not to do."""
-    for notice in plan.notices:
-        group.warn(notice)
+
+    def turn_off(option: str, reason: str) -> None:
+        nonlocal plan
+        if getattr(plan, option):
+            group.warn(f"{_OPTIONS[option][0]} is turned off: {reason}.")
+            plan = dataclasses.replace(plan, **{option: getattr(PLAIN, option)})
+
     if plan.sync_norm != "off" and not layers_to_synchronise(source):
         plan = dataclasses.replace(plan, sync_norm="off")
     if plan.sync_norm == "native" and not native_sync_works(group):
         plan = dataclasses.replace(plan, sync_norm="portable")
-    for option, reason in _obstacles(source, plan):
-        if getattr(plan, option):
-            group.warn(f"{_OPTIONS[option][0]} is turned off: {reason}.")
-            plan = dataclasses.replace(plan, **{option: getattr(PLAIN, option)})
-    return dataclasses.replace(plan, notices=())
-
-
-def _obstacles(source: nn.Layer, plan: ProgramPlan) -> Iterator[tuple[str, str]]:
-    compiles = plan.compile
     if plan.sync_norm == "portable":
-        compiles = False
-        yield "compile", "here batch norm can be synchronised only by lanseg's own layer, which cannot be compiled"
+        turn_off("compile", "here batch norm can be synchronised only by lanseg's own layer, which cannot be compiled")
     if plan.precision == "bfloat16" and is_paddle_2():
-        compiles = False
-        yield "compile", "Paddle 2.6 would compile bfloat16 as float16"
-    if not compiles:
-        yield "cinn", "it is a part of compiling"
+        turn_off("compile", "Paddle 2.6 would compile bfloat16 as float16")
+    if not plan.compile:
+        turn_off("cinn", "it is a part of compiling")
     if is_paddle_2() or not paddle.is_compiled_with_cinn():
-        yield "cinn", "this build of Paddle does not have it"
+        turn_off("cinn", "this build of Paddle does not have it")
     packages = {type(layer).__module__.partition(".")[0] for layer in source.sublayers(include_self=True)}
     if not isinstance(source, Network) or not packages <= {"lanseg", "paddle"}:
-        yield "channels_last", "only lanseg's own networks can change their layout"
+        turn_off("channels_last", "only lanseg's own networks can change their layout")
+    return plan
 
 
 def _try(
@@ -137,7 +129,7 @@ def _try(
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        fault = f"{type(error).__name__}: {_shortened(' '.join(str(error).split()))}"
+        fault = summary_of(error)
     faults = group.all_gather(fault, "the result of the self-test", slow=True)
     first = next((f"on rank {rank}: {each}" for rank, each in enumerate(faults) if each), None)
     return (None, first) if first else (network, None)
@@ -162,12 +154,6 @@ def _fall_back(
             kept = candidate
     gc.collect()
     return kept, failures
-
-
-def _shortened(text: str) -> str:
-    """Paddle names a missing library first, and a failed line of a traced network last."""
-    half = _CAUSE_CHARACTERS // 2
-    return text if len(text) <= _CAUSE_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
 # The largest gradient is scaled to this, which leaves float16 room above and below.
@@ -297,7 +283,7 @@ def _distances(found: _Outcome, expected: _Outcome) -> dict[str, float]:
 
 _GEOMETRY = Geometry(size=(64, 32), frame=(160, 90), crop_top=20)
 _SAMPLES = 3
-# Rounding makes less than a third of each, and a shift of one pixel many times more.
+# Rounding stays under a third of each limit, and a shift of one pixel is many times over it.
 _MOST_MEAN_LEVELS = 2.0
 _MOST_PIXELS_MOVED = 20
 
@@ -324,7 +310,7 @@ def _pipeline_fault(gpu: int | None) -> str | None:
         if (pixels := _count_difference(ring, random)) > _MOST_PIXELS_MOVED:
             return f"its counts differ from the host's by {pixels} pixels"
     except Exception as error:  # Paddle raises a different kind for each thing that a kernel can lack.
-        return f"{type(error).__name__}: {' '.join(str(error).split())[-200:]}"
+        return summary_of(error)
     return None
 
 
@@ -348,10 +334,10 @@ def _count_difference(ring: PinnedRing, random: np.random.Generator) -> int:
     scores, frame = random.random((3, *_GEOMETRY.size[::-1]), np.float32), _GEOMETRY.frame
     expected = source_mask([(_GEOMETRY, scores)], frame)[0]
     # With the host's mask for the truth, every pixel that the device places elsewhere leaves the diagonal.
-    arrays = scores[None], scoring.frame_sampling(_GEOMETRY, frame), *encode_runs(expected)
+    arrays = scores[None], on_device.frame_sampling(_GEOMETRY, frame), *encode_runs(expected)
     probabilities, sampling, starts, steps = map(ring.upload, arrays)
-    mask = scoring.source_mask(probabilities, sampling, _GEOMETRY, frame)
-    counts = scoring.confusion_matrix(starts, steps, mask, 3).numpy()
+    mask = on_device.source_mask(probabilities, sampling, _GEOMETRY, frame)
+    counts = on_device.confusion_matrix(starts, steps, mask, 3).numpy()
     return int(np.abs(counts - confusion_matrix(expected, expected, 3)).sum()) // 2
 
 
@@ -365,7 +351,7 @@ def check_network(network: nn.Layer, name: str, inputs: Tensor, class_count: int
     except Exception as error:  # The user's code may raise anything.
         if is_out_of_memory(error):
             raise
-        fault = f"fails on an input of shape {list(inputs.shape)}: {type(error).__name__}: {error}"
+        fault = f"fails on an input of shape {list(inputs.shape)}: {summary_of(error)}"
     if fault:
         raise LansegError(f"The model {name!r} {fault}")
 

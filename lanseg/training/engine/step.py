@@ -16,7 +16,7 @@ from lanseg.models.losses import Loss
 from lanseg.training.engine.feed import MicroBatch
 from lanseg.training.engine.optimizer import TrainState, overwrite
 from lanseg.training.engine.process_group import ProcessGroup
-from lanseg.training.engine.program import autocast, forward, layers_to_synchronise
+from lanseg.training.engine.program import forward, layers_to_synchronise
 from lanseg.training.engine.self_test import check_program
 from lanseg.training.plan.program import ProgramPlan
 
@@ -49,6 +49,8 @@ class TrainStep:
             with group.monitor.exchanging("the starting weights", slow=True):
                 # This way round: `to_static` cannot trace DataParallel.
                 self._parallel = paddle.DataParallel(self.network)
+        self.ema_network = network
+        network.eval()
         # bfloat16 has float32's range, and needs no loss scale.
         self.state = TrainState(self.network, network, optimizer, self.program.precision == "float16", group)
 
@@ -92,9 +94,9 @@ class TrainStep:
         for tensor, value in zip(self.state.tensors(), saved, strict=True):
             overwrite(tensor, value if gpu is None else value.cuda(gpu))
 
-    def autocast(self) -> contextlib.AbstractContextManager[None]:
-        """For running another copy of the network in the same precision."""
-        return autocast(self.program.precision)
+    def predict(self, inputs: Tensor) -> Tensor:
+        """The logits of the EMA, in the precision of training."""
+        return forward(self.ema_network, self.program, inputs)
 
     def __str__(self) -> str:
         plan, on_gpu = self.program, self._group.devices.on_gpu

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import paddle
-from paddle import Tensor, nn
+from paddle import Tensor
 from paddle.nn import functional as F
 
 from lanseg.checkpoint import Metadata
@@ -24,8 +24,7 @@ from lanseg.evaluation.evaluator import Counts, Evaluator, has_lines, lane_bench
 from lanseg.evaluation.metrics.lanes import LabelledFrame
 from lanseg.evaluation.names import frame_names
 from lanseg.media.images import image_size
-from lanseg.models import scoring
-from lanseg.models.inputs import normalise
+from lanseg.models import on_device
 from lanseg.predict.backends import PaddleBackend
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
@@ -61,28 +60,15 @@ class Validation:
 
 
 class Validator:
-    def __init__(
-        self,
-        network: nn.Layer,
-        plan: RunPlan,
-        group: ProcessGroup,
-        autocast: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
-    ) -> None:
-        """The network runs inside `autocast`, and all that follows it in float32."""
-
-        def forward(inputs: Tensor) -> Tensor:
-            with autocast():
-                return network(inputs)
-
+    def __init__(self, forward: Forward, plan: RunPlan, group: ProcessGroup) -> None:
+        """`forward` may give logits in half precision. All that follows it is in float32."""
         dataset = plan.data.dataset
-        self._samples, self._group, self._best_by, self._forward = dataset.val, group, plan.best_by, forward
+        self._samples, self._group, self._forward = dataset.val, group, forward
         self._names = dict(zip((each.name for each in dataset.val), frame_names(dataset, dataset.val), strict=True))
         lanes = plan.best_by != "foreground_miou" or has_lines(dataset, dataset.val)
         benchmark = lane_benchmark(dataset, dataset.val) if lanes else None
         self._evaluator = Evaluator.of(dataset, dataset.val, lanes=lanes, benchmark=benchmark)
-        self._scorer: HostScorer | DeviceScorer = HostScorer(forward)
-        if plan.pipeline == "device":
-            self._scorer = DeviceScorer(forward, PinnedRing(group.gpu), plan.workers, plan.cache, group.monitor.warn)
+        self._plan, self._ring = plan, PinnedRing(group.gpu)
 
     def run(self, metadata: Metadata) -> Validation | None:
         """None if any rank was asked to stop meanwhile."""
@@ -104,8 +90,8 @@ class Validator:
             evaluator.total(by_set).confusion,
             self._pictures(metadata, worst) if group.is_leader else [],
             scores,
-            mean_score(scores, self._best_by),
-            standard_error(scores, self._best_by),
+            mean_score(scores, self._plan.best_by),
+            standard_error(scores, self._plan.best_by),
         )
 
     def preview_frames(self, metadata: Metadata) -> list[Frame]:
@@ -129,13 +115,54 @@ class Validator:
 
     def _score(self, metadata: Metadata, samples: Sequence[Sample]) -> Iterator[Scored]:
         monitor = self._group.monitor
+        score = self._score_on_device if self._plan.pipeline == "device" else self._score_on_host
         for own, of_set in _by_set(metadata, itertools.takewhile(lambda _: not monitor.stop_requested, samples)):
-            for scored in self._scorer(self._evaluator, own, of_set):
+            for scored in score(own, of_set):
                 monitor.beat()
                 yield scored
 
+    def _score_on_host(self, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
+        """As `lanseg eval` does it."""
+        return self._map(metadata, samples, lambda frame: (frame.sample, self._evaluator.count(frame)))
+
+    def _map(self, metadata: Metadata, samples: Iterable[Sample], use: Callable[[LabelledFrame], Any]) -> Iterator[Any]:
+        return self._evaluator.map(Predictor([PaddleBackend(self._forward, metadata)]), samples, use)
+
+    def _score_on_device(self, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
+        """The host fetches each frame from the cache and reads back its pixel counts, and for lanes its scores."""
+        evaluator, workers = self._evaluator, self._plan.workers
+        dataset, geometry = evaluator.dataset, metadata.geometry
+        cache = SampleCache(pack_frame, dataset, geometry, self._plan.config.data.cache, self._group.monitor.warn)
+
+        def load(sample: Sample) -> tuple[Sample, CompactFrame]:
+            return sample, unpack_frame(cache.load(sample), geometry.size)
+
+        def count_pixels(sample: Sample, frame: CompactFrame) -> tuple[LabelledFrame, np.ndarray]:
+            probabilities, confusion = self._count_on_device(metadata, frame)
+            image = np.broadcast_to(np.uint8(0), (*frame.frame[::-1], 3))  # Scores need only its size.
+            views = [(geometry, probabilities.numpy()[0])] if evaluator.lanes else []
+            prediction = Prediction(image, views, metadata)
+            return LabelledFrame(dataset, sample, prediction), confusion.numpy()
+
+        def count_lanes(item: tuple[LabelledFrame, np.ndarray]) -> Scored:
+            return item[0].sample, replace(evaluator.count_lanes(item[0]), confusion=item[1])
+
+        with contextlib.closing(ordered_map(load, samples, workers)) as frames:
+            counted = itertools.starmap(count_pixels, frames)
+            yield from ordered_map(count_lanes, counted, workers if evaluator.lanes else 0, workers)
+
+    @paddle.no_grad()
+    def _count_on_device(self, metadata: Metadata, frame: CompactFrame) -> tuple[Tensor, Tensor]:
+        """One frame a batch, as `lanseg eval` takes them: cuDNN's rounding follows the batch's shape."""
+        arrays = frame.image[None], on_device.frame_sampling(metadata.geometry, frame.frame), *frame.truth
+        image, sampling, starts, steps = map(self._ring.upload, arrays)
+        logits = self._forward(on_device.normalise(image, metadata.normalisation))
+        probabilities = F.softmax(logits.astype("float32"), axis=1)
+        mask = on_device.source_mask(probabilities, sampling, metadata.geometry, frame.frame)
+        return probabilities, on_device.confusion_matrix(starts, steps, mask, len(metadata.classes))
+
     def _pictures(self, metadata: Metadata, samples: Sequence[Sample]) -> list[Frame]:
-        """Only these few frames are read at full size, in any pipeline."""
+        """These few frames are read at full size, even in the device pipeline."""
 
         def picture(labelled: LabelledFrame) -> Frame:
             frame = self._evaluator.picture(labelled)
@@ -144,11 +171,7 @@ class Validator:
             return frame.fitted(_KEPT_SIDE) if max(frame.truth.shape) > _KEPT_SIDE else frame
 
         self._group.monitor.beat()
-        return [
-            frame
-            for own, of_set in _by_set(metadata, samples)
-            for frame in self._evaluator.map(_predictor(self._forward, own), of_set, picture)
-        ]
+        return [frame for own, of_set in _by_set(metadata, samples) for frame in self._map(own, of_set, picture)]
 
     def _iou(self, confusion: np.ndarray) -> float:
         """An empty road that is predicted empty is right, though it has no IoU."""
@@ -157,7 +180,7 @@ class Validator:
 
 
 def standard_error(scores: dict[str, Any], key: str) -> float:
-    """Of `mean_score`, as of a fraction of the true lanes. Pixels are so many that their score has none."""
+    """The standard error of `mean_score`, taken as a fraction of the true lanes. For pixels it is negligible."""
     if key == "foreground_miou":
         return 0.0
     variances = []
@@ -172,59 +195,3 @@ def standard_error(scores: dict[str, Any], key: str) -> float:
 def _by_set(metadata: Metadata, samples: Iterable[Sample]) -> Iterator[tuple[Metadata, Iterator[Sample]]]:
     for index, of_set in itertools.groupby(samples, lambda sample: sample.set):
         yield metadata.model_copy(update={"geometry": metadata.geometry.of_set(index)}), of_set
-
-
-def _predictor(forward: Forward, metadata: Metadata) -> Predictor:
-    return Predictor([PaddleBackend(forward, metadata)])
-
-
-@dataclass(frozen=True)
-class HostScorer:
-    """As `lanseg eval` does it."""
-
-    forward: Forward
-
-    def __call__(self, evaluator: Evaluator, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
-        predictor = _predictor(self.forward, metadata)
-        return evaluator.map(predictor, samples, lambda frame: (frame.sample, evaluator.count(frame)))
-
-
-@dataclass(frozen=True)
-class DeviceScorer:
-    """The host fetches each frame from the cache, and reads back its pixel counts. For lanes, its probabilities too."""
-
-    forward: Forward
-    ring: PinnedRing
-    workers: int
-    cache: bool
-    notify: Callable[[str], None]
-
-    def __call__(self, evaluator: Evaluator, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
-        dataset, geometry = evaluator.dataset, metadata.geometry
-        cache = SampleCache(pack_frame, dataset, geometry, self.cache, self.notify)
-
-        def load(sample: Sample) -> tuple[Sample, CompactFrame]:
-            return sample, unpack_frame(cache.load(sample), geometry.size)
-
-        def on_device(sample: Sample, frame: CompactFrame) -> tuple[LabelledFrame, np.ndarray]:
-            probabilities, confusion = self._count(metadata, frame)
-            image = np.broadcast_to(np.uint8(0), (*frame.frame[::-1], 3))  # Scores need only its size.
-            views = [(geometry, probabilities.numpy()[0])] if evaluator.lanes else []
-            prediction = Prediction(image, views, metadata)
-            return LabelledFrame(dataset, sample, prediction), confusion.numpy()
-
-        def with_lanes(item: tuple[LabelledFrame, np.ndarray]) -> Scored:
-            return item[0].sample, replace(evaluator.count_lanes(item[0]), confusion=item[1])
-
-        with contextlib.closing(ordered_map(load, samples, self.workers)) as frames:
-            counted = itertools.starmap(on_device, frames)
-            yield from ordered_map(with_lanes, counted, self.workers if evaluator.lanes else 0, self.workers)
-
-    @paddle.no_grad()
-    def _count(self, metadata: Metadata, frame: CompactFrame) -> tuple[Tensor, Tensor]:
-        """One frame a batch, as `lanseg eval` takes them: cuDNN's rounding follows the batch's shape."""
-        arrays = frame.image[None], scoring.frame_sampling(metadata.geometry, frame.frame), *frame.truth
-        image, sampling, starts, steps = map(self.ring.upload, arrays)
-        probabilities = F.softmax(self.forward(normalise(image, metadata.normalisation)).astype("float32"), axis=1)
-        mask = scoring.source_mask(probabilities, sampling, metadata.geometry, frame.frame)
-        return probabilities, scoring.confusion_matrix(starts, steps, mask, len(metadata.classes))

@@ -20,7 +20,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,19 +31,21 @@ from lanseg.system.files import write_whole
 from lanseg.system.runtime import fast_math_environment
 from lanseg.training.launch.rank import STOP_REQUEST
 from lanseg.training.monitor import PREPARATION, Display
-from lanseg.training.plan.devices import Devices, child_environment
+from lanseg.training.plan.devices import Devices
 
 _POLL_SECONDS = 0.1
 _STACK_SECONDS = 0.3
 _SLOW_PHASE_SECONDS = 300.0
-# Under a launcher we see one rank. The supervisor of the rank at fault must speak first.
+# Under a launcher each rank has its own supervisor. That of a waiting rank holds back, so the one at fault is named.
 _UNSEEN_PEER_PATIENCE = 3
 _OTHER_MACHINES_SECONDS = 6 * 3600.0
 _LOG_LINES_SHOWN = 60
 
+Event = tuple["RankProcess", dict[str, Any] | None]
+
 
 class RankFailure(TrainingError):
-    """A rank raised, was killed or stalled. Unlike a mistake in the settings, this may pass on a restart."""
+    """A rank raised, was killed or stalled. Unlike a mistake in the settings, a restart may get past it."""
 
 
 class Supervisor:
@@ -52,16 +53,25 @@ class Supervisor:
         self._devices, self._display, self._failure_log = devices, display, failure_log
         # Leaves time to collect the stacks and end within the limit.
         self._patience = max(stall_seconds - 1.0, stall_seconds * 0.75)
-        self._events: queue.SimpleQueue[tuple[RankProcess, dict[str, Any] | None]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.signals: list[int] = []
-        self._is_asked_to_suspend = False
 
-    def run(self, task: Task) -> Any:
-        """Run the task on every rank of ours, and return the first one's result."""
-        with self._catching_signals(), started_ranks(self._devices, task) as ranks, self._display.showing_progress():
+    def run(self, function: str, argument: Any) -> Any:
+        """Run `function(group, argument)` on each rank that this process starts, and return the first one's result.
+
+        The function is named as `module:name`, so that this process need not import Paddle.
+        """
+        # Packed twice, because a rank can unpack the argument only after it has imported Paddle.
+        work = pickle.dumps(
+            (os.getpid(), self._devices, "".join(sys.argv[:1]), sys.path, pickle.dumps((function, argument)))
+        )
+        with self._catching_signals(), contextlib.closing(self._display), contextlib.ExitStack() as stack:
+            ranks = [
+                stack.enter_context(contextlib.closing(RankProcess(rank, environment)))
+                for rank, environment in zip(self._devices.own_ranks, rank_environments(self._devices), strict=True)
+            ]
             for rank in ranks:
-                deliver = lambda *event: self._events.put(event)  # noqa: E731
-                threading.Thread(target=rank.relay, args=(deliver,), daemon=True).start()
+                threading.Thread(target=rank.relay, args=(work, self._events.put), daemon=True).start()
             self._watch(ranks)
             return ranks[0].result
 
@@ -74,21 +84,7 @@ class Supervisor:
                     if number and (number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
                         previous = signal.signal(number, lambda caught, _: self.signals.append(caught))
                         stack.callback(signal.signal, number, signal.SIG_DFL if previous is None else previous)
-                if os.name == "posix":
-                    previous = signal.signal(signal.SIGTSTP, lambda *_: setattr(self, "_is_asked_to_suspend", True))
-                    stack.callback(signal.signal, signal.SIGTSTP, signal.SIG_DFL if previous is None else previous)
             yield
-
-    def _suspend(self, ranks: Sequence[RankProcess]) -> None:
-        """Ctrl-Z reaches only this process, since each rank has a session of its own."""
-        self._is_asked_to_suspend, started = False, time.monotonic()
-        self._display.end_progress()
-        for rank in ranks:
-            rank.process.send_signal(signal.SIGSTOP)
-        signal.raise_signal(signal.SIGSTOP)
-        for rank in ranks:
-            rank.heard_at = time.monotonic()
-            rank.resume(rank.heard_at - started)
 
     def _watch(self, ranks: Sequence[RankProcess]) -> None:
         running, stopping, looked_at = list(ranks), False, time.monotonic()
@@ -106,8 +102,6 @@ class Supervisor:
                     rank.request_stop()
             if self.signals.count(signal.SIGINT) > 1:
                 raise Interrupted("Interrupted without saving. The last checkpoint is unchanged.", signal.SIGINT)
-            if self._is_asked_to_suspend:
-                self._suspend(running)
             now = time.monotonic()
             if now - looked_at > self._patience / 2:
                 # We were suspended ourselves, with the whole job or the machine. That time says nothing of the ranks.
@@ -126,21 +120,11 @@ class Supervisor:
             rank.heard_at = time.monotonic()
             if event is None:
                 ended.append(rank)
-            elif event["kind"] == "phase":
-                rank.phase, rank.turn, rank.step = event["phase"], event["turn"], event["step"]
-                rank.waiting, rank.slow = event["waiting"], event["slow"]
-            elif event["kind"] == "beat":
-                rank.phase, rank.slow = event["phase"] or rank.phase, event["slow"] or rank.slow
-            elif event["kind"] == "say":
-                self._display.say(event["text"])
-            elif event["kind"] == "warn":
-                self._display.warn(event["text"])
-            elif event["kind"] == "status":
-                self._display.training(event)
-            elif event["kind"] == "error":
-                rank.error = event
-            elif event["kind"] == "result":
-                rank.result = event["value"]
+            elif "state" in event:
+                vars(rank).update(event["state"])
+            else:
+                method, *arguments = event["show"]
+                getattr(self._display, method)(*arguments)
         return ended
 
     def _stalled(self, running: Sequence[RankProcess], now: float) -> list[RankProcess]:
@@ -236,6 +220,8 @@ def _blame_order(rank: RankProcess) -> tuple[bool, bool, float]:
     return rank.waiting and rank.process.returncode == -signal.SIGABRT, True, rank.heard_at
 
 
+# The working folder must not shadow our imports. -P would do that, but only from Python 3.11.
+_START_RANK = "import sys; sys.path[:] = filter(None, sys.path); import lanseg.training.launch.rank as r; r.main()"
 _A_WEEK = 7 * 24 * 3600
 _SHARED_MEMORY = Path("/dev/shm")
 _NCCL_SHARED_BYTES = 256 << 20
@@ -251,51 +237,36 @@ _RANK_DEFAULTS = {
 }
 
 
-@dataclass(frozen=True)
-class Task:
-    """What every rank runs: `function(group, argument)`. Named, not imported, so that we need no Paddle here."""
-
-    function: str
-    argument: Any
-
-
 class RankProcess:
     """A running rank, and what it last said about itself."""
 
-    def __init__(self, rank: int, environment: dict[str, str], work: bytes) -> None:
+    def __init__(self, rank: int, environment: dict[str, str]) -> None:
         self.rank = rank
         self.phase, self.turn, self.step, self.waiting, self.slow = "starting", 0, 0, False, True
         self.heard_at = time.monotonic()
         self.error: dict[str, Any] | None = None
         self.result: Any = None
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed by close()
-        self._work = work
         self.process = subprocess.Popen(
-            # -P would do, but only from Python 3.11: a user's folder must not shadow our imports.
-            [
-                sys.executable,
-                "-c",
-                "import sys; sys.path[:] = filter(None, sys.path); import lanseg.training.launch.rank as r; r.main()",
-            ],
+            [sys.executable, "-c", _START_RANK],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=environment,
-            start_new_session=True,  # Ctrl-C reaches the supervisor, which stops the ranks together.
         )
 
-    def relay(self, deliver: Callable[[RankProcess, dict[str, Any] | None], None]) -> None:
+    def relay(self, work: bytes, deliver: Callable[[Event], None]) -> None:
         """Hand the rank its work, then pass on its events until it ends, which is delivered as None."""
         assert self.process.stdin and self.process.stdout
         with contextlib.suppress(OSError, ValueError):
-            self.process.stdin.write(self._work)
+            self.process.stdin.write(work)
             self.process.stdin.flush()
         with self.process.stdout:
             for line in self.process.stdout:
                 with contextlib.suppress(ValueError):  # The last line of a killed rank may be cut short.
-                    deliver(self, json.loads(line))
+                    deliver((self, json.loads(line)))
         self.process.wait()
-        deliver(self, None)
+        deliver((self, None))
 
     @property
     def is_frozen(self) -> bool:
@@ -310,13 +281,6 @@ class RankProcess:
                 self.process.terminate()
             elif self.process.stdin:
                 os.write(self.process.stdin.fileno(), STOP_REQUEST)
-
-    def resume(self, paused_seconds: float) -> None:
-        # Before its first phase, the rank is still reading its work from that pipe, and has no clock yet.
-        with contextlib.suppress(OSError):
-            if self.turn and self.process.stdin:
-                os.write(self.process.stdin.fileno(), f"{paused_seconds}\n".encode())
-        self.process.send_signal(signal.SIGCONT)
 
     def request_stacks(self) -> None:
         if os.name == "posix":
@@ -336,21 +300,18 @@ class RankProcess:
             self.process.stdin.close()
 
 
-@contextlib.contextmanager
-def started_ranks(devices: Devices, task: Task) -> Iterator[list[RankProcess]]:
-    work = pickle.dumps((os.getpid(), devices, sys.path, pickle.dumps(task)))
-    with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(contextlib.closing(RankProcess(rank, environment, work)))
-            for rank, environment in zip(devices.own_ranks, rank_environments(devices), strict=True)
-        ]
-
-
 def lacks_shared_memory(devices: Devices) -> bool:
     """NCCL dies with a bus error when /dev/shm fills, and a container has only 64 MB by default."""
     if not devices.on_gpu or devices.ranks == 1 or "NCCL_SHM_DISABLE" in os.environ or not _SHARED_MEMORY.is_dir():
         return False
     return shutil.disk_usage(_SHARED_MEMORY).free < _NCCL_SHARED_BYTES
+
+
+def child_environment() -> dict[str, str]:
+    """Our own, changed so that a new Python finds this copy of lanseg even in a clone that is not installed."""
+    package_parent = str(Path(__file__).resolve().parents[3])
+    paths = [] if Path(package_parent).name in ("site-packages", "dist-packages") else [package_parent]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))}
 
 
 def rank_environments(devices: Devices) -> list[dict[str, str]]:

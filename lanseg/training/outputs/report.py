@@ -1,10 +1,9 @@
-"""report.html and curves.png: a run's state, on a page that needs no server and no network."""
+"""A run's pictures: report.html, which needs no server and no network, curves.png, and the previews."""
 
 from __future__ import annotations
 
 import gc
 import html
-import importlib.metadata
 import platform
 import time
 from collections.abc import Mapping, Sequence
@@ -14,16 +13,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lanseg.checkpoint import Metadata, without_paths
-from lanseg.classes import Classes
+from lanseg.classes import Classes, Color
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
 from lanseg.report import draw, markup, sections
 from lanseg.report.charts import BLUE, GREY, ORANGE, Sheet, name_lines, plot, quarters, style
 from lanseg.report.history import SCORE_TITLES, History, Series, mean_score, read_history, smoothed
 from lanseg.report.markup import Html, definitions, image, note, section, tag, text
-from lanseg.report.panels import LEGEND, Frame
+from lanseg.report.panels import LEGEND, Frame, panels
 from lanseg.system.files import write_whole
-from lanseg.training.outputs import previews
+from lanseg.system.hardware import installed_versions
+from lanseg.training.monitor import duration
 from lanseg.training.outputs.advice import RUN, Advice, advise, frame_causes
 from lanseg.version import __version__
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 CHART_TITLES = ("Loss", "Scores", "Validation IoU by class", "Learning rate")
 MAX_SLIDES = 32
-MAX_WORST = 8
 _MAX_NAMED_CLASSES = 12
 _PACKAGES = ("paddlepaddle", "paddlepaddle-gpu", "numpy", "opencv-python-headless", "pillow")
 
@@ -49,7 +48,7 @@ def write_report(
 ) -> None:
     """Write report.html and curves.png. `confusion` and `worst` are the latest validation's, if there was one."""
     history = read_history(run / "metrics.jsonl", best_step=best_step)
-    classes, worst = metadata.classes, worst[:MAX_WORST]
+    classes = metadata.classes
     picture = draw_curves(history, classes)
     # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
     gc.collect()
@@ -70,7 +69,7 @@ def write_report(
         first.append(section("data", heading, sections.data_table(by_data), wide=True))
     parts = [
         *first,
-        section("timeline", "One frame over time", _slider(previews.timeline(run), classes), wide=True),
+        section("timeline", "One frame over time", _slider(timeline(run), classes), wide=True),
         section("curves", "Curves", tag("div", *charts, class_="charts"), wide=True),
         section("classes", "IoU by class", by_class),
         section("confusion", "Confusion matrix", matrix),
@@ -102,9 +101,8 @@ def _headlines(history: History, scores: PixelScores | None, best_by: str) -> di
         what = SCORE_TITLES[best_by] + (" (mean of the sets)" if "by_data" in best["val"] else "")
         figures[f"best {what}, at step {best['step']:,}"] = f"{mean_score(best['val'], best_by):.3f}"
     if last := history.last:
-        minutes, seconds = divmod(round(last["seconds"]), 60)
         figures[f"steps, {last['samples']:,} samples"] = f"{last['step']:,}"
-        figures["training time"] = f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+        figures["training time"] = duration(last["seconds"])
     return figures
 
 
@@ -117,19 +115,19 @@ def _advice(advice: Sequence[Advice]) -> Html:
     return text(markup.bullets(items), note(remark))
 
 
-def _slider(timeline: Sequence[tuple[int, Path]], classes: Classes) -> Html:
-    if not timeline:
+def _slider(previews: Sequence[tuple[int, Path]], classes: Classes) -> Html:
+    if not previews:
         return note("No preview yet.")
     # A prediction changes most at the start, so a long run keeps more of its early pictures.
-    places = np.linspace(0, 1, MAX_SLIDES) ** 2 * max(len(timeline) - MAX_SLIDES, 0)
-    kept = [timeline[index + round(place)] for index, place in enumerate(places[: len(timeline)])]
+    places = np.linspace(0, 1, MAX_SLIDES) ** 2 * max(len(previews) - MAX_SLIDES, 0)
+    kept = [previews[index + round(place)] for index, place in enumerate(places[: len(previews)])]
     last = len(kept) - 1
     slides = (image(file.read_bytes(), f"step {step:,}", hidden=at < last) for at, (step, file) in enumerate(kept))
     controls = Html(
         f'<input id="slider" type="range" min="0" max="{last}" value="{last}" aria-label="Training step">'
         f'<output id="step" for="slider">step {kept[last][0]:,}</output>'
     )
-    legend = markup.legend(previews.class_legend(classes))
+    legend = markup.legend(_class_legend(classes))
     return text(tag("div", *slides, id="slides"), tag("div", controls, class_="controls"), legend)
 
 
@@ -143,10 +141,7 @@ def _worst_frames(frames: Sequence[Frame], why: Sequence[str], classes: Classes)
 
 def _versions() -> dict[str, str]:
     versions = {"lanseg": __version__, "Python": platform.python_version(), "system": platform.platform()}
-    for package in _PACKAGES:
-        for found in importlib.metadata.distributions(name=package):
-            versions.setdefault(package, found.version)
-    return versions
+    return versions | installed_versions(_PACKAGES)
 
 
 # The curves
@@ -154,13 +149,13 @@ def _versions() -> dict[str, str]:
 
 def draw_curves(history: History, classes: Classes) -> np.ndarray:
     sheet = Sheet()
-    loss, means, by_class, rate = sheet.charts
+    loss, means, by_class, lr = sheet.charts
     _plot_loss(loss, history.loss)
     _plot_means(means, history)
     _plot_classes(by_class, history, classes)
-    plot(rate, history.lr, color=BLUE)
-    rate.set_ylim(bottom=0)
-    rate.yaxis.set_major_formatter("{x:.2g}")
+    plot(lr, history.lr, color=BLUE)
+    lr.set_ylim(bottom=0)
+    lr.yaxis.set_major_formatter("{x:.2g}")
     for chart, title in zip(sheet.charts, CHART_TITLES, strict=True):
         style(chart, title, history.last["step"] if history.last else 1)
     return sheet.picture()
@@ -201,3 +196,49 @@ def _plot_classes(chart: Axes, history: History, classes: Classes) -> None:
     chart.set_ylim(-0.02, 1.02)
     if 0 < len(names) <= _MAX_NAMED_CLASSES:
         name_lines(chart, names)
+
+
+# The previews: what the model sees, what it should find, and what it finds
+
+_TIMELINE_SIDE = 960
+_MAX_LEGEND_CLASSES = 48
+
+
+def write_preview(run: Path, step: int, frames: Sequence[Frame], classes: Classes) -> None:
+    """Write a row of panels for each frame, and keep the first one's prediction for the report's slider."""
+    if not frames:
+        return
+    tiles = []
+    for frame in frames:
+        titles = {"image": frame.name, "errors": "errors" if frame.score is None else f"errors (IoU {frame.score:.3f})"}
+        titles["lanes"] = frame.lane_caption
+        tiles += [(titles.get(kind, kind), panel) for kind, panel in panels(frame, classes).items()]
+    sheet = draw.contact_sheet(tiles, columns=len(tiles) // len(frames))
+    keys = _class_legend(classes)[:_MAX_LEGEND_CLASSES], LEGEND
+    name = f"step-{step:06d}.jpg"
+    draw.save_image(run / "previews" / name, np.vstack([sheet, *(draw.legend(key, sheet.shape[1]) for key in keys)]))
+    first = frames[0].fitted(_TIMELINE_SIDE)
+    picture = draw.overlay(first.image, first.predicted, classes)
+    draw.save_image(run / "previews" / "timeline" / name, picture)
+
+
+def discard_previews_after(run: Path, step: int) -> None:
+    """A resumed run takes those steps again."""
+    for folder in (run / "previews", run / "previews" / "timeline"):
+        for number, file in _by_step(folder):
+            if number > step:
+                file.unlink(missing_ok=True)
+
+
+def timeline(run: Path) -> list[tuple[int, Path]]:
+    """One frame's prediction at each previewed step, in order."""
+    return _by_step(run / "previews" / "timeline")
+
+
+def _class_legend(classes: Classes) -> list[tuple[str, Color]]:
+    return list(zip(classes.names[1:], classes.colors[1:], strict=True))
+
+
+def _by_step(folder: Path) -> list[tuple[int, Path]]:
+    numbered = ((file.stem.removeprefix("step-"), file) for file in folder.glob("step-*.jpg"))
+    return sorted((int(number), file) for number, file in numbered if number.isdecimal())

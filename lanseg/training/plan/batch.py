@@ -6,7 +6,7 @@ benchmarks/large_batch.py measures the rules for the defaults.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lanseg.config.fields import Size
@@ -23,7 +23,7 @@ _DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
 _STEPS_FOR_A_LARGER_BATCH = 500
 """The default batch grows with the GPUs only while the run's samples fill this many steps."""
 _ENOUGH_STEPS = 2000
-"""A run is never lengthened past this. The shortest default run on GPUs has as many steps at the reference batch."""
+"""A run is never lengthened past this, which is the shortest default run on GPUs at the reference batch."""
 _OVERFIT_STEPS = 300
 
 
@@ -56,7 +56,7 @@ class StagePlan:
 
 
 def stages_of(config: Config) -> list[Stage]:
-    """`geometry.size` is the last stage's, and the others keep in proportion. A checkpoint has that of its stage."""
+    """`geometry.size` is the last stage's, and the other stages are scaled in proportion."""
     final = config.geometry.size
     assert final is not None, "a planned config has a size"
     stages = config.stages or [Stage(size=final)]
@@ -76,18 +76,29 @@ def _with_global_batch(config: Config, batch: int) -> Config:
     return config.replace(stages=[stage.replace(batch_size=stage.batch_size or batch) for stage in config.stages])
 
 
-def plan_stages(
-    config: Config, ranks: int, capacity: Callable[[Size], int], *, resumed: bool = False
-) -> tuple[StagePlan, ...]:
-    """`capacity` gives the most images of a size that one device takes at once."""
+def plan_stages(config: Config, ranks: int, capacity: Mapping[Size, int]) -> tuple[StagePlan, ...]:
+    """`capacity` has the most images of each size that one device takes at once."""
     plans = []
     for stage in stages_of(config):
-        batch = plan_batch(stage.batch_size or ranks, ranks, capacity(stage.size), resumed=resumed)
-        plans.append(StagePlan(stage.size, batch, *peak_lr(config.optimizer, batch.global_batch)))
+        assert stage.batch_size, "with_batch_and_length has chosen it"
+        batch = plan_batch(stage.batch_size, ranks, capacity[stage.size])
+        plans.append(StagePlan(stage.size, batch, *peak_lr(config.optimizer, stage.batch_size)))
     return tuple(plans)
 
 
-def plan_batch(global_batch: int, ranks: int, capacity: int, *, resumed: bool = False) -> BatchPlan:
+def plan_batch(global_batch: int, ranks: int, capacity: int) -> BatchPlan:
+    own = global_batch // ranks
+    per_device = max(count for count in range(1, min(capacity, own) + 1) if own % count == 0)
+    return BatchPlan(per_device, ranks, own // per_device)
+
+
+def stated_batches(config: Config) -> list[int]:
+    """The global batches that the user fixed."""
+    stages = [stage.batch_size for stage in config.stages if stage.batch_size]
+    return [config.train.batch_size] if config.train.batch_size else stages
+
+
+def refuse_uneven(global_batch: int, ranks: int, *, resumed: bool) -> None:
     own, left_over = divmod(global_batch, ranks)
     if left_over:
         batches = " or ".join(str(count * ranks) for count in (own, own + 1) if count)
@@ -96,8 +107,6 @@ def plan_batch(global_batch: int, ranks: int, capacity: int, *, resumed: bool = 
         raise LansegError(
             f"A global batch of {global_batch} cannot be divided among {ranks} devices. {advice} use {_devices(fewer)}."
         )
-    per_device = max(count for count in range(1, min(capacity, own) + 1) if own % count == 0)
-    return BatchPlan(per_device, ranks, own // per_device)
 
 
 def _devices(count: int) -> str:
@@ -135,7 +144,7 @@ def with_batch_and_length(
 
 
 def default_epochs(config: Config, on_gpu: bool, epoch_length: int) -> int:
-    """At the reference batch."""
+    """The default length at the reference batch."""
     epochs, fewest_samples = _DEFAULT_LENGTH["gpu" if on_gpu else "cpu"]
     return max(epochs, math.ceil(fewest_samples / epoch_length)) if config.data.path else epochs
 

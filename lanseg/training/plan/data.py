@@ -10,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from lanseg.checkpoint import Metadata
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
 from lanseg.data.check.decisions import decision_lines, self_contained
 from lanseg.data.check.survey import accept, examine_and_split
 from lanseg.data.dataset import Dataset, Sample, Survey
+from lanseg.data.fingerprint import find_copies
 from lanseg.data.loader.sampler import Sampler, balanced, repeat_factors
 from lanseg.data.sets import join, join_surveys, read_sets
 from lanseg.scenes import generated_folder
@@ -28,7 +30,7 @@ class Data:
     surveys: tuple[Survey, ...]
     """One for each of `dataset.parts`."""
     class_presence: np.ndarray
-    """The survey's, for the samples that are trained on: `--overfit` takes a few, and the crop of them all."""
+    """Training samples × classes. With `--overfit` it has only the chosen few, while the surveys cover them all."""
     fingerprints: dict[str, np.ndarray]
     """For `train` and `val`, that of each sample's picture: N×FINGERPRINT_BYTES of uint8."""
     weights: tuple[float, ...] = (1.0,)
@@ -40,11 +42,11 @@ class Data:
 
     @property
     def whole_lanes(self) -> bool:
-        """Whether most of what is trained on is labelled as whole lanes, and not as paint."""
+        """Whether most of what is trained on is labelled as whole lanes, and not as lane markings."""
         return np.average([each.whole_lanes for each in self.dataset.parts], weights=self.weights).item() >= 0.5
 
     def fingerprint(self) -> str:
-        """Of the names, the labels and the unlabelled frames, with colons between."""
+        """Digests of the names, the labels and the unlabelled frames, joined by colons. A resume compares them."""
         # A set's own name follows its folder, which may be renamed.
         samples = [*self.dataset.train, *self.dataset.val]
         starts = [f"{name}/" for name in self.dataset.sets]
@@ -111,9 +113,41 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
             f"{dataset.root} has too few labelled images to hold one out for validation. Label more, or fit the ones "
             "that it has with --overfit N."
         )
-    if not train.unlabelled:
-        return Data(dataset, surveys, presence, prints, weights)
-    frames, theirs = open_unlabelled(train.unlabelled, dataset, sets, found, progress)
-    unlabelled = Data(frames, (theirs,), theirs.class_presence, {"train": theirs.fingerprints["train"]})
-    dataset = dataset.noting(*frames.notes)
+    unlabelled = None
+    if train.unlabelled:
+        frames, survey = open_unlabelled(train.unlabelled, dataset, sets, found, progress)
+        unlabelled = Data(frames, (survey,), survey.class_presence, survey.fingerprints)
+        dataset = dataset.noting(*frames.notes)
     return Data(dataset, surveys, presence, prints, weights, unlabelled)
+
+
+def data_for_model(data: Data, metadata: Metadata) -> Data:
+    """With the model's own kinds of classes, and no validation image that its starting weights were trained on."""
+    if metadata.classes.names == data.dataset.classes.names:
+        data = dataclasses.replace(data, dataset=dataclasses.replace(data.dataset, classes=metadata.classes))
+    frames, config = metadata.frames, metadata.config
+    if frames is None or config.train.overfit or config.data.keep_copies:
+        return data
+    validated, known = frames.get("validated_earlier"), frames.get("validated_earlier", "trained_earlier")
+    unseen = np.flatnonzero(find_copies(data.fingerprints["val"], known) < len(validated))
+    dataset, prints = data.dataset, data.fingerprints
+    if len(unseen) == len(dataset.val):
+        return data
+    if len(unseen):
+        dataset = dataclasses.replace(dataset, val=[dataset.val[index] for index in unseen.tolist()])
+        return dataclasses.replace(data, dataset=dataset, fingerprints={**prints, "val": prints["val"][unseen]})
+    # When a data set grows, its automatic split moves. The earlier model's validation images still serve.
+    nearest = find_copies(prints["train"], known)
+    is_val = (nearest >= 0) & (nearest < len(validated))
+    if is_val.all() or not is_val.any():
+        raise LansegError(
+            f"The starting weights were trained on every validation image of {dataset.root}, so the score would be too "
+            "high. Validate on other images, or accept that with --set data.keep_copies=true."
+        )
+    train, val = ([dataset.train[index] for index in np.flatnonzero(chosen).tolist()] for chosen in (~is_val, is_val))
+    return dataclasses.replace(
+        data,
+        dataset=dataclasses.replace(dataset, train=train, val=val),
+        class_presence=data.class_presence[~is_val],
+        fingerprints={"train": prints["train"][~is_val], "val": prints["train"][is_val]},
+    )

@@ -7,17 +7,14 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
 
-from lanseg.config.data import DataConfig
 from lanseg.system import hardware
 from lanseg.system.builds import CPU_BUILD, Gpu
 from lanseg.system.errors import LansegError
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import require_paddle
 
-MAX_CPU_RANKS = 64
+_MAX_CPU_RANKS = 64
 # Ranks beat threads on the CPU, until batch norm is left with a single image.
 _MOST_AUTOMATIC_CPU_RANKS = 4
 _FEWEST_IMAGES_PER_RANK = 2
@@ -49,22 +46,15 @@ class Devices:
         here = self.ranks if self.launched_rank is None else int(os.environ.get("PADDLE_LOCAL_SIZE", "1"))
         return max(usable_cores() // here, 1)
 
+    def first(self, ranks: int) -> Devices:
+        return Devices(ranks, self.gpus[:ranks], specs=self.specs[:ranks])
+
     def __str__(self) -> str:
-        plural = "s" if self.ranks > 1 else ""
-        if self.on_gpu:
-            return f"{self.ranks} GPU{plural}"
-        return f"{self.ranks} CPU rank{plural}"
+        return f"{self.ranks} {'GPU' if self.on_gpu else 'CPU rank'}{'s' if self.ranks > 1 else ''}"
 
 
 def launched_rank() -> int | None:
     return int(os.environ["PADDLE_TRAINER_ID"]) if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1 else None
-
-
-def child_environment() -> dict[str, str]:
-    """Ours, such that a new Python finds this copy of lanseg even in a clone that is not installed."""
-    package_parent = str(Path(__file__).resolve().parents[3])
-    paths = [] if Path(package_parent).name in ("site-packages", "dist-packages") else [package_parent]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))}
 
 
 def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[str], None]) -> Devices:
@@ -104,8 +94,8 @@ def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[
         devices = Devices(len(gpus), gpus, specs=tuple(specs[gpu] for gpu in gpus))
     else:
         devices = Devices(_automatic_cpu_ranks(global_batches) if request == "auto" else int(match["cpus"] or 1))
-        if devices.ranks > MAX_CPU_RANKS:
-            raise LansegError(f"--devices {request} is over the limit of {MAX_CPU_RANKS} CPU ranks.")
+        if devices.ranks > _MAX_CPU_RANKS:
+            raise LansegError(f"--devices {request} is over the limit of {_MAX_CPU_RANKS} CPU ranks.")
     if devices.ranks > 1 and not _has_collectives():
         raise LansegError(
             f"Paddle can join several devices only on Linux, and this would use {devices}. "
@@ -143,16 +133,6 @@ def _gpu_situation(visible: int) -> str:
 
 # A cached sample holds the GIL for about a sixth of its time, so more threads only queue for it and slow the trainer.
 _MOST_WORKERS = 8
-
-
-def choose_pipeline(config: DataConfig, devices: Devices) -> Literal["host", "device"]:
-    if config.pipeline == "auto":
-        return "device" if devices.on_gpu else "host"
-    return config.pipeline
-
-
-def choose_workers(config: DataConfig, devices: Devices) -> int:
-    return default_workers(devices) if config.workers is None else config.workers
 
 
 def default_workers(devices: Devices) -> int:

@@ -7,8 +7,7 @@ from typing import Literal
 
 from lanseg.config.fields import Size
 from lanseg.config.schema import Config, ModelConfig, TrainConfig
-from lanseg.models.catalog import choose_encoder
-from lanseg.models.custom import is_custom
+from lanseg.models.catalog import choose_encoder, is_custom
 from lanseg.training.plan.devices import Devices
 
 Precision = Literal["float32", "float16", "bfloat16"]
@@ -16,7 +15,7 @@ SyncNorm = Literal["off", "native", "portable"]
 
 FEWEST_IMAGES_FOR_OWN_NORM = 4
 """With fewer images on a GPU, batch norm takes its statistics over all GPUs."""
-_LEAST_CAPABILITY = {"float32": 0.0, "float16": 7.0, "bfloat16": 8.0}
+LEAST_CAPABILITY = {"float32": 0.0, "float16": 7.0, "bfloat16": 8.0}
 _MOST_ON_A_CPU_RANK = 8
 _BATCHES_ON_A_GPU = (2, 4, 8, 16)
 # Bytes for each input pixel that the float16 program keeps for its backward pass. test_kernels.py counts them.
@@ -50,14 +49,12 @@ class ProgramPlan:
     cinn: bool = False
     sync_norm: SyncNorm = "off"
     """Paddle's own layer, or ours, which works on any device but cannot be compiled."""
-    notices: tuple[str, ...] = ()
-    """What was asked for, but is not possible here."""
 
 
 def choose_program(config: Config, devices: Devices, per_device: int) -> ProgramPlan:
     """`per_device` is the fewest images that a device will take at once."""
     train, model = config.train, config.model
-    precision, notice = _choose_precision(train, devices)
+    precision = choose_precision(train, devices)
     has_too_few = devices.on_gpu and per_device < FEWEST_IMAGES_FOR_OWN_NORM
     wants_sync = has_too_few if train.sync_norm is None else train.sync_norm
     syncs = wants_sync and devices.ranks > 1 and model.norm == "batch"
@@ -71,21 +68,17 @@ def choose_program(config: Config, devices: Devices, per_device: int) -> Program
         cudnn_search=devices.on_gpu and train.cudnn_search is not False,
         cinn=devices.on_gpu and bool(train.cinn),
         sync_norm="off" if not syncs else "native" if devices.on_gpu else "portable",
-        notices=(notice,) if notice else (),
     )
 
 
-def _choose_precision(train: TrainConfig, devices: Devices) -> tuple[Precision, str | None]:
-    """float16 before bfloat16: it has three more bits, and only it has cuDNN's fast batch norm."""
-    if not devices.on_gpu or train.precision == "float32":
-        return "float32", None
-    oldest = min(devices.specs, key=lambda gpu: gpu.capability)
-    best: Precision = "float16" if oldest.capability >= _LEAST_CAPABILITY["float16"] else "float32"
-    if train.precision == "auto":
-        return best, None
-    if oldest.capability >= (needed := _LEAST_CAPABILITY[train.precision]):
-        return train.precision, None
-    return best, f"{train.precision} needs capability {needed}, so the {oldest} trains in {best}."
+def choose_precision(train: TrainConfig, devices: Devices) -> Precision:
+    """The one asked for, if every GPU has it. Else float16, the only half type that has cuDNN's fast batch norm."""
+    if not devices.on_gpu:
+        return "float32"
+    capability = min(gpu.capability for gpu in devices.specs)
+    if train.precision != "auto" and capability >= LEAST_CAPABILITY[train.precision]:
+        return train.precision
+    return "float16" if capability >= LEAST_CAPABILITY["float16"] else "float32"
 
 
 def saved_bytes_per_pixel(model: ModelConfig) -> int:
@@ -98,7 +91,7 @@ def device_capacity(size: Size, config: Config, devices: Devices) -> int:
     """The most images that a device takes at once when the user has not said."""
     if not devices.on_gpu:
         return _MOST_ON_A_CPU_RANK
-    widening = 2 if _choose_precision(config.train, devices)[0] == "float32" else 1
+    widening = 2 if choose_precision(config.train, devices) == "float32" else 1
     image = size[0] * size[1] * (saved_bytes_per_pixel(config.model) * widening * _PEAK_OVER_SAVED + _LOSS_BYTES)
     usable = (min(gpu.memory for gpu in devices.specs) - _RESERVED_BYTES) * _USABLE_FRACTION
     return max((count for count in _BATCHES_ON_A_GPU if count * image <= usable), default=_BATCHES_ON_A_GPU[0])

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lanseg.checkpoint import Metadata, find_checkpoint, is_hidden
-from lanseg.config.load import load_config
+from lanseg.config.load import leaves, load_config
 from lanseg.config.request import Request
 from lanseg.config.schema import LENGTH_KEYS, Config
 from lanseg.data.check.decisions import self_contained
-from lanseg.models.custom import refuse_untrusted
 from lanseg.models.starter import resolve_weights
 from lanseg.system.errors import LansegError, quoted, warn_no_effect
 from lanseg.training.plan.data import Data
@@ -31,7 +29,7 @@ _FREE_TO_CHANGE = {
 }
 # These say how the run began, which no longer matters.
 _ONLY_AT_THE_START = {"train.weights", "model.pretrained"}
-# None or auto asks for an automatic choice of these, which was made when the run began.
+# For these, None or auto is no change: it asks for the automatic choice, which was made when the run began.
 _AUTOMATIC = re.compile(
     r"model\.encoder|data\.bit_depth|geometry\.(size|frame)|.*\.(crop_top|crop_bottom|batch_size)|optimizer\..*"
     r"|train\.best_by"
@@ -42,7 +40,7 @@ _AUTOMATIC = re.compile(
 class ResumePoint:
     config: Config
     file: Path | None = None
-    """None if the run ended before its first checkpoint, and so starts again."""
+    """None for a new run, and for one that ended before its first checkpoint."""
     metadata: Metadata | None = None
     progress: Progress | None = None
 
@@ -63,14 +61,7 @@ class ResumePoint:
             raise LansegError(f"The unlabelled frames are not those that {run} was trained with, {advice}")
 
 
-def find_resume_point(run: RunFolder, request: Request, trust_code: bool) -> ResumePoint:
-    point = _find(run, request)
-    # A user who names the module again has asked for it.
-    refuse_untrusted(point.config.code - request().code, run.path, trust_code)
-    return point
-
-
-def _find(run: RunFolder, request: Request) -> ResumePoint:
+def find_resume_point(run: RunFolder, request: Request) -> ResumePoint:
     chosen = request().train.weights
     if chosen and _is_in(chosen, run.path):
         file = find_checkpoint(Path(chosen))
@@ -86,12 +77,8 @@ def _find(run: RunFolder, request: Request) -> ResumePoint:
     with contextlib.suppress(LansegError):
         stored = _with_free_keys(stored, load_config(run.config_file))
     config = _merge(stored, request, run)
-    if (
-        chosen
-        and file == run.last
-        and not _is_in(chosen, run.path)
-        and not _is_in(stored.train.weights, resolve_weights(chosen))
-    ):
+    # The command that started a fine-tuning may be repeated with --resume. Any other --weights is a mistake.
+    if chosen and not _is_in(chosen, run.path) and not _is_in(stored.train.weights, resolve_weights(chosen)):
         warn_no_effect("--weights", "--resume continues from the run's own checkpoint. To fine-tune, give a new --out")
     if any(map(is_hidden, (*config.data.paths, *config.train.unlabelled))):
         flags = "--data and --unlabelled" if config.train.unlabelled else "--data"
@@ -106,15 +93,12 @@ def _is_in(path: str | None, folder: Path) -> bool:
 def _merge(stored: Config, request: Request, run: RunFolder) -> Config:
     asked = read_request(request, stored)
     asked, stored = (each.replace(data=self_contained(each.data)) for each in (asked, stored))
-    before, after = dict(_leaves(stored.model_dump())), dict(_leaves(asked.model_dump()))
+    before, after = _by_key(stored), _by_key(asked)
     for key in {**after, **before}:
         value = after.get(key)
         is_automatic = value in (None, "auto") and _AUTOMATIC.fullmatch(key)
-        if (
-            key not in {*_FREE_TO_CHANGE, *_ONLY_AT_THE_START, "callbacks"}
-            and value != before.get(key)
-            and not is_automatic
-        ):
+        is_free = key in {*_FREE_TO_CHANGE, *_ONLY_AT_THE_START, "callbacks"}
+        if value != before.get(key) and not (is_free or is_automatic):
             raise LansegError(
                 f"{run.path} was trained with {key} = {before.get(key)}, and a resume cannot change it to {value}. "
                 f"Leave that setting out, or start a new run from it with --weights {quoted(run.path)}."
@@ -132,9 +116,5 @@ def _with_free_keys(stored: Config, asked: Config) -> Config:
     )
 
 
-def _leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, Mapping) or (isinstance(tree, list) and tree and isinstance(tree[0], Mapping)):
-        for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _leaves(value, f"{path}.{key}".lstrip("."))
-    else:
-        yield path, tree
+def _by_key(config: Config) -> dict[str, Any]:
+    return dict(leaf for section in config.model_dump().items() for leaf in leaves(*section))

@@ -5,42 +5,40 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from lanseg.checkpoint import Metadata, SeenFrames
+from lanseg.checkpoint import Metadata, SeenFrames, with_set_paths
 from lanseg.config.fields import Size
-from lanseg.config.schema import AugmentConfig, Config, LossTerm, OptimizerConfig
+from lanseg.config.schema import Config
 from lanseg.data.check.decisions import other_notes, self_contained
 from lanseg.data.fingerprint import FINGERPRINT_BYTES
 from lanseg.data.labels.class_names import are_made_up
 from lanseg.data.loader.sampler import Sampler
 from lanseg.evaluation.evaluator import choose_score
-from lanseg.system.errors import LansegError
+from lanseg.system.errors import LansegError, command
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.batch import (
     StagePlan,
     plan_stages,
+    refuse_uneven,
     resolve_optimizer,
+    stages_of,
+    stated_batches,
     with_batch_and_length,
 )
-from lanseg.training.plan.data import Data, load_data, locate_data
-from lanseg.training.plan.devices import Devices, choose_pipeline, choose_workers
-from lanseg.training.plan.program import (
-    FEWEST_IMAGES_FOR_OWN_NORM,
-    ProgramPlan,
-    choose_program,
-    default_per_device,
-    device_capacity,
-)
+from lanseg.training.plan.data import Data, data_for_model, load_data, locate_data
+from lanseg.training.plan.devices import Devices, default_workers
+from lanseg.training.plan.program import ProgramPlan, choose_program, default_per_device, device_capacity
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.schedule import Schedule
-from lanseg.training.plan.start import Start, choose_start, with_starter, with_unseen_validation
-from lanseg.training.plan.views import choose_view, crop_notes, moved_to
+from lanseg.training.plan.start import Start, choose_start, with_starter
+from lanseg.training.plan.views import choose_view, crop_notes
 
 _ROUTINE_LINE = re.compile(
     r" +((Format|Class names|Background|Ignored|Shapes):|Split: the data's own|.*: none$|Class kinds(?!.*not traced))"
@@ -49,59 +47,59 @@ _ROUTINE_LINE = re.compile(
 
 @dataclass(frozen=True)
 class RunPlan:
-    """A count of 0 turns its feature off. Only rank 0 opens `run` and `start_file`, so machines share no disk."""
+    """Only rank 0 opens `run` and `start_file`, so machines need no shared disk."""
 
     metadata: Metadata
-    """The metadata for checkpoints. Its config is only a record: the engine decides nothing from it."""
     run: Path
     data: Data
     devices: Devices
     start: Literal["random", "encoder", "weights", "resume"]
     start_file: Path
-    seed: int
-    stages: tuple[StagePlan, ...]
-    search_memory: bool
-    """Only the devices can say what fits. They then call `with_capacity` before the engine sees the plan."""
-    schedule: Schedule
-    reasons: Mapping[str, str]
-    """Why the "Batch" or the "Length" is not the usual one."""
-    optimizer: OptimizerConfig
-    program: ProgramPlan
-    loss: tuple[LossTerm, ...]
-    augment: AugmentConfig
-    repeat_threshold: float
     pipeline: Literal["host", "device"]
-    workers: int
-    cache: bool
     best_by: str
     """The key of the validation score that chooses best/."""
-    patience: int
-    max_skipped_steps: int
-    preview_every: int
-    keep_checkpoints: int
-    tensorboard: bool
-    callbacks: tuple[str, ...]
-    runs_user_code: bool
-    resume_command: str = ""
+    capacity: Mapping[Size, int] = field(default_factory=dict)
+    """The most images of each size on a device at once. For `auto`, it is empty until the devices have measured it."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """Why the "Batch" or the "Length" is not the usual one."""
 
+    @property
+    def config(self) -> Config:
+        return self.metadata.config
+
+    @property
+    def resume_command(self) -> str:
+        return command("train", "--resume", "--out", self.run, *["--trust-code"] * bool(self.config.code))
+
+    @property
+    def workers(self) -> int:
+        return default_workers(self.devices) if self.config.data.workers is None else self.config.data.workers
+
+    @cached_property
     def sampler(self) -> Sampler:
-        return self.data.sampler(self.repeat_threshold, self.seed)
+        return self.data.sampler(self.config.data.repeat_threshold, self.config.train.seed)
 
-    def with_capacity(self, capacity: Mapping[Size, int]) -> RunPlan:
-        """The plan for devices that were found to take this many images of each size at once."""
-        config, reasons = with_batch_and_length(
-            self.metadata.config, self.devices, min(capacity.values()), self.sampler().pass_length
-        )
-        stages = plan_stages(config, self.devices.ranks, capacity.__getitem__)
-        return dataclasses.replace(
-            self,
-            metadata=self.metadata.model_copy(update={"config": config}),
-            stages=stages,
-            search_memory=False,
-            schedule=Schedule.of(config, self.sampler().pass_length),
-            program=choose_program(config, self.devices, min(stage.batch.per_device for stage in stages)),
-            reasons=reasons,
-        )
+    @cached_property
+    def stages(self) -> tuple[StagePlan, ...]:
+        return plan_stages(self.config, self.devices.ranks, self.capacity)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule.of(self.config, self.sampler.pass_length)
+
+    @cached_property
+    def program(self) -> ProgramPlan:
+        return choose_program(self.config, self.devices, min(stage.batch.per_device for stage in self.stages))
+
+    def is_preview_due(self, step: int) -> bool:
+        every = self.config.train.preview_every
+        return every is not None and step % every == 0
+
+    def with_capacity(self, capacity: Mapping[Size, int], per_device: int) -> RunPlan:
+        """Also chooses the global batch, from `per_device`, and the length, unless the user gave them."""
+        config, reasons = with_batch_and_length(self.config, self.devices, per_device, self.sampler.pass_length)
+        metadata = self.metadata.model_copy(update={"config": config})
+        return dataclasses.replace(self, metadata=metadata, capacity=capacity, reasons=reasons)
 
 
 def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor, trust_code: bool = False) -> RunPlan:
@@ -110,11 +108,10 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         raise LansegError("train.tensorboard needs tensorboardX: pip install tensorboardX")
     if config.data.path is not None or point.metadata is None:
         config = config.replace(data=locate_data(config.data))
-    config = config.replace(
-        train=config.train.replace(
-            unlabelled=[str(Path(each).expanduser().resolve()) for each in config.train.unlabelled]
-        )
-    )
+    unlabelled = [str(Path(each).expanduser().resolve()) for each in config.train.unlabelled]
+    config = config.replace(train=config.train.replace(unlabelled=unlabelled))
+    for batch in stated_batches(config):
+        refuse_uneven(batch, devices.ranks, resumed=bool(point.metadata))
     if config.data.path is None and not config.train.unlabelled:
         monitor.warn(
             "No --data was given and data/ is empty, so this trains on GENERATED road scenes. "
@@ -123,57 +120,38 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     start = Start(config.model, point.file) if point.metadata else choose_start(config, trust_code)
     data = load_data(config.data, config.train, monitor.checking)
     if point.metadata and (names := point.metadata.classes.names) != data.dataset.classes.names and are_made_up(names):
+        # The run numbered its classes, and a table now names them. It keeps the numbers.
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
     _say_how_it_was_read(data, config, monitor)
     start = with_starter(start, config.model, data.whole_lanes)
-    metadata = (
-        _resumed_metadata(point.metadata, config, data)
-        if point.metadata
-        else _new_metadata(config, data, devices, start)
-    )
-    data = _data_to_use(data, metadata, monitor)
+    if point.metadata:
+        metadata = _resumed_metadata(point.metadata, config, data)
+    else:
+        metadata = _new_metadata(config, data, devices, start)
+    data, all_val = data_for_model(data, metadata), data.dataset.val
+    if list(data.dataset.val) != list(all_val):
+        _note(
+            monitor,
+            "The starting weights were trained on some of the validation images. "
+            f"Validation uses {len(data.dataset.val):,} images that they were not trained on.",
+        )
     point.refuse_other_data(data, run)
-    config, train, reasons = metadata.config, metadata.config.train, dict[str, str]()
-    epoch_length = data.sampler(config.data.repeat_threshold, train.seed).pass_length
-    search_memory = train.batch_per_device == "auto"
-    if not search_memory:
-        given = train.batch_per_device
-        per_device = given if isinstance(given, int) else default_per_device(metadata.geometry.size, config, devices)
-        config, reasons = with_batch_and_length(config, devices, per_device, epoch_length)
-    metadata = metadata.model_copy(update={"config": config, "frames": _seen_frames(data, metadata.frames)})
-    stages = plan_stages(config, devices.ranks, _capacity(config, devices), resumed=bool(point.metadata))
-    # Until the search has measured it, assume a batch that needs no synchronised norm.
-    fewest = FEWEST_IMAGES_FOR_OWN_NORM if search_memory else min(stage.batch.per_device for stage in stages)
-    return RunPlan(
-        metadata=metadata,
+    config, pipeline = metadata.config, config.data.pipeline
+    plan = RunPlan(
+        metadata=_with_seen_frames(metadata, data),
         run=run,
         data=data,
         devices=devices,
         start="resume" if point.metadata else "weights" if start.metadata else "encoder" if start.file else "random",
         start_file=start.file or Path(),
-        seed=train.seed,
-        stages=stages,
-        search_memory=search_memory,
-        schedule=Schedule.of(config, epoch_length),
-        reasons=reasons,
-        optimizer=config.optimizer,
-        program=choose_program(config, devices, fewest),
-        loss=tuple(config.loss),
-        augment=config.augment,
-        repeat_threshold=config.data.repeat_threshold,
-        pipeline=choose_pipeline(config.data, devices),
-        workers=choose_workers(config.data, devices),
-        cache=config.data.cache,
-        best_by=choose_score(train, data.dataset),
-        patience=train.patience or 0,
-        max_skipped_steps=train.max_skipped_steps,
-        preview_every=train.preview_every or 0,
-        keep_checkpoints=train.keep_checkpoints,
-        tensorboard=train.tensorboard,
-        callbacks=tuple(config.callbacks),
-        runs_user_code=bool(config.code - {*config.callbacks}),
+        pipeline=("device" if devices.on_gpu else "host") if pipeline == "auto" else pipeline,
+        best_by=choose_score(config.train, data.dataset),
     )
+    if (given := config.train.batch_per_device) == "auto":
+        return plan
+    capacity = {stage.size: given or device_capacity(stage.size, config, devices) for stage in stages_of(config)}
+    return plan.with_capacity(capacity, given or default_per_device(metadata.geometry.size, config, devices))
 
 
 def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
@@ -184,79 +162,46 @@ def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
     if not config.train.overfit:
         notes += crop_notes(config.geometry, config.data, data)
     for note in notes:
-        monitor.say(f"{'Note:':<10}{note}", "yellow")
+        _note(monitor, note)
+
+
+def _note(monitor: Monitor, text: str) -> None:
+    monitor.say(f"{'Note:':<10}{text}", "yellow")
 
 
 def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> Metadata:
     """Make the choices that a resume must keep, and record them in the metadata."""
-    asked = asked.replace(data=start.with_crops(asked))
-    classes, train, view = data.dataset.classes, asked.train, start.geometry(asked, data.survey)
+    classes = data.dataset.classes
     for term in asked.loss:
-        if isinstance(term.class_weights, list) and len(term.class_weights) != len(classes):
+        if isinstance(weights := term.class_weights, list) and (len(weights) != len(classes) or not any(weights)):
             raise LansegError(
-                f"The {term.name} loss has {len(term.class_weights)} class_weights, and the data has "
-                f"{len(classes)} classes: {', '.join(classes.names)}."
+                f"The {term.name} loss has the class_weights {weights}, and the data has {len(classes)} classes: "
+                f"{', '.join(classes.names)}. Give a weight for each, not all 0, or write class_weights: auto."
             )
-    size = view.size or (asked.stages[-1].size if asked.stages else None)
-    geometry, view = choose_view(view, asked.data, data, size, devices.on_gpu, start.starter_size)
-    config = asked.replace(
-        model=start.model,
-        data=self_contained(asked.data, data.dataset),
-        geometry=view,
-        optimizer=resolve_optimizer(asked.optimizer, start.model),
-        train=train.replace(weights=str(start.file)) if train.weights else train,
-    )
-    normalisation = start.normalisation(asked.data.normalisation, data.survey)
-    frames = SeenFrames.inherited_from(start.metadata, FINGERPRINT_BYTES)
+    geometry, config = choose_view(asked, data, start, devices.on_gpu)
     return Metadata(
-        config=config,
+        config=config.replace(
+            model=start.model,
+            data=self_contained(config.data, data.dataset),
+            optimizer=resolve_optimizer(config.optimizer, start.model),
+            train=config.train.replace(weights=str(start.file)) if config.train.weights else config.train,
+        ),
         classes=classes,
         geometry=geometry,
-        normalisation=normalisation,
+        normalisation=start.normalisation(config.data.normalisation, data.survey),
         whole_lanes=data.whole_lanes,
-        frames=frames,
+        frames=SeenFrames.inherited_from(start.metadata, FINGERPRINT_BYTES),
     )
 
 
 def _resumed_metadata(stored: Metadata, config: Config, data: Data) -> Metadata:
-    is_fine_tuned = bool(config.train.weights)
-    frames = stored.frames or SeenFrames(bytes_each=FINGERPRINT_BYTES, is_complete=not is_fine_tuned)
-    geometry = moved_to(stored.geometry, data)
-    return stored.model_copy(
-        update={
-            "config": config,
-            "geometry": geometry,
-            "frames": frames,
-            "score": None,
-            "whole_lanes": data.whole_lanes,
-        }
-    )
+    """The data sets may have moved."""
+    geometry = with_set_paths([each.path for each in data.dataset.parts], stored.geometry)
+    update = {"config": config, "geometry": geometry, "score": None, "whole_lanes": data.whole_lanes}
+    return stored.model_copy(update=update)
 
 
-def data_for_model(data: Data, metadata: Metadata) -> Data:
-    """With the model's own kinds of classes, and no validation image that its starting weights were trained on."""
-    if metadata.classes.names == data.dataset.classes.names:
-        data = dataclasses.replace(data, dataset=dataclasses.replace(data.dataset, classes=metadata.classes))
-    return with_unseen_validation(data, metadata)
-
-
-def _data_to_use(data: Data, metadata: Metadata, monitor: Monitor) -> Data:
-    used = data_for_model(data, metadata)
-    if list(used.dataset.val) != list(data.dataset.val):
-        monitor.say(
-            f"{'Note:':<10}The starting weights were trained on some of the validation images. "
-            f"Validation uses {len(used.dataset.val):,} images that they were not trained on.",
-            "yellow",
-        )
-    return used
-
-
-def _seen_frames(data: Data, earlier: SeenFrames | None) -> SeenFrames:
-    assert earlier
-    trained = [each.fingerprints["train"] for each in (data, data.unlabelled) if each]
-    return earlier.adding(trained=np.concatenate(trained), validated=data.fingerprints["val"])
-
-
-def _capacity(config: Config, devices: Devices) -> Callable[[Size], int]:
-    given = config.train.batch_per_device
-    return lambda size: given if isinstance(given, int) else device_capacity(size, config, devices)
+def _with_seen_frames(metadata: Metadata, data: Data) -> Metadata:
+    earlier = metadata.frames or SeenFrames(bytes_each=FINGERPRINT_BYTES, is_complete=not metadata.config.train.weights)
+    trained = np.concatenate([each.fingerprints["train"] for each in (data, data.unlabelled) if each])
+    return metadata.model_copy(update={"frames": earlier.adding(trained=trained, validated=data.fingerprints["val"])})

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from lanseg.config.schema import Config
+from lanseg.config.schema import Config, OptimizerConfig
 
 HARMLESS_SKIPS = 2
 """Mixed precision overflows now and then by design. More skips in a row mean that the weights may be ruined."""
@@ -37,16 +37,16 @@ class Progress(BaseModel):
     validated_fraction: float = 0.0
     best_score: float | None = None
     best_step: int = 0
-    """Those of best/."""
+    """The score and the step of best/."""
     top_score: float | None = None
-    """The highest so far, which best/ may be a little under."""
+    """The highest score so far. That of best/ may be a little lower: see `replaces_best`."""
     validations_since_best: int = 0
     skipped_in_a_row: int = 0
     data_fingerprint: str = ""
 
     def record_validation(self, score: float, fraction: float, is_early: bool, margin: float = 0.0) -> None:
-        """An early score does not count towards early stopping."""
-        top = self.best_score if self.top_score is None else self.top_score
+        """A score that `is_early`, from before the last stage, does not count towards early stopping."""
+        top = self.top_score
         if replaces_best(score, top, margin):
             self.best_score, self.best_step = score, self.step
         self.top_score = score if top is None else max(score, top)
@@ -61,26 +61,18 @@ class Schedule:
     stage_ends: tuple[float, ...]
     save_every: int
     """0 spaces the validations by the run's length."""
-    decay: str
-    warmup: float
-    hold: float
-    floor: float
-    cycles: int
+    optimizer: OptimizerConfig
 
     @classmethod
     def of(cls, config: Config, epoch_length: int) -> Schedule:
-        train, optimizer = config.train, config.optimizer
+        train = config.train
         lengths = [stage.share for stage in config.stages] or [1.0]
         return cls(
             train.minutes or train.steps or train.samples or math.ceil((train.epochs or 1) * epoch_length),
             "minutes" if train.minutes else "steps" if train.steps else "samples",
             tuple(end / sum(lengths) for end in itertools.accumulate(lengths)),
             train.save_every or 0,
-            optimizer.schedule,
-            optimizer.warmup,
-            optimizer.hold,
-            optimizer.floor,
-            optimizer.cycles,
+            config.optimizer,
         )
 
     def fraction_done(self, progress: Progress) -> float:
@@ -96,9 +88,10 @@ class Schedule:
         """For the next step. Warm-up looks at where it ends and decay at where it starts, so it is never 0."""
         seconds = progress.seconds + progress.step_seconds
         after = self._fraction(progress.step + 1, progress.samples + batch, seconds, progress.closing_seconds)
-        warm = min(self._within_stage(progress, after) / self.warmup, 1.0) if self.warmup else 1.0
-        decayed = max(self.stage_fraction(progress) - self.hold, 0.0) / (1 - self.hold)
-        return warm * (self.floor + (1 - self.floor) * self._height(decayed))
+        warmup, hold, floor = self.optimizer.warmup, self.optimizer.hold, self.optimizer.floor
+        warm = min(self._within_stage(progress, after) / warmup, 1.0) if warmup else 1.0
+        decayed = max(self.stage_fraction(progress) - hold, 0.0) / (1 - hold)
+        return warm * (floor + (1 - floor) * self._height(decayed))
 
     def is_validation_due(self, progress: Progress, batch: int) -> bool:
         fraction, before = self.fraction_done(progress), progress.validated_fraction
@@ -140,11 +133,11 @@ class Schedule:
         return min(max((fraction - edges[index]) / (edges[index + 1] - edges[index]), 0.0), 1.0)
 
     def _height(self, fraction: float) -> float:
-        if self.decay == "poly":
+        if self.optimizer.schedule == "poly":
             return (1 - fraction) ** 0.9
-        if self.decay == "cosine":
+        if self.optimizer.schedule == "cosine":
             return (1 + math.cos(math.pi * fraction)) / 2
-        if self.decay == "cyclic":
+        if self.optimizer.schedule == "cyclic":
             # Each cycle falls to the floor and climbs back, but the last ends at the bottom.
-            return abs(1 - 2 * (fraction * (self.cycles - 0.5) % 1))
+            return abs(1 - 2 * (fraction * (self.optimizer.cycles - 0.5) % 1))
         return 1.0

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lanseg.checkpoint import IMAGENET, Metadata, Normalisation, find_checkpoint, read_checkpoint
-from lanseg.config.data import DataConfig
-from lanseg.config.fields import Size
 from lanseg.config.request import ON_COMMAND_LINE, Request
-from lanseg.config.schema import Config, GeometryConfig, ModelConfig
-from lanseg.data.check.framing import suggest_crop
+from lanseg.config.schema import Config, ModelConfig
 from lanseg.data.dataset import Survey
-from lanseg.data.fingerprint import find_copies
 from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.models import catalog
 from lanseg.models.custom import require_trust
 from lanseg.models.starter import STARTER, STARTER_PAINT, is_starter, resolve_weights
 from lanseg.system.errors import LansegError
-from lanseg.training.plan.data import Data
 
 
 @dataclass(frozen=True)
@@ -34,48 +26,8 @@ class Start:
     """Set if `file` is a checkpoint, and not an encoder's weights."""
 
     @property
-    def starter_size(self) -> Size | None:
-        """A starter finds thin lines far better at its own scale than at the CPU's usual size."""
-        return self.metadata.geometry.size if self.metadata and self._is_for_any_camera else None
-
-    @property
-    def _is_for_any_camera(self) -> bool:
+    def is_for_any_camera(self) -> bool:
         return bool(self.file and self.metadata and (is_starter(self.file) or self.metadata.geometry.any_camera))
-
-    def geometry(self, config: Config, survey: Survey) -> GeometryConfig:
-        """Weights work best on the view that they learnt, unless the camera differs. Stated keys win."""
-        metadata = self.metadata
-        if metadata is None or self._is_for_any_camera or config.stages:
-            return config.geometry
-        stated = {key: getattr(config.geometry, key) for key in config.geometry.model_fields_set}
-        if metadata.geometry.crops or len(config.data.paths) > 1:
-            is_known = {*config.data.paths} <= {crop.data for crop in metadata.geometry.crops}
-            return (
-                config.geometry.replace(size=config.geometry.size or metadata.geometry.size)
-                if is_known
-                else config.geometry
-            )
-        loses_nothing = not metadata.geometry.birds_eye and metadata.geometry.crop_top <= suggest_crop(survey)
-        is_alike = config.data.path == metadata.config.data.path or (
-            survey.frame == metadata.geometry.frame and loses_nothing
-        )
-        # The stored rows and size mean something else for another frame size, or another kind of view.
-        is_other_view = stated.keys() & (
-            {"frame", "birds_eye"} | ({"crop_top", "crop_bottom"} if metadata.geometry.birds_eye else set())
-        )
-        return metadata.config.geometry.replace(**stated) if is_alike and not is_other_view else config.geometry
-
-    def with_crops(self, config: Config) -> DataConfig:
-        """A set that the weights were trained on beside others keeps its crop, unless the user states one."""
-        crops = {crop.data: crop for crop in self.metadata.geometry.crops} if self.metadata else {}
-        sets = dict(config.data.sets)
-        for index, path in enumerate(config.data.paths):
-            if path in crops and "frame" not in config.geometry.model_fields_set:
-                own = config.data.own(index)
-                left_open = {key for key in ("crop_top", "crop_bottom") if getattr(own, key) is None}
-                left_open -= config.geometry.model_fields_set
-                sets[index + 1] = own.replace(**crops[path].model_dump(include=left_open))
-        return config.data.replace(sets=sets)
 
     def normalisation(self, choice: str, survey: Survey) -> Normalisation:
         if choice == "auto" and self.metadata:
@@ -143,33 +95,3 @@ def with_starter(start: Start, asked: ModelConfig, whole_lanes: bool) -> Start:
     file = STARTER if (asked.encoder == "deep" if asked.encoder else whole_lanes) else STARTER_PAINT
     metadata = read_checkpoint(file).metadata
     return Start(catalog.resolve(start.model.replace(encoder=metadata.config.model.encoder)), file, metadata)
-
-
-def with_unseen_validation(data: Data, metadata: Metadata) -> Data:
-    """The data without the validation images that the starting weights were trained on."""
-    frames, config = metadata.frames, metadata.config
-    if frames is None or config.train.overfit or config.data.keep_copies:
-        return data
-    validated, known = frames.get("validated_earlier"), frames.get("validated_earlier", "trained_earlier")
-    unseen = np.flatnonzero(find_copies(data.fingerprints["val"], known) < len(validated))
-    dataset, prints = data.dataset, data.fingerprints
-    if len(unseen) == len(dataset.val):
-        return data
-    if len(unseen):
-        dataset = dataclasses.replace(dataset, val=[dataset.val[index] for index in unseen.tolist()])
-        return dataclasses.replace(data, dataset=dataset, fingerprints={**prints, "val": prints["val"][unseen]})
-    # When a data set grows, its automatic split moves. The earlier model's validation images still serve.
-    nearest = find_copies(prints["train"], known)
-    is_val = (nearest >= 0) & (nearest < len(validated))
-    if is_val.all() or not is_val.any():
-        raise LansegError(
-            f"The starting weights were trained on every validation image of {dataset.root}, so the score would be too "
-            "high. Validate on other images, or accept that with --set data.keep_copies=true."
-        )
-    train, val = ([dataset.train[index] for index in np.flatnonzero(chosen).tolist()] for chosen in (~is_val, is_val))
-    return dataclasses.replace(
-        data,
-        dataset=dataclasses.replace(dataset, train=train, val=val),
-        class_presence=data.class_presence[~is_val],
-        fingerprints={"train": prints["train"][~is_val], "val": prints["train"][is_val]},
-    )

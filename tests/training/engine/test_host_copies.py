@@ -9,12 +9,12 @@ from lanseg.doctor import probes
 from lanseg.training.engine.feed import blank_batch, upload
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import is_paddle_2
+from lanseg.training.engine.recorder import Meter, Recorder
 from lanseg.training.engine.self_test import Reference
 from lanseg.training.engine.step import TrainStep, new_network
 from lanseg.training.monitor import Monitor
-from lanseg.training.outputs.meter import Meter
 from lanseg.training.plan.devices import Devices
-from tests.training.runs import TINY, fit
+from tests.training.runs import TINY, fit, last
 
 pytestmark = pytest.mark.core
 # In Paddle's source, their GPU kernels read a value back: a scalar result, or the size of the output.
@@ -82,11 +82,12 @@ def test_a_checkpoint_takes_a_few_copies_and_a_step_holds_no_earlier_logits(road
         earlier.append(weakref.ref(result.logits))
         return result
 
-    class Count:
-        def on_end(self, trainer):
-            copies.clear()
-            counts.extend([len(trainer.checkpoint(None).weights), len(copies)])
+    def save(*arguments, real=Recorder._save):
+        copies.clear()
+        real(*arguments)
+        counts.append(len(copies))
 
     monkeypatch.setattr(TrainStep, "__call__", step)
-    fit(*TINY, "--data", roads, "--steps", 3, "--out", tmp_path, callbacks=[Count()])
-    assert len(earlier) == 4 and counts[0] > 50 and counts[1] < 10
+    monkeypatch.setattr(Recorder, "_save", save)
+    fit(*TINY, "--data", roads, "--steps", 3, "--out", tmp_path)
+    assert len(earlier) == 4 and 0 < max(counts) < 10 and len(last(tmp_path).weights) > 50

@@ -13,11 +13,10 @@ from lanseg.data.loader.batches import Stream
 from lanseg.data.loader.compact import CompactBatch, encode_runs
 from lanseg.doctor import probes
 from lanseg.geometry import Geometry
-from lanseg.models import build_model, scoring
-from lanseg.models.augment import augment
+from lanseg.models import build_model, on_device
 from lanseg.models.catalog import NETWORKS
-from lanseg.models.inputs import normalise
 from lanseg.models.losses import Loss
+from lanseg.models.on_device import augment, normalise
 from lanseg.system import hardware
 from lanseg.training.engine.feed import blank_batch, upload
 from lanseg.training.engine.process_group import ProcessGroup
@@ -132,10 +131,10 @@ def test_the_device_pipeline_in_training(roads):
 def test_the_device_pipeline_in_validation(view):
     def program(logits, sampling, starts, steps, view):
         scores = paddle.nn.functional.softmax(logits.astype("float32"), axis=1)
-        return scoring.confusion_matrix(starts, steps, scoring.source_mask(scores, sampling, view, (100, 50)), 3)
+        return on_device.confusion_matrix(starts, steps, on_device.source_mask(scores, sampling, view, (100, 50)), 3)
 
     logits = np.zeros((1, 3, *view.size[::-1]), np.float16)
-    arrays = logits, scoring.frame_sampling(view, (100, 50)), *encode_runs(np.eye(50, 100, dtype=np.uint8))
+    arrays = logits, on_device.frame_sampling(view, (100, 50)), *encode_runs(np.eye(50, 100, dtype=np.uint8))
     compiled = paddle.jit.to_static(program, full_graph=True)
     used = static.kernels_used(static.training_block(compiled, *map(paddle.to_tensor, arrays), view))
     assert used <= static.gpu_kernels()

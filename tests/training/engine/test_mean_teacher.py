@@ -29,6 +29,7 @@ def frames(tmp_path_factory):
 
 
 @pytest.mark.parametrize("pipeline", ["host", "device"])
+@pytest.mark.filterwarnings("error:The device pipeline failed")
 def test_it_changes_the_result_but_a_resume_does_not(roads, frames, tmp_path, pipeline):
     common = {"data": roads, "settings": {"optimizer.name": "sgd", "data.pipeline": pipeline}, **SGD}
     plain = lanseg.Trainer(out=tmp_path / "plain", devices="cpu", **common).fit()["run"]

@@ -130,6 +130,7 @@ def assert_same_training(run, reference):
 @pytest.mark.parametrize("name", ["same", "device_pipeline", "teacher", "teacher_on_device", "two_sets"])
 def test_two_ranks_train_as_one(one_rank, two, name):
     assert_same_training(two[name].run, one_rank(name))
+    assert ("augmentation on the device" in two[name].output) == ("device" in name)
     assert 0 <= rows(two[name].run)[-1]["data_wait"] <= 1
     ours, theirs = (rows(run)[-1]["val"].get("by_data", {}) for run in (two[name].run, one_rank(name)))
     assert len(ours) == (2 if name == "two_sets" else 0)

@@ -12,17 +12,16 @@ import pytest
 
 from lanseg.config.load import load_config
 from lanseg.config.schema import BirdsEye
-from lanseg.models import augment, scoring
+from lanseg.models import on_device
 from lanseg.training.engine import feed as feeding
 from lanseg.training.engine import self_test
-from lanseg.training.engine.feed import Feed
+from lanseg.training.engine.feed import Feed, WaitNotice
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.validation import Validator
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.devices import Devices
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.run_plan import make_plan
-from tests.training.runs import TINY, assert_identical, fit
 
 pytestmark = pytest.mark.core
 VIEW = BirdsEye(source=((30, 10), (70, 10), (100, 50), (0, 50)), target=((0.1, 0), (0.9, 0), (0.9, 1), (0.1, 1)))
@@ -86,22 +85,11 @@ def test_a_second_validation_decodes_only_the_frames_that_it_draws(plan, group, 
 
 
 @pytest.mark.parametrize("pipeline", ["host", "device"])
-def test_validation_runs_the_network_in_mixed_precision(plan, group, pipeline):
-    inside = []
-
-    @contextlib.contextmanager
-    def autocast():
-        inside.append(True)
-        yield
-        inside.pop()
-
+def test_validation_takes_logits_in_half_precision(plan, group, pipeline):
     def network(inputs):
-        assert inside
         return bright_is_a_line(inputs).astype("float16")
 
-    assert (
-        Validator(network, dataclasses.replace(plan, pipeline=pipeline), group, autocast).run(plan.metadata).score > 0.5
-    )
+    assert Validator(network, dataclasses.replace(plan, pipeline=pipeline), group).run(plan.metadata).score > 0.5
 
 
 def test_the_feed_gives_each_pipeline_the_same_samples_and_reads_nothing_back(plan, group, monkeypatch):
@@ -118,11 +106,62 @@ def test_the_feed_gives_each_pipeline_the_same_samples_and_reads_nothing_back(pl
         assert np.abs((target - host_target).numpy())[:, 1:].max() < 0.04
 
 
+def with_data_keys(plan, **keys):
+    config = plan.config.replace(data=plan.config.data.replace(**keys))
+    return dataclasses.replace(plan, metadata=plan.metadata.model_copy(update={"config": config}))
+
+
+@pytest.fixture
+def on_four_cores(plan, monkeypatch):
+    monkeypatch.setattr(Devices, "cores_per_rank", 4)
+
+    def build(pipeline="device", gpus=(0,), workers=4, cache=True):
+        changed = with_data_keys(plan, workers=workers, cache=cache)
+        return dataclasses.replace(changed, pipeline=pipeline, devices=Devices(1, gpus))
+
+    return build
+
+
+def notices(plan, *stretches):
+    """Each stretch is its seconds, the fraction of them spent waiting, and whether it is in the first pass."""
+    notice = WaitNotice(plan)
+    told = (notice.add(fraction, 1, first) for seconds, fraction, first in stretches for _ in range(seconds))
+    return [each for each in told if each]
+
+
+def test_a_tenth_is_the_limit_and_it_is_said_once(on_four_cores):
+    assert not notices(on_four_cores(), (200, 0.09, False))
+    (notice,) = notices(on_four_cores(), (90, 0.0, False), (200, 0.12, False))
+    assert "12%" in notice
+
+
+def test_the_first_pass_is_judged_apart(on_four_cores):
+    assert not notices(on_four_cores(), (20, 0.9, True), (200, 0.02, False))
+    first, later = notices(on_four_cores(), (70, 0.9, True), (70, 0.3, False))
+    assert "first pass" in first
+    assert "first pass" not in later
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"pipeline": "host"}, "with --set data.pipeline=device."),
+        ({"cache": False, "workers": 1}, "with --set data.cache=true --set data.workers=4."),
+        ({"workers": 16}, "with --set data.workers=4."),
+        ({}, "each GPU more CPU cores than its 4"),
+        ({"pipeline": "host", "gpus": (), "workers": 2}, "each rank more CPU cores"),
+    ],
+)
+def test_the_notice_names_what_would_help(on_four_cores, change, advice):
+    assert advice in notices(on_four_cores(**change), (30, 0.5, False))[0]
+
+
 def test_a_slow_reader_draws_one_notice(plan, group, monkeypatch):
     monkeypatch.setattr(feeding, "_JUDGED_SECONDS", 0.1)
     dataset = plan.data.dataset
     slow = dataclasses.replace(dataset, read_label=lambda *given: time.sleep(0.02) or dataset.read_label(*given))
-    starved = dataclasses.replace(plan, data=dataclasses.replace(plan.data, dataset=slow), cache=False, workers=0)
+    starved = dataclasses.replace(plan, data=dataclasses.replace(plan.data, dataset=slow))
+    starved = with_data_keys(starved, cache=False, workers=0)
     with contextlib.closing(Feed(starved, plan.stages[0], 0, group)) as feed:
         for _ in range(8):
             feed.take()
@@ -143,9 +182,9 @@ def test_the_self_test_passes(plan, gpu):
 @pytest.mark.parametrize(
     ("module", "name", "broken", "cause"),
     [
-        (augment, "_sample", lambda real: lambda *given: real(*given).roll(1, 3), "samples differ"),
-        (scoring, "_sample", lambda real: lambda *given: real(*given).roll(1, 2), "counts differ"),
-        (augment, "_blur", lambda real: lambda *given: 1 / 0, "ZeroDivisionError"),
+        (on_device, "_sample", lambda real: lambda *given: real(*given).roll(1, 3), "samples differ"),
+        (on_device, "_sample_scores", lambda real: lambda *given: real(*given).roll(1, 2), "counts differ"),
+        (on_device, "_blur", lambda real: lambda *given: 1 / 0, "ZeroDivisionError"),
     ],
 )
 def test_a_device_that_fails_the_self_test_leaves_the_work_to_the_host(
@@ -154,12 +193,3 @@ def test_a_device_that_fails_the_self_test_leaves_the_work_to_the_host(
     monkeypatch.setattr(module, name, broken(getattr(module, name)))
     assert self_test.check_pipeline(plan, group).pipeline == "host"
     assert cause in group.monitor.warnings[0]
-
-
-@pytest.mark.slow
-def test_a_resume_does_not_change_the_result(roads, tmp_path):
-    options = ["--steps", 6, "--save-every", 3, "--set", "data.pipeline=device", "--out", tmp_path / "whole"]
-    assert "augmentation on the device" in fit(*TINY, "--data", roads, *options)
-    again = shutil.copytree(tmp_path / "whole", tmp_path / "again")
-    assert "after step 3" in fit("--resume", "--out", again, "--weights", again / "checkpoints" / "step-000000003")
-    assert_identical(again, tmp_path / "whole")

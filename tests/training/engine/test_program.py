@@ -1,5 +1,6 @@
 """The self-test at the start of a run, in this process. test_parallel.py has it on several ranks."""
 
+import contextlib
 import dataclasses
 
 import cv2
@@ -8,13 +9,15 @@ import paddle
 import pytest
 
 from lanseg.config.load import load_config
+from lanseg.doctor import probes
 from lanseg.models import build_model
-from lanseg.models.blocks import separable
-from lanseg.models.layout import MapLayer
+from lanseg.models.blocks import MapLayer, separable
+from lanseg.models.losses import Loss
 from lanseg.models.weights import weights_of
 from lanseg.system.errors import LansegError
 from lanseg.training.engine import memory, self_test
 from lanseg.training.engine import program as programs
+from lanseg.training.engine.feed import blank_batch
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import make_variant
 from lanseg.training.engine.self_test import Reference
@@ -156,6 +159,15 @@ def test_memory_that_runs_out_because_an_option_failed_names_that_failure(monkey
         checked(lanelite(), compile=True, precision="float16")
 
 
+def test_validation_and_the_teacher_run_the_ema_in_the_precision_of_training(monkeypatch):
+    metadata, group = probes._metadata("lanelite", "batch", {}), ProcessGroup(Devices(1), 0, Monitor())
+    step, used = probes._train_step(metadata, group, blank_batch(metadata, (32, 32), 2)), []
+    step.program, images = ProgramPlan(precision="float16"), paddle.randn([1, 3, 32, 32])
+    monkeypatch.setattr(programs, "autocast", lambda precision: contextlib.nullcontext(used.append(precision)))
+    assert np.array_equal(step.predict(images).numpy(), step.ema_network(images).numpy())
+    assert used == ["float16"] and not step.ema_network.training
+
+
 def test_depthwise_convolutions_that_go_to_cudnn_compute_the_same():
     source = nn.Sequential(*(separable(4, 4, "group", **each) for each in ({}, {"stride": 2}, {"dilation": 2})))
     network, inputs = make_variant(source, ProgramPlan(precision="float16")), paddle.randn([2, 4, 8, 8])
@@ -191,6 +203,6 @@ def test_the_memory_search_measures_the_program_that_will_train(roads, tmp_path,
     flags = {"model.name": "lanelite", "geometry.size": "64x32", "data.path": str(roads), "train.batch_size": 1}
     flags |= {"train.batch_per_device": "auto", "train.compile": True, "train.layout": "nhwc"}
     plan = make_plan(ResumePoint(load_config(flags=flags)), tmp_path, Devices(1), Monitor())
-    fitted = memory.fit_to_memory(plan, ProcessGroup(Devices(1), 0, Monitor()))
+    fitted = memory.fit_to_memory(plan, Loss(plan.config.loss, np.ones(3)), ProcessGroup(Devices(1), 0, Monitor()))
     assert set(tried) == {(True, True, False)}
     assert fitted.stages[0].batch.per_device == 1

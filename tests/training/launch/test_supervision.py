@@ -1,6 +1,7 @@
 """A job advances, or it ends and says why."""
 
 import math
+import os
 import resource
 import select
 import signal
@@ -89,10 +90,10 @@ def test_a_long_validation_and_a_slow_report_are_not_stalls(tmp_path):
     slow = """
         import time
         from lanseg.predict.backends import PaddleBackend
-        from lanseg.training.outputs import callbacks
+        from lanseg.training.engine import recorder
         real_call, pause = PaddleBackend.__call__, 0.7 * int(os.environ["PADDLE_TRAINER_ID"])
         PaddleBackend.__call__ = lambda *arguments: (time.sleep(pause), real_call(*arguments))[1]
-        callbacks.write_report = lambda *_, **__: time.sleep(5.5)
+        recorder.write_report = lambda *_, **__: time.sleep(5.5)
     """
     options = ["--steps", 1, "--stall-seconds", 6, "--out", tmp_path / "run"]
     assert "Done" in train(*TWO, "--data", data, *options, env=fault(tmp_path / "fault", None, slow))
@@ -141,19 +142,20 @@ def test_a_restart_with_less_memory_keeps_the_global_batch(roads, tmp_path):
     assert "2 per device × 1 device × 3 accumulated = 6" in output
 
 
-def test_ctrl_z_pauses_the_ranks_and_the_clock(roads, tmp_path):
-    job = start(*TWO, "--data", roads, "--minutes", 60, "--out", tmp_path)
+def test_ctrl_z_pauses_the_ranks_and_the_clock_and_ctrl_c_then_saves(roads, tmp_path):
+    """As a shell does it: the job is a process group, and the terminal signals all of it."""
+    job = start(*TWO, "--data", roads, "--minutes", 60, "--out", tmp_path, preexec_fn=os.setpgrp)
     wait_for_step(job, tmp_path, 1)
-    job.send_signal(signal.SIGTSTP)
+    os.killpg(job.pid, signal.SIGTSTP)
     processes = [psutil.Process(job.pid), *ranks_of(job)]
     wait_until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes), job)
     before = (tmp_path / "metrics.jsonl").read_bytes().count(b"\n")
     time.sleep(3)
-    job.send_signal(signal.SIGCONT)
+    os.killpg(job.pid, signal.SIGCONT)
     resumed_at, clock_then = time.monotonic(), rows(tmp_path)[before - 1]["seconds"]
     wait_for_step(job, tmp_path, before + 1)
-    job.terminate()
-    finish(job, 143)
+    os.killpg(job.pid, signal.SIGINT)
+    assert "Interrupted. Saved step" in finish(job, 130)
     assert rows(tmp_path)[-1]["seconds"] - clock_then < time.monotonic() - resumed_at + 1.5
 
 

@@ -4,13 +4,16 @@ import types
 
 import pytest
 
-from lanseg.doctor import installation
+from lanseg.config.request import Request
+from lanseg.doctor import checks
 from lanseg.system import hardware
 from lanseg.system.builds import BUILDS, CPU_BUILD, GPU_BUILD
 from lanseg.system.errors import LansegError
 from lanseg.training.launch.supervisor import rank_environments
+from lanseg.training.monitor import Monitor
 from lanseg.training.plan import devices
 from lanseg.training.plan.devices import choose_devices
+from lanseg.training.run import open_run
 from tests.system.machines import plug_in
 
 
@@ -69,7 +72,7 @@ def test_a_gpu_with_the_cpu_build_gets_the_install_line(machine, gpu, cuda, flav
     notices = []
     assert not choose_devices("auto", [], notices.append).on_gpu
     assert "TRAINING ON THE CPU" in notices[0]
-    finding = installation.check_build()
+    finding = checks.check_build()
     assert finding.status == "FAILED"
     assert all(f"/{flavour}/ " in text for text in (notices[0], finding.detail))
 
@@ -96,3 +99,13 @@ def test_without_collectives_one_device_works_and_two_are_refused(machine, monke
     assert choose_devices("1", [], pytest.fail).ranks == 1
     with pytest.raises(LansegError, match="only on Linux"):
         choose_devices("auto", [], pytest.fail)
+
+
+def test_a_precision_that_the_gpu_lacks_draws_a_warning(machine, roads, tmp_path):
+    machine(gpus=1, gpu="V100")
+    request = Request(flags={"model": "lanelite", "data": str(roads), "precision": "bfloat16"})
+    with (
+        pytest.warns(UserWarning, match="bfloat16 needs capability 8.0, so float16 is used"),
+        open_run(request, tmp_path / "run", False, False, Monitor()) as plan,
+    ):
+        assert (plan.program.precision, plan.pipeline) == ("float16", "device")

@@ -8,7 +8,7 @@ from lanseg.config.load import load_config
 from lanseg.config.schema import OptimizerConfig
 from lanseg.system.errors import LansegError
 from lanseg.training.engine.memory import largest_batch
-from lanseg.training.plan.batch import peak_lr, plan_batch, stages_of, with_batch_and_length
+from lanseg.training.plan.batch import peak_lr, plan_batch, refuse_uneven, stages_of, with_batch_and_length
 from lanseg.training.plan.devices import Devices
 from lanseg.training.plan.schedule import Progress, Schedule
 
@@ -23,7 +23,7 @@ def test_the_ranks_read_each_position_of_a_step_once(ranks, share, capacity, fir
 
 def test_a_batch_that_does_not_divide_gets_the_nearest_that_do():
     with pytest.raises(LansegError, match="--batch-size 8 or 12, or use 2 devices"):
-        plan_batch(10, 4, 8)
+        refuse_uneven(10, 4, resumed=False)
 
 
 @pytest.mark.parametrize(("name", "reference", "rate"), [("adamw", 8, 0.2), ("sgd", 8, 0.4), ("sgd", None, 0.1)])

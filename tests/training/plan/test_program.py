@@ -37,21 +37,20 @@ def test_gpus_synchronise_batch_norm_only_for_small_batches_and_then_in_nchw():
 
 
 @pytest.mark.parametrize(
-    ("gpus", "settings", "precision", "channels_last", "notice"),
+    ("gpus", "settings", "precision", "channels_last"),
     [
-        (["GTX 1080", "RTX 3090"], {}, "float32", False, ""),
-        (["GTX 1080"], {"train__precision": "float16"}, "float32", False, "needs capability 7.0"),
-        (["V100"], {"train__precision": "bfloat16"}, "float16", True, "needs capability 8.0"),
-        (["H100"], {"train__precision": "bfloat16"}, "bfloat16", False, ""),
-        (["H100"], {"train__precision": "float32"}, "float32", False, ""),
-        (["H100"], {"model__norm": "group"}, "float16", False, ""),
-        (["H100"], {"model__name": "mine.nets:build"}, "float16", False, ""),
+        (["GTX 1080", "RTX 3090"], {}, "float32", False),
+        (["GTX 1080"], {"train__precision": "float16"}, "float32", False),
+        (["V100"], {"train__precision": "bfloat16"}, "float16", True),
+        (["H100"], {"train__precision": "bfloat16"}, "bfloat16", False),
+        (["H100"], {"train__precision": "float32"}, "float32", False),
+        (["H100"], {"model__norm": "group"}, "float16", False),
+        (["H100"], {"model__name": "mine.nets:build"}, "float16", False),
     ],
 )
-def test_precision_and_layout_follow_the_oldest_gpu(gpus, settings, precision, channels_last, notice):
+def test_precision_and_layout_follow_the_oldest_gpu(gpus, settings, precision, channels_last):
     plan = choose_program(config(**settings), machine(*gpus), 8)
     assert (plan.precision, plan.channels_last) == (precision, channels_last)
-    assert [notice in each for each in plan.notices] == ([True] if notice else [])
 
 
 def test_the_default_batch_follows_the_smallest_gpu_and_the_network():

@@ -162,7 +162,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(copy):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
     output = finish(start("--resume", "--out", copy, "--steps", 13, "--devices", "cpu", preexec_fn=limit), 1)
-    assert "The checkpoint of step 12 is on disk" in output
+    assert f"The checkpoint of step 12 is on disk. Continue with: python {TRAIN[1]} --resume" in output
     assert "Traceback" not in output
     assert last(copy).metadata.step == 12
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from lanseg.system.errors import LansegError
-from lanseg.training.outputs.callbacks import TensorBoardLog
+from lanseg.training.engine.recorder import TensorBoardLog
 from tests.training.runs import TINY, fit
 
 
