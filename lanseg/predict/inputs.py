@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
 
-from lanseg.data.discovery.source import some_of, walk
+from lanseg.data.discovery.source import is_run_or_export, some_of, walk
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.media.urls import hide_password, is_url
 from lanseg.media.video import VIDEO_SUFFIXES, is_video
@@ -65,7 +65,7 @@ def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
     if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
         return *_read_list(path), []
     if path.is_dir():
-        root, files = path, files_in(word)
+        root, files = path, files_in(word, with_own=is_run_or_export([each.name for each in path.iterdir()]))
     elif glob.has_magic(word) and not path.is_file():
         root = Path(*itertools.takewhile(lambda part: Path(part) == Path(glob.escape(part)), path.parts))
         files = _matching(word, root)
@@ -83,10 +83,11 @@ def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
     return root, media, [file for file in files if not file.lower().endswith(_MEDIA_SUFFIXES)]
 
 
-def files_in(folder: str) -> list[str]:
-    """At any depth and in counting order, without the runs and results that lanseg wrote there."""
+def files_in(folder: str, with_own: bool = False) -> list[str]:
+    """At any depth and in counting order. `with_own` includes what lanseg wrote, for a run that the user names."""
     prefix = folder.rstrip(os.sep) + os.sep
-    names = sorted(walk(prefix)[0], key=lambda name: [*map(in_counting_order, name.rpartition("/"))])
+    users, own = walk(prefix)
+    names = sorted(users + own if with_own else users, key=lambda name: [*map(in_counting_order, name.rpartition("/"))])
     return [prefix + name for name in names]
 
 

@@ -235,3 +235,4 @@ def test_other_results_and_runs_among_the_inputs_are_passed_over(infer, tmp_path
         assert infer(word, "--outputs", "none", "--json") == 0
         marked = [json.loads(line)["image"] for line in capsys.readouterr().out.splitlines()]
         assert marked == ["in/driver_1/a.jpg", "in/first/masks/mine.png"]
+    assert [each.name for each in find_inputs(["in/run"])] == ["previews/1"]
