@@ -53,7 +53,9 @@ def run_config(stored: dict[str, Any], source: object) -> dict[str, Any] | None:
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
     """The trainer's counters in a checkpoint that can be resumed."""
-    upgraded = {"top_score": stored.get("best_score"), **_renamed(stored, validated_share="validated_fraction")}
+    upgraded = _renamed(stored, validated_share="validated_fraction")
+    if "best_score" in upgraded:  # Before format 3, best/ always had the highest score.
+        upgraded.setdefault("top_score", upgraded["best_score"])
     if "data_fingerprint" in upgraded:
         # Format 1 has only the first of three parts. An empty digest of the labels matches any.
         upgraded["data_fingerprint"] = ":".join(f"{upgraded['data_fingerprint']}::".split(":")[:3])

@@ -89,5 +89,6 @@ def test_a_network_keeps_its_tensors(variant, expected):
 
 
 @every_version
-def test_a_runs_config_file_says_what_its_checkpoint_says(version):
+def test_a_runs_config_file_and_progress_say_what_its_checkpoint_says(version):
+    assert last(version / "run").progress["top_score"] == last(version / "run").metadata.score
     assert load_config(version / "run" / "config.yaml") == last(version / "run").metadata.config
