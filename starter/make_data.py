@@ -20,9 +20,9 @@ from lanseg.scenes.rng import Rng
 CLASSES = ["background", "solid_white", "dashed_white", "solid_yellow", "dashed_yellow"]
 VIEW = (640, 352)
 """The size at which the starter sees a whole frame."""
-_KINDS = {"scene": 90, "no road": 6, "dashcam": 4}
-_HORIZON_ROW, _ROAD_ROW = 400, 430
-"""The dashcam's frames hold no road above the first, and no label above the second."""
+_KINDS = {"scene": 90, "no road": 6, "dashcam": 6}
+_HORIZON_ROW = 400
+"""The dashcam's frames hold no road above this."""
 _LINE_WIDTHS = (9.0, 3.0)
 """In pixels, near and far. Far lanes are close together, and must not touch."""
 _VAL_SCENES, _VAL_SEED = 64, 10**9
@@ -56,8 +56,12 @@ def asphalt_texture(frame: Path) -> np.ndarray | None:
     return gain if np.percentile(cv2.blur(gain, (3, 3)), 99.8) < 1.25 else None
 
 
+def is_in_mountains(frame: Path) -> bool:
+    return frame.name.startswith("harder")
+
+
 def dashcam_sample(frame: Path, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-    """Only the car's own two lines are labelled, so the road beside them is ignored."""
+    """Only the car's own two lines are labelled, so the side that has more lanes is ignored."""
     lines = []
     for row in (frame.parents[1] / "labels" / f"{frame.stem}.txt").read_text().splitlines():
         polygon = np.zeros((720, 1280), np.uint8)
@@ -75,21 +79,25 @@ def dashcam_sample(frame: Path, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
     if len(lines) != 2:
         return image, np.where(known, 0, IGNORE).astype(np.uint8)
     left, right = (line * scale + shift for line in lines)
-    is_mountain_road = frame.name.startswith("harder")
+    is_mountain_road = is_in_mountains(frame)
     lanes = [TrueLane(left, "solid", "yellow"), TrueLane(right, "solid" if is_mountain_road else "dashed", "white")]
-    margin = np.array([400 if is_mountain_road else 14, 0])
+    # On the highway, only a shoulder and a barrier lie to the left. In the mountains, only a verge lies to the right.
+    margins = ((14, 0), (640, 0)) if is_mountain_road else ((640, 0), (14, 0))
     top, bottom = max(left[-1, 1], right[-1, 1]) + 3, min(left[0, 1], right[0, 1]) - 3
     between = np.zeros_like(known)
-    cv2.fillPoly(between, [np.vstack([left - (14, 0), (right + margin)[::-1]]).astype(np.int32)], 1)
+    cv2.fillPoly(between, [np.vstack([left - margins[0], (right + margins[1])[::-1]]).astype(np.int32)], 1)
     known[round(top) : round(bottom)] |= between[round(top) : round(bottom)]
+    if not is_mountain_road:
+        known[: round(top), : max(round(left[-1, 0]) - 60, 0)] = 1
     mask = lane_mask(lanes, VIEW)
     return image, np.where(known | mask, mask, IGNORE).astype(np.uint8)
 
 
 class Sources:
     def __init__(self, dashcam: Path, cracks: Path) -> None:
-        self.frames = sorted((dashcam / "train" / "images").glob("*.jpg"))
-        scenery = [cv2.imread(str(frame), cv2.IMREAD_REDUCED_COLOR_2)[: _HORIZON_ROW // 2] for frame in self.frames]
+        frames = sorted((dashcam / "train" / "images").glob("*.jpg"))
+        self.roads = [[frame for frame in frames if is_in_mountains(frame) == each] for each in (False, True)]
+        scenery = [cv2.imread(str(frame), cv2.IMREAD_REDUCED_COLOR_2)[: _HORIZON_ROW // 2] for frame in frames]
         textures = map(asphalt_texture, sorted(cracks.rglob("*RAW.jpg"))[::3])
         self.photos = Photos(
             [cv2.cvtColor(each, cv2.COLOR_BGR2RGB) for each in scenery], [each for each in textures if each is not None]
@@ -100,7 +108,7 @@ class Sources:
         rng = Rng(f"sample {seed}")
         kind = rng.weighted(_KINDS) if seed < _VAL_SEED else "scene"
         if kind == "dashcam":
-            image, mask = dashcam_sample(rng.choice(*self.frames), rng)
+            image, mask = dashcam_sample(rng.choice(*rng.choice(*self.roads)), rng)
         elif kind == "no road":
             image, mask = render_no_road(seed, VIEW, self.photos), np.zeros(VIEW[::-1], np.uint8)
         else:
