@@ -33,7 +33,7 @@ MAX_LANES_FILE_BYTES = 4 << 20
 
 _LIST_NAME = re.compile(r"(?:^|/)list/(train|val|test)(_gt)?\.txt$", re.IGNORECASE)
 _ROW = re.compile(r"laneseg_label|driver_\d+_\d+frame", re.IGNORECASE)
-_LINE_WIDTH = 30
+LINE_WIDTH = 30
 _SAMPLES_A_SEGMENT = 50
 
 
@@ -76,7 +76,7 @@ def scene_lists(root: Path) -> dict[str, Path]:
     return {re.sub(r"^test\d+_", "", file.stem): file for file in files if not file.name.startswith(".")}
 
 
-def draw_lane(points: np.ndarray, width: int = _LINE_WIDTH, frame: tuple[int, int] = FRAME_SIZE) -> np.ndarray:
+def draw_lane(points: np.ndarray, width: int = LINE_WIDTH, frame: tuple[int, int] = FRAME_SIZE) -> np.ndarray:
     """The 0/1 picture of a lane that the score compares."""
     canvas = np.zeros(frame[::-1], np.uint8)
     if len(points) >= 2:

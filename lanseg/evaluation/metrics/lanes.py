@@ -13,7 +13,7 @@ import numpy as np
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import some_of
-from lanseg.data.formats.culane import FRAME_SIZE, draw_lane
+from lanseg.data.formats.culane import FRAME_SIZE, LINE_WIDTH
 from lanseg.geometry import size_of
 from lanseg.lanes import find_lanes
 from lanseg.predict.prediction import Prediction
@@ -125,8 +125,13 @@ def sort_lanes(frame: LabelledFrame, whole_lanes: bool = False) -> SortedLanes:
     predicted = [lane.points for lane in frame.prediction.lanes]
     width, height = frame.prediction.frame
     scale = FRAME_SIZE[0] / width
-    canvas = FRAME_SIZE[0], max(round(height * scale), 1)
-    hits = match(truth, predicted, lambda points: draw_lane(points * scale - 0.5, frame=canvas))
+
+    def draw(points: np.ndarray) -> np.ndarray:
+        # With straight segments, as in training. CULane's spline would swing wide of a line strip's corners.
+        canvas = np.zeros((max(round(height * scale), 1), FRAME_SIZE[0]), np.uint8)
+        return cv2.polylines(canvas, [np.rint(points * scale - 0.5).astype(np.int32)], False, 1, LINE_WIDTH)
+
+    hits = match(truth, predicted, draw)
     return SortedLanes(
         [predicted[index] for index in hits],
         [each for index, each in enumerate(predicted) if index not in hits and not _is_ignored(each, frame.label)],

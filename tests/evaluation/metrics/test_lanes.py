@@ -7,6 +7,8 @@ from lanseg.data.formats.culane import format_lanes
 from lanseg.data.formats.tusimple import Record
 from lanseg.evaluation.metrics import culane, tusimple
 from lanseg.evaluation.metrics.lanes import LabelledFrame, sort_lanes
+from lanseg.lanes import Lane, Road
+from lanseg.lanes.polylines import evenly
 from tests.evaluation.frames import LEFT, RIGHT, SIZE, drawn, labelled
 from tests.predict.test_submissions import eight_lanes
 
@@ -39,6 +41,21 @@ def test_lanes_that_were_labelled_as_lines_are_not_traced():
             return [(1, LEFT * SIZE), (1, RIGHT * SIZE)]
 
     assert counts(drawn(), drawn(RIGHT), reader=Lines()) == [1, 0, 1]
+
+
+def test_a_line_strip_is_scored_with_its_corners_as_it_is_trained():
+    corners = np.array([[0.1, 1], [0.6, 0.5], [0.62, 0.46], [0.58, 0.44], [0.2, 0.4]])
+
+    class Lines:
+        def __call__(self, sample, frame):
+            return drawn()
+
+        def lines(self, sample):
+            return [(1, corners * SIZE)]
+
+    frame = labelled(drawn(), drawn(), reader=Lines())
+    frame.prediction.known_road = Road([Lane(evenly(corners * SIZE), 1, "lane", 1)], frame=SIZE)
+    assert list(map(len, sort_lanes(frame))) == [1, 0, 0]
 
 
 def test_a_lane_where_the_labels_say_nothing_is_not_false():
