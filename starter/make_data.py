@@ -25,6 +25,8 @@ _HORIZON_ROW = 400
 """The dashcam's frames hold no road above this."""
 _LINE_WIDTHS = (9.0, 3.0)
 """In pixels, near and far. Far lanes are close together, and must not touch."""
+_FARTHEST_SOLID = 2.2
+"""In lane widths from the camera."""
 _VAL_SCENES, _VAL_SEED = 64, 10**9
 
 
@@ -39,6 +41,19 @@ def lane_mask(lanes: list[TrueLane], size: Size) -> np.ndarray:
         label = IGNORE if is_hidden else CLASSES.index(f"{style}_{color}")
         cv2.fillPoly(mask, [np.round(outline * 8).astype(np.int32)], label, shift=3)
     return np.ascontiguousarray(mask[1::2, 1::2])
+
+
+def without_far_edges(setting: Setting) -> Setting:
+    """A solid line far to the side is painted, but is no lane. In real frames, what looks like one is a kerb."""
+    road = setting.road
+    reach = _FARTHEST_SOLID * (road.boundaries[1] - road.boundaries[0])
+    lines = [
+        replace(line, is_lane=False)
+        if line.style == "solid" and np.abs(line.across - setting.camera.offset).min() > reach
+        else line
+        for line in road.lines
+    ]
+    return replace(setting, road=replace(road, lines=lines))
 
 
 def asphalt_texture(frame: Path) -> np.ndarray | None:
@@ -115,7 +130,7 @@ class Sources:
             setting = Setting.choose(seed, VIEW)
             if rng.chance(faint):
                 setting = replace(setting, contrast=setting.contrast ** rng.uniform(0.35, 0.75))
-            image, _, lanes = render(setting, self.photos)
+            image, _, lanes = render(without_far_edges(setting), self.photos)
             mask = lane_mask(lanes, VIEW)
         lane_rows = np.flatnonzero(((mask > 0) & (mask != IGNORE)).any(axis=1))
         top = (
