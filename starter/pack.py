@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from graph import write_graph
 from make_data import VIEW
 
 from lanseg.checkpoint import Checkpoint, Metadata, find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.config.schema import Config, GeometryConfig
 from lanseg.geometry import Geometry
 from lanseg.models.starter import STARTER
-from lanseg.predict.export.starter import write_graph
 
 
 def packed(trained: Checkpoint) -> Checkpoint:

@@ -1,7 +1,7 @@
 """The models that ship in the package, which docs/starter.md describes. Imports no Paddle.
 
 Each is a checkpoint, with an ONNX graph beside it that takes its weights from the checkpoint by name.
-After changing a checkpoint, write the graphs again with `python -m lanseg.predict.export.starter`.
+After changing a checkpoint, write the graphs again with `python starter/graph.py`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The starters run in ONNX Runtime. If these fail after new weights, run `python -m lanseg.predict.export.starter`."""
+"""The starters run in ONNX Runtime. If these fail after new weights, run `python starter/graph.py`."""
 
 import json
 import shutil

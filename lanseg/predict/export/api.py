@@ -8,7 +8,7 @@ from typing import Any
 
 from lanseg.models.starter import is_starter, resolve_weights
 from lanseg.predict import backends
-from lanseg.predict.export import convert, starter
+from lanseg.predict.export import convert
 from lanseg.predict.export.check import compare, find_frames
 from lanseg.predict.predictor import STARTER_NOTE, PathLike
 from lanseg.system.errors import LansegError, unknown_name
@@ -73,7 +73,7 @@ def export(
                     properties = {backends.ONNX_METADATA_KEY: network.metadata.model_dump_json()}
                     result = convert.to_onnx(result, scratch / "model.onnx", properties)
             else:
-                result = starter.to_onnx(source, checkpoint, scratch / "model.onnx")
+                result = convert.starter_to_onnx(source, checkpoint, scratch / "model.onnx")
             agreement = compare(network, backends.load_backend(result, "cpu"), map(frames.image, checked))
         except LansegError:
             require_room(target, size)  # The disk may have filled meanwhile, and that is then the cause.

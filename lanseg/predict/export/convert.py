@@ -8,6 +8,8 @@ import sys
 import warnings
 from pathlib import Path
 
+from lanseg.checkpoint import Checkpoint
+from lanseg.models.starter import graph_of
 from lanseg.predict import backends
 from lanseg.predict.backends import PaddleBackend, first_line
 from lanseg.system.errors import LansegError
@@ -88,5 +90,22 @@ def to_onnx(folder: Path, file: Path, metadata: dict[str, str]) -> Path:
     for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
         model.graph.node.remove(node)
     onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, file)
+    return file
+
+
+def starter_to_onnx(starter: Path, checkpoint: Checkpoint, file: Path) -> Path:
+    """Like any other export: one file, with the weights and the metadata in it, for the network's own size."""
+    import onnx
+
+    model = onnx.load(graph_of(starter), load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(checkpoint.weights[tensor.name], tensor.name))
+    width, height = checkpoint.metadata.geometry.size
+    shapes = (height, width, 3), (len(checkpoint.metadata.classes), height, width)
+    for value, shape in zip((*model.graph.input, *model.graph.output), shapes, strict=True):
+        for dimension, side in zip(value.type.tensor_type.shape.dim[1:], shape, strict=True):
+            dimension.dim_value = side
+    onnx.helper.set_model_props(model, {backends.ONNX_METADATA_KEY: checkpoint.metadata.model_dump_json()})
     onnx.save(model, file)
     return file

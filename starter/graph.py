@@ -1,7 +1,4 @@
-"""The starters' ONNX graphs: writes those that ship, and makes a whole export of one with no Paddle.
-
-python -m lanseg.predict.export.starter
-"""
+"""Writes the ONNX graph beside each starter's weights: python starter/graph.py"""
 
 from __future__ import annotations
 
@@ -9,7 +6,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from lanseg.checkpoint import Checkpoint
+import onnx
+
 from lanseg.models.starter import STARTERS, graph_of
 from lanseg.predict import backends
 from lanseg.predict.export import convert
@@ -19,8 +17,6 @@ from lanseg.system.files import write_whole
 def write_graph(starter: Path) -> Path:
     """For images of any size. Its weights are references into the checkpoint, so the package holds them once."""
     convert.require_converter()
-    import onnx
-
     checkpoint = backends.read_trusted(starter, trust_code=False)
     network = backends.build_backend(checkpoint, "cpu")
     stride = network.network.stride
@@ -51,23 +47,6 @@ def write_graph(starter: Path) -> Path:
         model.graph.initializer.append(reference)
     write_whole(graph_of(starter), model.SerializeToString())
     return graph_of(starter)
-
-
-def to_onnx(starter: Path, checkpoint: Checkpoint, file: Path) -> Path:
-    """Like any other export: one file, with the weights and the metadata in it, for the network's own size."""
-    import onnx
-
-    model = onnx.load(graph_of(starter), load_external_data=False)
-    for tensor in model.graph.initializer:
-        tensor.CopyFrom(onnx.numpy_helper.from_array(checkpoint.weights[tensor.name], tensor.name))
-    width, height = checkpoint.metadata.geometry.size
-    shapes = (height, width, 3), (len(checkpoint.metadata.classes), height, width)
-    for value, shape in zip((*model.graph.input, *model.graph.output), shapes, strict=True):
-        for dimension, side in zip(value.type.tensor_type.shape.dim[1:], shape, strict=True):
-            dimension.dim_value = side
-    onnx.helper.set_model_props(model, {backends.ONNX_METADATA_KEY: checkpoint.metadata.model_dump_json()})
-    onnx.save(model, file)
-    return file
 
 
 if __name__ == "__main__":
