@@ -6,7 +6,6 @@
 # Split: the data's own: 9 train, 5 val, 0 test
 # Class kinds (data.kinds): line (traced as lanes): left, right
 # Mirror pairs (data.flip_pairs): left <-> right
-# Skipped: none
 format_version: 3
 model:
   name: lanelite
