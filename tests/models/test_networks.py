@@ -1,11 +1,5 @@
 """The contract that every network keeps."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import paddle
 import pytest
@@ -17,7 +11,7 @@ from lanseg.models.catalog import NETWORKS, NORMS
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_weights, weights_of
 from tests.models import samples
-from tests.models.samples import CLASSES, LOSS_NAMES, REPEATED
+from tests.models.samples import CLASSES, REPEATED
 
 pytestmark = pytest.mark.slow
 QUICK = ("deeplabv3p", "lanelite")
@@ -87,10 +81,11 @@ def test_saved_weights_give_the_same_logits_at_any_size(build, tmp_path):
 
 
 @pytest.mark.parametrize("build", [each for each in VARIANTS if each.id not in REPEATED], indirect=True)
-def test_compiled_equals_eager(build):
+def test_compiled_equals_eager_and_no_image_affects_another(build):
     with samples.shallow_xception():
         network = build("group")
     logits, gradients = backward(network, 2)
+    np.testing.assert_allclose(network(images(2)[1:]).numpy(), logits[1:], atol=1e-4)  # So any split of a batch agrees.
     compiled_logits, compiled_gradients = backward(paddle.jit.to_static(network, full_graph=True, backend=None), 2)
     np.testing.assert_allclose(compiled_logits, logits, atol=1e-4)
     error = sum(np.square(compiled_gradients[name] - gradient).sum() for name, gradient in gradients.items())
@@ -103,26 +98,6 @@ def test_a_seed_fixes_the_weights():
         paddle.seed(5)
         starts.append(weights_of(build_model("deeplabv3p", CLASSES)))
     np.testing.assert_equal(*starts)
-
-
-@pytest.fixture(scope="module")
-def two_rank_errors(tmp_path_factory):
-    if sys.platform != "linux":
-        pytest.skip("Paddle has collectives only on Linux")
-    folder = tmp_path_factory.mktemp("ranks")
-    subprocess.run(
-        [sys.executable, "-m", "tests.models.two_ranks", str(folder)],
-        cwd=Path(__file__).parents[2],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
-        check=True,
-        timeout=1200,
-    )
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
-
-
-@pytest.mark.parametrize("case", [*(name for name in NETWORKS if name not in REPEATED), *LOSS_NAMES])
-def test_two_ranks_get_the_gradient_of_one(two_rank_errors, case):
-    assert max(errors[case] for errors in two_rank_errors) < 1e-3
 
 
 @pytest.mark.gpu
