@@ -9,10 +9,12 @@ import argparse
 import json
 from pathlib import Path
 
+import numpy as np
 from harness import print_table, scratch, train
-from new_cameras import labelled_frames
+from new_cameras import hits, labelled_frames
 
 import lanseg
+from lanseg.lanes.polylines import evenly
 
 Frames = list[tuple[Path, list[list[list[float]]]]]
 
@@ -37,6 +39,15 @@ def write_labelme(frames: Frames, folder: Path) -> Path:
     return folder
 
 
+def f1_at_culane_size(predictor: lanseg.Predictor, frames: Frames) -> float:
+    right = counted = 0
+    for image, lanes in frames:
+        found, truth = predictor(image), [evenly(np.array(lane, float), 200) for lane in lanes if len(lane) > 1]
+        right += len(hits(truth, [lane.points for lane in found.lanes], found.frame))
+        counted += len(truth) + len(found.lanes)
+    return 2 * right / counted
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seame", type=Path)
@@ -48,15 +59,10 @@ def main() -> None:
             data = write_labelme(frames[:count], folder / "first")
             train(folder / "run", "--model", "lanelite", "--data", data, "--steps", 900)
             scores = lanseg.evaluate(folder / "run", write_labelme(frames[count:], folder / "rest"), split="all")
-        rows.append(
-            [
-                name,
-                count,
-                len(frames) - count,
-                *(f"{scores[f'lane_{key}']:.3f}" for key in ("f1", "precision", "recall")),
-            ]
-        )
-    print_table(["Set", "Trained on", "Scored", "Lane F1", "Precision", "Recall"], rows)
+            squeezed = f1_at_culane_size(lanseg.Predictor(folder / "run"), frames[count:])
+        figures = scores["lane_f1"], scores["lane_precision"], scores["lane_recall"], squeezed
+        rows.append([name, count, len(frames) - count, *(f"{figure:.3f}" for figure in figures)])
+    print_table(["Set", "Trained on", "Scored", "Lane F1", "Precision", "Recall", "Lane F1 at 1640×590"], rows)
 
 
 if __name__ == "__main__":

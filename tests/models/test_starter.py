@@ -70,13 +70,15 @@ def test_lanelite_starts_from_the_starter_for_its_labels_or_its_encoder(encoder,
 def test_the_recipe_writes_scenes_and_labels_only_the_cars_lane_in_real_frames(tmp_path):
     for folder in ("images", "labels"):
         (tmp_path / "dashcam" / "train" / folder).mkdir(parents=True)
-    cv2.imwrite(str(tmp_path / "dashcam/train/images/road.jpg"), np.full((720, 1280, 3), 90, np.uint8))
     lines = "0 0.44 0.65 0.46 0.65 0.26 0.95 0.24 0.95\n0 0.54 0.65 0.56 0.65 0.76 0.95 0.74 0.95\n"
-    (tmp_path / "dashcam/train/labels/road.txt").write_text(lines)
+    for name in ("highway", "harder"):
+        cv2.imwrite(str(tmp_path / f"dashcam/train/images/{name}.jpg"), np.full((720, 1280, 3), 90, np.uint8))
+        (tmp_path / f"dashcam/train/labels/{name}.txt").write_text(lines)
     recipe = runpy.run_path(str(REPOSITORY / "starter" / "make_data.py"))
     sources = recipe["Sources"](tmp_path / "dashcam", tmp_path / "no-cracks")
     masks = [sources.sample(seed, 192)[1] for seed in range(8)]
     assert {*np.unique(masks)} >= {0, 1, 2} and np.shape(masks) == (8, 192, 640)
-    mask = recipe["dashcam_sample"](sources.frames[0], Rng(0))[1]
-    row = mask[np.flatnonzero((mask == 3).any(axis=1)).mean().astype(int)]
-    assert row[np.append(True, np.diff(row) != 0)].tolist() == [255, 0, 3, 0, 2, 0, 255]
+    for [frame], across in zip(sources.roads, ([0, 3, 0, 2, 0, 255], [255, 0, 3, 0, 1, 0]), strict=True):
+        mask = recipe["dashcam_sample"](frame, Rng(0))[1]
+        row = mask[np.flatnonzero((mask == 3).any(axis=1)).mean().astype(int)]
+        assert row[np.append(True, np.diff(row) != 0)].tolist() == across

@@ -86,7 +86,7 @@ def write_report(
 
 def _subtitle(metadata: Metadata) -> str:
     model, (width, height) = metadata.config.model, metadata.geometry.size
-    network = f"{model.name} on {model.encoder}" if model.encoder else model.name
+    network = f"{model.name} with the {model.encoder} encoder" if model.encoder else model.name
     return (
         f"{network} · {width}×{height} · {len(metadata.classes)} classes · updated {time.strftime('%Y-%m-%d %H:%M %Z')}"
     )
