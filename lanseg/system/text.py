@@ -19,7 +19,8 @@ def decode(raw: bytes) -> str | None:
     try:
         text = raw.decode("utf-8-sig")  # A detector takes a few words of valid UTF-8 for GBK.
     except UnicodeDecodeError:
-        if (match := charset_normalizer.from_bytes(raw, cp_isolation=_LEGACY_ENCODINGS).best()) is None:
+        # The default threshold is for prose, and refuses short lists of file names as noise.
+        if (match := charset_normalizer.from_bytes(raw, threshold=1, cp_isolation=_LEGACY_ENCODINGS).best()) is None:
             return None
         text = str(match)
     return text.replace("\r\n", "\n").replace("\r", "\n")
