@@ -18,7 +18,7 @@ from lanseg.lanes.polylines import POINT_COUNT
 MAX_STROKES = 256
 """The shorter ones past this many are noise, and would make the time grow with its square."""
 
-_FAINTEST = 0.35
+_FAINTEST = 0.25
 _CORNER_SPAN, _CORNER_COSINE = 6, 0.65
 _AIM_POINTS = (40, 200)
 """An end points the way that this many of its last points do: few on a bend, and then many, past ragged paint."""

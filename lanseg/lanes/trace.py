@@ -25,11 +25,11 @@ _UNIT_WIDTH = 640
 _MIN_CONFIDENCE = 0.55
 _TRUSTED = 0.75
 """Nearer than where a ridge first reaches this fraction of its peak, it wanders, and is not followed."""
-_MIN_LENGTH = 28
+_MIN_LENGTH = 36
 _FLAT_WEIGHT = (0.35, 1)
 _ECHO = 0.35
 """In camera heights. Lanes are 1.5 to 3 apart, and the halves of a double line 0.2."""
-_REACH, _PAINT_REACH = 2.0, 0.1
+_REACH, _PAINT_REACH = 3.0, 0.1
 """How far a lane is carried on to the frame's edge, in its own lengths. A model is unsure over the bonnet."""
 _MOST_COVERAGE = 0.4
 """Of the picture. More than this is no set of lines."""
