@@ -197,8 +197,9 @@ def smooth(chains: list[np.ndarray], weights: list[np.ndarray], unit: float) -> 
     points, trust = np.concatenate(chains)[chosen], np.concatenate(weights)[chosen] + 1e-3
     trust *= (np.minimum(samples, 1 - samples) * sizes / 5).clip(0.1, 1) ** 2  # A ridge curls at its tips.
     run = np.zeros_like(trust)
-    np.hypot(*(points[:, 1:] - points[:, :-1]).T).T.cumsum(axis=1, out=run[:, 1:])
-    lengths = run[:, -1:] + 1e-6
+    # No step is 0, or a chain that stays on one spot would have no solution.
+    (np.hypot(*(points[:, 1:] - points[:, :-1]).T).T + 1e-6).cumsum(axis=1, out=run[:, 1:])
+    lengths = run[:, -1:]
     along = run * ((POINT_COUNT - 1) / lengths)
     basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS[:, None]), 0)
     # Bends shorter than a few pixels are noise.

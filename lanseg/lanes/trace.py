@@ -70,6 +70,7 @@ def find_lanes(mask: np.ndarray, classes: Classes, whole_lanes: bool = False) ->
     scores = np.zeros((len(classes), *geometry.size[::-1]), np.float32)
     for index, plane in geometry.coverage(mask, len(classes)).items():
         scores[index] = plane / np.float32(255)
+    scores[0] = 1 - scores[1:].sum(axis=0)  # Ignored pixels are no lane.
     return trace_scores([(geometry, scores)], frame, classes, whole_lanes)
 
 
@@ -82,10 +83,8 @@ def _lane_probability(views: Views, frame: Size, indices: list[int]) -> tuple[np
     scale = min(max(_WIDTHS[0] / max(grid), 1), _WIDTHS[1] / max(grid))
     size = max(round(grid[0] * scale), 1), max(round(grid[1] * scale), 1)
     to_frame = np.array([[frame[0] / size[0], 0, 0], [0, rows / size[1], top], [0, 0, 1]])
-    planes = [scores[indices[0]].copy() for _, scores in views]
-    for plane, (_, scores) in zip(planes, views, strict=True):
-        for index in indices[1:]:
-            plane += scores[index]
+    # Probabilities add up to 1, so where all other classes are lanes, only the background need be read.
+    planes = [1 - scores[0] if len(scores) == len(indices) + 1 else scores[indices].sum(axis=0) for _, scores in views]
     if len(views) == 1 and not first.birds_eye:
         return (planes[0] if size == grid else cv2.resize(planes[0], size)), to_frame
     matrices = [np.linalg.inv(geometry.matrix(frame) @ to_frame) for geometry, _ in views]

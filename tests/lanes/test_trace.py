@@ -13,6 +13,7 @@ from lanseg.config.schema import BirdsEye
 from lanseg.geometry import Geometry
 from lanseg.lanes import Ruler, Tracker, trace_scores
 from lanseg.lanes.polylines import evenly, length, offsets
+from lanseg.lanes.ridges import smooth
 from tests.lanes.drives import Shot, views_of
 from tests.lanes.roads import BINARY, SLOTS, TYPED
 
@@ -146,6 +147,10 @@ def test_a_fork_gives_two_lanes_and_the_car_keeps_to_the_inner_one(row, apart, i
 def test_a_merge_gives_two_lanes_that_share_their_far_part():
     lines = [shape((600, 540), (500, 250)), shape((950, 500), (545, 380), (500, 250))]
     assert_found(road_of(*lines), lines)
+
+
+def test_a_chain_that_stays_on_one_spot_is_smoothed_to_it():
+    assert smooth([np.full((9, 2), 7.0)], [np.ones(9)], 1) == pytest.approx(7)
 
 
 def test_many_lanes_are_all_found():
