@@ -32,7 +32,7 @@ from tests.predict.videos import write_video  # noqa: E402
 
 SIZE = (640, 360)
 WIDTH = 900
-UNSEEN_SEED, DEMO_SCENES = 2 * 10**9, (18, 2, 4, 12, 26, 24)
+UNSEEN_SEED, DEMO_SCENES = 2 * 10**9, (18, 2, 4, 27, 33, 24)
 LANE = Classes.from_names(["background", "lane"])
 
 
