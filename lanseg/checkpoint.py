@@ -116,6 +116,8 @@ class Metadata(BaseModel):
     normalisation: Normalisation
     whole_lanes: bool = False
     """Whether its labels were whole lanes, through gaps and vehicles. If not, they were lane markings."""
+    near_end: float = Field(default=1, ge=0, le=1)
+    """How far down its labels went, as a fraction of the frame's height. Some stop at the bonnet, and some go on."""
     step: int = Field(default=0, ge=0)
     score: float | None = None
     """The validation score that chooses best/, if these weights were validated."""

@@ -35,7 +35,9 @@ def metadata(stored: dict[str, Any], source: object) -> dict[str, Any]:
         return stored
     upgraded = {**stored, "format_version": FORMAT_VERSION, "config": _config(stored["config"])}
     # Only a model that was trained on lines had lane rules.
-    upgraded["whole_lanes"] = upgraded.pop("lanes", None) is not None
+    rules = upgraded.pop("lanes", None)
+    upgraded["whole_lanes"] = rules is not None
+    upgraded["near_end"] = 1 if rules is None else rules.get("near_end") or 0
     upgraded["geometry"] = _renamed(stored["geometry"], auto_crop="any_camera")
     return upgraded
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 import cv2
 import numpy as np
 
-from lanseg.classes import Classes
+from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.media.images import image_size
@@ -123,12 +123,23 @@ class Dataset:
         is_lane = np.zeros(256, np.uint8)
         is_lane[: len(self.classes)] = [kind in ("line", "slot") for kind in self.classes.kinds]
         is_long: list[bool] = []
-        for sample in self.train[:: len(self.train) // _PROBED_LABELS + 1]:
+        for sample in self._probed:
             if (lanes := self.lanes(sample)) is not None:
                 is_long += [True] * len(lanes)
             else:
                 is_long += _are_long(cv2.LUT(self.read_label(sample, image_size(sample.image)), is_lane))
         return bool(is_long) and np.mean(is_long).item() >= _MOSTLY_LONG
+
+    @functools.cached_property
+    def near_end(self) -> float:
+        """The lowest row that the labels often reach, as a fraction of the frame's height."""
+        labels = (self.read_label(sample, image_size(sample.image)) for sample in self._probed)
+        marked = (((label > 0) & (label != IGNORE)).any(axis=1) for label in labels)
+        return float(np.percentile([1 - rows[::-1].argmax() / len(rows) for rows in marked if rows.any()] or [1], 80))
+
+    @property
+    def _probed(self) -> Sequence[Sample]:
+        return self.train[:: len(self.train) // _PROBED_LABELS + 1]
 
     def lanes(self, sample: Sample) -> list[np.ndarray] | None:
         """The true lanes as N×2 points in the frame, with pixel centres at +0.5. Points may pass the frame's edge.

@@ -55,7 +55,7 @@ def distances(lines: np.ndarray, others: np.ndarray, horizon: float, least: floa
     return pixels / np.maximum((points.imag - horizon) * np.abs(chords.imag) / (np.abs(chords) + 1e-9), least)
 
 
-def extended(points: np.ndarray, size: Size, reach: float) -> np.ndarray:
+def extended(points: np.ndarray, size: tuple[float, float], reach: float) -> np.ndarray:
     """With a straight near end carried on to the picture's edge, if that is within `reach` times its length."""
     (x, y), (dx, dy) = points[1].tolist(), (points[1] - points[len(points) // 3]).tolist()
     if dy <= 0 or math.hypot(dx, dy) < 0.95 * length(points[1 : len(points) // 3 + 1]):

@@ -42,14 +42,18 @@ class _Path(NamedTuple):
     """The sum of its ridge's probabilities."""
 
 
-def trace_scores(views: Views, frame: Size, classes: Classes, whole_lanes: bool) -> Road:
-    """`whole_lanes` says that the model draws each lane through the gaps in its paint, and draws no other paint."""
+def trace_scores(views: Views, frame: Size, classes: Classes, whole_lanes: bool, near_end: float = 1) -> Road:
+    """`whole_lanes` says that the model draws each lane through the gaps in its paint, and draws no other paint.
+
+    Lanes are carried on to the row `near_end`, a fraction of the frame's height.
+    """
     indices = [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")]
     if not indices:
         return Road(frame=frame)
     # Where the model hesitates between two classes, neither is likely alone, and yet a lane is.
     plane, to_frame = _lane_probability(views, frame, indices)
-    if not (paths := _trace(plane, whole_lanes or "slot" in classes.kinds)):
+    last_row = (near_end * frame[1] - to_frame[1, 2]) / to_frame[1, 1]
+    if not (paths := _trace(plane, whole_lanes or "slot" in classes.kinds, min(last_row, len(plane)))):
         return Road(frame=frame)
     lines = (np.array([path.points for path in paths]) * to_frame.diagonal()[:2] + to_frame[:2, 2]).clip(0, frame)
     each_scores = sum(_scores_along(lines, frame, *view) for view in views)
@@ -101,12 +105,12 @@ def _scores_along(lines: np.ndarray, frame: Size, geometry: Geometry, scores: np
     return scores[:, rows, columns].sum(axis=1)
 
 
-def _trace(plane: np.ndarray, whole_lanes: bool) -> list[_Path]:
+def _trace(plane: np.ndarray, whole_lanes: bool, last_row: float) -> list[_Path]:
     """The best supported first."""
     if whole_lanes and max(plane.shape) >= _UNIT_WIDTH:
         # Whole lanes have no fine detail, and half the size is traced twice as quickly. The maximum keeps thin lines.
         half = cv2.dilate(plane, np.ones((2, 2), np.uint8), anchor=(0, 0))[::2, ::2].copy()
-        return [path._replace(points=path.points * 2) for path in _trace(half, True)]
+        return [path._replace(points=path.points * 2) for path in _trace(half, True, last_row / 2)]
     size = size_of(plane)
     unit = max(size) / _UNIT_WIDTH
     if cv2.mean(plane)[0] > _MOST_COVERAGE:
@@ -141,7 +145,8 @@ def _trace(plane: np.ndarray, whole_lanes: bool) -> list[_Path]:
     if len(paths) > 1:
         paths = _without_far_ends(_without_echoes(paths, unit), size)
     paths, reach = (_branched(paths, unit), _REACH) if whole_lanes else (paths, _PAINT_REACH)
-    return [path._replace(points=polylines.evenly(polylines.extended(path.points, size, reach))) for path in paths]
+    corner = size[0], last_row
+    return [path._replace(points=polylines.evenly(polylines.extended(path.points, corner, reach))) for path in paths]
 
 
 def _without_echoes(paths: list[_Path], unit: float) -> list[_Path]:

@@ -57,7 +57,7 @@ class Prediction:
     def road(self) -> Road:
         """The lanes, the car's place among them, and the event in progress."""
         if self.known_road is None:
-            road = trace_scores(self.views, self.frame, self.classes, self.metadata.whole_lanes)
+            road = trace_scores(self.views, self.frame, self.classes, self.metadata.whole_lanes, self.metadata.near_end)
             self.known_road = self.ruler.measure(road) if self.ruler else road
         return self.known_road
 

@@ -61,6 +61,8 @@ def test_the_metadata_of_several_sets_opens_whole(file):
     assert metadata.config.data.of_set(1).class_map == {"paint": "left"}
     assert [metadata.geometry.of_camera(frame).crop_top for frame in ((100, 50), (100, 100))] == [8, 56]
     assert metadata.whole_lanes
+    stored = json.loads(file.read_text())
+    assert metadata.near_end == stored.get("lanes", stored)["near_end"]
 
 
 def test_a_model_knows_the_frames_that_it_has_seen(roads):

@@ -149,6 +149,13 @@ def test_a_merge_gives_two_lanes_that_share_their_far_part():
     assert_found(road_of(*lines), lines)
 
 
+def test_a_lane_goes_only_as_far_down_as_the_labels_did():
+    cut = ridge(np.array([[0.4, 0.8], [0.48, 0.55]]) * FRAME)
+    for near_end, row in ((1, 1), (0.9, 0.9), (0.8, 0.8), (0, 0.8)):
+        [lane] = trace_scores(views([cut]), FRAME, BINARY, True, near_end).lanes
+        assert lane.points[0, 1] / FRAME[1] == pytest.approx(row, abs=0.02)
+
+
 def test_a_chain_that_stays_on_one_spot_is_smoothed_to_it():
     assert smooth([np.full((9, 2), 7.0)], [np.ones(9)], 1) == pytest.approx(7)
 

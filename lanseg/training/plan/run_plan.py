@@ -190,6 +190,7 @@ def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> 
         geometry=geometry,
         normalisation=start.normalisation(config.data.normalisation, data.survey),
         whole_lanes=data.whole_lanes,
+        near_end=max(each.near_end for each in data.dataset.parts),
         frames=SeenFrames.inherited_from(start.metadata, FINGERPRINT_BYTES),
     )
 

@@ -132,6 +132,12 @@ def test_a_lane_class_that_covers_the_frame_is_refused(tmp_path):
     assert check_dataset(pasted(tmp_path, refusal, "data.kinds"), skip_bad=False)[0].classes.kinds[1] == "other"
 
 
+def test_labels_show_how_far_down_lanes_go(tmp_path):
+    mask = stripes(1, 1)
+    mask[len(mask) * 3 // 4 :] = 0
+    assert checked(write_pairs(tmp_path, [mask] * 3))[0].near_end == pytest.approx(0.75, abs=0.02)
+
+
 @pytest.mark.parametrize("are_whole", [True, False])
 def test_masks_show_whether_lanes_are_drawn_through_their_gaps(tmp_path, are_whole):
     mask = stripes(1, 1, 2)
