@@ -25,8 +25,8 @@ _UNIT_WIDTH = 640
 _MIN_CONFIDENCE = 0.55
 _TRUSTED = 0.75
 """Nearer than where a ridge first reaches this fraction of its peak, it wanders, and is not followed."""
-_MIN_LENGTH = 36
-_FLAT_WEIGHT = (0.35, 1)
+_MIN_LENGTH = (0.12, 0.08)
+"""As fractions of the picture's width and height. A flat line must be longer, since it is often a kerb or a barrier."""
 _ECHO = 0.35
 """In camera heights. Lanes are 1.5 to 3 apart, and the halves of a double line 0.2."""
 _REACH, _PAINT_REACH = 3.0, 0.1
@@ -116,9 +116,9 @@ def _trace(plane: np.ndarray, whole_lanes: bool, last_row: float) -> list[_Path]
     if cv2.mean(plane)[0] > _MOST_COVERAGE:
         return []
     plane, shifts = (plane, None) if whole_lanes else lines_only(plane, unit)
-    candidates, weights = [], []
+    candidates, weights, least = [], [], np.multiply(size, _MIN_LENGTH)
     for chain in ridges.find_chains(plane, unit, whole_lanes):
-        if len(chain) < 0.3 * _MIN_LENGTH * unit:
+        if len(chain) < 0.3 * least[1]:
             break
         pixels = chain[:, 1].astype(int), chain[:, 0].astype(int)
         values = plane[pixels]
@@ -138,9 +138,8 @@ def _trace(plane: np.ndarray, whole_lanes: bool, last_row: float) -> list[_Path]
         path._replace(points=points if whole_lanes else polylines.evenly(without_hooks(points)))
         for path, points in zip(candidates, lines, strict=True)
     ]
-    # The less confident a line is, the longer it must be. So must a flat one, which is often a kerb or a barrier.
-    least = _MIN_LENGTH * unit
-    paths = [path for path in paths if polylines.length(path.points * _FLAT_WEIGHT) * path.confidence**3 > least]
+    # The less confident a line is, the longer it must be.
+    paths = [path for path in paths if polylines.length(path.points / least) * path.confidence**3 > 1]
     paths.sort(key=lambda path: -path.evidence)
     if len(paths) > 1:
         paths = _without_far_ends(_without_echoes(paths, unit), size)
