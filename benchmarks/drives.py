@@ -19,7 +19,7 @@ from lanseg.scenes.drive import Drive
 
 SIZE, RATE, SECONDS = (640, 360), 10, 60
 TOLERANCE = 0.5
-FIRST_SEED = 100
+FIRST_SEED = 110
 """The tracker was tuned on drives before this one."""
 
 

@@ -221,6 +221,8 @@ class Tracker:
         is_replacement = all(self._is_lost(track, needed) for track in dropped) and 0.4 < ratio < 1.6
         is_split = 0.4 < ratio < 0.6 and abs(ego.position) > 0.15 and abs(fit.position) < 0.2
         if (is_replacement or is_split) and abs(fit.position) < 0.5:
+            # If a line is now on the car's other side, the car has crossed it.
+            self._keeping.change_lane((left is ego.right) - (right is ego.left))
             ego.left, ego.right, ego.width, ego.position = left, right, fit.width, fit.position
 
     def _is_lost(self, track: _Track, seconds: float) -> bool:

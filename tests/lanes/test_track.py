@@ -125,6 +125,11 @@ def test_a_departure_is_warned_of_once_and_before_the_line(smooth, metres, side)
     assert [event.start, event.end] == pytest.approx(over[[0, -1]] / 25, abs=0.15)
 
 
+@pytest.mark.parametrize("metres", [2.1, -2.1])
+def test_crossing_the_roads_edge_and_coming_back_is_no_lane_change(metres):
+    assert [event.kind for event in events_of(followed(swerve(metres)))] == ["departure"]
+
+
 def test_the_cars_width_sets_where_a_departure_starts():
     assert [len(events_of(followed(swerve(0.8), car_width=width))) for width in (1.8, 2.5)] == [0, 1]
 
