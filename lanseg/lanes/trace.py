@@ -116,7 +116,8 @@ def _trace(plane: np.ndarray, whole_lanes: bool, last_row: float) -> list[_Path]
     if cv2.mean(plane)[0] > _MOST_COVERAGE:
         return []
     plane, shifts = (plane, None) if whole_lanes else lines_only(plane, unit)
-    candidates, weights, least = [], [], np.multiply(size, _MIN_LENGTH)
+    # A short stretch of paint is more often an arrow or a speck than a lane.
+    candidates, weights, least = [], [], np.multiply(size, _MIN_LENGTH) * (1 if whole_lanes else 1.4)
     for chain in ridges.find_chains(plane, unit, whole_lanes):
         if len(chain) < 0.3 * least[1]:
             break

@@ -202,7 +202,7 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     lrs = ", then ".join(dict.fromkeys(stage.lr_formula for stage in stages))
     loss = " + ".join(term.name for term in config.loss)
     facts = {
-        "Model": f"{' on '.join(filter(None, (model.name, model.encoder)))}, {count / 1e6:.2f} M parameters, {start}",
+        "Model": f"{model.name}{f' ({model.encoder})' * bool(model.encoder)}, {count / 1e6:.2f} M parameters, {start}",
         "Input": f"{view}{'; all' if sets else ','} resized to {sizes}",
         **({"Samples": mix} if sets else {}),
         "Devices": f"{plan.devices}, {step}{', augmentation on the device' if plan.pipeline == 'device' else ''}",
