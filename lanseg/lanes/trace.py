@@ -27,6 +27,8 @@ _TRUSTED = 0.75
 """Nearer than where a ridge first reaches this fraction of its peak, it wanders, and is not followed."""
 _MIN_LENGTH = (0.12, 0.08)
 """As fractions of the picture's width and height. A flat line must be longer, since it is often a kerb or a barrier."""
+_PAINT_LENGTH_FACTOR = 1.4
+"""A short stretch of paint is more often an arrow or a speck than a lane."""
 _ECHO = 0.35
 """In camera heights. Lanes are 1.5 to 3 apart, and the halves of a double line 0.2."""
 _REACH, _PAINT_REACH = 3.0, 0.1
@@ -116,8 +118,8 @@ def _trace(plane: np.ndarray, whole_lanes: bool, last_row: float) -> list[_Path]
     if cv2.mean(plane)[0] > _MOST_COVERAGE:
         return []
     plane, shifts = (plane, None) if whole_lanes else lines_only(plane, unit)
-    # A short stretch of paint is more often an arrow or a speck than a lane.
-    candidates, weights, least = [], [], np.multiply(size, _MIN_LENGTH) * (1 if whole_lanes else 1.4)
+    least = np.multiply(size, _MIN_LENGTH) * (1 if whole_lanes else _PAINT_LENGTH_FACTOR)
+    candidates, weights = [], []
     for chain in ridges.find_chains(plane, unit, whole_lanes):
         if len(chain) < 0.3 * least[1]:
             break

@@ -201,8 +201,9 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     sizes = ", then ".join(f"{stage.size[0]}×{stage.size[1]}" for stage in stages)
     lrs = ", then ".join(dict.fromkeys(stage.lr_formula for stage in stages))
     loss = " + ".join(term.name for term in config.loss)
+    network = f"{model.name} ({model.encoder})" if model.encoder else model.name
     facts = {
-        "Model": f"{model.name}{f' ({model.encoder})' * bool(model.encoder)}, {count / 1e6:.2f} M parameters, {start}",
+        "Model": f"{network}, {count / 1e6:.2f} M parameters, {start}",
         "Input": f"{view}{'; all' if sets else ','} resized to {sizes}",
         **({"Samples": mix} if sets else {}),
         "Devices": f"{plan.devices}, {step}{', augmentation on the device' if plan.pipeline == 'device' else ''}",
