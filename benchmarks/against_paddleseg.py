@@ -26,13 +26,13 @@ from large_frames import LARGE, large_frames
 
 import lanseg
 from lanseg.config.schema import AugmentConfig, Config, GeometryConfig
-from lanseg.data.check.framing import choose_geometry
-from lanseg.data.check.survey import check_dataset
 from lanseg.data.dataset import Dataset
 from lanseg.data.loader.batches import Stream
+from lanseg.data.survey import check_dataset
+from lanseg.data.view import choose_geometry
 from lanseg.geometry import Geometry, size_of
 from lanseg.media.images import read_image
-from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.process import keep_freed_memory
 from lanseg.training.plan.devices import Devices, choose_devices
 from lanseg.training.plan.program import default_per_device
 

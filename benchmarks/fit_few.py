@@ -18,7 +18,7 @@ from lanseg.checkpoint import IMAGENET
 from lanseg.classes import IGNORE
 from lanseg.config.schema import Config, ModelConfig
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data.labels.apollo import SCHEMES
+from lanseg.data.labels.schemes import SCHEMES
 from lanseg.models import build_model
 from lanseg.models.catalog import NETWORKS, default_lr
 from lanseg.scenes import render_scene

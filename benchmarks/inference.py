@@ -32,21 +32,21 @@ import av
 import cv2
 import numpy as np
 
+from lanseg.deploy.check import compare
+from lanseg.deploy.export import export
 from lanseg.media.encode import to_planes, video_writer
 from lanseg.media.images import read_image
 from lanseg.media.video import Clip
 from lanseg.models.starter import resolve_weights
 from lanseg.predict import backends
-from lanseg.predict.export.api import export
-from lanseg.predict.export.check import compare
 from lanseg.predict.infer import Job
 from lanseg.predict.inputs import Input, find_inputs
 from lanseg.predict.outputs import OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.report import draw
 from lanseg.scenes import render_scene
-from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.pool import usable_cores
+from lanseg.system.process import keep_freed_memory
 
 PARTS = ("command", "lanes", "memory", "export", "growth")
 GENERATED_SIZE, SMALL_SIZE = (960, 540), (160, 90)
@@ -57,7 +57,7 @@ DECODE_AND_NETWORK = """
 import sys, av, numpy as np
 from pathlib import Path
 from lanseg.predict.backends import OnnxBackend, load_backend
-from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.process import keep_freed_memory
 from lanseg.system.pool import ordered_map, usable_cores
 keep_freed_memory()
 network = load_backend(Path(sys.argv[2]))

@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import lanseg
 from benchmarks.harness import print_table, scratch, train
+from lanseg.data.formats.tusimple import at_rows
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.media.images import image_size
-from lanseg.predict.submissions import at_rows
 
 SCORED = 0.35
 SLOTS = "data.slots=true", "data.line_width=16"

@@ -24,7 +24,7 @@ import numpy as np
 from lanseg.config.schema import Config
 from lanseg.models import build_model
 from lanseg.models.catalog import NETWORKS
-from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.process import keep_freed_memory
 from lanseg.system.runtime import import_paddle
 
 BASELINE = "deeplabv3p"

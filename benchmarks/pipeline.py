@@ -32,7 +32,7 @@ from lanseg.data.loader.compact import CompactBatch, encode_runs, pack_frame, un
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.media.images import read_image
 from lanseg.predict.backends import load_backend
-from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.process import keep_freed_memory
 from lanseg.system.runtime import import_paddle
 
 PARTS = ("costs", "accuracy", "jpeg")

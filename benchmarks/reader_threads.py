@@ -29,7 +29,7 @@ import lanseg
 from lanseg.config.schema import AugmentConfig
 from lanseg.data.dataset import Dataset
 from lanseg.data.loader.batches import Stream
-from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.process import keep_freed_memory
 
 BATCH, FRAMES = 4, 12
 

@@ -23,8 +23,8 @@ import numpy as np
 from harness import print_table, scratch, train
 
 from lanseg import Predictor
-from lanseg.evaluation.diagnosis import SUSPECT_LABEL, Diagnosis, causes, diagnose
 from lanseg.evaluation.score import evaluate
+from lanseg.report.diagnosis import SUSPECT_LABEL, Diagnosis, causes, diagnose
 
 SPOILED, ROWS, TARGET = 10, 20, 9
 KINDS = ("shifted", "half erased", "mirrored", "emptied")

@@ -9,9 +9,9 @@ from lanseg.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from lanseg.api import Trainer, batches, build_model, open_dataset, train
-    from lanseg.data.audit import check
+    from lanseg.data.check import check
+    from lanseg.deploy.export import export
     from lanseg.evaluation.score import evaluate
-    from lanseg.predict.export.api import export
     from lanseg.predict.predictor import Predictor
     from lanseg.system.errors import LansegError
 
@@ -31,9 +31,9 @@ __all__ = [
 _HOMES = {
     "LansegError": "lanseg.system.errors",
     "Predictor": "lanseg.predict.predictor",
-    "check": "lanseg.data.audit",
+    "check": "lanseg.data.check",
     "evaluate": "lanseg.evaluation.score",
-    "export": "lanseg.predict.export.api",
+    "export": "lanseg.deploy.export",
 }
 
 

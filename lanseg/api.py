@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 from lanseg import models
 from lanseg.config.load import load_config
 from lanseg.config.request import TRAIN_FLAGS, Request, as_assignments
-from lanseg.data.check.framing import choose_geometry
-from lanseg.data.check.survey import check_dataset
 from lanseg.data.dataset import Dataset
 from lanseg.data.loader.augment import NO_AUGMENTATION
-from lanseg.data.loader.batches import Batch, Stream
-from lanseg.data.loader.sampler import Sampler, repeat_factors
+from lanseg.data.loader.batches import Batch, Sampler, Stream, repeat_factors
 from lanseg.data.sets import check_sets
+from lanseg.data.survey import check_dataset
+from lanseg.data.view import choose_geometry
 from lanseg.models.custom import OBJECT_PREFIX, name_of
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.pool import usable_cores

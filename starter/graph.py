@@ -8,9 +8,9 @@ from pathlib import Path
 
 import onnx
 
+from lanseg.deploy import convert
 from lanseg.models.starter import STARTERS, graph_of
 from lanseg.predict import backends
-from lanseg.predict.export import convert
 from lanseg.system.files import write_whole
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lanseg.system import hardware
-from lanseg.system.allocator import keep_freed_memory
+from lanseg.system.process import keep_freed_memory
 from lanseg.system.runtime import fast_math_environment
 
 os.environ.update({"OMP_NUM_THREADS": "1", **fast_math_environment()})

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lanseg.classes import Classes, kind_by_name, may_be_background, mirror_pairs
-from lanseg.data.labels.apollo import SCHEMES
+from lanseg.data.labels.schemes import SCHEMES
 from lanseg.system.errors import LansegError
 
 LINES = (

@@ -13,7 +13,7 @@ from PIL import Image
 from lanseg.checkpoint import find_checkpoint, read_checkpoint, write_checkpoint
 from lanseg.cli import main
 from lanseg.config.load import load_config
-from lanseg.data.labels.apollo import SCHEMES, SCORED_IDS
+from lanseg.data.labels.schemes import SCHEMES, SCORED_IDS
 from lanseg.geometry import Geometry
 from lanseg.scenes import render_scene, write_competition
 from tests.models.samples import shallow_xception

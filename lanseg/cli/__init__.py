@@ -13,10 +13,9 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from lanseg.media.urls import hide_password
-from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.errors import LansegError, explain_os_error, warn_no_effect
-from lanseg.system.signals import Terminated, terminating_quietly
+from lanseg.system.names import hide_password
+from lanseg.system.process import Terminated, keep_freed_memory, terminating_quietly
 from lanseg.version import __version__
 
 _COMMANDS = {

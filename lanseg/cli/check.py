@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
-    from lanseg.data.audit import audit
+    from lanseg.data.check import audit
     from lanseg.report.draw import printable
     from lanseg.system.progress import progress
 
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _report_lines(report: dict[str, Any]) -> Iterator[str]:
-    from lanseg.data.check.decisions import lines_of, other_notes
+    from lanseg.data.decisions import lines_of, other_notes
 
     sets = report.get("sets", {"": report})
     for each in sets.values():

@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
-    from lanseg.evaluation import compare_page as tables
     from lanseg.evaluation.compare import compare
     from lanseg.evaluation.score import as_path, as_paths
+    from lanseg.report import compare_page as tables
     from lanseg.report.draw import printable
 
     out = as_path(arguments.out)

@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.predict.export.api import export
-    from lanseg.predict.export.check import Agreement
+    from lanseg.deploy.check import Agreement
+    from lanseg.deploy.export import export
 
     result = export(**values(arguments, "weights", "out", "format", "data", "int8", "trust_code"))
     agreement = Agreement(result["max_difference"], result["lane_iou"])

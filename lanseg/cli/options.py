@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lanseg.media.urls import hide_password, is_url
+from lanseg.system.names import hide_password, is_url
 
 if TYPE_CHECKING:
     from lanseg.predict.predictor import Predictor

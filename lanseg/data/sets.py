@@ -14,7 +14,6 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig, find_set, home_of
 from lanseg.config.fields import Size
-from lanseg.data.check.survey import accept, examine_and_split
 from lanseg.data.dataset import Dataset, LabelReader, Lines, Sample, Survey, read_lines
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.pairing import folder_of, is_held_out, role_of
@@ -31,6 +30,7 @@ from lanseg.data.labels.class_names import (
     with_stated_traits,
 )
 from lanseg.data.memo import digest
+from lanseg.data.survey import accept, examine_and_split
 from lanseg.system.errors import LansegError, quoted
 
 

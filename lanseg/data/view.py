@@ -1,104 +1,92 @@
-"""Finds the horizon and the bonnet of a camera from a few of its frames, with no labels and no model."""
+"""Choosing the crop and the network's size from the data and the device."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
-_WIDTH = 480
-"""Frames are looked at this small, so lengths in pixels below are for this width."""
-_MAX_SEGMENTS, _MIN_SEGMENT = 200, 8
-_LEANS = np.sin(np.radians([6, 78]))
-"""Edges that are flatter lie across the road, and steeper ones are poles and walls."""
-_HORIZON_RANGE = 0.0, 0.8
-_MIN_SUPPORT = 25
+from lanseg.config.fields import Size
+from lanseg.config.schema import GeometryConfig
+from lanseg.data.dataset import Survey
+from lanseg.data.discovery.source import some_of
+from lanseg.geometry import Geometry
+from lanseg.system.errors import LansegError
 
-_BONNET_COLUMNS, _EDGE_ROWS = 30, 3
-_MIN_EDGE, _MIN_CONTRAST = 1.5, 3.5
-"""A bonnet's edge, in grey levels a row, and as a multiple of the edges around it."""
-_MIN_MOTION = 1.5
-_STILL_BONNET = 0.1
-"""Without motion, a shadow or a stop line looks like a bonnet, so only this fraction of the height is searched."""
+_CPU_PIXELS = 512 * 128
+_GPU_PIXELS = 1536 * 512
+_SIDE_MULTIPLE = 32
+# Room above the highest marking, as a fraction of the height, for context and for a camera that pitches.
+_CROP_MARGIN = 0.03
+# A label is a stray (an outlier) if its top is this fraction of the height above nearly all marked pixels.
+_STRAY_DISTANCE = 0.08
+_FEW_PIXELS = 0.002
 
 
-def find_horizon(frames: Sequence[np.ndarray]) -> int | None:
-    """The row at which the straight edges along the road meet, or None if they show none. Frames have one size."""
-    votes = []
-    for frame in frames:
-        if (support := _vanishing_support(_small_grey(frame))).max() >= _MIN_SUPPORT:
-            # A bend moves the point sideways, so frames agree only on its row.
-            votes.append((support.max(axis=1) / support.max()) ** 2)
-    if not votes:
+def find_strays(survey: Survey) -> np.ndarray:
+    """Booleans: the training labels that have a marking far above nearly all of the marked pixels."""
+    bands = np.cumsum(survey.row_pixels)
+    first_band = np.searchsorted(bands, _FEW_PIXELS * bands[-1])
+    strays = survey.label_tops < first_band / len(bands) - _STRAY_DISTANCE
+    # A small class, such as a sign, may belong up there. Most of the labels that have it then reach that high.
+    holders = survey.class_presence[:, 1:]
+    lives_high = 2 * holders[strays].sum(axis=0) > holders.sum(axis=0)
+    return strays & ~holders[:, lives_high].any(axis=1)
+
+
+def stray_note(survey: Survey, names: Sequence[str]) -> str | None:
+    """Names the training labels whose highest markings the automatic crop leaves out."""
+    crop = suggest_crop(survey)
+    cut = np.flatnonzero(survey.label_tops < crop / survey.frame[1])
+    if not len(cut):
         return None
-    fractions = np.linspace(*_HORIZON_RANGE, len(votes[0]))
-    total = np.sum(votes, axis=0)
-    # Where frames disagree, the highest likely row is taken: extra sky costs less than lost road.
-    return round(fractions[np.argmax(total >= 0.75 * total.max())] * frames[0].shape[0])
+    highest_first = [names[index] for index in cut[np.argsort(survey.label_tops[cut], kind="stable")]]
+    return (
+        f"The automatic crop of {crop} rows leaves out stray markings, far above the rest, in the labels of "
+        f"{some_of(highest_first, 5)}. Erase them, or keep them with a smaller --crop-top."
+    )
 
 
-def find_bonnet(frames: Sequence[np.ndarray], horizon: int | None = None) -> int:
-    """The rows at the bottom that show the car itself, or 0: those under an edge that crosses nearly every frame."""
-    # In the middle half, a bonnet is nearly level, and the lines that last along a road are steep.
-    greys = np.stack([_small_grey(frame)[:, _WIDTH // 4 : -_WIDTH // 4] for frame in frames]).astype(np.float32)
-    height = greys.shape[1]
-    sky = round(height * (0.5 if horizon is None else horizon / frames[0].shape[0]))
-    top = sky + round(0.35 * (height - sky))
-    changes = np.abs(greys - np.median(greys, axis=0))[:, sky:top].mean(axis=(1, 2))
-    is_moving = len(frames) >= 4 and np.median(changes) >= _MIN_MOTION
-    edges = np.stack([np.abs(cv2.Sobel(cv2.GaussianBlur(grey, (0, 0), 1), -1, 0, 1))[top:] / 8 for grey in greys])
-    lasting = cv2.resize(np.quantile(edges, 0.3, axis=0), (_BONNET_COLUMNS, height - top), interpolation=cv2.INTER_AREA)
-    needed = max(_MIN_EDGE, _MIN_CONTRAST * float(np.quantile(lasting, 0.3))) * (1 if is_moving else 2)
-    if not is_moving:
-        lasting = lasting[-round(_STILL_BONNET * height) :]
-    edge = end = len(lasting)
-    # Wipers and a dashboard have edges of their own, so the search goes on above each that is found.
-    while end > 0:
-        rows = _best_path(3 * np.minimum(lasting[:end] / needed, 1.5))
-        if np.quantile(lasting[rows, np.arange(_BONNET_COLUMNS)], 0.2) < needed:
-            break
-        # A bonnet is curved, and beside its highest point there is still road.
-        edge, end = round(np.quantile(rows, 0.75)), rows.min() - _EDGE_ROWS
-    return round((len(lasting) - edge) * frames[0].shape[0] / height)
+def suggest_crop(survey: Survey) -> int:
+    """How many top rows have no marking, ignoring strays and the highest 0.5% of the other labels."""
+    tops = survey.label_tops[~np.isnan(survey.label_tops) & ~find_strays(survey)]
+    if not len(tops):
+        return 0
+    fraction = float(np.quantile(tops, 0.005, method="lower")) - _CROP_MARGIN
+    # A multiple of 8 falls between pixels at every reduced JPEG scale.
+    return max(round(min(fraction, 0.75) * survey.frame[1] / 8) * 8, 0)
 
 
-def _small_grey(frame: np.ndarray) -> np.ndarray:
-    height = min(max(round(frame.shape[0] * _WIDTH / frame.shape[1]), 16), 2 * _WIDTH)
-    return cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (_WIDTH, height), interpolation=cv2.INTER_AREA)
+def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Size:
+    """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged.
+
+    `learnt_at` is the size that the starting weights were trained at. The result grows towards its width, but never
+    past its number of pixels.
+    """
+    scale = math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / math.prod(seen))
+    if learnt_at:
+        scale = max(scale, min(learnt_at[0] / seen[0], math.sqrt(math.prod(learnt_at) / math.prod(seen))))
+    scale = min(scale, 1.0)
+    width, height = (max(round(side * scale / _SIDE_MULTIPLE), 1) * _SIDE_MULTIPLE for side in seen)
+    return width, height
 
 
-def _vanishing_support(grey: np.ndarray) -> np.ndarray:
-    """For a lattice of points, the length of the edges below each that point at it, counted most if from both sides."""
-    xs = np.linspace(0.15, 0.85, 64, dtype=np.float32)[:, None] * _WIDTH
-    ys = np.linspace(*_HORIZON_RANGE, 81, dtype=np.float32)[:, None, None] * len(grey)
-    # Stretching the contrast finds the edges of a night frame.
-    gain = min(110 / max(grey[len(grey) // 2 :].mean(), 1), 4)
-    found = cv2.createLineSegmentDetector(cv2.LSD_REFINE_NONE).detect(cv2.convertScaleAbs(grey, alpha=gain))[0]
-    x0, y0, x1, y1 = (np.zeros((0, 4), np.float32) if found is None else found.reshape(-1, 4)).T
-    length = np.hypot(x1 - x0, y1 - y0)
-    lean = np.abs(y1 - y0) / np.maximum(length, 1)
-    usable = np.flatnonzero((length >= _MIN_SEGMENT) & (lean > _LEANS[0]) & (lean < _LEANS[1]))
-    kept = usable[np.argsort(-length[usable])[:_MAX_SEGMENTS]]
-    x0, y0, x1, y1, length = (each[kept] for each in (x0, y0, x1, y1, length))
-    dx, dy = xs - (x0 + x1) / 2, ys - (y0 + y1) / 2
-    miss = (dx * (y1 - y0) - dy * (x1 - x0)) / length
-    # A short edge says less about where it points.
-    slack = 3 + np.hypot(dx, dy) * np.clip(0.6 / length, 0.01, 0.04)
-    support = np.maximum(1 - (miss / slack) ** 2, 0) * (ys < np.minimum(y0, y1) + 2) * length
-    left, right = ((support * side).sum(axis=2) for side in (dx > 0, dx <= 0))
-    return np.sqrt(left * right) + 0.1 * (left + right)
-
-
-def _best_path(gain: np.ndarray) -> np.ndarray:
-    """The row in each column of the gently sloping line that gathers the most."""
-    rows = np.arange(len(gain))
-    cost = 0.25 * (rows[:, None] - rows) ** 2
-    total, came_from = gain[:, 0], []
-    for column in gain.T[1:]:
-        came_from.append((total - cost).argmax(axis=1))
-        total = (total - cost).max(axis=1) + column
-    path = [total.argmax()]
-    for before in reversed(came_from):
-        path.append(before[path[-1]])
-    return np.array(path[::-1])
+def choose_geometry(config: GeometryConfig, survey: Survey, on_gpu: bool) -> Geometry:
+    frame = config.frame or survey.frame
+    if config.birds_eye:
+        size = config.size or suggest_size((frame[1], frame[1]), on_gpu)
+        return Geometry(size=size, frame=frame, birds_eye=config.birds_eye)
+    crop = round(suggest_crop(survey) * frame[1] / survey.frame[1]) if config.crop_top == "auto" else config.crop_top
+    if crop >= frame[1]:
+        raise LansegError(
+            f"--crop-top {crop} leaves nothing of frames {frame[1]} rows high. Give fewer rows, or --crop-top auto."
+        )
+    # Finding the bonnet takes the frames themselves, so a run resolves `auto` before it comes here.
+    bonnet = 0 if config.crop_bottom == "auto" else config.crop_bottom
+    if (rows := frame[1] - crop - bonnet) <= 0:
+        raise LansegError(
+            f"--crop-bottom {bonnet} leaves nothing of the {frame[1] - crop} rows below the top crop. Give fewer rows."
+        )
+    size = config.size or suggest_size((frame[0], rows), on_gpu)
+    return Geometry(size=size, frame=frame, crop_top=crop, crop_bottom=bonnet)

@@ -15,8 +15,8 @@ from paddle.nn import functional as F
 from lanseg.checkpoint import IMAGENET, Metadata
 from lanseg.classes import Classes
 from lanseg.config.load import load_config
-from lanseg.data.check.framing import suggest_size
 from lanseg.data.loader.batches import Batch
+from lanseg.data.view import suggest_size
 from lanseg.doctor.checks import TOLERANCE, Finding, Settings, Timing, compare
 from lanseg.geometry import Geometry
 from lanseg.models.catalog import find_entry

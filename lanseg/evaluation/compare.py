@@ -13,17 +13,17 @@ import numpy as np
 from lanseg.checkpoint import find_checkpoint, read_checkpoint, without_paths
 from lanseg.config.load import leaves
 from lanseg.config.request import Request
-from lanseg.evaluation import compare_page
 from lanseg.evaluation.labels import common_classes
 from lanseg.evaluation.names import frame_names, model_names, sequences_of
-from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.review import Scored, score_model, score_of, summed
 from lanseg.evaluation.selection import Model, select
 from lanseg.evaluation.workers import Scorer
 from lanseg.media.images import read_image
 from lanseg.predict.backends import is_export, is_paddle_export, milliseconds
+from lanseg.report import compare_page
 from lanseg.report.history import read_history
 from lanseg.system.errors import LansegError
+from lanseg.system.results import OutFolder
 
 _MAX_FRAMES = 12
 _FEW_SEQUENCES = 5

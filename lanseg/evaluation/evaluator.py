@@ -18,12 +18,12 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.schema import TrainConfig
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.evaluation.diagnosis import Diagnosis, diagnose
 from lanseg.evaluation.metrics import BENCHMARKS
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Renumbering, Result, lane_scores, sort_lanes
 from lanseg.media.images import read_image
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
+from lanseg.report.diagnosis import Diagnosis, diagnose
 from lanseg.report.history import OFFICIAL_SCORES
 from lanseg.report.panels import Frame
 from lanseg.system.errors import LansegError

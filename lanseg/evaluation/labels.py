@@ -14,13 +14,13 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
 from lanseg.config.schema import Config
-from lanseg.data.check.survey import examine_dataset
 from lanseg.data.dataset import Dataset
 from lanseg.data.discovery.source import as_setting
 from lanseg.data.formats import open_dataset
-from lanseg.data.labels.apollo import SCHEMES
 from lanseg.data.labels.class_names import are_made_up, numbers_by_name, renumbered
+from lanseg.data.labels.schemes import SCHEMES
 from lanseg.data.sets import reading_of_path
+from lanseg.data.survey import examine_dataset
 from lanseg.evaluation.metrics.lanes import Renumbering
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError

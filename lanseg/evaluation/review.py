@@ -13,19 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.data.dataset import Sample
-from lanseg.evaluation.diagnosis import BAD, SUSPECT_LABEL, Diagnosis, causes
 from lanseg.evaluation.evaluator import BANDS, Counts, Evaluator
 from lanseg.evaluation.labels import Common
 from lanseg.evaluation.metrics import BENCHMARKS
 from lanseg.evaluation.metrics.lanes import Result
 from lanseg.evaluation.names import frame_names, model_names, sequences_of
-from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.selection import Selection
 from lanseg.evaluation.workers import Scorer
 from lanseg.report import sections
+from lanseg.report.diagnosis import BAD, SUSPECT_LABEL, Diagnosis, causes
 from lanseg.report.history import OFFICIAL_SCORES, SCORE_TITLES
 from lanseg.report.markup import Html, bar, bullets, legend, note, page, score_text, section, table, tag, text
 from lanseg.report.panels import LEGEND, Frame
+from lanseg.system.results import OutFolder
 
 FILES = ("eval.html", "images.csv")
 MAX_FRAMES = 24

@@ -14,12 +14,12 @@ from lanseg.evaluation.evaluator import Evaluator
 from lanseg.evaluation.labels import common_classes
 from lanseg.evaluation.metrics import BENCHMARKS, culane
 from lanseg.evaluation.metrics.lanes import Result
-from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.selection import Model, Selection, select
 from lanseg.evaluation.workers import Scorer
 from lanseg.predict.predictor import PathLike
 from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
 from lanseg.system.progress import quiet
+from lanseg.system.results import OutFolder
 
 
 def evaluate(

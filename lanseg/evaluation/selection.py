@@ -18,7 +18,6 @@ from lanseg.config.fields import Size
 from lanseg.config.load import load_config
 from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
-from lanseg.data.check.survey import SPLITS, examine_and_split
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.pairing import split_of
 from lanseg.data.discovery.source import as_setting, some_of
@@ -28,6 +27,7 @@ from lanseg.data.labels.class_names import map_to_write
 from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
 from lanseg.data.memo import worker_count
 from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
+from lanseg.data.survey import SPLITS, examine_and_split
 from lanseg.evaluation.labels import (
     has_classes,
     is_own_data,

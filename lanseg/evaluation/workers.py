@@ -25,9 +25,9 @@ from lanseg.evaluation.evaluator import Counts, Evaluator
 from lanseg.predict.backends import thread_count
 from lanseg.predict.predictor import PathLike, Predictor
 from lanseg.report.panels import Frame
-from lanseg.system.allocator import keep_freed_memory
 from lanseg.system.errors import LansegError
 from lanseg.system.hardware import nvidia_gpus
+from lanseg.system.process import keep_freed_memory
 from lanseg.system.progress import counted
 
 _START_SECONDS = 3.0

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.lanes.camera import Camera
-from lanseg.lanes.camera_file import read_camera
+from lanseg.lanes.camera import Camera, read_camera
 from lanseg.lanes.road import LaneFit, Road
 from lanseg.system.errors import LansegError
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-from lanseg.media.urls import hide_password
 from lanseg.media.video import Clip, Frame, VideoFile, open_stream
 from lanseg.system.errors import LansegError
+from lanseg.system.names import hide_password
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "tcp", "udp")
 _OPEN_SECONDS, _SILENCE_SECONDS = 10.0, 5.0

@@ -6,11 +6,12 @@ autocast. Coordinates are sums of products and never a matrix product, which a G
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 import paddle
-from paddle import Tensor
+from paddle import Tensor, nn
 from paddle.nn import functional as F
 
 from lanseg.checkpoint import Normalisation
@@ -138,3 +139,24 @@ def _sample_view(probabilities: Tensor, homogeneous: Tensor) -> Tensor:
 
 def _background(rows: int, width: int) -> list[Tensor]:
     return [paddle.zeros([rows, width], "int32")] if rows else []
+
+
+class Deployed(nn.Layer):
+    """The network as an export holds it: pixels in, probabilities out."""
+
+    def __init__(self, network: nn.Layer, normalisation: Normalisation, *, any_size: bool = False) -> None:
+        """With `any_size`, the caller pads the images to the network's stride, which a traced graph cannot do."""
+        super().__init__()
+        self.network, self.any_size = network, any_size
+        # As buffers, they are saved with the weights.
+        self.register_buffer("mean", paddle.to_tensor(normalisation.mean, "float32").reshape([1, 3, 1, 1]) * 255)
+        self.register_buffer("std", paddle.to_tensor(normalisation.std, "float32").reshape([1, 3, 1, 1]) * 255)
+
+    def forward(self, images: Tensor) -> Tensor:
+        inputs = (images.astype("float32").transpose([0, 3, 1, 2]) - self.mean) / self.std
+        logits = self.network.segment(inputs) if self.any_size else self.network(inputs)
+        # Plane by plane, because ONNX Runtime's Softmax and reductions are slow over a short inner axis.
+        planes = logits.split(logits.shape[1], axis=1)
+        highest = functools.reduce(paddle.maximum, planes)
+        odds = [(plane - highest).exp() for plane in planes]
+        return paddle.concat(odds, axis=1) / functools.reduce(paddle.add, odds)

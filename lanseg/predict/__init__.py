@@ -1,0 +1,1 @@
+"""Running a model on images and video, and writing what it finds."""

@@ -24,8 +24,9 @@ import numpy as np
 from lanseg.checkpoint import Checkpoint, DamagedCheckpointError, Metadata, find_checkpoint, read_checkpoint
 from lanseg.models.custom import require_trust
 from lanseg.models.starter import graph_of, is_starter
+from lanseg.system.builds import GPU_BUILD
 from lanseg.system.errors import LansegError
-from lanseg.system.hardware import GPU_BUILD, paddle_builds, require_kernels
+from lanseg.system.hardware import paddle_builds, require_kernels
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
 

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.view import find_bonnet, find_horizon
 from lanseg.geometry import Geometry, size_of
+from lanseg.lanes.horizon import find_bonnet, find_horizon
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 

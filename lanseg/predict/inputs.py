@@ -14,9 +14,9 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from lanseg.data.discovery.source import is_run_or_export, some_of, walk
 from lanseg.media.images import IMAGE_SUFFIXES
-from lanseg.media.urls import hide_password, is_url
 from lanseg.media.video import VIDEO_SUFFIXES, is_video
 from lanseg.system.errors import LansegError
+from lanseg.system.names import hide_password, is_url
 
 _MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _LIST_SUFFIXES = (".txt", ".json")

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanseg.classes import Classes
 from lanseg.data.formats import culane, curvelanes, tusimple
-from lanseg.data.labels.apollo import frame_name
+from lanseg.data.formats.apollo import frame_name
 from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
@@ -62,21 +62,6 @@ def submitted_lanes(prediction: Prediction, name: str) -> list[np.ndarray]:
     return [lane.points for lane in prediction.lanes if lane in kept]
 
 
-def at_rows(polylines: Iterable[np.ndarray], rows: Sequence[float], width: int) -> list[list[int]]:
-    """Each lane's x where, from its near end, it first crosses each row. One that crosses none is left out."""
-    lanes, ys = [], np.array(rows, float)[:, None]
-    for points in (each for each in polylines if len(each) > 1):
-        # Our pixel centres are at +0.5, and the data set counts whole pixels.
-        (x0, y0), (x1, y1) = (points[:-1] - 0.5).T, (points[1:] - 0.5).T
-        crosses = (np.minimum(y0, y1) <= ys) & (ys <= np.maximum(y0, y1))
-        xs = np.rint(x0 + (x1 - x0) * (ys - y0) / np.where(y0 == y1, 1, y1 - y0))
-        crosses &= (xs >= 0) & (xs < width)
-        if crosses.any():
-            first = xs[np.arange(len(ys)), crosses.argmax(axis=1)]
-            lanes.append(np.where(crosses.any(axis=1), first, tusimple.ABSENT).astype(int).tolist())
-    return lanes
-
-
 def submission_ids(classes: Classes) -> np.ndarray:
     """The table from class numbers to ApolloScape ids."""
     if classes.submission_ids is None:
@@ -107,7 +92,7 @@ class _TuSimple:
     def entry(self, source: Input, prediction: Prediction) -> dict[str, Any]:
         name, scale = self._names[source], prediction.frame[1] / _TUSIMPLE_HEIGHT
         rows = list(source.rows or self._rows.get(name) or (round(row * scale) for row in _TUSIMPLE_ROWS))
-        lanes = at_rows(submitted_lanes(prediction, name), rows, prediction.frame[0])
+        lanes = tusimple.at_rows(submitted_lanes(prediction, name), rows, prediction.frame[0])
         return {"raw_file": name, "lanes": lanes, "h_samples": rows}
 
     def write(self, path: Path, entries: Iterable[dict[str, Any]]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.labels.apollo import BY_ID
+from lanseg.data.labels.schemes import BY_ID
 from lanseg.report import draw
 from lanseg.scenes.camera import Camera
 from lanseg.scenes.render import BONNET_ID, Setting, render

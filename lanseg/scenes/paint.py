@@ -8,7 +8,7 @@ import string
 import cv2
 import numpy as np
 
-from lanseg.data.labels.apollo import MARKINGS
+from lanseg.data.labels.schemes import MARKINGS
 from lanseg.scenes.camera import STATIONS, Camera, along, bars, dashes, disc, placed, stroke
 from lanseg.scenes.rng import Color, Rng, shade
 from lanseg.scenes.road import Line, Road

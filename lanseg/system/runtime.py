@@ -15,7 +15,7 @@ from types import ModuleType
 from lanseg.system import cuda_libraries
 from lanseg.system.errors import LansegError
 from lanseg.system.hardware import install_line, nvidia_gpus
-from lanseg.system.signals import restore_signal_handlers
+from lanseg.system.process import restore_signal_handlers
 
 
 def require_paddle() -> None:

@@ -62,11 +62,6 @@ class Monitor:
 _PLAIN_LINE_SECONDS = 10.0
 
 
-def duration(seconds: float) -> str:
-    minutes, second = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{second:02d}" if minutes >= 60 else f"{minutes}:{second:02d}"
-
-
 class Display(Monitor):
     """A closed terminal or pipe must not end a run, so every failure to print is dropped."""
 

@@ -14,7 +14,7 @@ import cv2
 
 from lanseg.config.request import Request
 from lanseg.config.schema import Config
-from lanseg.data.check.decisions import decision_lines
+from lanseg.data.decisions import decision_lines
 from lanseg.evaluation.selection import as_line
 from lanseg.models.catalog import is_custom
 from lanseg.models.custom import LossObjects, refuse_untrusted
@@ -22,9 +22,10 @@ from lanseg.predict.backends import thread_count
 from lanseg.report.history import SCORE_TITLES
 from lanseg.system.errors import Interrupted, LansegError, command
 from lanseg.system.files import write_whole
+from lanseg.system.progress import duration
 from lanseg.system.runtime import import_paddle, require_paddle
 from lanseg.training.launch.supervisor import RankFailure, Supervisor, lacks_shared_memory
-from lanseg.training.monitor import Display, Monitor, duration
+from lanseg.training.monitor import Display, Monitor
 from lanseg.training.plan.batch import stated_batches
 from lanseg.training.plan.data import locate_data
 from lanseg.training.plan.devices import Devices, choose_devices, launched_rank

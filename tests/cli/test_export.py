@@ -8,10 +8,10 @@ import pytest
 from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.classes import Classes
 from lanseg.cli import main
+from lanseg.deploy import convert, int8
+from lanseg.deploy.check import Frames, compare
+from lanseg.deploy.export import export, onnx_target
 from lanseg.predict.backends import load_backend
-from lanseg.predict.export import convert, int8
-from lanseg.predict.export.api import export, onnx_target
-from lanseg.predict.export.check import Frames, compare
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import (

@@ -8,8 +8,8 @@ from PIL import Image
 
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
-from lanseg.data.check.survey import check_dataset
 from lanseg.data.formats import open_dataset
+from lanseg.data.survey import check_dataset
 
 SIZE = (64, 40)
 

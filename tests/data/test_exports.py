@@ -1,6 +1,6 @@
 import pytest
 
-import lanseg.data.audit
+import lanseg.data.check
 from lanseg.system.errors import LansegError
 from tests.data.exports import CASES
 
@@ -10,7 +10,7 @@ def test_what_labelling_tools_export(tmp_path_factory, case):
     root = tmp_path_factory.mktemp("set")  # A case's name in the path would pass for part of a message.
     expected = case(root)
     try:
-        report = lanseg.data.audit.check(root)
+        report = lanseg.data.check.check(root)
         refusal = " ".join([*report["errors"], *(each["problem"] for each in report["bad"])])
     except LansegError as error:
         refusal = str(error).partition("These layouts are read")[0]

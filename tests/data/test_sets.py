@@ -10,7 +10,7 @@ from lanseg import LansegError
 from lanseg.config.load import load_config
 from lanseg.config.request import as_assignments
 from lanseg.data.formats import open_dataset
-from lanseg.data.loader.sampler import balanced
+from lanseg.data.loader.batches import balanced
 from lanseg.data.sets import join, open_sets, reading_of_set, reserved_files, set_names
 from tests.data.files import photo, save
 from tests.data.formats.test_culane import write_culane

@@ -15,13 +15,13 @@ from lanseg.cli import main
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Sample
 from lanseg.data.formats import open_dataset
-from lanseg.evaluation.diagnosis import SUSPECT_LABEL, causes, diagnose
 from lanseg.evaluation.evaluator import Evaluator
 from lanseg.evaluation.names import model_names, sequences_of
-from lanseg.evaluation.out_folder import OutFolder
 from lanseg.evaluation.review import FILES, Row, Scored, score_of, write_review
 from lanseg.evaluation.score import evaluate
+from lanseg.report.diagnosis import SUSPECT_LABEL, causes, diagnose
 from lanseg.system.errors import LansegError
+from lanseg.system.results import OutFolder
 from tests.browser import MARKUP, browser, page  # noqa: F401
 from tests.evaluation.frames import LEFT, RIGHT, drawn, labelled
 from tests.predict.models import LANE, road, save, trained_run, write_dataset, write_run

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lanseg.lanes import Ruler, Tracker
-from lanseg.lanes.cuts import CutDetector
+from lanseg.lanes.track import CutDetector
 from lanseg.scenes import render_scene
 from tests.lanes import measure
 from tests.lanes.drives import Shot

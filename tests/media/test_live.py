@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from lanseg.cli import main
 from lanseg.media import live
 from lanseg.media.live import LiveSource, is_live
-from lanseg.media.urls import hide_password
 from lanseg.media.video import Frame
 from lanseg.predict.infer import Job
 from lanseg.predict.outputs import VIDEO_FILES, OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
+from lanseg.system.names import hide_password
 from lanseg.system.results import results_in
 from tests.predict.models import ColourModel, road, trained_run
 from tests.predict.streams import PASSWORD, USER, RtspCamera, http_camera, stamp_of, wait_for

@@ -138,7 +138,7 @@ def trained_run():
 @functools.cache
 def onnx_export():
     needs_onnx()
-    from lanseg.predict.export.api import export
+    from lanseg.deploy.export import export
 
     return Path(export(trained_run(), out=trained_run() / "lanes.onnx")["path"])
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lanseg.cli import main
-from lanseg.data.view import find_horizon
 from lanseg.geometry import Geometry
+from lanseg.lanes.horizon import find_horizon
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from tests.predict.models import ColourModel, drive, road, save, trained_run

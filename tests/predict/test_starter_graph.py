@@ -10,10 +10,10 @@ import pytest
 
 from lanseg.checkpoint import read_checkpoint
 from lanseg.cli import main
+from lanseg.deploy.export import export
 from lanseg.geometry import Geometry
 from lanseg.models.starter import STARTER, STARTER_PAINT, STARTERS, graph_of, resolve_weights
 from lanseg.predict import backends
-from lanseg.predict.export.api import export
 from lanseg.predict.predictor import Predictor
 from lanseg.scenes import render_scene
 from tests.predict.models import road, save, write_dataset

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lanseg.data.formats.tusimple import at_rows
 from lanseg.lanes import Lane, Road
 from lanseg.predict.inputs import find_inputs
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
-from lanseg.predict.submissions import at_rows, open_submission
+from lanseg.predict.submissions import open_submission
 from tests.predict.models import ColourModel, metadata
 
 

@@ -11,8 +11,8 @@ from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
 from lanseg.data.formats import culane, curvelanes, open_dataset
+from lanseg.data.formats.tusimple import at_rows
 from lanseg.evaluation.evaluator import choose_score
-from lanseg.predict.submissions import at_rows
 from lanseg.report.history import SCORE_TITLES
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.schedule import Progress

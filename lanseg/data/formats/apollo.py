@@ -10,16 +10,17 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import NamedTuple
 
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.listfile import Locator, find_lists, read_rows
+from lanseg.data.discovery.locate import Locator
 from lanseg.data.discovery.pairing import folder_of, split_of, stem_of
 from lanseg.data.discovery.source import Source
-from lanseg.data.labels.apollo import SCHEMES
+from lanseg.data.formats.lists import find_lists, read_rows
 from lanseg.data.labels.class_names import declared_scheme, fixed_classes
 from lanseg.data.labels.masks import MaskLabels
+from lanseg.data.labels.schemes import SCHEMES
 from lanseg.system.text import opening_of
 
 LAYOUT = "ColorImage_road02/…/Record004/Camera 5/NAME.jpg, with NAME_bin.png under Labels_road02/ or Gray_Label/"
@@ -134,6 +135,11 @@ def _found(source: Source) -> tuple[list[Sample], list[str], list[str]]:
         else:
             unlabelled.append(name)
     return samples, unlabelled, [names[0] for frame, names in frames.labels.items() if frame not in frames.images]
+
+
+def frame_name(path: str | PurePath) -> str:
+    """What an image, its label and its prediction have in common."""
+    return PureWindowsPath(path).stem.removesuffix("_bin")
 
 
 def _is_label(name: str) -> bool:

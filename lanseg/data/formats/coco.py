@@ -13,7 +13,7 @@ import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample, State
-from lanseg.data.discovery.listfile import Locator, files_with_siblings
+from lanseg.data.discovery.locate import Locator, files_with_siblings
 from lanseg.data.discovery.pairing import folder_of, role_of, split_of
 from lanseg.data.discovery.source import Source, probes, read_json
 from lanseg.data.labels import class_names, shapes

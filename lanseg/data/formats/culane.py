@@ -16,9 +16,10 @@ from lanseg.classes import IGNORE
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
-from lanseg.data.discovery.listfile import Locator, read_rows, with_siblings
+from lanseg.data.discovery.locate import Locator, with_siblings
 from lanseg.data.discovery.pairing import folder_of, is_picture, split_of
 from lanseg.data.discovery.source import Source, text_rows
+from lanseg.data.formats.lists import read_rows
 from lanseg.data.labels import slots
 from lanseg.data.labels.masks import Census, MaskLabels
 from lanseg.data.labels.shapes import shape_dataset

@@ -16,7 +16,7 @@ import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample, State
-from lanseg.data.discovery.listfile import Locator
+from lanseg.data.discovery.locate import Locator
 from lanseg.data.discovery.pairing import folder_of, is_picture, split_of, stem_of
 from lanseg.data.discovery.source import Source, probes, some_of
 from lanseg.data.formats import drafts

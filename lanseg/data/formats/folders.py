@@ -8,9 +8,9 @@ import numpy as np
 
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.listfile import listed_splits
 from lanseg.data.discovery.pairing import folder_of
 from lanseg.data.discovery.source import Source
+from lanseg.data.formats.lists import listed_splits
 from lanseg.data.formats.patterns import patterns_to_paste
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.labels.masks import read_raw_mask

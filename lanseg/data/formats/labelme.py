@@ -17,7 +17,7 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.listfile import Locator
+from lanseg.data.discovery.locate import Locator
 from lanseg.data.discovery.pairing import folder_of
 from lanseg.data.discovery.source import Source, read_json
 from lanseg.data.formats import drafts

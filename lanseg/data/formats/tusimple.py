@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample
-from lanseg.data.discovery.listfile import Locator, files_with_siblings
+from lanseg.data.discovery.locate import Locator, files_with_siblings
 from lanseg.data.discovery.pairing import folder_of, split_of
 from lanseg.data.discovery.source import Source, as_setting, probes, some_of
 from lanseg.data.labels import slots
@@ -71,6 +71,21 @@ def read_records(path: Path) -> list[Record]:
             raise LansegError(f"{path}, line {line} is not valid JSON ({cause}). Write one object a line.") from None
         records.append(_record(fields, path, line))
     return records
+
+
+def at_rows(polylines: Iterable[np.ndarray], rows: Sequence[float], width: int) -> list[list[int]]:
+    """Each lane's x where, from its near end, it first crosses each row. One that crosses none is left out."""
+    lanes, ys = [], np.array(rows, float)[:, None]
+    for points in (each for each in polylines if len(each) > 1):
+        # Our pixel centres are at +0.5, and the data set counts whole pixels.
+        (x0, y0), (x1, y1) = (points[:-1] - 0.5).T, (points[1:] - 0.5).T
+        crosses = (np.minimum(y0, y1) <= ys) & (ys <= np.maximum(y0, y1))
+        xs = np.rint(x0 + (x1 - x0) * (ys - y0) / np.where(y0 == y1, 1, y1 - y0))
+        crosses &= (xs >= 0) & (xs < width)
+        if crosses.any():
+            first = xs[np.arange(len(ys)), crosses.argmax(axis=1)]
+            lanes.append(np.where(crosses.any(axis=1), first, ABSENT).astype(int).tolist())
+    return lanes
 
 
 def _record(fields: Any, path: Path, line: int) -> Record:

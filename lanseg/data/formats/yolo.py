@@ -17,9 +17,9 @@ from lanseg.classes import IGNORE, Classes
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery import pairing
-from lanseg.data.discovery.listfile import listed_samples
 from lanseg.data.discovery.pairing import SPLIT_WORDS, folder_of, split_of, stem_of, words_of
 from lanseg.data.discovery.source import Source, read_yaml, some_of, text_rows
+from lanseg.data.formats.lists import listed_samples
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.labels.masks import UNKNOWN

@@ -19,8 +19,8 @@ from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, read_lines
 from lanseg.data.discovery.source import Source, as_setting
-from lanseg.data.labels.apollo import SCHEMES, Scheme
 from lanseg.data.labels.masks import UNKNOWN
+from lanseg.data.labels.schemes import SCHEMES, Scheme
 from lanseg.system.errors import LansegError, quoted, unknown_name
 
 BINARY = ("background", "lane")

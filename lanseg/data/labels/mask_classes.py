@@ -9,7 +9,6 @@ from pathlib import Path
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.source import Source, as_setting
-from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES
 from lanseg.data.labels.class_names import (
     BINARY,
     declared_classes,
@@ -21,6 +20,7 @@ from lanseg.data.labels.class_names import (
     renumbering,
 )
 from lanseg.data.labels.masks import MAX_NUMBERED, MAX_SHADES, Census, MaskLabels, read_raw_mask
+from lanseg.data.labels.schemes import KNOWN_IDS, SCHEMES
 from lanseg.data.labels.tables import (
     COLOR_FILES,
     NAME_FILES,

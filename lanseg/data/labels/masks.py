@@ -15,7 +15,7 @@ from lanseg.classes import IGNORE, Classes, Color
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Sample, evenly
 from lanseg.data.discovery.source import Source, as_setting
-from lanseg.data.labels.apollo import MARKINGS, Scheme
+from lanseg.data.labels.schemes import MARKINGS, Scheme
 from lanseg.data.memo import read_each
 from lanseg.geometry import runs_of
 from lanseg.media import images

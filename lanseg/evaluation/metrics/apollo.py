@@ -14,8 +14,9 @@ import numpy as np
 from lanseg.confusion import PixelScores, count_pairs
 from lanseg.data.dataset import Sample
 from lanseg.data.discovery.source import some_of
-from lanseg.data.labels.apollo import KNOWN_IDS, SCHEMES, SCORED_IDS, frame_name
+from lanseg.data.formats.apollo import frame_name
 from lanseg.data.labels.masks import read_raw_mask
+from lanseg.data.labels.schemes import KNOWN_IDS, SCHEMES, SCORED_IDS
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
 from lanseg.media.images import MAX_IMAGE_BYTES
 from lanseg.predict.inputs import files_in

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.data.dataset import Sample
-from lanseg.data.formats.tusimple import ABSENT, Record, read_records
+from lanseg.data.formats.tusimple import ABSENT, Record, at_rows, read_records
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Result
-from lanseg.predict.submissions import at_rows, submitted_lanes
+from lanseg.predict.submissions import submitted_lanes
 from lanseg.system.errors import LansegError
 
 _TOLERANCE = 20

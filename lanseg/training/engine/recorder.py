@@ -15,15 +15,16 @@ from lanseg.checkpoint import Checkpoint, Metadata, write_checkpoint
 from lanseg.classes import IGNORE
 from lanseg.config.schema import LENGTH_KEYS
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data.check.decisions import decision_lines
+from lanseg.data.decisions import decision_lines
 from lanseg.geometry import Geometry
 from lanseg.models import catalog
 from lanseg.report.history import SCORE_TITLES
+from lanseg.report.run_page import discard_previews_after, write_preview, write_report
 from lanseg.system.errors import TrainingError, explain_os_error
+from lanseg.system.progress import duration
 from lanseg.training.engine.step import StepResult, TrainStep
 from lanseg.training.engine.validation import Validation, Validator
-from lanseg.training.monitor import Monitor, duration
-from lanseg.training.outputs.report import discard_previews_after, write_preview, write_report
+from lanseg.training.monitor import Monitor
 from lanseg.training.plan.run_plan import RunPlan
 from lanseg.training.plan.schedule import HARMLESS_SKIPS, Progress, replaces_best
 from lanseg.training.run_folder import MetricsLog, RunFolder

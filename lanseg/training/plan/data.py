@@ -13,12 +13,12 @@ import numpy as np
 from lanseg.checkpoint import Metadata
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
-from lanseg.data.check.decisions import decision_lines, self_contained
-from lanseg.data.check.survey import accept, examine_and_split
 from lanseg.data.dataset import Dataset, Sample, Survey
+from lanseg.data.decisions import decision_lines, self_contained
 from lanseg.data.fingerprint import find_copies
-from lanseg.data.loader.sampler import Sampler, balanced, repeat_factors
+from lanseg.data.loader.batches import Sampler, balanced, repeat_factors
 from lanseg.data.sets import join, join_surveys, read_sets
+from lanseg.data.survey import accept, examine_and_split
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.unlabelled import open_unlabelled

@@ -12,7 +12,7 @@ from lanseg.checkpoint import Metadata, find_checkpoint, is_hidden
 from lanseg.config.load import leaves, load_config
 from lanseg.config.request import Request
 from lanseg.config.schema import LENGTH_KEYS, Config
-from lanseg.data.check.decisions import self_contained
+from lanseg.data.decisions import self_contained
 from lanseg.models.starter import resolve_weights
 from lanseg.system.errors import LansegError, quoted, warn_no_effect
 from lanseg.training.plan.data import Data

@@ -16,10 +16,10 @@ import numpy as np
 from lanseg.checkpoint import Metadata, SeenFrames, with_set_paths
 from lanseg.config.fields import Size
 from lanseg.config.schema import Config
-from lanseg.data.check.decisions import other_notes, self_contained
+from lanseg.data.decisions import other_notes, self_contained
 from lanseg.data.fingerprint import FINGERPRINT_BYTES
 from lanseg.data.labels.class_names import are_made_up
-from lanseg.data.loader.sampler import Sampler
+from lanseg.data.loader.batches import Sampler
 from lanseg.evaluation.evaluator import choose_score
 from lanseg.system.errors import LansegError, command
 from lanseg.training.monitor import Monitor

@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.check.survey import Findings, Progress, examine_dataset
 from lanseg.data.dataset import Dataset, Sample, Survey
 from lanseg.data.fingerprint import find_copies
 from lanseg.data.memo import CacheSpace, digest, file_version, mark_as_used
 from lanseg.data.sets import Reserved, reserved_files
+from lanseg.data.survey import Findings, Progress, examine_dataset
 from lanseg.media.video import open_video, sample_frames
 from lanseg.predict.inputs import Input, find_inputs
 from lanseg.report import draw

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import Config, GeometryConfig
-from lanseg.data.check.framing import choose_geometry, stray_note, suggest_crop, suggest_size
 from lanseg.data.dataset import Dataset, Survey
-from lanseg.data.view import find_bonnet, find_horizon
+from lanseg.data.view import choose_geometry, stray_note, suggest_crop, suggest_size
 from lanseg.geometry import Crop, Geometry, size_of
+from lanseg.lanes.horizon import find_bonnet, find_horizon
 from lanseg.media.images import read_image
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.data import Data

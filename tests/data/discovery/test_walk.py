@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from lanseg.evaluation.out_folder import OutFolder
 from lanseg.system.errors import LansegError
-from lanseg.system.results import Results
+from lanseg.system.results import OutFolder, Results
 from tests.data.files import checked, everything, opened, photo, save, stripes, write_pairs
 
 RELEASED_RUN = Path(__file__).parents[2] / "formats/v1/run"

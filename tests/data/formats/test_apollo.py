@@ -9,9 +9,10 @@ from PIL import Image
 import lanseg
 from lanseg.classes import IGNORE
 from lanseg.config.data import DataConfig
-from lanseg.data.check.survey import check_dataset
 from lanseg.data.formats import open_dataset
-from lanseg.data.labels.apollo import BY_ID, SCHEMES, frame_name
+from lanseg.data.formats.apollo import frame_name
+from lanseg.data.labels.schemes import BY_ID, SCHEMES
+from lanseg.data.survey import check_dataset
 from lanseg.scenes import render_scene, write_competition
 from lanseg.scenes.competition import LAYOUTS
 from lanseg.system.errors import LansegError

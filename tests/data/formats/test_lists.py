@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.data.discovery.listfile import read_rows
+from lanseg.data.formats.lists import read_rows
 from lanseg.system.errors import LansegError
 from tests.data.files import checked, everything, names, opened, save, stripes, write_pairs
 

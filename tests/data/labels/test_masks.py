@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lanseg.data.labels.apollo import SCHEMES
 from lanseg.data.labels.masks import read_raw_mask
+from lanseg.data.labels.schemes import SCHEMES
 from lanseg.system.errors import LansegError
 from tests.data.files import checked, labels, opened, save, stripes, write_pairs
 

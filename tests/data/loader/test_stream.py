@@ -14,11 +14,10 @@ from hypothesis import strategies as st
 
 import lanseg
 from lanseg.config.schema import AugmentConfig, GeometryConfig
-from lanseg.data.check.framing import choose_geometry
 from lanseg.data.dataset import Survey
 from lanseg.data.loader.augment import NO_AUGMENTATION, _placement
-from lanseg.data.loader.batches import Stream
-from lanseg.data.loader.sampler import Sampler, repeat_factors
+from lanseg.data.loader.batches import Sampler, Stream, repeat_factors
+from lanseg.data.view import choose_geometry
 from lanseg.geometry import Geometry, warp
 from lanseg.system.pool import ordered_map
 from tests.data.files import save

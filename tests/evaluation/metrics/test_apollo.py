@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from lanseg.classes import IGNORE
-from lanseg.data.labels.apollo import MARKINGS, SCHEMES, frame_name
+from lanseg.data.formats.apollo import frame_name
+from lanseg.data.labels.schemes import MARKINGS, SCHEMES
 from lanseg.evaluation.metrics.apollo import confusion_of_ids, result
 from lanseg.system.errors import LansegError
 

@@ -17,14 +17,14 @@ from lanseg.classes import Classes, Color
 from lanseg.config.load import dump_config
 from lanseg.confusion import PixelScores
 from lanseg.report import draw, markup, sections
+from lanseg.report.advice import RUN, Advice, advise, frame_causes
 from lanseg.report.charts import BLUE, GREY, ORANGE, Sheet, name_lines, plot, quarters, style
 from lanseg.report.history import SCORE_TITLES, History, Series, mean_score, read_history, smoothed
 from lanseg.report.markup import Html, definitions, image, note, section, tag, text
 from lanseg.report.panels import LEGEND, Frame, panels
 from lanseg.system.files import write_whole
 from lanseg.system.hardware import installed_versions
-from lanseg.training.monitor import duration
-from lanseg.training.outputs.advice import RUN, Advice, advise, frame_causes
+from lanseg.system.progress import duration
 from lanseg.version import __version__
 
 if TYPE_CHECKING:

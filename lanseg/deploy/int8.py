@@ -14,6 +14,7 @@ import numpy as np
 
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
+from lanseg.deploy.check import Frames
 from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.predict.backends import (
     INPUT_NAME,
@@ -25,7 +26,6 @@ from lanseg.predict.backends import (
     milliseconds,
 )
 from lanseg.predict.crops import Cropper
-from lanseg.predict.export.check import Frames
 from lanseg.system.errors import LansegError
 
 MAX_LOSS = 0.005

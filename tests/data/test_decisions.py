@@ -6,8 +6,8 @@ import pytest
 
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
-from lanseg.data.audit import check
-from lanseg.data.check.decisions import decision_lines, self_contained
+from lanseg.data.check import check
+from lanseg.data.decisions import decision_lines, self_contained
 from lanseg.data.formats import open_dataset
 from lanseg.media.images import read_image
 from lanseg.system.errors import LansegError

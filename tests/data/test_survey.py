@@ -4,8 +4,8 @@ import pickle
 import numpy as np
 import pytest
 
-from lanseg.data.check import survey as checking
-from lanseg.data.check.survey import check_dataset
+from lanseg.data import survey as checking
+from lanseg.data.survey import check_dataset
 from lanseg.system.errors import LansegError
 from tests.data.files import checked, names, opened, pasted, photo, save, stripes, write_pairs
 

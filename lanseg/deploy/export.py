@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from lanseg.deploy import convert
+from lanseg.deploy.check import compare, find_frames
 from lanseg.models.starter import is_starter, resolve_weights
 from lanseg.predict import backends
-from lanseg.predict.export import convert
-from lanseg.predict.export.check import compare, find_frames
 from lanseg.predict.predictor import STARTER_NOTE, PathLike
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.files import remove_leftovers, require_room, scratch_folder
@@ -84,7 +84,7 @@ def export(
                 "Try the other --format, and report this with the output of `lanseg doctor`."
             )
         if int8:
-            from lanseg.predict.export.int8 import quantise
+            from lanseg.deploy.int8 import quantise
 
             result, quantised = quantise(result, frames, notes.append)
         find_target(target)  # Somebody's file may have appeared there.

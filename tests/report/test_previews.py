@@ -6,7 +6,7 @@ from PIL import Image
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.report.panels import ERROR_COLORS, LANE_COLORS, Frame, panels
-from lanseg.training.outputs.report import discard_previews_after, timeline, write_preview
+from lanseg.report.run_page import discard_previews_after, timeline, write_preview
 
 CLASSES = Classes.from_names(["background", "实线", "$dashed$"])
 

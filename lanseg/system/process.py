@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -44,3 +46,14 @@ def _terminate(number: int, _: object) -> NoReturn:
     # `timeout` and schedulers may signal both the process and its group. The second must not cut the clean-up short.
     signal.signal(number, lambda *_: None)
     raise Terminated(number)
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each freed activation back to the system, and faulting it in again slows a small network."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it allows.
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)

@@ -48,7 +48,7 @@ def require_packages(*names: str) -> None:
 
 def save_program(checkpoint: PaddleBackend, folder: Path, *, any_size: bool = False) -> Path:
     paddle = import_paddle()
-    from lanseg.predict.export.deployed import Deployed
+    from lanseg.models.on_device import Deployed
 
     width, height = (None, None) if any_size else checkpoint.metadata.geometry.size
     images = paddle.static.InputSpec([None, height, width, 3], "uint8", backends.INPUT_NAME)

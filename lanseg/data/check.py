@@ -14,12 +14,12 @@ from lanseg.config.fields import Size
 from lanseg.config.request import Request, as_assignments
 from lanseg.config.schema import Config
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data.check import framing
-from lanseg.data.check.decisions import decisions
-from lanseg.data.check.survey import SPLITS, Findings, Progress, examine_and_split
+from lanseg.data import view as framing
 from lanseg.data.dataset import Dataset, Sample, Survey, evenly
+from lanseg.data.decisions import decisions
 from lanseg.data.memo import digest, worker_count
 from lanseg.data.sets import join, read_sets
+from lanseg.data.survey import SPLITS, Findings, Progress, examine_and_split
 from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.media.images import image_size, read_image
 from lanseg.report import draw

@@ -5,9 +5,9 @@ import pytest
 
 from lanseg.confusion import PixelScores
 from lanseg.geometry import Geometry
+from lanseg.report.advice import advise, frame_causes
 from lanseg.report.history import History
 from lanseg.report.panels import Frame
-from lanseg.training.outputs.advice import advise, frame_causes
 from tests.evaluation.frames import LEFT, RIGHT, SIZE, drawn, labelled
 from tests.predict.models import LANE, metadata
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePath, PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
@@ -74,11 +73,6 @@ class Scheme:
     classes: Classes
     lookup: np.ndarray
     """Each raw id's class, or IGNORE: 256 bytes. Check ids against KNOWN_IDS first."""
-
-
-def frame_name(path: str | PurePath) -> str:
-    """What an image, its label and its prediction have in common."""
-    return PureWindowsPath(path).stem.removesuffix("_bin")
 
 
 def _by_group(submission_ids: tuple[int, ...], *, ignored_as_background: bool) -> Scheme:

@@ -18,7 +18,7 @@ from lanseg.config.schema import Config
 from lanseg.geometry import Geometry
 from lanseg.report.history import MAX_POINTS, Series, read_history, smoothed
 from lanseg.report.panels import Frame
-from lanseg.training.outputs.report import MAX_SLIDES, split_charts, timeline, write_preview, write_report
+from lanseg.report.run_page import MAX_SLIDES, split_charts, timeline, write_preview, write_report
 from tests.browser import MARKUP, browser, page  # noqa: F401
 
 NAMES = ["background", MARKUP, r"_$\frac{$ $title 车道", "absent"]

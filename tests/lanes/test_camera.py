@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lanseg.lanes.camera_file import read_camera
+from lanseg.lanes.camera import read_camera
 from lanseg.system.errors import LansegError
 
 MATRIX, DISTORTION = [[800.0, 0, 486], [0, 810, 266], [0, 0, 1]], [-0.2, 0.05, 0.001, 0, 0]

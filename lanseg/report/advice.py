@@ -10,8 +10,8 @@ import numpy as np
 from lanseg.checkpoint import Metadata
 from lanseg.classes import IGNORE
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.evaluation.diagnosis import SUSPECT_LABEL, causes, diagnose
 from lanseg.geometry import round_trip, size_of
+from lanseg.report.diagnosis import SUSPECT_LABEL, causes, diagnose
 from lanseg.report.history import History, Series
 from lanseg.report.panels import Frame
 from lanseg.system.errors import quoted

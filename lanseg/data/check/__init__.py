@@ -1,1 +1,0 @@
-"""What a data set holds, and what is wrong with it."""
