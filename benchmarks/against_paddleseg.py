@@ -25,10 +25,10 @@ from harness import images_per_second, log_rows, on_cores, print_table, run_peer
 from large_frames import LARGE, large_frames
 
 import lanseg
-from lanseg.config.schema import AugmentConfig, Config, GeometryConfig
+from lanseg.config.schema import AugmentConfig, Config
 from lanseg.data.dataset import Dataset
 from lanseg.data.loader.batches import Stream
-from lanseg.data.survey import check_dataset
+from lanseg.data.survey import examine_dataset
 from lanseg.data.view import choose_geometry
 from lanseg.geometry import Geometry, size_of
 from lanseg.media.images import read_image
@@ -53,7 +53,7 @@ def reader(dataset: Dataset, folder: Path) -> None:
 
     def one_pass(number: int) -> float:
         started, positions = time.perf_counter(), range(number * len(samples), (number + 1) * len(samples))
-        for _ in stream.batches(([position] for position in positions), workers=0, ahead=1):
+        for _ in stream.batches([position] for position in positions):
             pass
         return (time.perf_counter() - started) / len(samples)
 
@@ -192,11 +192,11 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    dataset, survey = check_dataset(lanseg.open_dataset(options.data), skip_bad=False)
+    dataset = lanseg.open_dataset(options.data)
     if len(dataset.classes) != 2:
         raise SystemExit(f"{options.data} has {len(dataset.classes)} classes. This compares on background and lane.")
     devices = choose_devices("auto", [], print)
-    geometry = choose_geometry(GeometryConfig(), survey, devices.on_gpu)
+    geometry = choose_geometry(Config(), dataset, [examine_dataset(dataset).survey()], devices.on_gpu)
     with scratch() as folder:
         if "reader" in options.parts:
             reader(dataset, folder / "reader")

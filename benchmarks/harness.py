@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lanseg.system.files import cache_folder
-from lanseg.training.launch.supervisor import child_environment, rank_environments
+from lanseg.training.launch.supervisor import rank_environments
 from lanseg.training.plan.devices import Devices
 
 LANSEG = [sys.executable, "-m", "lanseg"]
@@ -34,7 +34,7 @@ def start_training(run: Path, *arguments: object, **environment: str) -> subproc
     """With a cache of its own beside the run, so that every run starts cold."""
     return subprocess.Popen(
         [*LANSEG, "train", "--out", str(run), *map(str, arguments)],
-        env={**child_environment(), "LANSEG_CACHE": f"{run}-cache", **environment},
+        env={**os.environ, "LANSEG_CACHE": f"{run}-cache", **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -62,13 +62,11 @@ def costs(frames: Dataset) -> None:
     groups = [range(first, first + BATCH) for first in range(0, FRAMES, BATCH)]
 
     def read(pipeline: str, dataset: Dataset = frames, cache: bool = True) -> int:
-        stream = Stream(dataset, samples.__getitem__, LARGE, AugmentConfig(), seed=0)
+        stream = Stream(dataset, samples.__getitem__, LARGE, AugmentConfig(), seed=0, cache=cache)
         method = stream.compact_batches if pipeline == "device" else stream.batches
-        return sum(part.nbytes for batch in method(groups, workers=0, ahead=1, cache=cache) for part in batch)
+        return sum(part.nbytes for batch in method(groups) for part in batch)
 
-    tiny = list(
-        Stream(frames, samples.__getitem__, TINY, AugmentConfig(), 0).compact_batches(groups, workers=0, ahead=1)
-    )
+    tiny = list(Stream(frames, samples.__getitem__, TINY, AugmentConfig(), 0).compact_batches(groups))
     cache = SampleCache(pack_frame, frames, LARGE, True, print)
     scores = {sample: _perfect_scores(frames, sample) for sample in samples}
     tiny_scores, tiny_truth = paddle.ones([1, classes, 16, 16]), encode_runs(np.zeros((16, 16), np.uint8))

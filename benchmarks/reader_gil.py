@@ -39,7 +39,7 @@ def measure(frames: Dataset, probe: ctypes.CDLL) -> None:
     for pipeline, read in (("host", stream.batches), ("device", stream.compact_batches)):
         for name, count in (("first pass", len(samples)), ("cached", SAMPLES)):
             releases.value, released.value, started = 0, 0, time.thread_time()
-            for _ in read((range(first, first + BATCH) for first in range(0, count, BATCH)), workers=0, ahead=1):
+            for _ in read(range(first, first + BATCH) for first in range(0, count, BATCH)):
                 pass
             total = time.thread_time() - started
             held = total - released.value

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import itertools
 import multiprocessing
 import os
@@ -54,8 +55,9 @@ def read(frames: Dataset, pipeline: str, workers: int, seconds: float, reuse: bo
         return next(rings[shape])
 
     positions = (range(first, first + BATCH) for first in itertools.count(0, BATCH))
+    stream = dataclasses.replace(stream, workers=workers, ahead=ahead, allocate=allocate)
     method = stream.compact_batches if pipeline == "device" else stream.batches
-    with contextlib.closing(method(positions, workers=workers, ahead=ahead, allocate=allocate)) as batches:
+    with contextlib.closing(method(positions)) as batches:
         for _ in range(max(ahead, len(samples)) // BATCH + 1):
             next(batches)
         before, started, count = resource.getrusage(resource.RUSAGE_SELF), time.perf_counter(), 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -9,25 +10,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lanseg import models
 from lanseg.config.load import load_config
 from lanseg.config.request import TRAIN_FLAGS, Request, as_assignments
 from lanseg.data.dataset import Dataset
 from lanseg.data.loader.augment import NO_AUGMENTATION
-from lanseg.data.loader.batches import Batch, Sampler, Stream, repeat_factors
-from lanseg.data.sets import check_sets
-from lanseg.data.survey import check_dataset
+from lanseg.data.loader.batches import Batch, Sampler, Stream
+from lanseg.data.sets import join, read_sets
+from lanseg.data.survey import accept, examine_and_split, examine_dataset
 from lanseg.data.view import choose_geometry
 from lanseg.models.custom import OBJECT_PREFIX, name_of
 from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.names import PathLike
 from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import import_paddle
 from lanseg.training import run
 
 if TYPE_CHECKING:
     from paddle import nn
-
-PathLike = str | os.PathLike[str]
 
 
 def _plain(value: Any) -> Any:
@@ -125,7 +127,7 @@ def open_dataset(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset
     and the paths of its `image` and `label`.
     """
     config = load_config(flags={f"data.{key}": _plain(value) for key, value in {"path": path, **options}.items()}).data
-    return check_sets(config)
+    return join([accept(each, skip_bad=config.skip_bad) for each in examine_and_split(read_sets(config))])
 
 
 def batches(
@@ -148,20 +150,18 @@ def batches(
     if batch_size < 1:
         raise LansegError(f"A batch holds at least one image, not {batch_size}.")
     config = load_config(flags={"geometry.size": size, "geometry.crop_top": crop_top, "train.seed": seed})
-    survey = check_dataset(dataset, skip_bad=False)[1]
-    geometry = choose_geometry(config.geometry, survey, on_gpu=False)
+    surveys = [examine_dataset(each).survey() for each in dataset.parts]
+    geometry = choose_geometry(config, dataset, surveys, on_gpu=False)
     augmentation = config.augment if (split == "train" if augment is None else augment) else NO_AUGMENTATION
-    positions: Iterator[range]
-    if split == "train":
-        sampler = Sampler(repeat_factors(survey.class_presence, 0.0), seed)
-        stream = Stream(dataset, lambda position: dataset.train[sampler[position]], geometry, augmentation, seed)
-        positions = (range(first, first + batch_size) for first in itertools.count(0, batch_size))
-    else:
-        stream = Stream(dataset, dataset.val.__getitem__, geometry, augmentation, seed)
+    workers, sampler = min(usable_cores(), 8), Sampler(np.ones(len(dataset.train)), seed)
+    stream = Stream(
+        dataset, dataset.val.__getitem__, geometry, augmentation, seed, workers, 2 * max(batch_size, workers)
+    )
+    if split == "val":
         everything = range(len(dataset.val))
-        positions = (everything[first : first + batch_size] for first in everything[::batch_size])
-    workers = min(usable_cores(), 8)
-    return stream.batches(positions, workers=workers, ahead=2 * max(batch_size, workers))
+        return stream.batches(everything[first : first + batch_size] for first in everything[::batch_size])
+    stream = dataclasses.replace(stream, sample_at=lambda position: dataset.train[sampler[position]])
+    return stream.batches(range(first, first + batch_size) for first in itertools.count(0, batch_size))
 
 
 def build_model(name: str, class_count: int, *, encoder: str | None = None, norm: str = "batch") -> nn.Layer:

@@ -164,6 +164,13 @@ def find_checkpoint(path: Path) -> Path:
     raise LansegError(f"{path} {cause}. Give --weights a run folder that `lanseg train` wrote, or a checkpoint in it.")
 
 
+def run_of(file: Path) -> Path | None:
+    """The run folder that has this checkpoint in best/, last/ or checkpoints/."""
+    above = file.resolve().parent.parent
+    runs = (above, above.parent) if above.name == "checkpoints" else (above,)
+    return next((run for run in runs if (run / RUN_CONFIG_FILE).is_file()), None)
+
+
 def write_checkpoint(file: Path, checkpoint: Checkpoint) -> None:
     tensors = {**checkpoint.weights, **{_STATE_PREFIX + key: value for key, value in (checkpoint.state or {}).items()}}
     tensors = {key: np.ascontiguousarray(value) for key, value in tensors.items()}
@@ -262,12 +269,10 @@ def _with_paths_of_run(metadata: Metadata, file: Path) -> Metadata:
             return list(map(restored, stored, full))
         return full if isinstance(stored, str) and isinstance(full, str) and is_hidden(stored) else stored
 
-    above = file.resolve().parent.parent
-    for run in (above, above.parent) if above.name == "checkpoints" else (above,):
-        if (run / RUN_CONFIG_FILE).is_file():
-            with contextlib.suppress(LansegError, ValidationError):  # The weights are of use without it.
-                trees = (each.model_dump(mode="json") for each in (metadata.config, load_config(run / RUN_CONFIG_FILE)))
-                config = Config.model_validate(restored(*trees))
-                geometry = with_set_paths(config.data.paths, metadata.geometry)
-                return metadata.model_copy(update={"config": config, "geometry": geometry})
+    if run := run_of(file):
+        with contextlib.suppress(LansegError, ValidationError):  # The weights are of use without it.
+            trees = (each.model_dump(mode="json") for each in (metadata.config, load_config(run / RUN_CONFIG_FILE)))
+            config = Config.model_validate(restored(*trees))
+            geometry = with_set_paths(config.data.paths, metadata.geometry)
+            return metadata.model_copy(update={"config": config, "geometry": geometry})
     return metadata

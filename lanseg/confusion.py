@@ -80,3 +80,22 @@ class PixelScores:
 
 def _mean_of_present(scores: Sequence[float | None]) -> float:
     return fmean([score for score in scores if score is not None] or [0.0])
+
+
+# Scores as sums over frames, so that any group of frames can be scored
+
+
+def score_of(tallies: np.ndarray) -> np.ndarray:
+    """The mean ratio of the pairs along the last axis. NaN where truth and prediction are both empty."""
+    parts, wholes = tallies[..., ::2], tallies[..., 1::2]
+    present = (wholes > 0).sum(axis=-1)
+    return np.where(present, (parts / np.maximum(wholes, 1)).sum(axis=-1) / np.maximum(present, 1), np.nan)
+
+
+def summed(groups: Sequence[str], values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The distinct groups, and the sum of each one's rows of `values`."""
+    numbers: dict[str, int] = {}
+    members = [numbers.setdefault(group, len(numbers)) for group in groups]
+    sums = np.zeros((len(numbers), *values.shape[1:]), values.dtype)
+    np.add.at(sums, members, values)
+    return list(numbers), sums

@@ -29,7 +29,7 @@ _TO_OPENCV = np.linalg.inv(_FROM_OPENCV)
 
 
 class Crop(BaseModel):
-    """The crop of one of several data sets that a model was trained on."""
+    """The rows of one data set's frames that a model does not see."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -37,6 +37,9 @@ class Crop(BaseModel):
     frame: Size
     crop_top: int
     crop_bottom: int
+
+    def at_size(self, size: Size) -> Geometry:
+        return Geometry(size=size, **self.model_dump(exclude={"data"}))
 
 
 class Geometry(BaseModel):
@@ -68,7 +71,7 @@ class Geometry(BaseModel):
         return self
 
     def of_set(self, index: int) -> Geometry:
-        return Geometry(size=self.size, **self.crops[index].model_dump(exclude={"data"})) if self.crops else self
+        return self.crops[index].at_size(self.size) if self.crops else self
 
     def of_camera(self, frame: Size, data: str = "") -> Geometry:
         """The geometry of the data set at the path `data`. Else the least cropped of the sets with this frame size."""
@@ -80,6 +83,15 @@ class Geometry(BaseModel):
         if index is not None and (index in alike or data in paths):
             return self.of_set(index)
         return min(map(self.of_set, alike or range(len(paths))), key=lambda each: each.hidden_fraction)
+
+    def crop_of(self, data: str, frame: Size) -> Crop:
+        """The same view, in rows of a data set whose frames have this size."""
+        return Crop(data=data, frame=frame, crop_top=self.first_row(frame), crop_bottom=frame[1] - self.end_row(frame))
+
+    def __str__(self) -> str:
+        bottom = f" and bottom {self.crop_bottom}" if self.crop_bottom else ""
+        view = "bird's-eye view" if self.birds_eye else f"top {self.crop_top}{bottom} rows cropped"
+        return f"{self.frame[0]}×{self.frame[1]}, {view}"
 
     @property
     def hidden_fraction(self) -> float:

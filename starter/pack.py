@@ -19,7 +19,7 @@ def packed(trained: Checkpoint) -> Checkpoint:
     metadata = Metadata(
         config=Config(model=trained.metadata.config.model, geometry=GeometryConfig(size=VIEW, crop_top=0)),
         classes=trained.metadata.classes,
-        geometry=Geometry(size=VIEW, frame=(1280, 720)),
+        geometry=Geometry(size=VIEW, frame=(1280, 720), any_camera=True),
         normalisation=trained.metadata.normalisation,
         whole_lanes=True,
     )

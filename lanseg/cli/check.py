@@ -30,14 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lanseg.config.request import Request
-    from lanseg.data.check import audit
-    from lanseg.report.draw import printable
+    from lanseg.data.check import check
+    from lanseg.system.names import printable
     from lanseg.system.progress import progress
 
-    request = Request(arguments.config, {"data": arguments.path}, arguments.set)
     with progress("Checking") as report_progress:
-        report = audit(request, report_progress)
+        report = check(arguments.path, config=arguments.config, settings=arguments.set, progress=report_progress)
     if arguments.json:
         print(json.dumps(report))
     else:

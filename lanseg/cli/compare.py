@@ -37,9 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.config.request import Request
     from lanseg.evaluation.compare import compare
-    from lanseg.evaluation.score import as_path, as_paths
     from lanseg.report import compare_page as tables
-    from lanseg.report.draw import printable
+    from lanseg.system.names import as_path, as_paths, printable
 
     out = as_path(arguments.out)
     result = compare(

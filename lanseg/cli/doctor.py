@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lanseg.doctor import checks
-    from lanseg.training.monitor import Display
+    from lanseg.system.progress import Terminal
 
-    say = Display().say
+    say = Terminal().say
     say("Paste this block into a bug report.\n```")
     try:
         say("\n".join(checks.describe()))

@@ -137,8 +137,7 @@ def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
         paths = {kind: out.root / kind for kind in arguments.outputs if kind in kinds}
         headline = f"Ran inference on {len(job.done):,} file{'s' if len(job.done) > 1 else ''}."
         _summarise(arguments, out, headline, paths | results | (job.last_video if len(job.done) == 1 else {}))
-    if job.failed:
-        raise LansegError(f"{len(job.failed):,} of {len(job.done) + len(job.failed):,} files failed, as named above.")
+    job.raise_failures()
 
 
 def _record(arguments: argparse.Namespace, out: OutputFolder) -> None:
@@ -188,7 +187,7 @@ def _print_line(line: Mapping[str, Any]) -> None:
 
 
 def _summarise(arguments: argparse.Namespace, out: OutputFolder, headline: str, paths: dict[str, Path]) -> None:
-    from lanseg.report.draw import printable
+    from lanseg.system.names import printable
 
     paths = paths | ({"index": out.index} if out.index else {})
     lines = [headline, *(f"  {label:<10} {printable(str(path))}" for label, path in paths.items())]

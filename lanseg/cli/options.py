@@ -97,7 +97,7 @@ def print_table(heads: Sequence[str], *sections: Iterable[Sequence[object]]) -> 
     from rich.table import Column, Table
     from rich.text import Text
 
-    from lanseg.report.draw import printable
+    from lanseg.system.names import printable
 
     columns = (Column(head, justify="right" if index else "left", overflow="fold") for index, head in enumerate(heads))
     table = Table(*columns, box=box.HORIZONTALS, show_edge=False)

@@ -72,12 +72,11 @@ def run(arguments: argparse.Namespace) -> int:
     if not inputs:
         raise LansegError(f"Every input is skipped, or is already in {folder.root}. Give new videos or images.")
 
-    footage = Footage(predictor, inputs)
-    seen = suggest(footage, arguments.count, folder, labelled, reserved.held_out)
+    footage = Footage(predictor)
+    seen = suggest(footage, inputs, arguments.count, folder, labelled, reserved.held_out)
     if folder.drafts:
         _summarise(folder, seen, arguments.count)
-    if footage.failed:
-        raise LansegError(f"{len(footage.failed):,} of {len(inputs):,} files failed, as named above.")
+    footage.raise_failures()
     if not folder.drafts:
         raise LansegError(f"All {seen:,} sampled frames are already labelled. Give new videos or images.")
     return 0
@@ -97,9 +96,8 @@ def _open_data(arguments: argparse.Namespace) -> list[Dataset]:
 
 
 def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
-    from lanseg.data.discovery.source import some_of
     from lanseg.data.formats.drafts import HOW_TO_CONFIRM
-    from lanseg.report.draw import printable
+    from lanseg.system.names import printable, some_of
 
     if len(folder.drafts) < count:
         note(f"Picked fewer than {count:,} frames, since the inputs have no more new ones.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,10 +17,9 @@ from lanseg import migrate
 from lanseg.config.data import SetConfig, find_set
 from lanseg.config.schema import LENGTH_KEYS, Config, LossTerm, Stage
 from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
-from lanseg.system.text import read_text
+from lanseg.system.text import parse_yaml, read_yaml
 
 MAX_CONFIG_BYTES = 1 << 20
-MAX_VALUES = 20_000
 _MAX_MISTAKES = 8
 _PATH_KEYS = ("data.path", "data.colors", "model.pretrained", "train.weights", "train.unlabelled")
 # One command loads its settings several times.
@@ -121,10 +119,7 @@ def find_recipe(name: str) -> Path:
 
 
 def read_file(file: Path) -> ConfigFile:
-    text = read_text(file, MAX_CONFIG_BYTES).expandtabs(4)
-    # Text from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text, flags=re.MULTILINE)
-    tree = _parse_yaml(text, file) or {}
+    tree = read_yaml(file, MAX_CONFIG_BYTES) or {}
     if not isinstance(tree, dict):
         raise LansegError(f"{file} must hold sections of keys, such as `train:` with `steps: 1000` below it.")
     try:
@@ -163,7 +158,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     patterns = r"""(?<![^\[{, ])(?:'[^']*'|"[^"]*")|(?<=[\[,]) *(\*[^,\]']*)"""
     escaped = re.sub(patterns, lambda found: f" '{found[1].strip()}'" if found[1] else found[0], typed)
     try:
-        value = _parse_yaml(escaped, f"--set {text}")
+        value = parse_yaml(escaped, f"--set {text}")
     except LansegError:
         if typed[0] in "[{" and "," in typed:  # A list with a mistake in it, and no pattern such as [0-9]*.
             raise
@@ -174,43 +169,6 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 def _normal_key(key: str) -> str:
     return re.sub(r"[ -]", "_", key.strip().lower())
-
-
-def _parse_yaml(text: str, source: object) -> Any:
-    """Every scalar but null stays text, and its key's type decides what it is.
-
-    YAML's own guess would make 8 of the folder `0010`, and False of the class `no`.
-    """
-    too_large = LansegError(f"{source} has more than {MAX_VALUES:,} values, which no config needs.")
-    if len(re.findall(r"[\n,\[{]", text)) > MAX_VALUES:  # Parsing so many would take seconds.
-        raise too_large
-    values = itertools.count()
-
-    def plain(node: yaml.Node) -> Any:
-        if next(values) > MAX_VALUES:  # A few nested aliases can expand to billions of values.
-            raise too_large
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") else node.value
-        if isinstance(node, yaml.SequenceNode):
-            return [plain(item) for item in node.value]
-        mapping: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
-                problem = f"{key.value!r} is given twice" if isinstance(key, yaml.ScalarNode) else "a key is not text"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            mapping[key.value] = plain(value)
-        merged = mapping.pop("<<", [])
-        for each in merged if isinstance(merged, list) else [merged]:
-            mapping = {**each, **mapping}
-        return mapping
-
-    try:
-        root = yaml.compose(text, yaml.SafeLoader)
-        return root and plain(root)
-    except (yaml.YAMLError, RecursionError, ValueError, TypeError) as error:
-        cause = " ".join(str(error).split())
-        advice = " Put text that starts with * in quotes." if "alias" in cause else ""
-        raise LansegError(f"{source} is not valid YAML: {cause}{advice}") from None
 
 
 # Explaining mistakes

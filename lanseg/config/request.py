@@ -15,7 +15,7 @@ import yaml
 from lanseg.config.fields import Section
 from lanseg.config.load import find_recipe, leaves, load_config, parse_assignment, read_file
 from lanseg.config.schema import Config
-from lanseg.system.errors import LansegError, warn_no_effect
+from lanseg.system.errors import LansegError, quoted, warn_no_effect
 
 TRAIN_FLAGS = {
     "model": "model.name",
@@ -100,6 +100,12 @@ def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> list[str]:
     if isinstance(settings, Mapping):
         return [f"{key}={_as_yaml(value)}" for key, value in settings.items()]
     return [settings] if isinstance(settings, str) else list(settings)
+
+
+def as_setting(key: str, value: object) -> str:
+    """The flag that gives a key this value, ready to paste."""
+    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6)
+    return quoted("--set", f"{key}={text.strip()[1:-1]}")
 
 
 def _as_yaml(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lanseg.config.data import DataConfig, SetConfig
+from lanseg.config.data import DataConfig
 from lanseg.config.fields import (
     Amount,
     AnyCase,
@@ -82,10 +82,6 @@ class GeometryConfig(Section):
         default=None, description="The frame size that the crops and birds_eye refer to. Default: the most common."
     )
     birds_eye: BirdsEye | None = Field(default=None, description="A bird's-eye view, in place of the crop.")
-
-    def of_set(self, own: SetConfig) -> GeometryConfig:
-        """The view of one of several data sets, whose own crops come first."""
-        return self.replace(**own.model_dump(include={"crop_top", "crop_bottom"}, exclude_none=True))
 
 
 class AugmentConfig(Section):

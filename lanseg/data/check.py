@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,21 +13,19 @@ import numpy as np
 
 from lanseg.config.fields import Size
 from lanseg.config.request import Request, as_assignments
-from lanseg.config.schema import Config
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data import view as framing
 from lanseg.data.dataset import Dataset, Sample, Survey, evenly
 from lanseg.data.decisions import decisions
 from lanseg.data.memo import digest, worker_count
 from lanseg.data.sets import join, read_sets
 from lanseg.data.survey import SPLITS, Findings, Progress, examine_and_split
+from lanseg.data.view import choose_geometry, outlier_notes, suggest_crop
 from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.media.images import image_size, read_image
 from lanseg.report import draw
 from lanseg.system.files import cache_folder
+from lanseg.system.names import PathLike, as_path, as_paths
 from lanseg.system.pool import ordered_map
-
-PathLike = str | os.PathLike[str]
 
 _WIDTHS = (256, 512, 768, 1024, 1536)
 _ROUND_TRIP_PIXELS = 30_000_000
@@ -38,26 +37,32 @@ def check(
     path: PathLike | Sequence[PathLike],
     *,
     config: PathLike | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | Sequence[str] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Check one data set or several, and return what `lanseg check --json` prints.
 
     Bad samples are listed in the result, whose "ok" is then false. Data that cannot be opened raises `LansegError`.
     """
-    paths = [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
-    request = Request(None if config is None else os.fspath(config), {"data": paths}, as_assignments(settings or {}))
-    return audit(request, progress)
-
-
-def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
-    """The report of one data set. For several, their totals, with each one's own report under "sets"."""
-    config = request()
-    found = examine_and_split(read_sets(config.data), progress)
-    joined = join([each.dataset for each in found])
+    request = Request(as_path(config), {"data": list(map(str, as_paths(path)))}, as_assignments(settings or {}))
+    asked = request()
+    found = examine_and_split(read_sets(asked.data), progress)
+    usable = [each.usable() for each in found]
+    # A set that has only a validation split is still described.
+    surveys = [
+        each.survey("train" if own.train else "val")
+        for each, own in zip(found, usable, strict=True)
+        if own.train or own.val
+    ]
+    joined = join([dataclasses.replace(each, train=each.train or each.val) for each in usable])
     request.warn_unused(joined.unused_keys, reads=("data", "geometry", "stages"))
-    prefixes = [f"{name}/" for name in joined.sets] or [""]
-    reports = [_report(config, findings, prefixes, index) for index, findings in enumerate(found)]
+    reports = [_report(findings, joined.prefixes(), index) for index, findings in enumerate(found)]
+    if len(surveys) == len(found):
+        defaults = {device: choose_geometry(asked, joined, surveys, device == "gpu") for device in ("cpu", "gpu")}
+        for index, (report, dataset, survey) in enumerate(zip(reports, joined.parts, surveys, strict=True)):
+            own = {device: each.of_set(index) for device, each in defaults.items()}
+            report |= _view_report(dataset, survey, own, [stage.size for stage in asked.stages])
+            report["notes"] += outlier_notes(survey, dataset.train)
     if not joined.sets:
         return reports[0]
     named = dict(zip(joined.sets, reports, strict=True))
@@ -79,7 +84,7 @@ def audit(request: Request, progress: Progress | None = None) -> dict[str, Any]:
     }
 
 
-def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: int) -> dict[str, Any]:
+def _report(findings: Findings, prefixes: Sequence[str], index: int) -> dict[str, Any]:
     dataset, error, bad = findings.usable(), findings.why_untrainable(), findings.bad
 
     def pairs(are_exact: bool) -> list[dict[str, str]]:
@@ -93,7 +98,7 @@ def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: 
             if each.is_exact == are_exact
         ]
 
-    report: dict[str, Any] = {
+    return {
         "ok": not len(bad) and not error,
         "root": str(dataset.root),
         "format": dataset.format,
@@ -115,16 +120,6 @@ def _report(config: Config, findings: Findings, prefixes: Sequence[str], index: 
         "sizes": [],
         "contact_sheet": None,
     }
-    if split := next((split for split in SPLITS[:2] if getattr(dataset, split)), None):
-        survey, samples = findings.survey(split), getattr(dataset, split)
-        report |= {"frame": list(survey.frame), "suggested_crop_top": framing.suggest_crop(survey)}
-        if strays := framing.stray_note(survey, [sample.name for sample in samples]):
-            report["notes"].append(strays)
-        if marked := [sample for sample, top in zip(samples, survey.label_tops, strict=True) if not np.isnan(top)]:
-            view = config.geometry.of_set(config.data.own(index))
-            report |= _best_ious(config.replace(geometry=view), dataset, survey, marked)
-        report["contact_sheet"] = _write_sheet(dataset, _representatives(samples, survey))
-    return report
 
 
 def _class_counts(found: Sequence[Findings]) -> list[dict[str, Any]]:
@@ -142,38 +137,38 @@ def _class_counts(found: Sequence[Findings]) -> list[dict[str, Any]]:
     ]
 
 
-def _spread(samples: Sequence[Sample], count: int) -> list[Sample]:
-    return [samples[index] for index in evenly(len(samples), count)]
+def _view_report(
+    dataset: Dataset, survey: Survey, defaults: Mapping[str, Geometry], stages: Sequence[Size]
+) -> dict[str, Any]:
+    """The crop, and what each input size loses. `defaults` has the geometry that training would use on each device."""
+    view = defaults["cpu"]
+    report: dict[str, Any] = {"frame": list(survey.frame), "suggested_crop_top": suggest_crop(survey)}
+    report["contact_sheet"] = _write_sheet(dataset, _representatives(dataset.train, survey))
+    if marked := [sample for sample, top in zip(dataset.train, survey.label_tops, strict=True) if not np.isnan(top)]:
+        sizes = sorted({*_sizes_to_try(view), *(each.size for each in defaults.values()), *stages})
+        samples = evenly(marked, min(max(_ROUND_TRIP_PIXELS // math.prod(survey.frame), 4), 32))
+        report["crop_top"] = None if view.birds_eye else view.crop_top
+        report["sizes"] = [
+            {"size": list(size), "best_iou": iou, "default_on": [on for on in defaults if defaults[on].size == size]}
+            for size, iou in zip(sizes, _best_ious(dataset, samples, list(map(view.resized, sizes))), strict=True)
+        ]
+    return report
 
 
-def _best_ious(config: Config, dataset: Dataset, survey: Survey, samples: Sequence[Sample]) -> dict[str, Any]:
-    """The foreground mIoU of a perfect network at each size: the labels taken through the geometry and back."""
-    on_cpu, on_gpu = (framing.choose_geometry(config.geometry, survey, gpu) for gpu in (False, True))
-    sizes = sorted({*_sizes_to_try(on_cpu), on_cpu.size, on_gpu.size, *(stage.size for stage in config.stages)})
+def _best_ious(dataset: Dataset, samples: Sequence[Sample], geometries: Sequence[Geometry]) -> list[float]:
+    """The foreground mIoU of a perfect network: the labels taken through each geometry and back."""
     count = len(dataset.classes)
 
-    def confusions(sample: Sample) -> np.ndarray:
+    def confusions(sample: Sample) -> list[np.ndarray]:
         mask = dataset.read_label(sample, image_size(sample.image))
-        return np.array(
-            [confusion_matrix(mask, round_trip(on_cpu.resized(size), mask, count), count) for size in sizes]
-        )
+        return [confusion_matrix(mask, round_trip(each, mask, count), count) for each in geometries]
 
-    chosen = _spread(samples, min(max(_ROUND_TRIP_PIXELS // (survey.frame[0] * survey.frame[1]), 4), 32))
-    totals = np.sum(list(ordered_map(confusions, chosen, worker_count())), axis=0)
-    defaults = {"cpu": on_cpu.size, "gpu": on_gpu.size}
-    rows = [
-        {
-            "size": list(size),
-            "best_iou": PixelScores(confusion, dataset.classes.names).foreground_miou,
-            "default_on": [device for device, default in defaults.items() if default == size],
-        }
-        for size, confusion in zip(sizes, totals, strict=True)
-    ]
-    return {"sizes": rows, "crop_top": None if on_cpu.birds_eye else on_cpu.crop_top}
+    totals = np.sum(list(ordered_map(confusions, samples, worker_count())), axis=0)
+    return [PixelScores(confusion, dataset.classes.names).foreground_miou for confusion in totals]
 
 
 def _sizes_to_try(geometry: Geometry) -> list[Size]:
-    width, height = geometry.frame[0], geometry.frame[1] - geometry.crop_top
+    width, height = geometry.frame[0], geometry.end_row(geometry.frame) - geometry.first_row(geometry.frame)
     shape = geometry.size[1] / geometry.size[0] if geometry.birds_eye else height / width
     return [(across, max(round(across * shape / 32), 1) * 32) for across in _WIDTHS if across <= width]
 
@@ -182,7 +177,7 @@ def _representatives(samples: Sequence[Sample], survey: Survey) -> list[Sample]:
     """One with each class, rarest first, and then some from all over the set."""
     presence = survey.class_presence
     examples = [samples[int(presence[:, index].argmax())] for index in np.argsort(presence.sum(axis=0))[: _TILES // 2]]
-    return list({sample.name: sample for sample in [*examples, *_spread(samples, _TILES)]}.values())[:_TILES]
+    return list({sample.name: sample for sample in [*examples, *evenly(samples, _TILES)]}.values())[:_TILES]
 
 
 def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:

@@ -7,16 +7,17 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 import cv2
 import numpy as np
 
-from lanseg.classes import IGNORE, Classes
+from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.media.images import image_size
 
+Item = TypeVar("Item")
 State = Literal["labelled", "empty", "draft"]
 """An `empty` label has no shapes, and may not have been drawn yet. A `draft` is a model's, untouched."""
 
@@ -107,6 +108,10 @@ class Dataset:
         """Indexed by `Sample.set`."""
         return list(self.sets.values()) or [self]
 
+    def prefixes(self, separator: str = "/") -> list[str]:
+        """For each of the `parts`, what its samples' names start with. A set that is alone needs no name."""
+        return [name + separator for name in self.sets] or [""]
+
     def noting(self, *notes: str) -> Dataset:
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
@@ -123,23 +128,12 @@ class Dataset:
         is_lane = np.zeros(256, np.uint8)
         is_lane[: len(self.classes)] = [kind in ("line", "slot") for kind in self.classes.kinds]
         is_long: list[bool] = []
-        for sample in self._probed:
+        for sample in evenly(self.train, _PROBED_LABELS):
             if (lanes := self.lanes(sample)) is not None:
                 is_long += [True] * len(lanes)
             else:
                 is_long += _are_long(cv2.LUT(self.read_label(sample, image_size(sample.image)), is_lane))
         return bool(is_long) and np.mean(is_long).item() >= _MOSTLY_LONG
-
-    @functools.cached_property
-    def near_end(self) -> float:
-        """The lowest row that the labels often reach, as a fraction of the frame's height."""
-        labels = (self.read_label(sample, image_size(sample.image)) for sample in self._probed)
-        marked = (((label > 0) & (label != IGNORE)).any(axis=1) for label in labels)
-        return float(np.percentile([1 - rows[::-1].argmax() / len(rows) for rows in marked if rows.any()] or [1], 80))
-
-    @property
-    def _probed(self) -> Sequence[Sample]:
-        return self.train[:: len(self.train) // _PROBED_LABELS + 1]
 
     def lanes(self, sample: Sample) -> list[np.ndarray] | None:
         """The true lanes as N×2 points in the frame, with pixel centres at +0.5. Points may pass the frame's edge.
@@ -155,9 +149,9 @@ class Dataset:
         return [points for points in lanes if points is not None and len(points) > 1]
 
 
-def evenly(length: int, most: int) -> np.ndarray:
-    """At most so many indices, spread from the first to the last."""
-    return np.linspace(0, length - 1, min(length, most), dtype=int)
+def evenly(items: Sequence[Item] | np.ndarray, most: int) -> list[Item]:
+    """At most so many, spread from the first to the last. Whatever looks at a few frames of many picks them so."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(len(items), most), dtype=int).tolist()]
 
 
 def _are_long(mask: np.ndarray) -> list[bool]:
@@ -182,6 +176,8 @@ class Survey:
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     """For RGB in 0–1."""
+    near_end: float = 1
+    """The lowest row that the labels often reach, as a fraction of the frame's height."""
     row_pixels: np.ndarray = field(default_factory=lambda: np.zeros(BANDS, np.int64))
     """Marked pixels in each of BANDS equal bands of the frame's height, from the top."""
     label_digest: str = ""

@@ -10,7 +10,9 @@ from typing import Any
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset
 from lanseg.data.labels.tables import load_table
+from lanseg.system.names import printable
 
+OWN_SPLIT = "the data's own"
 _KIND_WORDS = {"line": "traced as lanes", "slot": "one lane each", "other": "not traced"}
 _TITLES = {
     "format": "Format",
@@ -23,6 +25,7 @@ _TITLES = {
     "bit_depth": "Bit depth",
     "split": "Split",
 }
+_ROUTINE = ("format", "names", "background", "ignored", "shapes")
 
 
 def decisions(dataset: Dataset) -> dict[str, Any]:
@@ -38,27 +41,30 @@ def decisions(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def decision_lines(dataset: Dataset) -> list[str]:
+def decision_lines(dataset: Dataset, *, brief: bool = False) -> list[str]:
     if not dataset.sets:
-        return lines_of(decisions(dataset))
+        return lines_of(decisions(dataset), brief=brief)
     lines = []
     for number, (name, each) in enumerate(dataset.sets.items(), 1):
         counts = f"{len(each.train):,} training and {len(each.val):,} validation images"
         lines += [
-            _printable(f"Set {number}, {name}: {counts} in {each.root}"),
-            *(f"  {line}" for line in decision_lines(each)),
+            printable(f"Set {number}, {name}: {counts} in {each.root}"),
+            *(f"  {line}" for line in decision_lines(each, brief=brief)),
         ]
     return lines
 
 
-def other_notes(lines: Sequence[str], notes: Sequence[str], sets: Iterable[str] = ()) -> list[str]:
-    """The notes that the lines do not hold already. A note may start with the name of one of the `sets`."""
-    start = re.compile("|".join(f"^{re.escape(name)}: " for name in sets))
-    return [note for note in notes if not any(_printable(start.sub("", note)) in line for line in lines)]
+def other_notes(lines: Sequence[str], notes: Sequence[str], prefixes: Iterable[str] = ()) -> list[str]:
+    """The notes that the lines do not hold already. A note may start with one of the `prefixes`."""
+    start = re.compile("|".join(f"^{re.escape(prefix)}" for prefix in prefixes))
+    return [note for note in notes if not any(printable(start.sub("", note)) in line for line in lines)]
 
 
-def lines_of(decided: dict[str, Any]) -> list[str]:
-    """Each is one printable line, and so can also be a comment in a YAML file."""
+def lines_of(decided: dict[str, Any], *, brief: bool = False) -> list[str]:
+    """Each is one printable line, and so can also be a comment in a YAML file.
+
+    `brief` leaves only what a user might disagree with.
+    """
     kinds = [
         f"{kind} ({words}): {', '.join(names)}"
         for kind, words in _KIND_WORDS.items()
@@ -69,13 +75,16 @@ def lines_of(decided: dict[str, Any]) -> list[str]:
         f"Skipped {each['reason']}: {each['count']:,} ({each['examples'][0]}{', ...' * (each['count'] > 1)})"
         for each in decided["passed_over"]
     ]
-    lines = [
-        *(f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]),
-        f"Class kinds (data.kinds): {'; '.join(kinds)}",
-        f"Mirror pairs (data.flip_pairs): {pairs or 'none'}",
-        *skipped,
-    ]
-    return list(map(_printable, lines))
+    lines = {topic: f"{title}: {decided[topic]}" for topic, title in _TITLES.items() if decided[topic]}
+    lines["kinds"] = f"Class kinds (data.kinds): {'; '.join(kinds)}"
+    lines["pairs"] = f"Mirror pairs (data.flip_pairs): {pairs or 'none'}"
+    is_routine = dict.fromkeys(_ROUTINE, True) | {
+        "split": str(decided["split"]).startswith(OWN_SPLIT),
+        "kinds": "other" not in decided["kinds"].values(),
+        "pairs": not pairs,
+    }
+    shown = [line for topic, line in lines.items() if not (brief and is_routine.get(topic))]
+    return list(map(printable, [*shown, *skipped]))
 
 
 def self_contained(config: DataConfig, dataset: Dataset | None = None) -> DataConfig:
@@ -89,7 +98,3 @@ def _table(given: str | dict[str, str] | None) -> str | dict[str, str] | None:
     if isinstance(given, str) and Path(given).expanduser().is_file():
         return {"{},{},{}".format(*color): name for color, name in load_table(given).items()}
     return given
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

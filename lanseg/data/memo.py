@@ -95,8 +95,19 @@ class CacheSpace:
         self.started = time.time() - 2  # Some file systems round times down by this much.
         self._limit, self._granted, self._lock = _stated_limit(), 0.0, threading.Lock()
 
-    def reserve(self, size: int) -> bool:
-        """Whether this many more bytes may be written. Raises OSError."""
+    def store(self, file: Path, content: bytes) -> None:
+        try:
+            if self._reserve(len(content)):
+                return write_whole(file, content)
+            cause = "it has reached LANSEG_CACHE_GB, or the disk is nearly full"
+        except OSError as error:
+            cause = error.strerror or str(error)
+        raise LansegError(
+            f"No more files can be cached in {cache_folder()} ({cause}). "
+            "Raise LANSEG_CACHE_GB, or set LANSEG_CACHE to another folder."
+        )
+
+    def _reserve(self, size: int) -> bool:
         with self._lock:
             if size > self._granted:
                 room = self._make_room(size)

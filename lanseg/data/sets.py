@@ -14,7 +14,7 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig, find_set, home_of
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, LabelReader, Lines, Sample, Survey, read_lines
+from lanseg.data.dataset import Dataset, LabelReader, Lines, Sample, read_lines
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.pairing import folder_of, is_held_out, role_of
 from lanseg.data.discovery.source import OTHER_FOLDERS, Source
@@ -29,9 +29,8 @@ from lanseg.data.labels.class_names import (
     with_lines,
     with_stated_traits,
 )
-from lanseg.data.memo import digest
-from lanseg.data.survey import accept, examine_and_split
 from lanseg.system.errors import LansegError, quoted
+from lanseg.system.names import shortest_tails
 
 
 @dataclass(frozen=True)
@@ -50,30 +49,13 @@ def set_names(paths: Sequence[str]) -> list[str]:
     real = [os.path.realpath(Path(path).expanduser()) for path in paths]
     if twice := [path for path, place in zip(paths, real, strict=True) if real.count(place) > 1]:
         raise LansegError(f"--data has {twice[0]} twice. Give it once: data.sets.N.weight samples a set more often.")
-    homes = [home_of(path) for path in paths]
-    parts = [(home if homes.count(home) == 1 else Path(place)).parts for home, place in zip(homes, real, strict=True)]
-
-    def name(own: tuple[str, ...]) -> str:
-        tails = (own[-count:] for count in range(1, len(own) + 1))
-        return "/".join(next(tail for tail in tails if sum(each[-len(tail) :] == tail for each in parts) == 1))
-
-    return [name(own) for own in parts]
+    homes = [str(home_of(path)) for path in paths]
+    return shortest_tails([home if homes.count(home) == 1 else place for home, place in zip(homes, real, strict=True)])
 
 
 def refuse_stray_sets(config: DataConfig) -> None:
     if extra := sorted(number for number in config.sets if number > len(config.paths)):
         raise LansegError(f"data.sets.{extra[0]} is for a set that is not there: --data gives {len(config.paths)}.")
-
-
-def open_sets(config: DataConfig) -> list[Dataset]:
-    """As `read_sets`. If one has no validation split, all are checked, and split as a run would split them."""
-    sets = read_sets(config)
-    return sets if all(each.val for each in sets) else [each.usable() for each in examine_and_split(sets)]
-
-
-def check_sets(config: DataConfig) -> Dataset:
-    """Every set of `config`, checked, split and joined."""
-    return join([accept(each, skip_bad=config.skip_bad) for each in examine_and_split(read_sets(config))])
 
 
 def read_sets(config: DataConfig) -> list[Dataset]:
@@ -118,7 +100,7 @@ def _with_one_list_of_classes(config: DataConfig) -> Iterator[Dataset]:
 
 
 def reading_of_set(config: DataConfig, index: int, classes: Classes) -> DataConfig:
-    """Settings that open one of several sets by itself, with the `classes` that `open_sets` gave it."""
+    """Settings that open one of several sets by itself, with the `classes` that `read_sets` gave it."""
     own = config.of_set(index)
     if declared_scheme(config) or (config.classes and len(classes) == 2 and not own.class_map):
         return own
@@ -229,21 +211,3 @@ def _masks_in(source: Source) -> Iterator[str]:
 def for_listing(config: DataConfig) -> DataConfig:
     """Settings that list a data set's frames even while it is being labelled."""
     return config.replace(use_drafts=True, empty_frames="negative", first_is_background=True)
-
-
-def join_surveys(surveys: Sequence[Survey], weights: Sequence[float]) -> Survey:
-    """Each set counts by its weight and not by its size, as in training. The frame size is the first set's."""
-    if len(surveys) == 1:
-        return surveys[0]
-    means, deviations = (np.array([getattr(each, field) for each in surveys]) for field in ("mean", "std"))
-    mean = np.average(means, axis=0, weights=weights)
-    fractions = np.average([each.class_pixels / each.class_pixels.sum() for each in surveys], axis=0, weights=weights)
-    return Survey(
-        frame=surveys[0].frame,
-        label_tops=np.concatenate([each.label_tops for each in surveys]),
-        class_pixels=np.ceil(fractions * sum(each.class_pixels.sum() for each in surveys)).astype(np.int64),
-        class_presence=np.concatenate([each.class_presence for each in surveys]),
-        mean=tuple(mean.tolist()),
-        std=tuple(np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=weights)).tolist()),
-        label_digest=digest(*(each.label_digest for each in surveys)),
-    )

@@ -16,8 +16,8 @@ import cv2
 import numpy as np
 
 from lanseg.classes import IGNORE, kind_by_name
+from lanseg.config.request import as_setting
 from lanseg.data.dataset import BANDS, Dataset, Sample, Survey
-from lanseg.data.discovery.source import as_setting, some_of
 from lanseg.data.discovery.split import split_by_content, split_by_name
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of, fingerprint_of_file, reduction_for
 from lanseg.data.labels.masks import count_values
@@ -25,6 +25,7 @@ from lanseg.data.memo import digest, file_version, memo_file, stamp_of, worker_c
 from lanseg.media.images import read_frame
 from lanseg.system.errors import LansegError
 from lanseg.system.files import replacing
+from lanseg.system.names import some_of
 from lanseg.system.pool import ordered_map
 
 SPLITS = ("train", "val", "test")
@@ -99,6 +100,7 @@ def _record_type(class_count: int) -> np.dtype:
             ("thumbnail", "u1", THUMBNAIL[0] * THUMBNAIL[1]),
             ("label", "u4"),  # a checksum of the mask
             ("top", "f4"),
+            ("bottom", "f4"),
             ("bands", "i4", BANDS),
             ("pixels", "i4", class_count),
         ]
@@ -138,6 +140,7 @@ def _examine(dataset: Dataset, record: np.void, sample: Sample, has_label: bool)
         is_marked = cv2.inRange(mask[first:], 1, IGNORE - 1)
         by_row = cv2.reduce(is_marked, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() // 255
         record["top"] = (first + by_row.astype(bool).argmax()) / frame[1]
+        record["bottom"] = 1 - by_row[::-1].astype(bool).argmax() / frame[1]
         record["bands"] = np.bincount(np.arange(first, frame[1]) * BANDS // frame[1], by_row, BANDS)
     return []
 
@@ -264,6 +267,7 @@ class Findings:
         pixels = self.facts.of("pixels", positions)
         means, stds = (self.facts.of(field, positions).astype(np.float64) for field in ("mean", "std"))
         std = np.sqrt((stds**2).mean(axis=0) + means.var(axis=0))
+        bottoms = self.facts.of("bottom", positions)
         return Survey(
             frame=tuple(frames[counts.argmax()].tolist()),
             label_tops=self.facts.of("top", positions).astype(np.float64),
@@ -271,6 +275,7 @@ class Findings:
             class_presence=pixels > 0,
             mean=tuple(means.mean(axis=0).tolist()),
             std=tuple(np.maximum(std, 1 / 255).tolist()),
+            near_end=float(np.percentile(bottoms[bottoms > 0], 80)) if bottoms.any() else 1,
             row_pixels=self.facts.of("bands", positions).sum(axis=0, dtype=np.int64),
             label_digest=digest(*(self.facts.of("label", self.good[each]).tolist() for each in SPLITS[:2])),
             fingerprints={each: self.facts.of("fingerprint", self.good[each]) for each in SPLITS},
@@ -287,11 +292,6 @@ def examine_dataset(dataset: Dataset, progress: Progress | None = None) -> Findi
 def examine_and_split(sets: Sequence[Dataset], progress: Progress | None = None) -> list[Findings]:
     """With the splits that a run uses: each set has a validation split, and no set trains on a held-out picture."""
     return _without_copies([_with_validation(examine_dataset(each, progress)) for each in sets])
-
-
-def check_dataset(dataset: Dataset, *, skip_bad: bool, progress: Progress | None = None) -> tuple[Dataset, Survey]:
-    [findings] = examine_and_split([dataset], progress)
-    return accept(findings, skip_bad=skip_bad), findings.survey()
 
 
 def accept(findings: Findings, *, skip_bad: bool, with_test: bool = True) -> Dataset:

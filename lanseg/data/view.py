@@ -1,4 +1,7 @@
-"""Choosing the crop and the network's size from the data and the device."""
+"""What the network sees of each data set: its crop, and one input size for all.
+
+It is decided here, for `train`, `check` and `lanseg.batches` alike. From then on a `Geometry` carries it.
+"""
 
 from __future__ import annotations
 
@@ -7,50 +10,104 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lanseg.checkpoint import Metadata
+from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
-from lanseg.config.schema import GeometryConfig
-from lanseg.data.dataset import Survey
-from lanseg.data.discovery.source import some_of
-from lanseg.geometry import Geometry
+from lanseg.config.schema import Config, GeometryConfig
+from lanseg.data.dataset import Dataset, Sample, Survey, evenly
+from lanseg.geometry import Crop, Geometry, size_of
+from lanseg.lanes.horizon import find_bonnet, find_horizon
+from lanseg.media.images import read_image
 from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
 
 _CPU_PIXELS = 512 * 128
 _GPU_PIXELS = 1536 * 512
 _SIDE_MULTIPLE = 32
 # Room above the highest marking, as a fraction of the height, for context and for a camera that pitches.
 _CROP_MARGIN = 0.03
-# A label is a stray (an outlier) if its top is this fraction of the height above nearly all marked pixels.
-_STRAY_DISTANCE = 0.08
+# A label is an outlier if its top is this fraction of the height above nearly all marked pixels.
+_OUTLIER_DISTANCE = 0.08
 _FEW_PIXELS = 0.002
+_FRAMES_FOR_BONNET = 12
+_CROP_KEYS = {"crop_top", "crop_bottom"}
 
 
-def find_strays(survey: Survey) -> np.ndarray:
+def choose_geometry(
+    config: Config, dataset: Dataset, surveys: Sequence[Survey], on_gpu: bool, learnt_at: Size | None = None
+) -> Geometry:
+    """`surveys` has one for each of `dataset.parts`. `learnt_at` is the input size of a starter that is fine-tuned."""
+    view, sets = config.geometry, dataset.parts
+    size = view.size or (config.stages[-1].size if config.stages else None)
+    if view.birds_eye:
+        if len(sets) > 1:
+            raise LansegError("geometry.birds_eye fits one camera. Give one --data, or leave it out.")
+        frame = view.frame or surveys[0].frame
+        return Geometry(size=size or suggest_size((frame[1], frame[1]), on_gpu), frame=frame, birds_eye=view.birds_eye)
+    crops = [_crop(_stated(config, index), *each) for index, each in enumerate(zip(sets, surveys, strict=True))]
+    if not size:
+        # A wide view loses little by being stretched to a taller one's shape, and a tall one much by being squashed.
+        shape = max((crop.frame[1] - crop.crop_top - crop.crop_bottom) / crop.frame[0] for crop in crops)
+        width = max(crop.frame[0] for crop in crops)  # So that one set of small frames does not shrink the others.
+        size = suggest_size((width, round(width * shape)), on_gpu, learnt_at)
+    views = [crop.at_size(size) for crop in crops]
+    if len(sets) == 1:
+        return views[0]
+    # Inference knows a camera by the size of its frames, whatever size the crop was stated for.
+    crops = [each.crop_of(part.path, survey.frame) for each, part, survey in zip(views, sets, surveys, strict=True)]
+    return min(views, key=lambda each: each.hidden_fraction).model_copy(update={"crops": tuple(crops)})
+
+
+def _stated(config: Config, index: int) -> GeometryConfig:
+    """The view that was asked for one data set, whose own crops come first."""
+    return config.geometry.replace(**config.data.own(index).model_dump(include=_CROP_KEYS, exclude_none=True))
+
+
+def _crop(view: GeometryConfig, dataset: Dataset, survey: Survey) -> Crop:
+    frame = view.frame or survey.frame
+    scale = frame[1] / survey.frame[1]
+    top = round(suggest_crop(survey) * scale) if view.crop_top == "auto" else view.crop_top
+    bottom = round(_bonnet_rows(dataset, survey) * scale) if view.crop_bottom == "auto" else view.crop_bottom
+    if top + bottom >= frame[1]:
+        flag = f"--crop-top {top}" if top >= frame[1] else f"With the top {top} rows cropped, --crop-bottom {bottom}"
+        raise LansegError(
+            f"{flag} leaves nothing of the frames of {dataset.root}, which are {frame[1]} rows high. "
+            "Give fewer rows, or auto."
+        )
+    return Crop(data=dataset.path, frame=frame, crop_top=top, crop_bottom=bottom)
+
+
+def _bonnet_rows(dataset: Dataset, survey: Survey) -> int:
+    """In frames of the most common size."""
+    samples = evenly(dataset.train, _FRAMES_FOR_BONNET)
+    images = (read_image(sample.image, bit_depth=dataset.bit_depth) for sample in samples)
+    frames = [image for image in images if size_of(image) == survey.frame]
+    return find_bonnet(frames, find_horizon(frames)) if frames else 0
+
+
+def with_view(config: Config, geometry: Geometry) -> Config:
+    """The config with its open choices filled in. The crops of several sets are in the geometry alone."""
+    keys = {"size"} if geometry.crops else {"size", "frame", *_CROP_KEYS}
+    return config.replace(geometry=config.geometry.replace(**geometry.model_dump(include=keys)))
+
+
+# The automatic choices
+
+
+def _outliers(survey: Survey) -> np.ndarray:
     """Booleans: the training labels that have a marking far above nearly all of the marked pixels."""
     bands = np.cumsum(survey.row_pixels)
     first_band = np.searchsorted(bands, _FEW_PIXELS * bands[-1])
-    strays = survey.label_tops < first_band / len(bands) - _STRAY_DISTANCE
+    outliers = survey.label_tops < first_band / len(bands) - _OUTLIER_DISTANCE
     # A small class, such as a sign, may belong up there. Most of the labels that have it then reach that high.
     holders = survey.class_presence[:, 1:]
-    lives_high = 2 * holders[strays].sum(axis=0) > holders.sum(axis=0)
-    return strays & ~holders[:, lives_high].any(axis=1)
-
-
-def stray_note(survey: Survey, names: Sequence[str]) -> str | None:
-    """Names the training labels whose highest markings the automatic crop leaves out."""
-    crop = suggest_crop(survey)
-    cut = np.flatnonzero(survey.label_tops < crop / survey.frame[1])
-    if not len(cut):
-        return None
-    highest_first = [names[index] for index in cut[np.argsort(survey.label_tops[cut], kind="stable")]]
-    return (
-        f"The automatic crop of {crop} rows leaves out stray markings, far above the rest, in the labels of "
-        f"{some_of(highest_first, 5)}. Erase them, or keep them with a smaller --crop-top."
-    )
+    lives_high = 2 * holders[outliers].sum(axis=0) > holders.sum(axis=0)
+    return outliers & ~holders[:, lives_high].any(axis=1)
 
 
 def suggest_crop(survey: Survey) -> int:
-    """How many top rows have no marking, ignoring strays and the highest 0.5% of the other labels."""
-    tops = survey.label_tops[~np.isnan(survey.label_tops) & ~find_strays(survey)]
+    """How many top rows have no marking, ignoring outliers and the highest 0.5% of the other labels."""
+    tops = survey.label_tops[~np.isnan(survey.label_tops) & ~_outliers(survey)]
     if not len(tops):
         return 0
     fraction = float(np.quantile(tops, 0.005, method="lower")) - _CROP_MARGIN
@@ -61,8 +118,8 @@ def suggest_crop(survey: Survey) -> int:
 def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Size:
     """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged.
 
-    `learnt_at` is the size that the starting weights were trained at. The result grows towards its width, but never
-    past its number of pixels.
+    A starter finds thin lines far better at the size that it was `learnt_at`. So the result grows towards that width,
+    but never past that number of pixels.
     """
     scale = math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / math.prod(seen))
     if learnt_at:
@@ -72,21 +129,63 @@ def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Siz
     return width, height
 
 
-def choose_geometry(config: GeometryConfig, survey: Survey, on_gpu: bool) -> Geometry:
-    frame = config.frame or survey.frame
-    if config.birds_eye:
-        size = config.size or suggest_size((frame[1], frame[1]), on_gpu)
-        return Geometry(size=size, frame=frame, birds_eye=config.birds_eye)
-    crop = round(suggest_crop(survey) * frame[1] / survey.frame[1]) if config.crop_top == "auto" else config.crop_top
-    if crop >= frame[1]:
-        raise LansegError(
-            f"--crop-top {crop} leaves nothing of frames {frame[1]} rows high. Give fewer rows, or --crop-top auto."
+def crop_notes(config: Config, dataset: Dataset, surveys: Sequence[Survey]) -> list[str]:
+    """Signs that a crop hides labels."""
+    view, notes = config.geometry, []
+    frames = {survey.frame for index, survey in enumerate(surveys) if config.data.own(index).crop_top is None}
+    if view.crop_top not in ("auto", 0) and len(frames) > 1:
+        notes.append(
+            f"--crop-top {view.crop_top} is for all sets, though their frames differ. `auto` finds each one's own, "
+            "and data.sets.N.crop_top states it."
         )
-    # Finding the bonnet takes the frames themselves, so a run resolves `auto` before it comes here.
-    bonnet = 0 if config.crop_bottom == "auto" else config.crop_bottom
-    if (rows := frame[1] - crop - bonnet) <= 0:
-        raise LansegError(
-            f"--crop-bottom {bonnet} leaves nothing of the {frame[1] - crop} rows below the top crop. Give fewer rows."
-        )
-    size = config.size or suggest_size((frame[0], rows), on_gpu)
-    return Geometry(size=size, frame=frame, crop_top=crop, crop_bottom=bonnet)
+    for index, (prefix, part, survey) in enumerate(zip(dataset.prefixes(": "), dataset.parts, surveys, strict=True)):
+        if _stated(config, index).crop_top == "auto" and not view.birds_eye:
+            notes += [prefix + note for note in outlier_notes(survey, part.train)]
+    return notes
+
+
+def outlier_notes(survey: Survey, samples: Sequence[Sample]) -> list[str]:
+    """Names the labels whose highest markings the automatic crop leaves out."""
+    crop, tops = suggest_crop(survey), survey.label_tops
+    cut = [samples[index].name for index in np.argsort(tops, kind="stable") if tops[index] < crop / survey.frame[1]]
+    note = (
+        f"The automatic crop of {crop} rows leaves out stray markings, far above the rest, in the labels of "
+        f"{some_of(cut, 5)}. Erase them, or keep them with a smaller --crop-top."
+    )
+    return [note] if cut else []
+
+
+# Fine-tuning
+
+
+def inherit_view(asked: Config, start: Metadata, survey: Survey) -> Config:
+    """Weights work best on the view that they learnt, unless the camera differs. Keys that the user stated win."""
+    return asked.replace(geometry=_inherited_view(asked, start, survey), data=_inherited_crops(asked, start.geometry))
+
+
+def _inherited_view(asked: Config, start: Metadata, survey: Survey) -> GeometryConfig:
+    view, learnt = asked.geometry, start.geometry
+    if learnt.any_camera or asked.stages:
+        return view
+    if learnt.crops or len(asked.data.paths) > 1:
+        is_known = {*asked.data.paths} <= {crop.data for crop in learnt.crops}
+        return view.replace(size=view.size or learnt.size) if is_known else view
+    loses_nothing = not learnt.birds_eye and learnt.crop_top <= suggest_crop(survey)
+    is_same_camera = asked.data.path == start.config.data.path or (survey.frame == learnt.frame and loses_nothing)
+    # The stored rows and size mean something else for another frame size, or another kind of view.
+    conflicting = {"frame", "birds_eye", *(_CROP_KEYS if learnt.birds_eye else ())}
+    if not is_same_camera or view.model_fields_set & conflicting:
+        return view
+    return start.config.geometry.replace(**{key: getattr(view, key) for key in view.model_fields_set})
+
+
+def _inherited_crops(asked: Config, learnt: Geometry) -> DataConfig:
+    """A set that the weights were trained on beside others keeps its crop."""
+    crops = {crop.data: crop for crop in learnt.crops}
+    sets, stated = dict(asked.data.sets), asked.geometry.model_fields_set
+    for index, path in enumerate(asked.data.paths):
+        if path in crops and "frame" not in stated:
+            own = asked.data.own(index)
+            left_open = {key for key in _CROP_KEYS if getattr(own, key) is None} - stated
+            sets[index + 1] = own.replace(**crops[path].model_dump(include=left_open))
+    return asked.data.replace(sets=sets)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lanseg.checkpoint import Metadata
-from lanseg.config.data import DataConfig
-from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.sets import join, open_sets, reading_of_path
+from lanseg.config.request import Request
+from lanseg.data.dataset import evenly
+from lanseg.evaluation.evaluator import Evaluator
+from lanseg.evaluation.labels import has_classes
+from lanseg.evaluation.selection import Model, select
 from lanseg.geometry import size_of, source_mask
 from lanseg.media.images import read_image
 from lanseg.media.video import sample_frames
@@ -23,6 +22,8 @@ from lanseg.predict.backends import Backend
 from lanseg.predict.inputs import find_inputs
 from lanseg.scenes import render_scene
 from lanseg.system.errors import LansegError
+from lanseg.system.names import as_paths
+from lanseg.system.progress import quiet
 
 MAX_DIFFERENCE = 0.005
 MIN_LANE_IOU = 0.995
@@ -34,84 +35,70 @@ _MAX_VIDEOS, _FRAMES_OF_A_VIDEO = 4, 24
 
 @dataclass(frozen=True)
 class Frames:
-    """An item is a labelled sample, a file's name, a video's frame, or the seed of a generated scene."""
-
-    metadata: Metadata
     source: object | None
     """None for generated scenes."""
-    train: Sequence[Any] = field(repr=False)
-    val: Sequence[Any] = field(repr=False)
-    dataset: Dataset | None = None
-    """Only if its labels are of the model's classes."""
-
-    def to_check(self, count: int) -> list[Any]:
-        return spread(self.val or self.train, count)
-
-    def to_calibrate(self, count: int) -> list[Any]:
-        return spread(self.train or self.val, count)
+    read: Callable[[Any], np.ndarray]
+    """Gives the image of one of the items below."""
+    for_calibration: Sequence[Any]
+    for_scoring: Sequence[Any]
+    evaluator: Evaluator | None = None
+    """Only if the items are samples that are labelled with the model's classes."""
 
     def describe(self, count: int) -> str:
         frames = "frames" if count > 1 else "frame"
         return f"{count} generated {frames}" if self.source is None else f"{count} {frames} of {self.source}"
 
-    def image(self, item: Any) -> np.ndarray:
-        if isinstance(item, int):
-            return render_scene(item, self.metadata.geometry.frame)[0]
-        if isinstance(item, np.ndarray):
-            return item
-        return read_image(
-            item.image if isinstance(item, Sample) else item, bit_depth=self.metadata.config.data.bit_depth
-        )
 
-    def truth(self, item: Any, frame: Size) -> np.ndarray | None:
-        return self.dataset.read_label(item, frame) if self.dataset else None
-
-
-def spread(items: Sequence[Any], count: int) -> list[Any]:
-    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
-
-
-def find_frames(metadata: Metadata, weights: Path, data: Path | None, *, need_real: bool = False) -> Frames:
-    """From `data`, else the run's own, else generated. `need_real` allows generated ones only for a starter."""
-    if data is not None:
-        own = metadata.config.data
-        own = reading_of_path(own, data, metadata.classes)[0] if len(own.paths) > 1 else own
-        for config in (own.replace(path=str(data)), DataConfig(path=str(data))):
-            with contextlib.suppress(LansegError):
-                return _of_dataset(metadata, config)
-        return _of_files(metadata, data)
-    cause = "it names none"
-    if metadata.config.data.path and not metadata.geometry.any_camera:
+def find_frames(model: Model, data: Path | None, *, for_int8: bool) -> Frames:
+    """From `data`, else the run's own, else generated. Only a starter may be calibrated on generated ones."""
+    metadata, cause = model.metadata, "it names none"
+    # Only int8 is scored. Agreement shows on any frames, which spares identifying those that were trained on.
+    for split in ("val", "all") if for_int8 else ("all",):
         try:
-            return _of_dataset(metadata, metadata.config.data)
+            if data or metadata.config.data.path:
+                return _of_dataset(model, data, split)
         except (LansegError, OSError) as error:
             cause = str(error).rstrip(".")
-    if need_real and not metadata.geometry.any_camera:
+    if data:
+        return _of_files(data, metadata.config.data.bit_depth)
+    if for_int8 and not metadata.geometry.any_camera:
         raise LansegError(
-            f"--int8 is calibrated on the data of {weights}, which cannot be read: {cause}. "
+            f"--int8 is calibrated on the data of {model.path}, which cannot be read: {cause}. "
             "Give --data a data set, or images or video from your camera."
         )
-    return Frames(metadata, None, range(1, _GENERATED, 2), range(0, _GENERATED, 2))
+    seeds = range(_GENERATED)
+    return Frames(None, lambda seed: render_scene(seed, metadata.geometry.frame)[0], seeds[1::2], seeds[::2])
 
 
-def _of_dataset(metadata: Metadata, config: DataConfig) -> Frames:
-    dataset = join(open_sets(config))
-    if not (dataset.train or dataset.val):
-        raise LansegError(f"{config.path} holds no image to check the export on.")
-    is_same = (
-        dataset.classes.names[1:] == metadata.classes.names[1:] or len(dataset.classes) == len(metadata.classes) == 2
+def _of_dataset(model: Model, data: Path | None, split: str) -> Frames:
+    """Those that `lanseg eval` would score, and the rest for calibration."""
+    with quiet():
+        selection = select([model], as_paths(data), split, Request(), same_classes=False)
+    dataset, samples, config = selection.dataset, selection.samples, model.metadata.config.data
+    scored, evaluator = {sample.image for sample in samples}, None
+    if split == "val" and has_classes(dataset, model.metadata.classes):
+        evaluator = Evaluator.of(dataset, samples, lanes=False, benchmark=None, keep_crop=selection.keep_crop[0])
+    return Frames(
+        data or ", ".join(config.paths),
+        lambda sample: read_image(sample.image, bit_depth=config.bit_depth or dataset.bit_depth),
+        [sample for sample in dataset.train if sample.image not in scored] or samples,
+        samples,
+        evaluator,
     )
-    return Frames(metadata, ", ".join(config.paths), dataset.train, dataset.val, dataset if is_same else None)
 
 
-def _of_files(metadata: Metadata, data: Path) -> Frames:
+def _of_files(data: Path, bit_depth: int | None) -> Frames:
     inputs = find_inputs([str(data)])
     items: list[Any] = [each.path for each in inputs if not each.is_video]
-    for video in spread([each for each in inputs if each.is_video], _MAX_VIDEOS):
+    for video in evenly([each for each in inputs if each.is_video], _MAX_VIDEOS):
         items += sample_frames(Path(video.path), _FRAMES_OF_A_VIDEO)
     if not items:
         raise LansegError(f"--data {data} holds no image to check the export on.")
-    return Frames(metadata, data, items[1::2], items[::2])
+
+    def read(item: str | np.ndarray) -> np.ndarray:
+        return read_image(item, bit_depth=bit_depth) if isinstance(item, str) else item
+
+    return Frames(data, read, items[1::2] or items, items[::2])
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+from lanseg.data.dataset import evenly
 from lanseg.deploy import convert
 from lanseg.deploy.check import compare, find_frames
+from lanseg.evaluation.selection import Model
 from lanseg.models.starter import is_starter, resolve_weights
 from lanseg.predict import backends
-from lanseg.predict.predictor import STARTER_NOTE, PathLike
+from lanseg.predict.predictor import STARTER_NOTE
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.files import remove_leftovers, require_room, scratch_folder
+from lanseg.system.names import PathLike, as_path
 
 FORMATS = ("onnx", "paddle")
 _CHECK_FRAMES = 5
@@ -57,8 +60,8 @@ def export(
     require_room(target, size if kind == "paddle" else (4 if int8 else 2) * size)
     # On the CPU, the comparison is free of TF32's rounding.
     network = backends.load_backend(source, "cpu") if has_graph else backends.build_backend(checkpoint, "cpu")
-    frames = find_frames(network.metadata, source, None if data is None else Path(data).expanduser(), need_real=int8)
-    checked = frames.to_check(_CHECK_FRAMES)
+    frames = find_frames(Model(network.metadata, source), as_path(data), for_int8=int8)
+    checked = evenly(frames.for_scoring, _CHECK_FRAMES)
     checked_on = frames.describe(len(checked))
     notes, quantised = [STARTER_NOTE] if weights is None else [], None
 
@@ -74,7 +77,7 @@ def export(
                     result = convert.to_onnx(result, scratch / "model.onnx", properties)
             else:
                 result = convert.starter_to_onnx(source, checkpoint, scratch / "model.onnx")
-            agreement = compare(network, backends.load_backend(result, "cpu"), map(frames.image, checked))
+            agreement = compare(network, backends.load_backend(result, "cpu"), map(frames.read, checked))
         except LansegError:
             require_room(target, size)  # The disk may have filled meanwhile, and that is then the cause.
             raise

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanseg.classes import IGNORE
-from lanseg.config.fields import Size
+from lanseg.checkpoint import Metadata
+from lanseg.confusion import PixelScores
+from lanseg.data.dataset import evenly
 from lanseg.deploy.check import Frames
-from lanseg.geometry import Geometry, size_of, source_mask
 from lanseg.predict.backends import (
     INPUT_NAME,
     ONNX_METADATA_KEY,
@@ -25,7 +25,7 @@ from lanseg.predict.backends import (
     import_onnxruntime,
     milliseconds,
 )
-from lanseg.predict.crops import Cropper
+from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 
 MAX_LOSS = 0.005
@@ -47,18 +47,28 @@ class _Try(NamedTuple):
 def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[Path, dict[str, Any]]:
     """A quantised form of `file` that loses under MAX_LOSS, in its folder, and a report on the two."""
     exact = OnnxBackend(file, "cpu")
-    calibration, scored = frames.to_calibrate(_CALIBRATION_FRAMES), frames.to_check(_SCORED_FRAMES)
-    inputs = [batch for *_, batch in _on_the_grid(frames, calibration)]
+    calibration, scored = (
+        evenly(frames.for_calibration, _CALIBRATION_FRAMES),
+        evenly(frames.for_scoring, _SCORED_FRAMES),
+    )
+    # Cropped as `infer` would crop them.
+    predictions = Predictor([exact]).stream(map(frames.read, calibration))
+    inputs = [each.views[0][0].to_network(each.image)[None] for each in predictions]
+    if not (before := lane_iou(exact, exact, frames, scored)):
+        raise LansegError(
+            f"The model finds no marking in {frames.describe(len(scored))}, so int8's accuracy cannot be checked. "
+            "Give --data frames that show some."
+        )
     folded, names, convolutions = _fold(file)
     tries: list[_Try] = []
     for head, tail in _FLOAT_ENDS:
         first, end = round(head * len(convolutions)), len(convolutions) - max(round(tail * len(convolutions)), 1)
         if first < end:
             result = file.with_name(f"int8-{len(tries)}.onnx")
-            _quantise(folded, result, names[convolutions[first] : convolutions[end]], inputs, frames)
-            before, after = lane_ious(exact, OnnxBackend(result, "cpu"), frames, scored)
-            tries.append(_Try(before - after, result, end - first))
-            if before - after < MAX_LOSS / 2:  # The other half is room for frames that were not scored.
+            _quantise(folded, result, names[convolutions[first] : convolutions[end]], inputs, exact.metadata)
+            loss = before - lane_iou(OnnxBackend(result, "cpu"), exact, frames, scored)
+            tries.append(_Try(loss, result, end - first))
+            if loss < MAX_LOSS / 2:  # The other half is room for frames that were not scored.
                 break
     if not tries:
         raise LansegError("This network has too few convolutions to quantise. Export it without --int8.")
@@ -68,7 +78,7 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
             f"In int8 this model loses at least {loss:.4f} lane IoU on {frames.describe(len(scored))}, and the limit "
             f"is {MAX_LOSS}. Nothing was written. Export it without --int8, or give --data more frames."
         )
-    float_ms, int8_ms = milliseconds([exact, OnnxBackend(result, "cpu")], frames.image(scored[0]))
+    float_ms, int8_ms = milliseconds([exact, OnnxBackend(result, "cpu")], frames.read(scored[0]))
     if int8_ms >= float_ms:
         note(
             f"On this processor int8 is slower than float: {int8_ms:.1f} ms per frame against {float_ms:.1f}. It is "
@@ -79,7 +89,7 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
     return result, {
         "calibrated_on": frames.describe(len(calibration)),
         "scored_on": frames.describe(len(scored)),
-        "labelled": frames.dataset is not None,
+        "labelled": frames.evaluator is not None,
         "layers": len(convolutions),
         "quantised_layers": layers,
         "float": {"lane_iou": before, "bytes": file.stat().st_size, "ms": float_ms},
@@ -87,40 +97,26 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
     }
 
 
-def lane_ious(exact: Backend, rounded: Backend, frames: Frames, items: Sequence[Any]) -> tuple[float, float]:
-    """Each model's mean IoU over the marking classes.
+def lane_iou(model: Backend, exact: Backend, frames: Frames, items: Sequence[Any]) -> float:
+    """The model's foreground mIoU, as `lanseg eval` gives it.
 
     With no labels, it is the IoU to be expected if `exact`'s probabilities are right. The two masks' own IoU would
     count every flip of a borderline pixel, though such a flip is as likely to be right as wrong.
     """
-    classes = range(1, len(frames.metadata.classes))
-    common, either = np.zeros((2, 2, len(classes)))
-    for item, frame, geometry, batch in _on_the_grid(frames, items):
-        scores, truth = [model(batch)[0] for model in (exact, rounded)], frames.truth(item, frame)
-        masks = [source_mask([(geometry, each)], frame)[0] for each in scores]
-        for column, index in enumerate(classes):
-            expected = geometry.to_source(scores[0][index], frame) if truth is None else truth == index
-            for row, mask in enumerate(masks):
-                marked = mask == index if truth is None else (mask == index) & (truth != IGNORE)
-                common[row, column] += (both := expected[marked].sum())
-                either[row, column] += expected.sum() + np.count_nonzero(marked) - both
-    if not common[0].any():
-        raise LansegError(
-            f"The model finds no marking in {frames.describe(len(items))}, so int8's accuracy cannot be checked. "
-            "Give --data frames that show some."
-        )
-    present = either[0] > 0 if frames.dataset else common[0] > 0
-    before, after = (common / np.maximum(either, 1))[:, present].mean(axis=1).tolist()
-    return before, after
-
-
-def _on_the_grid(frames: Frames, items: Sequence[Any]) -> Iterator[tuple[Any, Size, Geometry, np.ndarray]]:
-    """Each item with its size, the geometry that `infer` would give it, and the network's input."""
-    cropper = Cropper([frames.metadata.geometry], None, None, lambda _: None)
-    for item in items:
-        image = frames.image(item)
-        [geometry] = cropper.choose([image])
-        yield item, size_of(image), geometry, geometry.to_network(image)[None]
+    predictor, reference, count = Predictor([model]), Predictor([exact]), len(exact.metadata.classes)
+    if evaluator := frames.evaluator:
+        total = evaluator.total(evaluator.map(predictor, items, evaluator.count))
+        return PixelScores(total.confusion, evaluator.classes.names).foreground_miou
+    common, either, is_found = np.zeros(count), np.zeros(count), np.zeros(count, bool)
+    for image in map(frames.read, items):
+        truth, mask = reference(image), predictor(image).mask
+        [(geometry, scores)] = truth.views
+        for index in range(1, count):
+            expected, marked = geometry.to_source(scores[index], truth.frame), mask == index
+            common[index] += (both := expected[marked].sum())
+            either[index] += expected.sum() + np.count_nonzero(marked) - both
+            is_found[index] |= (truth.mask == index).any()
+    return float(np.mean(common[is_found] / either[is_found])) if is_found.any() else 0.0
 
 
 def _fold(file: Path) -> tuple[Path, list[str], list[int]]:
@@ -140,7 +136,7 @@ def _fold(file: Path) -> tuple[Path, list[str], list[int]]:
     return folded, [node.name for node in nodes], [at for at, node in enumerate(nodes) if node.op_type == "Conv"]
 
 
-def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndarray], frames: Frames) -> None:
+def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndarray], metadata: Metadata) -> None:
     import onnx
 
     try:
@@ -170,7 +166,7 @@ def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndar
         raise LansegError(f"ONNX Runtime cannot quantise this network: {first_line(error)}") from error
     model = onnx.load(result)
     del model.graph.value_info[:]
-    onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: frames.metadata.model_dump_json()})
+    onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: metadata.model_dump_json()})
     onnx.save(model, result)
 
 

@@ -13,9 +13,10 @@ import numpy as np
 from lanseg.checkpoint import find_checkpoint, read_checkpoint, without_paths
 from lanseg.config.load import leaves
 from lanseg.config.request import Request
+from lanseg.confusion import score_of, summed
 from lanseg.evaluation.labels import common_classes
 from lanseg.evaluation.names import frame_names, model_names, sequences_of
-from lanseg.evaluation.review import Scored, score_model, score_of, summed
+from lanseg.evaluation.review import Scored, score_model
 from lanseg.evaluation.selection import Model, select
 from lanseg.evaluation.workers import Scorer
 from lanseg.media.images import read_image

@@ -17,7 +17,7 @@ import numpy as np
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.schema import TrainConfig
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.dataset import Dataset, Sample, evenly
 from lanseg.evaluation.metrics import BENCHMARKS
 from lanseg.evaluation.metrics.lanes import LabelledFrame, Renumbering, Result, lane_scores, sort_lanes
 from lanseg.media.images import read_image
@@ -186,7 +186,7 @@ class Evaluator:
 def has_lines(dataset: Dataset, samples: Sequence[Sample]) -> bool:
     """Whether each set's lanes are mostly labelled as lines, and not as masks or polygons. It reads a few labels."""
     sets = filter(None, _by_set(dataset, samples))
-    probed = ([dataset.lanes(sample) for sample in each[:: len(each) // _PROBED_LABELS + 1]] for each in sets)
+    probed = ([dataset.lanes(sample) for sample in evenly(each, _PROBED_LABELS)] for each in sets)
     return all(sum(map(bool, lanes)) > sum(each is None for each in lanes) for lanes in probed)
 
 

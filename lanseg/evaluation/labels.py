@@ -13,9 +13,9 @@ from lanseg.checkpoint import Metadata
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
+from lanseg.config.request import as_setting
 from lanseg.config.schema import Config
 from lanseg.data.dataset import Dataset
-from lanseg.data.discovery.source import as_setting
 from lanseg.data.formats import open_dataset
 from lanseg.data.labels.class_names import are_made_up, numbers_by_name, renumbered
 from lanseg.data.labels.schemes import SCHEMES

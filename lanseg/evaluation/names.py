@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from lanseg.checkpoint import CHECKPOINT_FILE, leads_outside
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.models.starter import is_starter
+from lanseg.system.names import shortest_tails
 
 _ENDING = re.compile(r"(?:_(?:jpe?g|png)\.rf\.\w+)?\.\w+(?:#\d+)?$")
 """The suffix, with Roboflow's hash before it and the number of a list's repeated row after it."""
@@ -18,18 +19,6 @@ _ENDING = re.compile(r"(?:_(?:jpe?g|png)\.rf\.\w+)?\.\w+(?:#\d+)?$")
 _HASH = r"(?<![a-z\d])(?=\d*[a-f])(?![a-f]+0\d*(?![a-z\d]))[a-f\d]{8,}(?![a-z\d])"
 _HASH_OR_NUMBER = re.compile(rf"({_HASH}|\d+)", re.IGNORECASE)
 _LONG_NUMBER = 8
-
-
-def shortest_tails(paths: Sequence[str]) -> list[str]:
-    """Each path's last part, with as many folders before it as tell it from the other paths."""
-    parts = {path: PurePath(os.path.abspath(path)).parts[1:] for path in paths}  # noqa: PTH100 (a link keeps its name)
-    owners = Counter(own[start:] for own in set(parts.values()) for start in range(len(own)))
-
-    def tail(own: tuple[str, ...]) -> str:
-        tails = (own[start:] for start in reversed(range(len(own))))
-        return "/".join(next((each for each in tails if owners[each] == 1), own))
-
-    return [tail(parts[path]) for path in paths]
 
 
 def model_names(paths: Sequence[Path]) -> list[str]:
@@ -50,7 +39,7 @@ def model_names(paths: Sequence[Path]) -> list[str]:
 
 def frame_names(dataset: Dataset, samples: Sequence[Sample]) -> list[str]:
     """Their own, except that a list may name images outside the data set by their whole paths."""
-    starts = [f"{name}/" for name in dataset.sets] or [""]
+    starts = dataset.prefixes()
     own = [sample.name.removeprefix(starts[sample.set]) for sample in samples]
     folders = [os.path.dirname(sample.image).replace(os.sep, "/") for sample in samples]  # noqa: PTH120 (for speed)
     outside = list({folder for name, folder in zip(own, folders, strict=True) if _starts_at(name, folder)})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,8 +15,9 @@ from lanseg.evaluation.metrics import BENCHMARKS, culane
 from lanseg.evaluation.metrics.lanes import Result
 from lanseg.evaluation.selection import Model, Selection, select
 from lanseg.evaluation.workers import Scorer
-from lanseg.predict.predictor import PathLike
+from lanseg.report import eval_page
 from lanseg.system.errors import LansegError, unknown_name, warn_no_effect
+from lanseg.system.names import PathLike, as_path, as_paths
 from lanseg.system.progress import quiet
 from lanseg.system.results import OutFolder
 
@@ -61,7 +61,7 @@ def evaluate(
         raise LansegError(
             "--out does not go with --format. Leave out --format: a lane benchmark's score is still given."
         )
-    folder = None if out is None else OutFolder(Path(out).expanduser(), review.FILES)
+    folder = None if out is None else OutFolder(Path(out).expanduser(), eval_page.FILES)
     with quiet(not verbose):
         if format and truth and pred:
             _check_model_flags(data=data, split=split, config=config, set=settings, **options)
@@ -81,14 +81,6 @@ def evaluate(
                 result = _score(scorer, selection, folder, note)
     note(*result.notes)
     return {**result.scores, "notes": notes}
-
-
-def as_path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path).expanduser()
-
-
-def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
-    return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
 
 
 def _check_model_flags(**flags: Any) -> None:

@@ -12,15 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanseg.checkpoint import CHECKPOINT_FILE, RUN_CONFIG_FILE, Metadata, find_checkpoint, is_hidden
+from lanseg.checkpoint import Metadata, find_checkpoint, is_hidden, run_of
 from lanseg.classes import Classes
 from lanseg.config.fields import Size
 from lanseg.config.load import load_config
-from lanseg.config.request import Request, as_assignments
+from lanseg.config.request import Request, as_assignments, as_setting
 from lanseg.config.schema import Config
-from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.dataset import Dataset, Sample, evenly
 from lanseg.data.discovery.pairing import split_of
-from lanseg.data.discovery.source import as_setting, some_of
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of_file
 from lanseg.data.formats.culane import read_lanes
 from lanseg.data.labels.class_names import map_to_write
@@ -36,7 +35,9 @@ from lanseg.evaluation.labels import (
     with_same_classes,
 )
 from lanseg.evaluation.metrics.culane import lanes_file, listed_images
+from lanseg.predict.backends import is_export
 from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.names import some_of
 from lanseg.system.pool import ordered_map
 from lanseg.system.progress import counted
 
@@ -54,15 +55,8 @@ class Model:
     @functools.cached_property
     def run(self) -> Path | None:
         """The run folder that it is in. An export is in none."""
-        try:
-            file = find_checkpoint(self.path).absolute()
-        except LansegError:
-            return None
-        run = file.parent.parent
-        if run.name == "checkpoints" and not (run / RUN_CONFIG_FILE).is_file():
-            run = run.parent
-        is_run = (run / RUN_CONFIG_FILE).is_file() and (run / "val.txt").is_file()
-        return run if is_run and file.name == CHECKPOINT_FILE else None
+        run = None if is_export(self.path) else run_of(find_checkpoint(self.path))
+        return run if run and (run / "val.txt").is_file() else None
 
 
 class Selection(NamedTuple):
@@ -224,7 +218,7 @@ class _Seen:
         """A copy is known by a few frames that are spread over it."""
         if self.is_own or self.frames is None:
             return self.is_own
-        probes = self._dataset.train[:: len(self._dataset.train) // _PROBED_FRAMES + 1]
+        probes = evenly(self._dataset.train, _PROBED_FRAMES)
         return bool((find_copies(self._fingerprints(probes), self.frames.get("trained")) >= 0).any())
 
     def validation_frames(self, split: str | None) -> list[Sample]:

@@ -1,7 +1,4 @@
-"""Scoring on every visible GPU and every core, with a process for each part of the frames.
-
-The processes are plain commands, because `multiprocessing` would run the caller's script again in each of them.
-"""
+"""Scoring on every visible GPU and every core, with a process for each part of the frames."""
 
 from __future__ import annotations
 
@@ -14,7 +11,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -23,11 +19,12 @@ import psutil
 from lanseg.data.dataset import Sample
 from lanseg.evaluation.evaluator import Counts, Evaluator
 from lanseg.predict.backends import thread_count
-from lanseg.predict.predictor import PathLike, Predictor
+from lanseg.predict.predictor import Predictor
 from lanseg.report.panels import Frame
 from lanseg.system.errors import LansegError
 from lanseg.system.hardware import nvidia_gpus
-from lanseg.system.process import keep_freed_memory
+from lanseg.system.names import PathLike
+from lanseg.system.process import keep_freed_memory, python_command
 from lanseg.system.progress import counted
 
 _START_SECONDS = 3.0
@@ -83,18 +80,14 @@ class Scorer:
         return names * max(each, 1)
 
     def _in_processes(self, evaluator: Evaluator, samples: Sequence[Sample], devices: list[str]) -> Iterator[Counts]:
-        # With our search path, it finds a clone that is not installed, and the user's own networks.
-        search_path = [*(each or os.curdir for each in map(str, sys.path)), str(Path(__file__).parents[2])]
-        script = f"import sys; sys.path[:] = {search_path!r}; import {__name__} as workers; workers.serve()"
+        command = python_command(f"{__name__}:serve")
         environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         with contextlib.ExitStack() as stack:
             workers = []
             for _ in devices:
                 pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
                 # In a session of its own, Ctrl-C does not reach it. It ends when nobody reads its answers.
-                worker = subprocess.Popen(
-                    [sys.executable, "-c", script], env=environment, start_new_session=True, **pipes
-                )
+                worker = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
                 workers.append(stack.enter_context(worker))
                 stack.callback(worker.kill)
             for index, (worker, device) in enumerate(zip(workers, devices, strict=True)):

@@ -5,23 +5,19 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from lanseg.data.fingerprint import fingerprint_of
-from lanseg.media.video import open_video
-from lanseg.predict.inputs import Input
+from lanseg.media.video import Video
+from lanseg.predict.inputs import FileLoop, Input
 from lanseg.predict.prediction import Prediction
-from lanseg.predict.predictor import Predictor
-from lanseg.report.draw import printable
-from lanseg.system.errors import LansegError
+from lanseg.system.names import printable
 from lanseg.system.progress import progress
 
 THUMBNAIL = (16, 12)
@@ -108,29 +104,19 @@ class Place(NamedTuple):
         return self.source.name if self.frame is None else f"{self.source.name}_{self.frame:06d}"
 
 
-class Footage:
-    """A file that cannot be read is reported and listed in `failed`, and the rest go on."""
+class Footage(FileLoop):
+    def candidates(self, inputs: Sequence[Input], count: int) -> list[Candidate]:
+        found = list(self.images(inputs, lambda source, prediction: _candidate(Place(source), prediction)))
 
-    def __init__(self, predictor: Predictor, inputs: Sequence[Input]) -> None:
-        self.predictor = predictor
-        self._images = [each for each in inputs if not each.is_video]
-        self._videos = [each for each in inputs if each.is_video]
-        self.failed: list[Input] = []
+        def scan(source: Input, video: Video) -> None:
+            step = frame_step(video.expected_length, float(video.rate), count)
+            with progress(printable(source.name)) as report:
+                keep = _reporting(lambda number: number % step == 0, report, video.expected_length or None)
+                for each in self.predictor.scan(video, keep):
+                    found.append(_candidate(Place(source, each.number), each, weight=float(step / video.rate)))
 
-    def candidates(self, count: int) -> Iterator[Candidate]:
-        def weigh(source: Input, prediction: Prediction) -> Candidate:
-            return _candidate(Place(source), prediction)
-
-        weighed = self.predictor.map(self._images, weigh, read=lambda each: each.path, failed=self._fail)
-        with progress("Images") as report:
-            for done, candidate in enumerate(weighed, 1):
-                report(done + len(self.failed), len(self._images))
-                yield candidate
-        for video in self._videos:
-            try:
-                yield from self._candidates_in(video, count)
-            except LansegError as error:
-                self._fail(video, error)
+        self.videos(inputs, scan)
+        return found
 
     def predictions(self, places: Sequence[Place]) -> Iterator[tuple[Place, Prediction]]:
         """File by file. A video is decoded again from its start, since seeking does not land on a frame by number."""
@@ -145,18 +131,6 @@ class Footage:
                 found = self.predictor.scan(source.path, _reporting(wanted.__contains__, report, max(wanted) + 1))
                 with contextlib.closing(found):
                     yield from ((Place(source, each.number), each) for each in itertools.islice(found, len(wanted)))
-
-    def _candidates_in(self, source: Input, count: int) -> Iterator[Candidate]:
-        with open_video(Path(source.path)) as video, progress(printable(source.name)) as report:
-            step = frame_step(video.expected_length, float(video.rate), count)
-            keep = _reporting(lambda number: number % step == 0, report, video.expected_length or None)
-            for each in self.predictor.scan(video, keep):
-                yield _candidate(Place(source, each.number), each, weight=float(step / video.rate))
-
-    def _fail(self, source: Input, error: LansegError) -> None:
-        self.failed.append(source)
-        named = "" if Path(source.path).name in str(error) else f"{source.path}: "
-        sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
 
 
 def frame_step(length: int, rate: float, count: int) -> int:

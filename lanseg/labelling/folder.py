@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
-import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,9 +19,9 @@ from lanseg.data.formats import cvat, labelme, open_dataset
 from lanseg.data.formats.drafts import Draft, Shape, write_image
 from lanseg.data.sets import for_listing
 from lanseg.geometry import size_of
-from lanseg.report import draw
 from lanseg.system.errors import LansegError
 from lanseg.system.files import remove_leftovers, scratch_folder
+from lanseg.system.names import file_key, numbered, printable
 
 WIDTH_FILE = "line_width.txt"
 _LINE_FRACTION = 0.01
@@ -40,10 +38,9 @@ class LabelFolder:
         files = walk(f"{root}{os.sep}")[0] if root.exists() else []
         self.dataset = self._open() if any(map(is_picture, files)) else None
         """What earlier rounds left."""
-        self._stems = {_key(stem_of(name)) for name in files if is_picture(name) or name.lower().endswith(".json")}
+        self._stems = {file_key(stem_of(name)) for name in files if is_picture(name) or name.lower().endswith(".json")}
         self._pictures = "images" if format_name == "cvat" else ""
-        endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
-        rounds = ({kind: root / name.format(end) for kind, name in _ROUND_FILES.items()} for end in endings)
+        rounds = ({kind: root / name.format(end) for kind, name in _ROUND_FILES.items()} for end in numbered(""))
         self.files = next(each for each in rounds if not any(map(os.path.lexists, each.values())))
         """This round's own."""
         self.drafts: list[Draft] = []
@@ -110,13 +107,8 @@ class LabelFolder:
 
     def _new_stem(self, name: str) -> str:
         """With no folder, which could name a split or hold a whole round out for validation, and valid on Windows."""
-        plain = re.sub(r'[/\\:*?"<>|\ufffd-\uffff]', "_", draw.printable(name))
+        plain = re.sub(r'[/\\:*?"<>|\ufffd-\uffff]', "_", printable(name))
         plain = plain.encode()[-_MAX_STEM_BYTES:].decode(errors="ignore").strip().lstrip(". ") or "frame"
-        stems = itertools.chain([plain], (f"{plain}_{number}" for number in itertools.count(2)))
-        stem = next(each for each in stems if _key(each) not in self._stems)
-        self._stems.add(_key(stem))
+        stem = next(each for each in numbered(plain) if file_key(each) not in self._stems)
+        self._stems.add(file_key(stem))
         return stem
-
-
-def _key(stem: str) -> str:
-    return unicodedata.normalize("NFC", stem).casefold()

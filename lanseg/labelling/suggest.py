@@ -1,7 +1,4 @@
-"""One round of `lanseg suggest`, and its contact sheet.
-
-The sheet is a page, because LabelMe, CVAT and lanseg would all take a picture for one more frame.
-"""
+"""One round of `lanseg suggest`: the picks, and a model's lanes on each as a draft."""
 
 from __future__ import annotations
 
@@ -11,24 +8,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import cv2
 import numpy as np
 
-from lanseg.classes import Classes, Color, distinct_color
+from lanseg.classes import Classes, distinct_color
 from lanseg.data.dataset import Dataset
 from lanseg.data.fingerprint import find_copies, fingerprint_of_file
-from lanseg.data.formats.drafts import Draft, Shape
+from lanseg.data.formats.drafts import Shape
 from lanseg.data.labels.class_names import folded
+from lanseg.data.memo import worker_count
 from lanseg.labelling.choice import Footage, choose, shortlist, thumbnail_of
 from lanseg.labelling.folder import LabelFolder
 from lanseg.media.images import read_image
+from lanseg.predict.inputs import Input
 from lanseg.predict.prediction import Prediction
-from lanseg.report import draw, markup
-from lanseg.report.draw import printable
-from lanseg.report.markup import Html, tag
+from lanseg.report import suggest_page
 from lanseg.system.errors import LansegError
-from lanseg.system.pool import ordered_map, usable_cores
-from lanseg.system.progress import progress
+from lanseg.system.names import printable
+from lanseg.system.pool import ordered_map
+from lanseg.system.progress import counted
 
-_TILE_SIDE = 560
-_JPEG_QUALITY = 80
 MAX_LINE_POINTS, MAX_AREA_POINTS = 8, 20
 MAX_AREAS = 30
 _STARTER_CLASSES = {"solid_white", "dashed_white", "solid_yellow", "dashed_yellow"}
@@ -39,7 +35,12 @@ _LEAST_AREA_SIDE = 1 / 100
 
 
 def suggest(
-    footage: Footage, count: int, folder: LabelFolder, labelled: Sequence[Dataset], held_out: Collection[str]
+    footage: Footage,
+    inputs: Sequence[Input],
+    count: int,
+    folder: LabelFolder,
+    labelled: Sequence[Dataset],
+    held_out: Collection[str],
 ) -> int:
     """Add up to `count` frames to the folder. Returns how many were looked at.
 
@@ -50,7 +51,7 @@ def suggest(
         "Labelled frames", depths, lambda path: thumbnail_of(read_image(path, bit_depth=depths[path]))
     )
     reserved = _of_each("Held-out frames", held_out, lambda path: fingerprint_of_file(path, depths.get(path)))
-    seen = list(footage.candidates(count))
+    seen = footage.candidates(inputs, count)
     twins = find_copies(np.array([each.fingerprint for each in seen]), np.array(reserved))
     allowed = shortlist([candidate for candidate, twin in zip(seen, twins, strict=True) if twin < 0])
     if not (picks := {pick.place: pick.uncertainty for pick in choose(allowed, count, thumbnails)}):
@@ -60,9 +61,9 @@ def suggest(
     with folder.adding():
         for place, prediction in footage.predictions(list(picks)):
             draft = folder.add(place.name, prediction.image, shapes_of(prediction, labels))
-            tiles[place] = _tile(draft, prediction.image, picks[place], colors)
+            tiles[place] = suggest_page.tile(draft.image, prediction.image, draft.shapes, picks[place], colors)
         ranked = [tiles[place] for place in picks if place in tiles]
-        folder.finish(list(colors), contact_sheet(ranked, len(seen), colors))
+        folder.finish(list(colors), suggest_page.render(ranked, len(seen), colors))
     return len(seen)
 
 
@@ -72,13 +73,8 @@ def _of_each(title: str, paths: Collection[str], measure: Callable[[str], np.nda
             return measure(path)
         return None
 
-    results = []
-    with progress(title) as report:
-        for done, result in enumerate(ordered_map(quietly, paths, min(usable_cores(), 8)), 1):
-            report(done, len(paths))
-            if result is not None:
-                results.append(result)
-    return results
+    results = counted(ordered_map(quietly, paths, worker_count()), len(paths), title)
+    return [result for result in results if result is not None]
 
 
 def draft_labels(model: Classes, labelled: Sequence[Classes]) -> dict[str, str]:
@@ -141,35 +137,3 @@ def simplify(points: np.ndarray, tolerance: float, most: int, *, closed: bool) -
 
 def _outlines(is_set: np.ndarray) -> list[np.ndarray]:
     return list(cv2.findContours(is_set.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])
-
-
-def _tile(draft: Draft, image: np.ndarray, uncertainty: float, colors: Mapping[str, Color]) -> Html:
-    """The frame with its shapes as they were saved, and a dot on each point."""
-    scale = _TILE_SIDE / max(draft.size)
-    picture = cv2.resize(image, [max(round(side * scale), 1) for side in draft.size], interpolation=cv2.INTER_AREA)
-    for shape in draft.shapes:
-        points = (np.array(shape.points) * scale).astype(np.int32)
-        cv2.polylines(picture, [points], shape.kind == "polygon", colors[shape.label], 2, cv2.LINE_AA)
-        for point in points.tolist():
-            cv2.circle(picture, point, 4, draw.MARKER, cv2.FILLED, cv2.LINE_AA)
-    found = "" if draft.shapes else ", nothing found"
-    caption = tag("figcaption", f"{draft.image}: uncertainty {uncertainty:.2f}{found}")
-    return tag("figure", markup.image(draw.encode_jpeg(picture, _JPEG_QUALITY), draft.image), caption)
-
-
-def contact_sheet(tiles: Sequence[Html], seen: int, colors: Mapping[str, Color]) -> str:
-    frames = markup.section(
-        "frames",
-        "The most useful first",
-        markup.note("Uncertainty runs from 0 to 1. This page shows the model's draft, and does not follow your edits."),
-        tag("div", *tiles, class_="panels"),
-        markup.legend(colors.items()),
-        wide=True,
-    )
-    headlines = {"frames picked": f"{len(tiles):,}", "frames looked at": f"{seen:,}"}
-    return markup.page(
-        "Frames to label",
-        "These are a model's drafts. Correct or confirm each one before you train.",
-        headlines,
-        [frames],
-    )

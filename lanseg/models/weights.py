@@ -10,8 +10,8 @@ import numpy as np
 import safetensors
 from paddle import Tensor, nn
 
-from lanseg.data.discovery.source import some_of
 from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
 
 _STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
 

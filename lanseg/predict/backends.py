@@ -14,7 +14,6 @@ import statistics
 import sys
 import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -86,11 +85,8 @@ def read_paddle_metadata(folder: Path) -> Metadata:
 
 
 def read_trusted(path: Path, trust_code: bool) -> Checkpoint:
-    checkpoint = read_checkpoint(file := find_checkpoint(path))
+    checkpoint = read_checkpoint(find_checkpoint(path))
     require_trust(checkpoint.metadata, path, trust_code)
-    if is_starter(file):  # It is for any camera, and so are its exports.
-        geometry = checkpoint.metadata.geometry.model_copy(update={"any_camera": True})
-        return replace(checkpoint, metadata=checkpoint.metadata.model_copy(update={"geometry": geometry}))
     return checkpoint
 
 

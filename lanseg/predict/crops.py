@@ -6,7 +6,7 @@ It is the model's own crop, or rows that the user gives, or rows that are found 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from typing import Literal
 
@@ -42,12 +42,19 @@ def parse_rows(value: object, flag: str) -> Rows:
 class Cropper:
     """Its methods take one photo, or a few frames of the `video` of that name, and give a geometry for each model."""
 
-    def __init__(self, geometries: Sequence[Geometry], top: Rows, bottom: Rows, note: Callable[[str], None]) -> None:
-        self._geometries, self._top, self._bottom, self._note = geometries, top, bottom, note
+    def __init__(
+        self,
+        geometries: Sequence[Geometry],
+        top: Rows,
+        bottom: Rows,
+        predict: Callable[[np.ndarray, list[Geometry]], Prediction],
+        note: Callable[[str], None],
+    ) -> None:
+        self._geometries, self._top, self._bottom, self._predict, self._note = geometries, top, bottom, predict, note
         self._described: set[str] = set()
-        self.is_auto = any("auto" in self._asked(each) for each in geometries)
+        self._is_auto = any("auto" in self._asked(each) for each in geometries)
         has_crop = [each for each in geometries if (each.crop_top or each.crops) and not each.birds_eye]
-        self.may_hide_road = any(self._asked(each)[0] is None for each in has_crop)
+        self._may_hide_road = any(self._asked(each)[0] is None for each in has_crop)
         for flag, rows in (("--crop-top", top), ("--crop-bottom", bottom)):
             if rows is not None and all(each.birds_eye for each in geometries):
                 note(f"{flag} has no effect: the model has a bird's-eye view, which is not cropped.")
@@ -55,20 +62,29 @@ class Cropper:
     def choose(self, frames: Sequence[np.ndarray], video: str = "", data: str = "") -> list[Geometry]:
         """`data` is the data set that the frames are in. A model that was trained on it has a crop for it."""
         frame = size_of(frames[0])
-        horizon = find_horizon(frames) if self.is_auto else None
-        bonnet = find_bonnet(frames, horizon) if self.is_auto else 0
+        horizon = find_horizon(frames) if self._is_auto else None
+        bonnet = find_bonnet(frames, horizon) if self._is_auto else 0
         own = [each.of_camera(frame, data) for each in self._geometries]
         chosen = [self._cropped(each, frame, horizon, bonnet) for each in own]
-        if self.is_auto:
+        if self._is_auto:
             self._describe("no horizon" if horizon is None else f"the horizon at row {horizon:.0f}", chosen, video)
         return chosen
 
-    def with_road_in_view(
-        self,
-        cropped: list[Prediction],
-        geometries: list[Geometry],
-        predict: Callable[[np.ndarray, list[Geometry]], Prediction],
-        video: str = "",
+    def of_video(self, frames: Iterable[np.ndarray], name: str) -> list[Geometry] | None:
+        """None if the crop does not depend on what the frames show. They are then not read."""
+        if not ((self._is_auto or self._may_hide_road) and (sampled := list(frames))):
+            return None
+        alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
+        chosen = self.choose(alike, name)
+        if not self._may_hide_road:
+            return chosen
+        return self._raised([self._predict(each, chosen) for each in alike], chosen, name)[1]
+
+    def with_road_in_view(self, photo: Prediction, geometries: list[Geometry]) -> Prediction:
+        return self._raised([photo], geometries)[0][0] if self._may_hide_road else photo
+
+    def _raised(
+        self, cropped: list[Prediction], geometries: list[Geometry], video: str = ""
     ) -> tuple[list[Prediction], list[Geometry]]:
         """These predictions and geometries, or taller ones if the model's own crop hides the road.
 
@@ -83,7 +99,7 @@ class Cropper:
         bonnet = find_bonnet(frames, horizon)
         if horizon is not None and top - horizon > _HIDDEN_ROAD * (frame[1] - bonnet - horizon):
             taller = [self._cropped(each, frame, horizon, bonnet, own_top="auto") for each in geometries]
-            again = [predict(each, taller) for each in frames]
+            again = [self._predict(each, taller) for each in frames]
             if 2 * sum(_highest_marking(each) < top for each in again) >= len(again):
                 self._describe(f"the horizon at row {horizon:.0f}, which is above the model's own crop,", taller, video)
                 return again, taller

@@ -1,4 +1,4 @@
-"""Runs a model over a user's files, or a live source. A file that cannot be read is reported, and the rest go on."""
+"""What `lanseg infer` writes for each image, video or live source."""
 
 from __future__ import annotations
 
@@ -8,25 +8,23 @@ import itertools
 import json
 import math
 import os
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from lanseg.media.encode import to_planes, video_writer
 from lanseg.media.live import LiveSource
-from lanseg.media.video import Clip, open_video
-from lanseg.predict.inputs import Input
+from lanseg.media.video import Clip, Video
+from lanseg.predict.inputs import FileLoop, Input
 from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES, OutputFolder
 from lanseg.predict.prediction import Prediction
 from lanseg.predict.predictor import Predictor
 from lanseg.report import draw
 from lanseg.report.drive import DriveReport, Events
-from lanseg.system.errors import LansegError
+from lanseg.system.names import printable
 from lanseg.system.pool import usable_cores
 from lanseg.system.progress import progress
 from lanseg.system.results import origin_of
@@ -43,36 +41,32 @@ _MAX_DRAWING_THREADS = 4
 Write = Callable[[Prediction], None]
 
 
-@dataclass
-class Job:
-    predictor: Predictor
-    out: OutputFolder
-    smooth: bool = True
-    on_line: Callable[[dict[str, Any]], None] | None = None
-    """Called with the JSON object of each image and frame, in order."""
-    done: list[Input] = field(default_factory=list)
-    failed: list[Input] = field(default_factory=list)
-    frames: int = 0
-    """The number of video frames so far."""
-    last_video: dict[str, Path] = field(default_factory=dict)
-    """The files that were written for the last video."""
+class Job(FileLoop):
+    def __init__(
+        self,
+        predictor: Predictor,
+        out: OutputFolder,
+        smooth: bool = True,
+        on_line: Callable[[dict[str, Any]], None] | None = None,
+    ) -> None:
+        """`on_line` is called with the JSON object of each image and frame, in order."""
+        super().__init__(predictor)
+        self.out, self.smooth, self.on_line = out, smooth, on_line
+        self.frames = 0
+        self.last_video: dict[str, Path] = {}
+        """The files that were written for the last video."""
 
     def run(self, inputs: Sequence[Input]) -> None:
-        for _ in self._images([each for each in inputs if not each.is_video]):
+        for _ in self._write_images(inputs):
             pass
-        for source in (each for each in inputs if each.is_video):
-            try:
-                self._video(source)
-                self.done.append(source)
-            except LansegError as error:
-                self._fail(source, error)
+        self.videos(inputs, self._write_video)
 
     def submit(self, submission: Submission) -> Path | None:
         """Run on the submission's images and write it, unless one is missing: that would silently lower its score."""
         name, suffixes = Path(submission.file_name).stem, {"": Path(submission.file_name).suffix}
         self.out.plan(name, suffixes)
         with self.out.writing(name, suffixes) as files:
-            submission.write(files[""], self._images(submission.inputs, submission))
+            submission.write(files[""], self._write_images(submission.inputs, submission))
             if self.failed:
                 return None
             return self.out.keep(files, name, suffixes, origin_of(Path(each.path) for each in submission.inputs))[""]
@@ -119,12 +113,11 @@ class Job:
             there = {kind: file for kind, file in files.items() if file.exists() or (report and kind == "reports")}
             self.last_video = self.out.keep(there, name, VIDEO_FILES, origin, report)
 
-    def _video(self, source: Input) -> None:
-        with open_video(Path(source.path)) as video, self.out.writing(source.name, VIDEO_FILES) as files:
+    def _write_video(self, source: Input, video: Video) -> None:
+        with self.out.writing(source.name, VIDEO_FILES) as files:
             origin, report = origin_of([Path(source.path)]), _new_report(files, video, source.public_path)
-            self._write_frames(
-                self.predictor.track(video, smooth=self.smooth), video, source.public_path, files, report
-            )
+            predictions = self.predictor.track(video, smooth=self.smooth)
+            self._write_frames(predictions, video, source.public_path, files, report)
             self.last_video = self.out.keep(files, source.name, VIDEO_FILES, origin, report)
 
     def _write_frames(
@@ -137,7 +130,7 @@ class Job:
     ) -> None:
         """The loop over a video's frames, live or not. The report's page is written later, once its name is known."""
         kinds = {"overlays": _overlay_writer, "lanes": _lanes_writer, "events": _events_writer}
-        with contextlib.ExitStack() as stack, progress(draw.printable(name)) as show_progress:
+        with contextlib.ExitStack() as stack, progress(printable(name)) as show_progress:
             writers = [stack.enter_context(kinds[kind](file, clip)) for kind, file in files.items() if kind in kinds]
             for prediction in predictions:
                 if report:
@@ -149,28 +142,21 @@ class Job:
                 if self.on_line:
                     self.on_line({"video": name, **_frame_entry(clip, prediction)})
 
-    def _images(self, images: Sequence[Input], submission: Submission | None = None) -> Iterator[Any]:
-        def write(source: Input, prediction: Prediction) -> tuple[Input, Any, Any]:
+    def _write_images(self, inputs: Sequence[Input], submission: Submission | None = None) -> Iterator[Any]:
+        """Yields each image's entry in the submission."""
+
+        def write(source: Input, prediction: Prediction) -> tuple[Any, Any]:
             with self.out.writing(source.name, IMAGE_FILES) as files:
                 _write_image(files, source, prediction)
                 self.out.keep(files, source.name, IMAGE_FILES, origin_of([Path(source.path)]))
-            line = _image_entry(source, prediction) if self.on_line else None
-            return source, line, submission.entry(source, prediction) if submission else None
+            return self.on_line and _image_entry(source, prediction), submission and submission.entry(
+                source, prediction
+            )
 
-        with progress("Images") as show_progress:
-            for source, line, entry in self.predictor.map(
-                images, write, read=lambda each: each.path, failed=self._fail
-            ):
-                self.done.append(source)
-                show_progress(len(self.done) + len(self.failed), len(images))
-                if self.on_line:
-                    self.on_line(line)
-                yield entry
-
-    def _fail(self, source: Input, error: LansegError) -> None:
-        self.failed.append(source)
-        named = "" if Path(source.path).name in str(error) else f"{source.path}: "
-        sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
+        for line, entry in self.images(inputs, write):
+            if self.on_line:
+                self.on_line(line)
+            yield entry
 
 
 def _new_report(files: Mapping[str, Path], clip: Clip, name: str) -> DriveReport | None:

@@ -1,23 +1,27 @@
-"""Turns the files, folders, patterns and lists that a user names into inputs, each with its own output name."""
+"""The files, folders, patterns and lists that a user names: finding them, naming their outputs, and running on them."""
 
 from __future__ import annotations
 
 import glob
 import itertools
 import os
-import re
-import unicodedata
+import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath, PurePosixPath
+from typing import TypeVar
 
-from lanseg.data.discovery.source import is_run_or_export, some_of, walk
+from lanseg.data.discovery.source import is_run_or_export, walk
 from lanseg.media.images import IMAGE_SUFFIXES
-from lanseg.media.video import VIDEO_SUFFIXES, is_video
+from lanseg.media.video import VIDEO_SUFFIXES, Video, is_video, open_video
+from lanseg.predict.prediction import Prediction
+from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
-from lanseg.system.names import hide_password, is_url
+from lanseg.system.names import file_key, hide_password, is_url, natural_order, numbered, some_of
+from lanseg.system.progress import counted
 
+Result = TypeVar("Result")
 _MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _LIST_SUFFIXES = (".txt", ".json")
 
@@ -87,22 +91,17 @@ def files_in(folder: str, with_own: bool = False) -> list[str]:
     """At any depth and in counting order. `with_own` includes what lanseg wrote, for a run that the user names."""
     prefix = folder.rstrip(os.sep) + os.sep
     users, own = walk(prefix)
-    names = sorted(users + own if with_own else users, key=lambda name: [*map(in_counting_order, name.rpartition("/"))])
+    names = sorted(users + own if with_own else users, key=lambda name: [*map(natural_order, name.rpartition("/"))])
     return [prefix + name for name in names]
 
 
 def _matching(pattern: str, root: Path) -> list[str]:
     """The files that the pattern names, and those in the folders that it names. `root` is where its wildcards start."""
-    matches = sorted(glob.glob(pattern, recursive=True), key=in_counting_order)  # noqa: PTH207 (it may be absolute)
+    matches = sorted(sorted(glob.glob(pattern, recursive=True)), key=natural_order)  # noqa: PTH207 (may be absolute)
     files = [file for match in matches for file in (files_in(match) if Path(match).is_dir() else [match])]
     tops = {root / Path(file).relative_to(root).parts[0] for file in files}
     users = {Path(file) for top in tops for file in (files_in(str(top)) if top.is_dir() else [top])}
     return [file for file in files if Path(file) in users]
-
-
-def in_counting_order(name: str) -> tuple[list[int | str], str]:
-    """Sorts 2 before 10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def _read_list(file: Path) -> tuple[Path, list[Input]]:
@@ -124,27 +123,56 @@ def _unique_names(absolute: Sequence[str], relative: Sequence[str]) -> list[str]
     """Names that clash get as few of their folders as tell them apart, then their suffix, then a number."""
     parts = [PurePath(file).parts[1:] for file in absolute]
     depths = [sum(part != ".." for part in PurePath(name).parts) for name in relative]
-    distinct = len({_key("/".join(each)) for each in parts})
+    distinct = len({file_key("/".join(each)) for each in parts})
     for more in itertools.count():
         paths = [PurePosixPath(*each[-depth - more :]) for each, depth in zip(parts, depths, strict=True)]
-        if len(set(map(_key, paths))) >= distinct:
+        if len(set(map(file_key, paths))) >= distinct:
             break
     stems = [str(path.with_suffix("")) for path in paths]
-    uses = Counter(map(_key, stems))
+    uses = Counter(map(file_key, stems))
     taken = {key for key, count in uses.items() if count == 1}
     names = []
     for path, stem in zip(paths, stems, strict=True):
         name = stem
-        if uses[_key(stem)] > 1:
-            name = base = f"{stem}_{path.suffix[1:]}"
-            numbers = itertools.count(2)
-            while _key(name) in taken:
-                name = f"{base}_{next(numbers)}"
-            taken.add(_key(name))
+        if uses[file_key(stem)] > 1:
+            name = next(each for each in numbered(f"{stem}_{path.suffix[1:]}") if file_key(each) not in taken)
+            taken.add(file_key(name))
         names.append(name)
     return names
 
 
-def _key(name: object) -> str:
-    """Names that Windows or macOS would store as one file have one key."""
-    return unicodedata.normalize("NFC", str(name)).casefold()
+class FileLoop:
+    """Runs a model over inputs, for `infer` and `suggest`. A file that fails is reported, and the rest go on."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.done: list[Input] = []
+        self.failed: list[Input] = []
+
+    def images(self, inputs: Sequence[Input], use: Callable[[Input, Prediction], Result]) -> Iterator[Result]:
+        """`use` of each image, in order. It runs in worker threads."""
+        images = [each for each in inputs if not each.is_video]
+        results = self.predictor.map(
+            images, lambda each, found: (each, use(each, found)), read=lambda each: each.path, failed=self._fail
+        )
+        for source, result in counted(results, len(images), "Images"):
+            self.done.append(source)
+            yield result
+
+    def videos(self, inputs: Sequence[Input], use: Callable[[Input, Video], None]) -> None:
+        for source in (each for each in inputs if each.is_video):
+            try:
+                with open_video(Path(source.path)) as video:
+                    use(source, video)
+                self.done.append(source)
+            except LansegError as error:
+                self._fail(source, error)
+
+    def raise_failures(self) -> None:
+        if failed := len(self.failed):
+            raise LansegError(f"{failed:,} of {len(self.done) + failed:,} files failed, as named above.")
+
+    def _fail(self, source: Input, error: LansegError) -> None:
+        self.failed.append(source)
+        named = "" if Path(source.path).name in str(error) else f"{source.path}: "
+        sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.

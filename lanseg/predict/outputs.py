@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from lanseg.predict.inputs import in_counting_order
 from lanseg.report.drive import DriveReport, index_page, read_summary
 from lanseg.system.errors import LansegError
 from lanseg.system.files import (
@@ -19,6 +18,7 @@ from lanseg.system.files import (
     replacing,
     write_whole,
 )
+from lanseg.system.names import natural_order, numbered
 from lanseg.system.results import INDEX_FILE, OUTPUTS, Results, files_of, is_same_input
 
 IMAGE_FILES = {"overlays": ".jpg", "masks": ".png", "lanes": ".json"}
@@ -148,9 +148,7 @@ class OutputFolder:
         return {kind: self.root / kind / (name + suffix) for kind, suffix in suffixes.items()}
 
     def _names(self, name: str) -> Iterator[str]:
-        yield name
-        numbered = (f"{name}_{number}" for number in itertools.count(2))
-        yield from (each for each in numbered if each.casefold() not in self._planned)
+        return (each for each in numbered(name) if each == name or each.casefold() not in self._planned)
 
     def _is_free(self, name: str, suffixes: Suffixes, origin: str) -> bool:
         """Outputs that were not chosen count too, so that one name never stands for two inputs."""
@@ -175,7 +173,7 @@ class OutputFolder:
         folder, index = self.root / "reports", self.root / INDEX_FILE
         pages = (file for file in folder.rglob("*.html") if not file.name.startswith(PARTIAL_PREFIX))
         names = (file.relative_to(folder).as_posix().removesuffix(".html") for file in pages)
-        summaries = {name: read_summary(folder / f"{name}.html") for name in sorted(names, key=in_counting_order)}
+        summaries = {name: read_summary(folder / f"{name}.html") for name in sorted(names, key=natural_order)}
         drives = {name: summary for name, summary in summaries.items() if summary}
         if os.path.lexists(index) and not self._results.owns(index):
             if len(drives) > 1 and not self._is_index_the_users:

@@ -27,20 +27,28 @@ from lanseg.predict.backends import Backend, OnnxBackend, load_backends
 from lanseg.predict.crops import Cropper, parse_rows
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
-from lanseg.system.names import hide_password, is_url
+from lanseg.system.names import PathLike, hide_password, is_url
 from lanseg.system.pool import ordered_map, usable_cores
 
 STARTER_NOTE = "Using the starter model. A model that is trained on your own camera does better: see docs/starter.md."
+TTA_SCALES = (1.0, 0.75, 1.25)
+_MAX_BATCH = 16
+# A CPU gains from a batch only while it stays in the cache.
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 17, 1 << 22
+_SMALL_GRID = 1 << 18
 _MAX_WORKERS = 6
 _CROP_FRAMES, _MAX_DECODED_TWICE = 8, 80
 """Frames from which a video's crop is found, and the most that are decoded to get them."""
 _LIVE_CROP_FRAMES, _LIVE_CROP_SECONDS = 6, 0.5
 """The same for a live source, and the time between those frames."""
 
-PathLike = str | os.PathLike[str]
 Source = PathLike | np.ndarray | Image.Image
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+Inputs = list[list[tuple[Geometry, np.ndarray]]]
+"""One frame on the network's grid, for each model and each of its scales."""
 
 
 class _Prepared(NamedTuple):
@@ -95,8 +103,8 @@ class Predictor:
                 )
             if tta and not backend.any_size:
                 self._note(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
-        self.ensemble = Ensemble(self.backends, tta)
-        self._cropper = Cropper([each.metadata.geometry for each in self.backends], *crop, self._note)
+        self._ensemble = _Ensemble(self.backends, tta)
+        self._cropper = Cropper([each.metadata.geometry for each in self.backends], *crop, self._predict_in, self._note)
 
     def __call__(self, image: Source) -> Prediction:
         """Return the `Prediction` for one image of any size: a file, a Pillow image, or an RGB uint8 array H×W×3."""
@@ -154,10 +162,15 @@ class Predictor:
     ) -> Generator[Prediction, None, None]:
         """Predictions with no tracks, for the frames of a video file whose number passes `keep`."""
         with video if isinstance(video, Video) else open_video(Path(video).expanduser()) as opened:
-            chosen = self._crop_of_video(
+            chosen = self._cropper.of_video(
                 sample_frames(Path(opened.file), _CROP_FRAMES, _MAX_DECODED_TWICE), opened.name
             )
             yield from self._pipeline(opened.frames(keep), lambda frame: self._video_frame(frame, chosen), _numbered)
+
+    @property
+    def seconds_per_frame(self) -> float:
+        """The mean time that the networks have taken so far."""
+        return self._ensemble.seconds / max(self._ensemble.frames, 1)
 
     def _one_by_one(self, frames: Generator[Frame, None, None], name: str) -> Generator[Prediction, None, None]:
         """Reading ahead would add delay. So the crop is found in the first frame, and again after a few seconds."""
@@ -168,7 +181,7 @@ class Predictor:
                 if len(seen) < _LIVE_CROP_FRAMES and frame.time >= len(seen) * _LIVE_CROP_SECONDS:
                     seen.append(frame.image)
                     if len(seen) in (1, _LIVE_CROP_FRAMES):
-                        chosen = self._crop_of_video(seen, name)
+                        chosen = self._cropper.of_video(seen, name)
                 yield _numbered(frame, self._predict([self._video_frame(frame, chosen)])[0])
 
     @staticmethod
@@ -204,46 +217,33 @@ class Predictor:
 
         def in_batches() -> Iterator[tuple[Item, Prediction]]:
             prepared = in_threads(lambda item: (item, prepare(item)), zip(items))
-            while batch := list(itertools.islice(prepared, batch_size or self.ensemble.batch_size)):
+            while batch := list(itertools.islice(prepared, batch_size or self._ensemble.batch_size)):
                 batch_items, frames = zip(*batch, strict=True)
                 yield from zip(batch_items, self._predict(frames), strict=True)
 
-        if self.ensemble.runs_in_workers:
+        if self._ensemble.runs_in_workers:
             yield from in_threads(lambda item: use(item, self._predict([prepare(item)])[0]), zip(items))
         else:
             yield from in_threads(use, in_batches())
 
     def _predict(self, frames: Sequence[_Prepared]) -> list[Prediction]:
         predictions = []
-        for frame, views in zip(frames, self.ensemble([each.inputs for each in frames]), strict=True):
-            found = [Prediction(frame.image, views, self.metadata, self._ruler)]
-            if self._cropper.may_hide_road and not frame.keep_crop:
-                found, _ = self._cropper.with_road_in_view(found, frame.geometries, self._predict_in)
-            predictions += found
+        for frame, views in zip(frames, self._ensemble([each.inputs for each in frames]), strict=True):
+            found = Prediction(frame.image, views, self.metadata, self._ruler)
+            predictions.append(found if frame.keep_crop else self._cropper.with_road_in_view(found, frame.geometries))
         return predictions
 
     def _predict_in(self, image: np.ndarray, geometries: list[Geometry]) -> Prediction:
-        [views] = self.ensemble([self.ensemble.prepare(image, geometries, is_video=False)])
+        [views] = self._ensemble([self._ensemble.prepare(image, geometries, is_video=False)])
         return Prediction(image, views, self.metadata, self._ruler)
-
-    def _crop_of_video(self, frames: Iterable[np.ndarray], name: str) -> list[Geometry] | None:
-        """None if the crop does not depend on what the frames show. They are then not read."""
-        if not ((self._cropper.is_auto or self._cropper.may_hide_road) and (sampled := list(frames))):
-            return None
-        alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
-        chosen = self._cropper.choose(alike, name)
-        if self._cropper.may_hide_road:
-            cropped = [self._predict_in(each, chosen) for each in alike]
-            _, chosen = self._cropper.with_road_in_view(cropped, chosen, self._predict_in, name)
-        return chosen
 
     def _video_frame(self, frame: Frame, chosen: list[Geometry] | None) -> _Prepared:
         chosen = chosen or self._cropper.choose([frame.image])
-        return _Prepared(frame.image, chosen, self.ensemble.prepare(frame.image, chosen, is_video=True), True)
+        return _Prepared(frame.image, chosen, self._ensemble.prepare(frame.image, chosen, is_video=True), True)
 
     def _photo(self, source: object, data: str = "", keep_crop: bool = False) -> _Prepared:
         chosen = self._cropper.choose([image := self._read(source)], data=data)
-        return _Prepared(image, chosen, self.ensemble.prepare(image, chosen, is_video=False), keep_crop)
+        return _Prepared(image, chosen, self._ensemble.prepare(image, chosen, is_video=False), keep_crop)
 
     def _note(self, text: str) -> None:
         self.notes.append(text)
@@ -305,21 +305,11 @@ def _checked(image: object) -> np.ndarray:
 # Several models, each at one or more scales
 
 
-TTA_SCALES = (1.0, 0.75, 1.25)
-_MAX_BATCH = 16
-# A CPU gains from a batch only while it stays in the cache.
-_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 17, 1 << 22
-_SMALL_GRID = 1 << 18
-
-Inputs = list[list[tuple[Geometry, np.ndarray]]]
-"""One frame on the network's grid, for each model and each of its scales."""
-
-
-class Ensemble:
+class _Ensemble:
     def __init__(self, backends: Sequence[Backend], tta: bool) -> None:
         self._backends, self._tta = backends, tta
         self._scales = [TTA_SCALES if tta and each.any_size else TTA_SCALES[:1] for each in backends]
-        self._seconds, self._frames = 0.0, 0
+        self.seconds, self.frames = 0.0, 0
         models = zip(backends, self._scales, strict=True)
         pixels = max(math.prod(_scaled(each.metadata.geometry, max(scales)).size) for each, scales in models)
         room = _GPU_BATCH_PIXELS if all(each.on_gpu for each in backends) else _CPU_BATCH_PIXELS
@@ -327,11 +317,6 @@ class Ensemble:
         # A small network cannot fill the cores with one frame, and ONNX Runtime takes several callers at once.
         is_onnx_on_cpu = all(isinstance(each, OnnxBackend) and not each.on_gpu for each in backends)
         self.runs_in_workers = is_onnx_on_cpu and pixels <= _SMALL_GRID
-
-    @property
-    def seconds_per_frame(self) -> float:
-        """The mean time that the networks have taken so far."""
-        return self._seconds / max(self._frames, 1)
 
     def prepare(self, image: np.ndarray, geometries: Sequence[Geometry], is_video: bool) -> Inputs:
         """`geometries` has one for each model."""
@@ -348,8 +333,8 @@ class Ensemble:
                 view = list(zip(geometries, self._probabilities(backend, np.stack(images)), strict=True))
                 # Every model counts the same, though an export has only one scale.
                 by_view += [view] * (max(map(len, self._scales)) // len(scales))
-        self._seconds += time.perf_counter() - start
-        self._frames += len(frames)
+        self.seconds += time.perf_counter() - start
+        self.frames += len(frames)
         return list(zip(*by_view, strict=True))
 
     def _probabilities(self, backend: Backend, batch: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ class _TuSimple:
 
     def write(self, path: Path, entries: Iterable[dict[str, Any]]) -> None:
         records = list(entries)
-        run_time = round(self._predictor.ensemble.seconds_per_frame * 1000, 1)
+        run_time = round(self._predictor.seconds_per_frame * 1000, 1)
         path.write_text("".join(json.dumps({**each, "run_time": run_time}) + "\n" for each in records), "utf-8")
         if run_time > _TUSIMPLE_TIME_LIMIT_MS:
             self.notes.append(

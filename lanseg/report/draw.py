@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lanseg.classes import IGNORE, Classes, Color
 from lanseg.system.files import write_whole
+from lanseg.system.names import printable
 
 PAPER: Color = (24, 26, 31)
 MARKER: Color = (255, 214, 10)
@@ -108,11 +109,6 @@ def contact_sheet(tiles: Sequence[tuple[str, np.ndarray]], columns: int) -> np.n
             paste(sheet, tile, left, top + caption_height)
         top += height
     return sheet
-
-
-def printable(text: str) -> str:
-    """One line, with no control character and none of the lone surrogates that stand for a file name's bad bytes."""
-    return "".join("\ufffd" if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in text)
 
 
 def font_file(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import statistics
@@ -71,7 +72,7 @@ def mean_score(scores: Mapping[str, Any], key: str) -> float:
 def read_history(log: Path, along: str = "step", best_step: int | None = None) -> History:
     """`along` is the key of the curves' first axis: step, samples or seconds."""
     history = History()
-    for row in _rows(log):
+    for row in log_rows(log):
         step, history.last = row[along], row
         history.loss.add(step, row.get("loss"))
         history.lr.add(step, row.get("lr"))
@@ -98,12 +99,9 @@ def smoothed(values: np.ndarray) -> np.ndarray:
     return (totals[end] - totals[first]) / (end - first)
 
 
-def _rows(log: Path) -> Iterator[dict[str, Any]]:
-    if not log.is_file():
-        return
-    with log.open(encoding="utf-8") as lines:
-        for line in lines:
-            try:
-                yield json.loads(line)
-            except ValueError:
-                continue  # A run that was killed can leave half a line.
+def log_rows(log: Path) -> Iterator[dict[str, Any]]:
+    if log.is_file():
+        with log.open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError):  # A run that was killed can leave half a line.
+                    yield json.loads(line)

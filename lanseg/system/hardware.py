@@ -14,9 +14,7 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from lanseg.system.builds import (
@@ -30,6 +28,7 @@ from lanseg.system.builds import (
     why_none_fits,
 )
 from lanseg.system.errors import LansegError, quoted
+from lanseg.system.process import python_command
 
 LIBRARIES_FIX = "In lanseg's clone, `python tools/install.py` installs the CUDA libraries that Paddle needs."
 _NO_DEVICES = 6  # nvidia-smi's exit status when the driver works and there is no GPU.
@@ -148,10 +147,8 @@ def cuda_library_versions() -> dict[str, int | None]:
 @functools.cache
 def _ask_paddle(question: str, visible: str | None) -> list[Any]:
     """In another process, so that this one never holds a CUDA context. The answer depends on what is `visible`."""
-    # Ours, so that it finds a clone that is not installed.
-    search_path = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[2])]
-    script = f"import sys; sys.path[:] = {search_path!r}; import lanseg.system.runtime as r; r.answer({question!r})"
-    probe = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, errors="replace")
+    command = python_command("lanseg.system.runtime:answer", question)
+    probe = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if not (answers := re.findall(r"^answer (.*)$", probe.stdout, re.MULTILINE)):
         cause = probe.stderr.strip().splitlines()[-1:] or [f"exit status {probe.returncode}"]
         raise LansegError(f"PaddlePaddle does not start: {cause[0]}\n`lanseg doctor` says what to install.")

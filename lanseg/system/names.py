@@ -1,9 +1,65 @@
-"""Recognises a stream's URL, and keeps its secrets out of everything that is printed or written."""
+"""Names of files and streams: how they are given, shown, sorted and told apart."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
+
+
+def printable(text: str) -> str:
+    """One line, with no control character and none of the lone surrogates that stand for a file name's bad bytes."""
+    hidden = ("Cc", "Cs", "Cn", "Zl", "Zp")
+    return "".join("\ufffd" if unicodedata.category(letter) in hidden else letter for letter in text)
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
+
+
+def natural_order(name: str) -> str:
+    """A key by which frame 9 comes before frame 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
+def file_key(name: object) -> str:
+    """Names that Windows or macOS would store as one file have one key."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def numbered(stem: str, separator: str = "_") -> Iterator[str]:
+    """The names to try in turn, until one is free: a, a_2, a_3."""
+    return itertools.chain([stem], (f"{stem}{separator}{number}" for number in itertools.count(2)))
+
+
+def shortest_tails(paths: Sequence[str]) -> list[str]:
+    """Each path's last part, with as many folders before it as tell it from the other paths."""
+    parts = {path: PurePath(os.path.abspath(path)).parts for path in paths}  # noqa: PTH100 (a link keeps its name)
+    owners = Counter(own[start:] for own in set(parts.values()) for start in range(len(own)))
+
+    def tail(own: tuple[str, ...]) -> str:
+        tails = (own[start:] for start in reversed(range(len(own))))
+        return "/".join(next((each for each in tails if owners[each] == 1), own))
+
+    return [tail(parts[path]) for path in paths]
+
+
+# A stream's URL, whose secrets stay out of everything that is printed or written
 
 # A Path turns :// into :/. A scheme has two letters or more, unlike a Windows drive.
 _URL = re.compile(r"([A-Za-z][\w+.-]+):/+(.*)", re.DOTALL)

@@ -1,4 +1,4 @@
-"""Ending a command quietly when it is told to end."""
+"""A process's start and end: starting another Python, tuning the allocator, and ending quietly on a signal."""
 
 from __future__ import annotations
 
@@ -6,11 +6,25 @@ import contextlib
 import ctypes
 import platform
 import signal
+import sys
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NoReturn
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+def python_command(function: str, *arguments: str) -> list[str]:
+    """The command that calls `module:function` in a new Python, which finds this lanseg and the user's own modules.
+
+    `multiprocessing` would run the caller's script again, or fork a process in which CUDA has started.
+    """
+    home, here = str(Path(__file__).parents[2]), str(Path.cwd())
+    # A file in the working folder must not shadow a library.
+    path = sorted([*(str(each) or here for each in sys.path), home], key=lambda each: each == here != home)
+    script = f"import sys; sys.path[:] = {path!r}; import pkgutil; pkgutil.resolve_name({function!r})(*sys.argv[1:])"
+    return [sys.executable, "-c", script, *arguments]
 
 
 class Terminated(KeyboardInterrupt):
@@ -52,7 +66,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc gives each freed activation back to the system, and faulting it in again slows a small network."""
+    """glibc gives each freed activation back to the system, and faulting it in again slows a small network.
+
+    It changes the whole process, so the commands call it and the library does not.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it allows.

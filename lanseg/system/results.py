@@ -7,10 +7,8 @@ The record also has the file's origin, which stands for the input that it was ma
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
-import re
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,19 +16,12 @@ from pathlib import Path
 
 from lanseg.system.errors import LansegError
 from lanseg.system.files import lock, remove_leftovers, scratch_folder
+from lanseg.system.names import numbered
 
 RECORD_FILE, INDEX_FILE = ".lanseg-results", "index.html"
 OUTPUTS = ("overlays", "masks", "lanes", "events", "reports")
-_NAMES = re.compile("|".join([*OUTPUTS, INDEX_FILE, r"(culane|curvelanes|tusimple|apollo)(_\d+)?(\.json|\.zip)?"]))
 _GROWING = "growing"
 _BLOCK, _SAMPLED_BLOCKS = 1 << 20, 32
-
-
-def results_in(path: Path) -> set[Path]:
-    """The results at or under a path such as masks/, which may hold the user's files too. Quick for other names."""
-    if not _NAMES.fullmatch(path.name) or not (path.parent / RECORD_FILE).is_file():
-        return set()
-    return set(filter(Results(path.parent).owns, files_of(path)))
 
 
 def files_of(path: Path) -> Iterator[Path]:
@@ -77,14 +68,13 @@ class Results:
                     self._add(*map(str, json.loads(line)))
             self._bytes_read = lines.tell()
 
+    def names(self) -> list[str]:
+        """The paths below the root of all that lanseg wrote here, and nobody has changed since."""
+        return list(filter(self._is_unchanged, self._entries))
+
     def owns(self, file: Path) -> bool:
         """Whether lanseg wrote `file`, a path under the root, and nobody has changed it since."""
-        if not (checksums := [checksum for checksum, _ in self._entries.get(self._name(file), ())]):
-            return False
-        try:
-            return file.is_file() and (checksums[-1] == _GROWING or _checksum(file) in checksums)
-        except OSError:
-            return False
+        return self._name(file) in self._entries and self._is_unchanged(self._name(file))
 
     def origin(self, file: Path) -> str | None:
         """Of the last file that was recorded under this name. None if there was none."""
@@ -111,6 +101,13 @@ class Results:
             self.refresh()
             yield
 
+    def _is_unchanged(self, name: str) -> bool:
+        file, checksums = self.root / name, [checksum for checksum, _ in self._entries[name]]
+        try:
+            return file.is_file() and (checksums[-1] == _GROWING or _checksum(file) in checksums)
+        except OSError:
+            return False
+
     def _add(self, name: str, checksum: str, origin: str = "") -> bool:
         entries = self._entries.setdefault(name, [])
         if is_new := entries[-1:] != [(checksum, origin)]:
@@ -130,7 +127,7 @@ def _checksum(file: Path) -> str:
 
 
 class OutFolder:
-    """Make it before the work starts, so that a file in the way costs no time."""
+    """The --out of `eval` and `compare`. Make it before the work starts, so that a file in the way costs no time."""
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
         if (place := next(each for each in (root, *root.absolute().parents) if each.exists())).is_file():
@@ -138,7 +135,7 @@ class OutFolder:
         self._root, self._files, self._results = root, [root / name for name in names], Results(root)
         self._at_start = list(map(_version, self._files))
         for file in self._files:
-            if os.path.lexists(file) and not Results(root).owns(file):
+            if os.path.lexists(file) and not self._results.owns(file):
                 raise LansegError(
                     f"{file} would be overwritten, and lanseg did not write it or it was edited since. "
                     "Move it, or choose another --out."
@@ -162,9 +159,7 @@ class OutFolder:
         return files
 
     def _numbered(self) -> list[Path]:
-        candidates = (
-            [file.with_stem(f"{file.stem}_{number}") for file in self._files] for number in itertools.count(2)
-        )
+        candidates = ([file.with_stem(file.stem + end) for file in self._files] for end in numbered(""))
         return next(files for files in candidates if not any(map(os.path.lexists, files)))
 
 

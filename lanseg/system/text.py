@@ -1,14 +1,25 @@
-"""Reading text that people and their tools wrote."""
+"""Reading the text, JSON and YAML that people and their tools wrote."""
 
 from __future__ import annotations
 
+import itertools
+import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
+import yaml
 
 from lanseg.system.errors import LansegError
 
 MAX_TEXT_BYTES = 1 << 30
+SEPARATORS = "\t;,|"
+BLANKS = " \t\u00a0\u200b\x1a"
+PADDING = BLANKS + "\"'\u201c\u201d"
+_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")  # #ff0000 is a color.
+MAX_VALUES = 20_000
 
 _LEGACY_ENCODINGS = ["utf_16", "gb2312", "cp1252"]
 _OPENING_BYTES = 1 << 16
@@ -46,3 +57,61 @@ def opening_of(path: Path) -> str:
             return file.read(_OPENING_BYTES).replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
     except OSError:
         return ""
+
+
+def text_rows(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[tuple[int, str]]:
+    """The lines of a text file with their numbers, without comments, blank lines and empty spreadsheet rows."""
+    for number, line in enumerate(read_text(file, max_bytes).split("\n"), 1):
+        line = line.strip().strip(BLANKS)
+        if line.strip(PADDING + SEPARATORS) and not _COMMENT.match(line):
+            yield number, line
+
+
+def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
+    try:
+        return json.loads(read_text(file, max_bytes))
+    except (ValueError, RecursionError) as error:
+        raise LansegError(f"{file} is not valid JSON: {error}. Export it again.") from None
+
+
+def read_yaml(file: Path, max_bytes: int) -> Any:
+    # Editors indent with tabs, and web pages with no-break spaces, where YAML needs plain ones.
+    text = read_text(file, max_bytes).expandtabs(4)
+    return parse_yaml(re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text), file)
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    """Every scalar but null stays text, and its key's type decides what it is.
+
+    YAML's own guess would make 8 of the folder `0010`, and False of the class `no`.
+    """
+    too_large = LansegError(f"{source} has more than {MAX_VALUES:,} values, which is the limit.")
+    if len(re.findall(r"[\n,\[{]", text)) > MAX_VALUES:  # Parsing so many would take seconds.
+        raise too_large
+    values = itertools.count()
+
+    def plain(node: yaml.Node) -> Any:
+        if next(values) > MAX_VALUES:  # A few nested aliases can expand to billions of values.
+            raise too_large
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item) for item in node.value]
+        mapping: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
+                problem = f"{key.value!r} is given twice" if isinstance(key, yaml.ScalarNode) else "a key is not text"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            mapping[key.value] = plain(value)
+        merged = mapping.pop("<<", [])
+        for each in merged if isinstance(merged, list) else [merged]:
+            mapping = {**each, **mapping}
+        return mapping
+
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        return root and plain(root)
+    except (yaml.YAMLError, RecursionError, ValueError, TypeError) as error:
+        cause = " ".join(str(error).split())
+        advice = " Put text that starts with * in quotes." if "alias" in cause else ""
+        raise LansegError(f"{source} is not valid YAML: {cause}{advice}") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -25,8 +24,10 @@ from lanseg.checkpoint import (
 )
 from lanseg.config.load import dump_config
 from lanseg.config.schema import Config
+from lanseg.report.history import log_rows
 from lanseg.system.errors import LansegError, command, quoted
 from lanseg.system.files import remove_leftovers, replacing, write_whole
+from lanseg.system.names import numbered
 
 _LOCK_FILE = ".lock"
 _LOG_FILE = "metrics.jsonl"
@@ -47,7 +48,7 @@ class RunFolder:
         """A folder under runs/ that nobody else has, even a job started in the same second."""
         stem = f"runs/{re.sub(r'[^A-Za-z0-9_]+', '-', model)}-{time.strftime('%Y%m%d-%H%M%S')}"
         Path("runs").mkdir(exist_ok=True)
-        for name in _numbered(stem):
+        for name in numbered(stem, "-"):
             with contextlib.suppress(FileExistsError):
                 Path(name).mkdir()
                 break
@@ -114,7 +115,7 @@ class RunFolder:
                 old.parent.rmdir()
 
     def _copy_last(self, step: int) -> Path:
-        files = (self.path / "checkpoints" / name / CHECKPOINT_FILE for name in _numbered(f"step-{step:09d}"))
+        files = (self.path / "checkpoints" / name / CHECKPOINT_FILE for name in numbered(f"step-{step:09d}", "-"))
         file = next(each for each in files if not _log_beside(each).exists())
         with replacing(file) as partial:
             try:
@@ -175,10 +176,6 @@ class RunFolder:
             write_whole(_log_beside(checkpoint), self.log_file.read_bytes() if self.log_file.exists() else b"")
 
 
-def _numbered(stem: str) -> Iterator[str]:
-    return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-
-
 def _log_beside(checkpoint: Path) -> Path:
     return checkpoint.with_name(_LOG_FILE)
 
@@ -187,11 +184,7 @@ class MetricsLog:
     """metrics.jsonl, a row a step. Opening it drops the rows after `step`, which a resumed run writes again."""
 
     def __init__(self, file: Path, step: int) -> None:
-        kept = []
-        for line in file.read_bytes().splitlines() if file.exists() else ():
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # A blank line, or one that a kill cut short.
-                if (row := json.loads(line))["step"] <= step:
-                    kept.append(row)
+        kept = [row for row in log_rows(file) if row["step"] <= step]
         lines = [f"{json.dumps(row)}\n" for row in kept]
         write_whole(file, "".join(lines), durable=True)
         self._file = file.open("rb+")

@@ -9,7 +9,7 @@ from PIL import Image
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
 from lanseg.data.formats import open_dataset
-from lanseg.data.survey import check_dataset
+from lanseg.data.survey import accept, examine_and_split
 
 SIZE = (64, 40)
 
@@ -53,8 +53,13 @@ def opened(path, **settings):
     return open_dataset(DataConfig(path=str(path), **settings))
 
 
+def check_dataset(dataset, skip_bad=False, progress=None):
+    [findings] = examine_and_split([dataset], progress)
+    return accept(findings, skip_bad=skip_bad), findings.survey()
+
+
 def checked(path, skip_bad=False, **settings):
-    return check_dataset(opened(path, **settings), skip_bad=skip_bad)
+    return check_dataset(opened(path, **settings), skip_bad)
 
 
 def everything(dataset):

@@ -42,7 +42,7 @@ def test_the_command_prints_what_the_function_returns(root, capsys):
 
 def test_each_line_can_be_a_yaml_comment(root):
     lines = decision_lines(opened(root))
-    assert all(map(str.isprintable, lines)) and "masks/old\\n.png" in lines[-1]
+    assert all(map(str.isprintable, lines)) and "masks/old\ufffd.png" in lines[-1]
 
 
 def test_a_misspelt_kind_is_refused(root):

@@ -123,10 +123,15 @@ def test_unlabelled_frames_keep_the_order_that_released_runs_have(tmp_path):
 
 
 @pytest.mark.parametrize("cache", ["full", "unwritable"])
-def test_a_video_trains_without_a_cache(tmp_path, monkeypatch, cache):
+def test_a_video_needs_a_cache_and_says_so(tmp_path, monkeypatch, cache):
     video = write_video(tmp_path / "drive.mp4", [photo(seed + 9, (128, 80)) for seed in range(20)])
     monkeypatch.setenv("LANSEG_CACHE_GB", "0")
     monkeypatch.setenv("LANSEG_CACHE", str(tmp_path / "cache" if cache == "full" else video / "cache"))
-    frames = loaded(write_splits(tmp_path / "set", train=2, val=1), [video]).unlabelled.dataset.train
-    assert len(frames) == 4 and all(np.ptp(cv2.imread(frame.image)) > 50 for frame in frames)
-    assert not list(tmp_path.glob("cache/frames/*/*.jpg"))
+    data = write_splits(tmp_path / "set", train=2, val=1)
+    with pytest.raises(LansegError, match="set LANSEG_CACHE to another folder"):
+        loaded(data, [video])
+    monkeypatch.delenv("LANSEG_CACHE_GB")
+    monkeypatch.setenv("LANSEG_CACHE", str(tmp_path / "other"))
+    for _ in ("decoded", "cached"):
+        frames = loaded(data, [video]).unlabelled.dataset.train
+        assert len(frames) == 4 and all(np.ptp(cv2.imread(frame.image)) > 50 for frame in frames)

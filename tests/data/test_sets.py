@@ -11,7 +11,7 @@ from lanseg.config.load import load_config
 from lanseg.config.request import as_assignments
 from lanseg.data.formats import open_dataset
 from lanseg.data.loader.batches import balanced
-from lanseg.data.sets import join, open_sets, reading_of_set, reserved_files, set_names
+from lanseg.data.sets import join, read_sets, reading_of_set, reserved_files, set_names
 from tests.data.files import photo, save
 from tests.data.formats.test_culane import write_culane
 from tests.training.runs import write_roads
@@ -53,7 +53,7 @@ def lines_in(dataset, sample):
 )
 def test_classes_are_matched_by_name_merged_or_mapped(folder, names, settings, classes, lines):
     asked = config(folder, names, *settings)
-    joined = join(open_sets(asked))
+    joined = join(read_sets(asked))
     assert list(joined.classes.names[1:]) == classes
     assert [lines_in(joined, sample) for sample in joined.val] == lines
     for index, sample in enumerate(joined.val):
@@ -64,11 +64,11 @@ def test_classes_are_matched_by_name_merged_or_mapped(folder, names, settings, c
 @pytest.mark.parametrize("names", ["sides odd", "sides one", "one sides", "one paint", "paint sides", "sides paint"])
 def test_a_mismatch_shows_settings_that_work_as_printed(folder, names):
     with pytest.raises(LansegError, match="do not match") as error:
-        open_sets(config(folder, names))
+        read_sets(config(folder, names))
     offers = [shlex.split(line)[1] for line in re.findall(r"^  (--set .*)", str(error.value), re.MULTILINE)]
     assert len(offers) == 2
     for offer in offers:
-        first, second = open_sets(config(folder, names, offer))
+        first, second = read_sets(config(folder, names, offer))
         assert first.classes == second.classes
 
 
@@ -88,7 +88,7 @@ def test_a_mismatch_shows_settings_that_work_as_printed(folder, names):
 )
 def test_mistakes_are_named(folder, names, setting, message):
     with pytest.raises(LansegError, match=message):
-        open_sets(config(folder, names, setting))
+        read_sets(config(folder, names, setting))
 
 
 @given(st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map("/".join), min_size=1, unique=True))

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from lanseg.data import survey as checking
-from lanseg.data.survey import check_dataset
 from lanseg.system.errors import LansegError
-from tests.data.files import checked, names, opened, pasted, photo, save, stripes, write_pairs
+from tests.data.files import check_dataset, checked, names, opened, pasted, photo, save, stripes, write_pairs
 
 
 @pytest.fixture
@@ -135,7 +134,7 @@ def test_a_lane_class_that_covers_the_frame_is_refused(tmp_path):
 def test_labels_show_how_far_down_lanes_go(tmp_path):
     mask = stripes(1, 1)
     mask[len(mask) * 3 // 4 :] = 0
-    assert checked(write_pairs(tmp_path, [mask] * 3))[0].near_end == pytest.approx(0.75, abs=0.02)
+    assert checked(write_pairs(tmp_path, [mask] * 3))[1].near_end == pytest.approx(0.75, abs=0.02)
 
 
 @pytest.mark.parametrize("are_whole", [True, False])

@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 from lanseg.classes import IGNORE, Classes
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
+from lanseg.confusion import score_of
 from lanseg.data.dataset import Sample
 from lanseg.data.formats import open_dataset
 from lanseg.evaluation.evaluator import Evaluator
 from lanseg.evaluation.names import model_names, sequences_of
-from lanseg.evaluation.review import FILES, Row, Scored, score_of, write_review
+from lanseg.evaluation.review import Row, Scored, write_review
 from lanseg.evaluation.score import evaluate
 from lanseg.report.diagnosis import SUSPECT_LABEL, causes, diagnose
+from lanseg.report.eval_page import FILES
 from lanseg.system.errors import LansegError
 from lanseg.system.results import OutFolder
 from tests.browser import MARKUP, browser, page  # noqa: F401

@@ -22,7 +22,7 @@ from lanseg.predict.outputs import VIDEO_FILES, OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 from lanseg.system.names import hide_password
-from lanseg.system.results import results_in
+from lanseg.system.results import Results
 from tests.predict.models import ColourModel, road, trained_run
 from tests.predict.streams import PASSWORD, USER, RtspCamera, http_camera, stamp_of, wait_for
 from tests.predict.videos import read_video, steered, typed_model, write_video
@@ -214,7 +214,7 @@ def test_a_segment_does_not_end_in_a_lane_change_and_is_whole_after_a_failure(tm
     def frames():
         yield from steered([*np.linspace(0, 3.6, 31), *[3.6] * 12])
         [growing] = set(tmp_path.glob("overlays/*_0002.mp4"))
-        assert growing in results_in(tmp_path / "overlays")  # So it is, after a kill.
+        assert Results(tmp_path).owns(growing)  # So it is, after a kill.
         raise LansegError("The camera broke.")
 
     with pytest.raises(LansegError, match="broke"):

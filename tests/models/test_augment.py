@@ -23,11 +23,11 @@ WILD = AugmentConfig(scale=0.6, shift=0.2, rotation=30, shear=0.6, hue=40, blur=
 def stream(roads):
     dataset = lanseg.open_dataset(roads)
     geometry = Geometry(size=(72, 40), frame=(100, 50))
-    return Stream(dataset, lambda position: dataset.train[position % 9], geometry, WILD, seed=3)
+    return Stream(dataset, lambda position: dataset.train[position % 9], geometry, WILD, seed=3, cache=False)
 
 
 def uploaded(stream, positions):
-    (batch,) = stream.compact_batches([positions], workers=0, ahead=1, cache=False)
+    (batch,) = stream.compact_batches([positions])
     return CompactBatch(*map(paddle.to_tensor, batch))
 
 
@@ -36,7 +36,7 @@ def on_device(stream, positions):
 
 
 def on_host(stream, positions):
-    return next(stream.batches([positions], workers=0, ahead=1, cache=False))
+    return next(stream.batches([positions]))
 
 
 def assert_alike(stream, positions):

@@ -7,9 +7,9 @@ from PIL import Image
 from lanseg.config.data import DataConfig
 from lanseg.data.formats import open_dataset
 from lanseg.data.labels.schemes import KNOWN_IDS, SCHEMES
-from lanseg.data.survey import check_dataset
 from lanseg.scenes import competition, generated_folder, render_scene, write_competition
 from lanseg.system.errors import LansegError
+from tests.data.files import check_dataset
 
 SMALL = (384, 194)
 

@@ -20,7 +20,7 @@ from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES, OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.report.drive import read_summary
 from lanseg.system.files import remove_leftovers
-from lanseg.system.results import RECORD_FILE, results_in
+from lanseg.system.results import RECORD_FILE, Results
 from tests.predict.models import ColourModel, metadata, road, save, write_dataset, write_run
 from tests.predict.videos import write_video
 
@@ -67,12 +67,12 @@ def test_a_users_file_stops_everything(infer, tmp_path, capsys, name, text, kind
 def test_a_mask_that_was_corrected_is_the_users(infer, tmp_path):
     assert infer("in") == 0
     masks = tmp_path / "results/masks"
-    assert results_in(masks) == {masks / "driver_1/a.png"}
+    assert "masks/driver_1/a.png" in Results(masks.parent).names()
     mask = Image.open(masks / "driver_1/a.png")
     mask.putpixel((0, 0), 1)
     mask.save(masks / "driver_1/a.png")
     assert infer("in") == 2 and infer("in", "--outputs", "lanes") == 0
-    assert not results_in(masks)
+    assert "masks/driver_1/a.png" not in Results(masks.parent).names()
 
 
 @pytest.mark.parametrize("kind", ["culane", "tusimple", "apollo"])
@@ -178,7 +178,8 @@ def test_a_submission_of_other_images_is_kept(quickly, tmp_path, kind, second):
     for seed, name in enumerate("ab"):
         write_input(tmp_path / name / "x.png", seed)
         assert quickly(name, "--format", kind, "--outputs", "none") == 0
-    assert len(results(tmp_path / "results")) == 2 and len(results_in(tmp_path / "results" / second)) == 1
+    assert len(results(tmp_path / "results")) == 2
+    assert sum(name.startswith(second) for name in Results(tmp_path / "results").names()) == 1
 
 
 def test_the_index_follows_the_pages_and_never_replaces_the_users(quickly, tmp_path, capsys):

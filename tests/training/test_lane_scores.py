@@ -66,7 +66,7 @@ def test_masks_go_by_their_iou_and_have_no_official_score(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "pipeline"), list(zip(KEYS, ["host", "device"] * 2, strict=True)))
 def test_the_log_the_summary_the_report_and_eval_give_one_value(tmp_path, monkeypatch, kind, pipeline):
-    monkeypatch.setattr("lanseg.training.monitor._PLAIN_LINE_SECONDS", 0)
+    monkeypatch.setattr("lanseg.system.progress._SECONDS_BETWEEN_LINES", 0)
     data, run, key = write_lines(tmp_path / "data", kind), tmp_path / "run", KEYS[kind]
     printed = fit(*fine_tuning(data), "--out", run, "--set", f"data.pipeline={pipeline}")
     logged, best = rows(run)[-1]["val"], read_checkpoint(find_checkpoint(run)).metadata

@@ -68,11 +68,6 @@ def stem_of(name: str) -> str:
     return name.rpartition("/")[2].rsplit(".", 1)[0].lower()
 
 
-def natural_order(name: str) -> str:
-    """A key by which frame 9 comes before frame 10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
-
-
 @functools.lru_cache(maxsize=4096)
 def role_of(folder: str) -> str | None:
     """Whether a folder holds images or masks, by the innermost part of its path that says.

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import fnmatch
 import functools
-import json
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
-from lanseg.data.dataset import Dataset, LabelReader, Sample
+from lanseg.data.dataset import Dataset, LabelReader, Sample, evenly
 from lanseg.data.discovery.pairing import (
     folder_of,
     is_held_out,
@@ -28,17 +24,14 @@ from lanseg.data.discovery.pairing import (
     words_of,
 )
 from lanseg.media.images import IMAGE_SUFFIXES
-from lanseg.system.errors import LansegError, quoted
-from lanseg.system.results import RECORD_FILE, Results, results_in
-from lanseg.system.text import MAX_TEXT_BYTES, decode, opening_of, read_text
+from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
+from lanseg.system.results import RECORD_FILE, Results
+from lanseg.system.text import decode, opening_of
 
 OTHER_FOLDERS = "images that are in no split"
 _MANY = 200
 OWN_OUTPUT = "files that lanseg wrote"
-SEPARATORS = "\t;,|"
-BLANKS = " \t\u00a0\u200b\x1a"
-PADDING = BLANKS + "\"'\u201c\u201d"
-_COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b)")  # #ff0000 is a color.
 MAX_FILES = 5_000_000
 _LITTER = (".", "__MACOSX", "@eaDir", "lost+found")
 _RUN_FILES = (
@@ -229,41 +222,7 @@ class Source:
 
 def probes(files: Sequence[Path]) -> list[Path]:
     """Enough of many files to recognise their format by: the first, and some from all over."""
-    return [*files[:_MANY], *files[_MANY :: len(files) // _MANY + 1]]
-
-
-def some_of(names: Sequence[str], shown: int = 3) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + more
-
-
-def as_setting(key: str, value: object) -> str:
-    """The flag that gives a key this value, ready to paste."""
-    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**6)
-    return quoted("--set", f"{key}={text.strip()[1:-1]}")
-
-
-def text_rows(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[tuple[int, str]]:
-    """The lines of a text file with their numbers, without comments, blank lines and empty spreadsheet rows."""
-    for number, line in enumerate(read_text(file, max_bytes).split("\n"), 1):
-        line = line.strip().strip(BLANKS)
-        if line.strip(PADDING + SEPARATORS) and not _COMMENT.match(line):
-            yield number, line
-
-
-def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
-    try:
-        return json.loads(read_text(file, max_bytes))
-    except (ValueError, RecursionError) as error:
-        raise LansegError(f"{file} is not valid JSON: {error}. Export it again.") from None
-
-
-def read_yaml(file: Path, max_bytes: int) -> Any:
-    """Every value is left as text, so that a class may be called `no` or `010`."""
-    try:
-        return yaml.load(read_text(file, max_bytes).expandtabs(4), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise LansegError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+    return [*files[:_MANY], *evenly(files[_MANY:], _MANY)]
 
 
 @functools.cache
@@ -299,12 +258,8 @@ def walk(prefix: str) -> tuple[list[str], list[str]]:
         except OSError as error:
             raise LansegError(f"Cannot list {prefix + folder}: {error.strerror}.") from None
         is_own = is_own or _is_own(prefix + folder, is_folder)
-        if RECORD_FILE in is_folder or "lanes" in is_folder:
-            results = (file for name in is_folder for file in results_in(Path(prefix + folder, name)))
-            own.update(file.relative_to(prefix).as_posix() for file in results)
-        if RECORD_FILE in is_folder:  # The pages and tables of `eval --out` and `compare --out`.
-            pages = [Path(prefix + folder, name) for name in is_folder if name.endswith((".csv", ".html"))]
-            own.update(folder + page.name for page in filter(Results(Path(prefix + folder)).owns, pages))
+        if RECORD_FILE in is_folder:
+            own.update(folder + name for name in Results(Path(prefix + folder)).names())
         for name in is_folder:
             if name.startswith(_LITTER):
                 continue

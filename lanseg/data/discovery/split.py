@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanseg.data.dataset import Sample
-from lanseg.data.discovery.pairing import folder_of, natural_order
-from lanseg.data.discovery.source import some_of
+from lanseg.data.discovery.pairing import folder_of
 from lanseg.data.fingerprint import are_alike
+from lanseg.system.names import natural_order, some_of
 
 _FRAME_NUMBER = re.compile(r"[\W_]*(\d+)(?:_(?:jpe?g|png)\.rf\.\w+)?\.\w+(?:#\d+)?$")
 _FRACTION, _FRACTION_OF_A_SMALL_SET, _ENOUGH_IMAGES = 0.1, 0.2, 10

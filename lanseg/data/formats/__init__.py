@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Protocol
 
 from lanseg.config.data import DataConfig
+from lanseg.config.request import as_setting
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.pairing import folder_of, is_picture, natural_order, role_of, split_of
-from lanseg.data.discovery.source import Source, as_setting, some_of
+from lanseg.data.decisions import OWN_SPLIT
+from lanseg.data.discovery.pairing import folder_of, is_picture, role_of, split_of
+from lanseg.data.discovery.source import Source
 from lanseg.data.formats import apollo, bdd100k, coco, culane, curvelanes, cvat, folders, labelme, lists, tusimple, yolo
 from lanseg.data.formats.drafts import HOW_TO_CONFIRM
 from lanseg.data.formats.patterns import (
@@ -30,6 +32,7 @@ from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.memo import read_each
 from lanseg.media.images import own_bit_depth
 from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.names import natural_order, some_of
 
 
 class Format(Protocol):
@@ -92,7 +95,7 @@ def open_dataset(config: DataConfig) -> Dataset:
     depth, why_depth = _bit_depth(dataset, config)
     counts = f"{len(dataset.train):,} train, {len(dataset.val):,} val, {len(dataset.test):,} test"
     why = dataset.decisions["format"] + (", and data.format says so" if config.format == dataset.format else "")
-    decided = {"format": f"{dataset.format}, since {why}", "split": f"the data's own: {counts}", "bit_depth": why_depth}
+    decided = {"format": f"{dataset.format}, since {why}", "split": f"{OWN_SPLIT}: {counts}", "bit_depth": why_depth}
     unused = {
         "data.val_share": "the data has its own validation split" if dataset.val else "",
         "data.format": "the suffix of data.labels decides" if config.format and config.images else "",

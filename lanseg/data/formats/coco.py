@@ -15,11 +15,11 @@ from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample, State
 from lanseg.data.discovery.locate import Locator, files_with_siblings
 from lanseg.data.discovery.pairing import folder_of, role_of, split_of
-from lanseg.data.discovery.source import Source, probes, read_json
+from lanseg.data.discovery.source import Source, probes
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.memo import file_version
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of, read_text
+from lanseg.system.text import opening_of, read_json, read_text
 
 LAYOUT = "annotations/instances_train.json or train/_annotations.coco.json, with polygons or RLE"
 

@@ -15,17 +15,17 @@ import numpy as np
 from lanseg.classes import IGNORE
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Lines, Sample
+from lanseg.data.dataset import Dataset, Lines, Sample, evenly
 from lanseg.data.discovery.locate import Locator, with_siblings
 from lanseg.data.discovery.pairing import folder_of, is_picture, split_of
-from lanseg.data.discovery.source import Source, text_rows
+from lanseg.data.discovery.source import Source
 from lanseg.data.formats.lists import read_rows
 from lanseg.data.labels import slots
 from lanseg.data.labels.masks import Census, MaskLabels
 from lanseg.data.labels.shapes import shape_dataset
 from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of
+from lanseg.system.text import opening_of, text_rows
 
 LAYOUT = "list/train_gt.txt and driver_*/video/00000.jpg, with 00000.lines.txt or laneseg_label_w16/"
 FRAME_SIZE = (1640, 590)
@@ -213,7 +213,7 @@ def _lists(source: Source) -> list[tuple[str | None, Path]]:
 def _listed(source: Source, split: str | None, file: Path) -> Iterator[Sample]:
     """The lines are drawn, unless they are missing, or slots are wanted and the masks give them."""
     locate, rows = Locator(source, source.root), list(read_rows(file))
-    probed = rows[:: len(rows) // 20 + 1]
+    probed = evenly(rows, 20)
     has_lines = any(os.path.isfile(_lines_file(locate(row.image))) for row in probed)  # noqa: PTH113
     wants_masks = not source.config.line_width and (slots.wants_slots(source.config) or not has_lines)
     has_masks = wants_masks and any(os.path.isfile(locate(row.label)) for row in probed if row.label)  # noqa: PTH113

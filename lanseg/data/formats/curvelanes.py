@@ -72,7 +72,7 @@ class CurveLanesLabels:
 def _lanes(sample: Sample) -> list[np.ndarray]:
     """The curve through each lane's knots, with pixel centres at +0.5."""
     curves = (spline(knots.astype(np.float32)).astype(float) for knots in read_knots(Path(str(sample.label)))[0])
-    return [curve[evenly(len(curve), _POINTS_A_LANE)] + 0.5 for curve in curves]
+    return [np.array(evenly(curve, _POINTS_A_LANE)) + 0.5 for curve in curves]
 
 
 def detect(source: Source) -> bool:

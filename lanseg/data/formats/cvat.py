@@ -18,13 +18,14 @@ from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample, State
 from lanseg.data.discovery.locate import Locator
 from lanseg.data.discovery.pairing import folder_of, is_picture, split_of, stem_of
-from lanseg.data.discovery.source import Source, probes, some_of
+from lanseg.data.discovery.source import Source, probes
 from lanseg.data.formats import drafts
 from lanseg.data.labels import shapes
 from lanseg.data.labels.class_names import class_of_label, classes_of_labels
 from lanseg.data.memo import file_version, read_each
 from lanseg.media.images import MAX_PIXELS
 from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
 from lanseg.system.text import opening_of, read_text
 
 LAYOUT = "annotations.xml (CVAT for images or for video 1.1), with images/"

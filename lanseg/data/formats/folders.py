@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.dataset import Dataset, Sample, evenly
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.pairing import folder_of
 from lanseg.data.discovery.source import Source
@@ -61,7 +61,7 @@ def _refuse_rivals(source: Source, pairs: Mapping[str, str], masks: list[str]) -
     folders = set(map(folder_of, pairs.values()))
     rivals = pairing.pair(list(pairs), [mask for mask in masks if folder_of(mask) not in folders])
     tied = [(pairs[image], rival) for image, rival in rivals.items() if pairing.fit_equally(pairs[image], rival)]
-    for one, other in tied[:: len(tied) // 3 + 1] if 2 * len(tied) > len(pairs) else ():
+    for one, other in evenly(tied, 3) if 2 * len(tied) > len(pairs) else ():
         if _differ(source.path(one), source.path(other)):
             raise LansegError(
                 f"{source.root} has two sets of masks that differ, in {folder_of(one)}/ and {folder_of(other)}/."

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Lines, Sample
+from lanseg.data.dataset import Dataset, Lines, Sample, evenly
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.locate import Locator
 from lanseg.data.discovery.pairing import folder_of
-from lanseg.data.discovery.source import Source, read_json
+from lanseg.data.discovery.source import Source
 from lanseg.data.formats import drafts
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.tables import NAME_FILES, class_files
@@ -27,7 +27,7 @@ from lanseg.data.memo import digest, file_version, mark_as_used, read_each
 from lanseg.media import images
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
-from lanseg.system.text import opening_of
+from lanseg.system.text import opening_of, read_json
 
 LAYOUT = "a.json for each a.jpg, with polygon, line and linestrip shapes"
 MAX_DOCUMENT_BYTES = 256 << 20
@@ -114,7 +114,7 @@ def _inline_mask(text: object) -> np.ndarray:
 
 def detect(source: Source) -> bool:
     names = _documents(source)
-    return any(_looks_right(source.path(name)) for name in names[:: len(names) // 20 + 1])
+    return any(_looks_right(source.path(name)) for name in evenly(names, 20))
 
 
 def read(source: Source) -> Dataset:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.locate import Locator, with_siblings
 from lanseg.data.discovery.pairing import SPLIT_WORDS, is_layout_word, is_picture, split_of, words_of
-from lanseg.data.discovery.source import PADDING, SEPARATORS, Source, some_of, text_rows
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.media.images import IMAGE_SUFFIXES
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of
+from lanseg.system.names import some_of
+from lanseg.system.text import PADDING, SEPARATORS, opening_of, text_rows
 
 LAYOUT = "train.txt and val.txt (or .csv), with `images/a.jpg masks/a.png` in each row"
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")

@@ -11,12 +11,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from lanseg.data.dataset import Sample
+from lanseg.data.dataset import Sample, evenly
 from lanseg.data.discovery.pairing import is_picture, preference, split_of
-from lanseg.data.discovery.source import OWN_OUTPUT, Source, probes, some_of
+from lanseg.data.discovery.source import OWN_OUTPUT, Source, probes
 from lanseg.data.labels.masks import Census, read_raw_mask
 from lanseg.data.labels.tables import class_files
 from lanseg.system.errors import LansegError, quoted
+from lanseg.system.names import some_of
 from lanseg.system.text import opening_of
 
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".xz", ".bz2")
@@ -178,7 +179,7 @@ def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
     spread = source.images[:: len(source.images) // 60 * 2 + 1]
     photos = [name for name in spread if not is_mask(source.path(name))]
     found: dict[tuple[str, str], Layout] = {}
-    for photo in photos[:: len(photos) // _PROBES + 1]:
+    for photo in evenly(photos, _PROBES):
         shared = [token for token in _tokens(photo)[::-1] if len(holders.get(token, ())) > 1]
         if not (token := min(shared, key=lambda token: len(holders[token]), default="")):
             continue

@@ -14,10 +14,11 @@ import numpy as np
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.config.request import as_setting
 from lanseg.data.dataset import Dataset, Lines, Sample
 from lanseg.data.discovery.locate import Locator, files_with_siblings
 from lanseg.data.discovery.pairing import folder_of, split_of
-from lanseg.data.discovery.source import Source, as_setting, probes, some_of
+from lanseg.data.discovery.source import Source, probes
 from lanseg.data.labels import slots
 from lanseg.data.labels.class_names import (
     BINARY,
@@ -29,6 +30,7 @@ from lanseg.data.labels.class_names import (
 )
 from lanseg.data.labels.shapes import Shape, blaming, paint, shape_dataset, stroke
 from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
 from lanseg.system.text import opening_of, read_text
 
 LAYOUT = "label_data_*.json beside clips/"

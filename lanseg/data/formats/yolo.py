@@ -15,10 +15,10 @@ import numpy as np
 
 from lanseg.classes import IGNORE, Classes
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Sample
+from lanseg.data.dataset import Dataset, Sample, evenly
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.pairing import SPLIT_WORDS, folder_of, split_of, stem_of, words_of
-from lanseg.data.discovery.source import Source, read_yaml, some_of, text_rows
+from lanseg.data.discovery.source import Source
 from lanseg.data.formats.lists import listed_samples
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.mask_classes import mask_dataset
@@ -26,7 +26,8 @@ from lanseg.data.labels.masks import UNKNOWN
 from lanseg.data.labels.tables import MAX_TABLE_BYTES, NAME_FILES, ClassFile, Entry, class_files, names_by_id
 from lanseg.data.memo import file_version, read_each
 from lanseg.system.errors import LansegError
-from lanseg.system.text import opening_of
+from lanseg.system.names import some_of
+from lanseg.system.text import opening_of, read_yaml, text_rows
 
 LAYOUT = "data.yaml, with images/a.jpg and labels/a.txt of `class x y x y ...` in 0-1, or with masks_dir"
 MAX_LABEL_BYTES = 16 << 20
@@ -34,7 +35,7 @@ MAX_LABEL_BYTES = 16 << 20
 _MARGIN = 0.5
 """How far outside 0–1 a coordinate may be before it is taken to be in pixels."""
 _MASK_KEYS = ("masks_dir", "label_mapping")
-_IGNORED = ("ignore_label", "ignore", "-1", "", "null", "~")
+_IGNORED = ("ignore_label", "ignore", "-1", "", None)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def detect(source: Source) -> bool:
     labels = list(pairing.pair(source.images, _texts(source)).values())
     if (labels or _yaml_files(source, "|".join(_MASK_KEYS))) and _yaml_files(source):
         return True
-    openings = (opening_of(Path(source.path(label))) for label in labels[:: len(labels) // 50 + 1])
+    openings = (opening_of(Path(source.path(label))) for label in evenly(labels, 50))
     return any(re.match(r"\s*\d+(\.0*)?[\s,;]+-?[\d.]", opening) for opening in openings)
 
 
@@ -247,7 +248,7 @@ def _ids_and_lines(path: str) -> list[tuple[int, bool]]:
 
 def _hold_keypoints(labels: Sequence[str]) -> bool:
     rows = []
-    for path in labels[:: len(labels) // 20 + 1]:
+    for path in evenly(labels, 20):
         with contextlib.suppress(LansegError, ValueError):
             rows += [np.array(fields[1:], float) for _, fields in _rows(path)]
     return sum(map(_is_boxed, rows)) > len(rows) / 2
@@ -285,7 +286,7 @@ def _description(source: Source) -> tuple[Path | None, dict[str, Any]]:
         return None, {}
     if not isinstance(tree := read_yaml(files[0], MAX_TABLE_BYTES), dict):
         raise LansegError(f"{files[0]} must have the keys train, val and names.")
-    given = {key.strip().lower(): value for key, value in tree.items() if value not in ("", "null", "~", "None")}
+    given = {key.strip().lower(): value for key, value in tree.items() if value not in (None, "", "None")}
     return files[0], given
 
 

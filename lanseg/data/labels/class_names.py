@@ -17,8 +17,9 @@ from pydantic import ValidationError
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
+from lanseg.config.request import as_setting
 from lanseg.data.dataset import Dataset, LabelReader, LineReader, Lines, Sample, read_lines
-from lanseg.data.discovery.source import Source, as_setting
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels.masks import UNKNOWN
 from lanseg.data.labels.schemes import SCHEMES, Scheme
 from lanseg.system.errors import LansegError, quoted, unknown_name
@@ -139,7 +140,7 @@ def classes_of_labels(source: Source, labels: Sequence[str], origin: object) -> 
     names = {folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
     declared = declared_classes(source.config)
     classes = declared or make_classes(["background", *(names.values() or ["lane"])], origin)
-    table = numbered(classes.names)
+    table = name_table(classes.names)
     if declared and len(declared) == 2:
         merged = [label for key, label in names.items() if table.get(key) != 0]
         renumbering(source, ["background", *merged], declared)
@@ -147,7 +148,7 @@ def classes_of_labels(source: Source, labels: Sequence[str], origin: object) -> 
     return classes, table
 
 
-def numbered(names: Sequence[str]) -> dict[str, int]:
+def name_table(names: Sequence[str]) -> dict[str, int]:
     return {folded(name): number for number, name in enumerate(names)}
 
 
@@ -228,7 +229,7 @@ def map_classes(
         names = [new if folded(old) in renames else wanted.names[1] for old, new in zip(own, names, strict=True)]
     elif is_declared and not renames and len(wanted) == len(dataset.classes) and are_made_up(dataset.classes.names):
         names = names if set(names) == set(wanted.names[1:]) else list(wanted.names[1:])
-    numbers = [number_of(name, numbered(wanted.names)) for name in names]
+    numbers = [number_of(name, name_table(wanted.names)) for name in names]
     if None in numbers:
         raise mismatch(dataset, class_map, wanted, key)
     if wanted.names == dataset.classes.names:
@@ -255,7 +256,7 @@ def mismatch(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes, ke
 def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes, key: str) -> str:
     renames = {folded(old): new for old, new in class_map.items()}
     guesses = {name: renames.get(folded(name), name) for name in dataset.classes.names[1:]}
-    for name in [name for name, new in guesses.items() if number_of(new, numbered(wanted.names)) is None]:
+    for name in [name for name, new in guesses.items() if number_of(new, name_table(wanted.names)) is None]:
         free = [each for each in wanted.names[1:] if folded(each) not in map(folded, guesses.values())]
         choices = free or list(wanted.names[1:])
         guesses[name] = [*difflib.get_close_matches(name, choices, 1), choices[0]][0]

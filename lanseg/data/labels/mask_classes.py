@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanseg.classes import IGNORE, Classes, kind_by_name, may_be_background
+from lanseg.config.request import as_setting
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.source import Source, as_setting
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels.class_names import (
     BINARY,
     declared_classes,

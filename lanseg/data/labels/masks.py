@@ -13,8 +13,9 @@ from PIL import ImageOps
 
 from lanseg.classes import IGNORE, Classes, Color
 from lanseg.config.fields import Size
+from lanseg.config.request import as_setting
 from lanseg.data.dataset import Sample, evenly
-from lanseg.data.discovery.source import Source, as_setting
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels.schemes import MARKINGS, Scheme
 from lanseg.data.memo import read_each
 from lanseg.geometry import runs_of
@@ -205,7 +206,7 @@ class Census:
 
     def __init__(self, source: Source, samples: Sequence[Sample]):
         paths = list(dict.fromkeys(each.label for each in samples if each.label and not source.exclusions(each)))
-        contents = read_each(source.root, _tally, [paths[index] for index in evenly(len(paths), _CENSUS_MASKS)])
+        contents = read_each(source.root, _tally, evenly(paths, _CENSUS_MASKS))
         self.masks = [{value for value, _ in values} for values, _, _ in contents if values]
         self.holders = Counter(value for values in self.masks for value in values)
         """How many masks hold each value."""

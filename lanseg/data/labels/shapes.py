@@ -16,7 +16,7 @@ from lanseg.classes import Classes, kind_by_name
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, LabelReader, Sample
 from lanseg.data.discovery.source import Source
-from lanseg.data.labels.class_names import folded, is_ignore, numbered, with_lines
+from lanseg.data.labels.class_names import folded, is_ignore, name_table, with_lines
 from lanseg.system.errors import LansegError
 from lanseg.system.text import read_text
 
@@ -203,7 +203,7 @@ def shape_dataset(
     `drawn` has each shape's label, and whether it is a line. It is read only if a name does not say what its class is.
     """
     if not all(map(kind_by_name, classes.names[1:])):
-        numbers = numbered(classes.names)
+        numbers = name_table(classes.names)
         # With two classes, every other label is merged into the second.
         votes = Counter((numbers.get(folded(label), len(classes) == 2), is_line) for label, is_line in drawn)
         classes = with_lines(classes, [each for each in numbers.values() if votes[each, True] > votes[each, False]])

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lanseg.classes import Color
-from lanseg.data.discovery.source import PADDING, SEPARATORS, Source, read_json, read_yaml, text_rows
+from lanseg.data.discovery.source import Source
 from lanseg.data.labels.class_names import is_background
 from lanseg.system.errors import LansegError, unknown_name
+from lanseg.system.text import PADDING, SEPARATORS, read_json, read_yaml, text_rows
 
 MAX_TABLE_BYTES = 1 << 20
 MAX_ROWS = 5000

@@ -7,20 +7,17 @@ import functools
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanseg.config.schema import AugmentConfig
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.augment import Changes, augment, draw_changes, pack_patches, unpack_patches
-from lanseg.data.loader.cache import SampleCache
+from lanseg.data.loader.cache import Pack, SampleCache
 from lanseg.data.loader.compact import CompactBatch, Runs, collate, pack_runs, unpack_runs
 from lanseg.geometry import Geometry
 from lanseg.system.pool import ordered_map
-
-Allocate = Callable[[tuple[int, ...]], np.ndarray]
-"""Gives bytes of that shape for the reader to fill. It is called in the thread that asks for batches."""
 
 
 class Batch(NamedTuple):
@@ -36,84 +33,68 @@ def _new_bytes(shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Stream:
-    """The sample at each position, and its augmentation, depend only on these fields and the position."""
+    """The sample at each position, and its augmentation, depend only on the first five fields and the position."""
 
     dataset: Dataset
     sample_at: Callable[[int], Sample]
     geometry: Geometry
     augmentation: AugmentConfig
     seed: int
+    workers: int = 0
+    ahead: int | None = None
+    """The most samples that are read before they are asked for."""
+    cache: bool = True
+    notify: Callable[[str], None] = warnings.warn
+    allocate: Callable[[tuple[int, ...]], np.ndarray] = _new_bytes
+    """Gives bytes of that shape for the reader to fill. It is called in the thread that asks for batches."""
 
-    def batches(
-        self,
-        positions: Iterable[Sequence[int]],
-        *,
-        workers: int,
-        ahead: int,
-        cache: bool = True,
-        notify: Callable[[str], None] = warnings.warn,
-        allocate: Allocate = _new_bytes,
-    ) -> Generator[Batch, None, None]:
-        """One batch for each group of positions, with at most `ahead` samples read before they are asked for."""
-        samples = SampleCache(pack_patches, self.dataset, self.geometry, cache, notify)
-        mirror_order = self.dataset.classes.mirror_order
-        width, height = self.geometry.size
+    def batches(self, positions: Iterable[Sequence[int]]) -> Generator[Batch, None, None]:
+        """One for each group of positions."""
+        order, size = self.dataset.classes.mirror_order, self.geometry.size
 
-        def slots() -> Iterator[tuple[Batch, int, int, Sample]]:
-            for group in positions:
-                images = allocate((len(group), height, width, 3))
-                batch = Batch(images, allocate((len(group), len(mirror_order), height, width)))
-                for row, position in enumerate(group):
-                    yield batch, row, position, self.sample_at(position)
+        def fill(packed: memoryview, changes: Changes, image: np.ndarray, labels: np.ndarray) -> None:
+            labels[...] = 0
+            augment(unpack_patches(packed, size), changes, order, image, labels)
 
-        def fill(slot: tuple[Batch, int, int, Sample]) -> Batch | None:
-            batch, row, position, sample = slot
-            batch.labels[row] = 0
-            on_grid = unpack_patches(samples.load(sample), self.geometry.size)
-            augment(on_grid, self._changes_at(position), mirror_order, batch.images[row], batch.labels[row])
-            return batch if row == len(batch.images) - 1 else None
+        for arrays, _ in self._read(positions, pack_patches, fill, (*size[::-1], 3), (len(order), *size[::-1])):
+            yield Batch(*arrays)
 
-        with contextlib.closing(ordered_map(fill, slots(), workers, ahead)) as filled:
-            yield from (batch for batch in filled if batch is not None)
-
-    def compact_batches(
-        self,
-        positions: Iterable[Sequence[int]],
-        *,
-        workers: int,
-        ahead: int,
-        cache: bool = True,
-        notify: Callable[[str], None] = warnings.warn,
-        allocate: Allocate = _new_bytes,
-    ) -> Generator[CompactBatch, None, None]:
+    def compact_batches(self, positions: Iterable[Sequence[int]]) -> Generator[CompactBatch, None, None]:
         """As `batches`, with the augmentation left for the device to do."""
-        samples = SampleCache(pack_runs, self.dataset, self.geometry, cache, notify)
-        mirror_order = self.dataset.classes.mirror_order
-        width, height = self.geometry.size
+        order, size = self.dataset.classes.mirror_order, self.geometry.size
 
-        def slots() -> Iterator[tuple[np.ndarray, int, int, Sample]]:
+        def fill(packed: memoryview, changes: Changes, image: np.ndarray) -> tuple[Runs, Changes]:
+            image[...], runs = unpack_runs(packed, size, order if changes.mirrored else range(len(order)))
+            return runs, changes
+
+        for [images], rows in self._read(positions, pack_runs, fill, (*size[::-1], 3)):
+            yield collate(images, rows, len(order))
+
+    def _read(
+        self, positions: Iterable[Sequence[int]], pack: Pack, fill: Callable[..., Any], *shapes: tuple[int, ...]
+    ) -> Iterator[tuple[list[np.ndarray], list[Any]]]:
+        """For each batch, arrays with a row of these `shapes` for each sample, and what `fill` returned for each."""
+        samples = SampleCache(pack, self.dataset, self.geometry, self.cache, self.notify)
+
+        def slots() -> Iterator[tuple[list[np.ndarray], int, int, Sample]]:
             for group in positions:
-                images = allocate((len(group), height, width, 3))
-                for row, position in enumerate(group):
-                    yield images, row, position, self.sample_at(position)
+                arrays = [self.allocate((len(group), *shape)) for shape in shapes]
+                yield from ((arrays, row, position, self.sample_at(position)) for row, position in enumerate(group))
 
-        def fill(slot: tuple[np.ndarray, int, int, Sample]) -> tuple[np.ndarray, Runs, Changes]:
-            images, row, position, sample = slot
-            changes = self._changes_at(position)
-            order = mirror_order if changes.mirrored else range(len(mirror_order))
-            images[row], runs = unpack_runs(samples.load(sample), self.geometry.size, order)
-            return images, runs, changes
+        def load(slot: tuple[list[np.ndarray], int, int, Sample]) -> tuple[list[np.ndarray], Any]:
+            arrays, row, position, sample = slot
+            changes = draw_changes(
+                self.augmentation, self.geometry.size, np.random.default_rng([self.seed, 1, position])
+            )
+            return arrays, fill(samples.load(sample), changes, *(array[row] for array in arrays))
 
-        rows: list[tuple[Runs, Changes]] = []
-        with contextlib.closing(ordered_map(fill, slots(), workers, ahead)) as filled:
-            for images, runs, changes in filled:
-                rows.append((runs, changes))
-                if len(rows) == len(images):
-                    yield collate(images, rows, len(mirror_order))
+        rows = []
+        with contextlib.closing(ordered_map(load, slots(), self.workers, self.ahead)) as filled:
+            for arrays, result in filled:
+                rows.append(result)
+                if len(rows) == len(arrays[0]):
+                    yield arrays, rows
                     rows = []
-
-    def _changes_at(self, position: int) -> Changes:
-        return draw_changes(self.augmentation, self.geometry.size, np.random.default_rng([self.seed, 1, position]))
 
 
 # The endless order of samples: a function of the seed and the position, and of nothing else
@@ -152,4 +133,4 @@ def balanced(repeats: np.ndarray, set_of: np.ndarray, weights: Sequence[float]) 
     """Scale each set's `repeats` so that its part of a pass follows its weight and not its size."""
     totals = np.bincount(set_of, repeats, len(weights))
     wanted = np.where(totals > 0, weights, 0.0)
-    return repeats * (wanted / wanted.sum() * totals.sum())[set_of] / totals[set_of]
+    return repeats * ((wanted / wanted.sum() * totals.sum())[set_of] / totals[set_of])

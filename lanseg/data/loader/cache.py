@@ -22,7 +22,8 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.memo import CacheSpace, digest, stamp_of
 from lanseg.geometry import Geometry
 from lanseg.media.images import image_size, read_image
-from lanseg.system.files import cache_folder, write_whole
+from lanseg.system.errors import LansegError
+from lanseg.system.files import cache_folder
 
 Pack = Callable[[Sample, Dataset, Geometry], bytes]
 
@@ -59,18 +60,11 @@ class SampleCache:
 
     def _store(self, file: Path, entry: bytes) -> None:
         try:
-            if self._space.reserve(len(entry)):
-                write_whole(file, entry)
-                return
-            cause = "it has reached LANSEG_CACHE_GB, or the disk is nearly full"
-        except OSError as error:
-            cause = error.strerror or str(error)
-        if self._writes:
-            self._writes = False
-            self._notify(
-                f"No more samples are cached in {cache_folder()} ({cause}). Training continues with slower reading. "
-                "To cache more, raise LANSEG_CACHE_GB or set LANSEG_CACHE to another folder."
-            )
+            self._space.store(file, entry)
+        except LansegError as error:
+            if self._writes:  # Another thread may have said so.
+                self._writes = False
+                self._notify(f"{error} Training continues with slower reading.")
 
 
 def _folder(pack: Pack, dataset: Dataset, geometry: Geometry) -> Path:

@@ -13,7 +13,6 @@ import numpy as np
 
 from lanseg.confusion import PixelScores, count_pairs
 from lanseg.data.dataset import Sample
-from lanseg.data.discovery.source import some_of
 from lanseg.data.formats.apollo import frame_name
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.data.labels.schemes import KNOWN_IDS, SCHEMES, SCORED_IDS
@@ -22,6 +21,7 @@ from lanseg.media.images import MAX_IMAGE_BYTES
 from lanseg.predict.inputs import files_in
 from lanseg.predict.submissions import submission_ids
 from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
 from lanseg.system.pool import ordered_map, usable_cores
 from lanseg.system.progress import counted
 

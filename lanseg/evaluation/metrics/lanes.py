@@ -12,12 +12,12 @@ import numpy as np
 
 from lanseg.classes import IGNORE
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.discovery.source import some_of
 from lanseg.data.formats.culane import FRAME_SIZE, LINE_WIDTH
 from lanseg.geometry import size_of
 from lanseg.lanes import find_lanes
 from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
+from lanseg.system.names import some_of
 
 _MATCH_IOU = 0.5
 

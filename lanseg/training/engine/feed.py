@@ -78,7 +78,7 @@ class Feed:
         config, batch, geometry, seed = plan.config, stage.batch, plan.metadata.geometry, plan.config.train.seed
         dataset, sampler = plan.data.dataset, plan.sampler
         if unlabelled:
-            geometry, seed = geometry.of_camera(unlabelled.survey.frame), seed + _UNLABELLED_SEEDS
+            geometry, seed = geometry.of_camera(unlabelled.surveys[0].frame), seed + _UNLABELLED_SEEDS
             dataset, sampler = unlabelled.dataset, unlabelled.sampler(0.0, seed)
         # A later stage has a size of its own, for which the cache is filled again.
         self._left_of_first_pass = sampler.pass_length - (first if stage == plan.stages[0] else 0)
@@ -87,17 +87,22 @@ class Feed:
             self._timer.look()  # The reader asks for one more sample as each one is done.
             return dataset.train[sampler[position]]
 
-        stream = Stream(dataset, sample_at, geometry.resized(stage.size), config.augment, seed)
-        read = stream.compact_batches if plan.pipeline == "device" else stream.batches
-        starts = itertools.count(first, batch.global_batch)
-        self._batches: Generator[Batch | CompactBatch, None, None] = read(
-            (each for start in starts for each in batch.positions(start, group.rank)),
+        stream = Stream(
+            dataset,
+            sample_at,
+            geometry.resized(stage.size),
+            config.augment,
+            seed,
             workers=plan.workers,
             ahead=max(2 * batch.per_device * batch.accumulation, 2 * plan.workers),
             cache=config.data.cache,
             notify=group.monitor.warn,
             allocate=self._ring.allocate,
         )
+        read = stream.compact_batches if plan.pipeline == "device" else stream.batches
+        starts = itertools.count(first, batch.global_batch)
+        positions = (each for start in starts for each in batch.positions(start, group.rank))
+        self._batches: Generator[Batch | CompactBatch, None, None] = read(positions)
 
     def take(self) -> list[MicroBatch]:
         """This rank's part of the next step."""

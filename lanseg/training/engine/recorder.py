@@ -16,7 +16,6 @@ from lanseg.classes import IGNORE
 from lanseg.config.schema import LENGTH_KEYS
 from lanseg.confusion import PixelScores, confusion_matrix
 from lanseg.data.decisions import decision_lines
-from lanseg.geometry import Geometry
 from lanseg.models import catalog
 from lanseg.report.history import SCORE_TITLES
 from lanseg.report.run_page import discard_previews_after, write_preview, write_report
@@ -193,7 +192,7 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
     pretrained = starter if catalog.fits_starter(model) else "from ImageNet weights"
     start = "from --weights" if train.weights else pretrained if model.pretrained else "from random weights"
     sets, total = list(plan.data.dataset.sets), sum(plan.data.weights)
-    view = "; ".join(f"{name} {_view(geometry.of_set(index))}" for index, name in enumerate(sets)) or _view(geometry)
+    view = "; ".join(f"{name}{geometry.of_set(at)}" for at, name in enumerate(plan.data.dataset.prefixes(" ")))
     mix = ", ".join(f"{name} {weight / total:.0%}" for name, weight in zip(sets, plan.data.weights, strict=False))
     unit = next(key for key in LENGTH_KEYS if getattr(train, key))
     length = f"{getattr(train, unit):,.10g} {unit[:-1] if getattr(train, unit) == 1 else unit}"
@@ -213,12 +212,6 @@ def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
         "Training": f"{loss} loss, {optimizer.name} at learning rate {lrs}, {optimizer.schedule} schedule",
     }
     return {name: f"{fact} ({plan.reasons[name]})" if name in plan.reasons else fact for name, fact in facts.items()}
-
-
-def _view(geometry: Geometry) -> str:
-    bottom = f" and bottom {geometry.crop_bottom}" if geometry.crop_bottom else ""
-    view = "bird's-eye view" if geometry.birds_eye else f"top {geometry.crop_top}{bottom} rows cropped"
-    return f"{geometry.frame[0]}×{geometry.frame[1]}, {view}"
 
 
 _PIXELS_COUNTED = 16384

@@ -15,13 +15,13 @@ from paddle import Tensor, nn
 
 from lanseg.config.schema import AugmentConfig
 from lanseg.confusion import confusion_matrix
-from lanseg.data.discovery.source import some_of
 from lanseg.data.loader.augment import GridSample, Patch, augment, draw_changes
 from lanseg.data.loader.compact import CompactBatch, Runs, collate, encode_runs
 from lanseg.geometry import Geometry, source_mask
 from lanseg.models import on_device
 from lanseg.models.blocks import Network
 from lanseg.system.errors import LansegError, advice_on_memory, is_out_of_memory, summary_of
+from lanseg.system.names import some_of
 from lanseg.training.engine.feed import PinnedRing
 from lanseg.training.engine.process_group import ProcessGroup
 from lanseg.training.engine.program import (

@@ -16,12 +16,12 @@ from paddle import nn
 
 from lanseg.checkpoint import read_checkpoint
 from lanseg.config.schema import Config
-from lanseg.data.discovery.source import some_of
 from lanseg.models import build_model
 from lanseg.models.custom import LossObjects, import_callable
 from lanseg.models.losses import Loss
 from lanseg.models.weights import load_encoder, load_for_fine_tuning
 from lanseg.system.errors import LansegError, TrainingError, advice_on_memory
+from lanseg.system.names import some_of
 from lanseg.training.engine.feed import Feed, blank_batch, upload
 from lanseg.training.engine.mean_teacher import MeanTeacher
 from lanseg.training.engine.memory import fit_to_memory
@@ -46,7 +46,7 @@ class Trainer:
     ) -> None:
         """Everything that can fail is tried here, before step 1."""
         self._callbacks = _make_callbacks(plan.config.callbacks, callbacks) if group.is_leader else []
-        loss = Loss(plan.config.loss, plan.data.survey.class_pixels, losses)
+        loss = Loss(plan.config.loss, plan.data.class_pixels, losses)
         self.plan = plan = check_pipeline(fit_to_memory(plan, loss, group), group)
         self._group, self._monitor, self._metadata = group, group.monitor, plan.metadata
         self._train_step, self._progress = _prepare(plan, loss, group)

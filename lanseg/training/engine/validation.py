@@ -17,7 +17,7 @@ from paddle.nn import functional as F
 
 from lanseg.checkpoint import Metadata
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data.dataset import Sample
+from lanseg.data.dataset import Sample, evenly
 from lanseg.data.loader.cache import SampleCache
 from lanseg.data.loader.compact import CompactFrame, pack_frame, unpack_frame
 from lanseg.evaluation.evaluator import Counts, Evaluator, has_lines, lane_benchmark
@@ -105,7 +105,7 @@ class Validator:
         """Score the largest frame. Returns an estimate of the seconds that a whole validation takes."""
         samples = self._samples
         self._group.monitor.enter("trying a validation", slow=True)
-        spread = samples[:: len(samples) // _FRAMES_MEASURED + 1]
+        spread = evenly(samples, _FRAMES_MEASURED)
         with advice_on_memory("in the trial validation", "Give a smaller --size, or validate on smaller frames."):
             list(self._score(metadata, [max(spread, key=lambda sample: math.prod(image_size(sample.image)))]))
         started = time.monotonic()

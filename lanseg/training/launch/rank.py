@@ -117,12 +117,10 @@ def main() -> NoReturn:
     status = 0
     try:
         # The commands that a rank prints take the form that the user typed, which sys.argv[0] shows.
-        supervisor, devices, sys.argv[0], search_path, packed_task = channel.receive()
+        supervisor, devices, sys.argv[0], packed_task = channel.receive()
         if sys.platform == "linux" and os.getppid() != supervisor:
             os._exit(1)
         import_paddle()
-        # A user's network may be wherever the caller's own imports would find it.
-        sys.path += [folder for folder in (str(Path.cwd()), *search_path) if folder and folder not in sys.path]
         faulthandler.enable()
         channel.listen()
         from lanseg.training.engine.process_group import ProcessGroup

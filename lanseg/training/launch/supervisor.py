@@ -28,6 +28,7 @@ import psutil
 from lanseg.system import hardware
 from lanseg.system.errors import Interrupted, LansegError, TrainingError
 from lanseg.system.files import write_whole
+from lanseg.system.process import python_command
 from lanseg.system.runtime import fast_math_environment
 from lanseg.training.launch.rank import STOP_REQUEST
 from lanseg.training.monitor import PREPARATION, Display
@@ -62,9 +63,7 @@ class Supervisor:
         The function is named as `module:name`, so that this process need not import Paddle.
         """
         # Packed twice, because a rank can unpack the argument only after it has imported Paddle.
-        work = pickle.dumps(
-            (os.getpid(), self._devices, "".join(sys.argv[:1]), sys.path, pickle.dumps((function, argument)))
-        )
+        work = pickle.dumps((os.getpid(), self._devices, "".join(sys.argv[:1]), pickle.dumps((function, argument))))
         with self._catching_signals(), contextlib.closing(self._display), contextlib.ExitStack() as stack:
             ranks = [
                 stack.enter_context(contextlib.closing(RankProcess(rank, environment)))
@@ -220,8 +219,6 @@ def _blame_order(rank: RankProcess) -> tuple[bool, bool, float]:
     return rank.waiting and rank.process.returncode == -signal.SIGABRT, True, rank.heard_at
 
 
-# The working folder must not shadow our imports. -P would do that, but only from Python 3.11.
-_START_RANK = "import sys; sys.path[:] = filter(None, sys.path); import lanseg.training.launch.rank as r; r.main()"
 _A_WEEK = 7 * 24 * 3600
 _SHARED_MEMORY = Path("/dev/shm")
 _NCCL_SHARED_BYTES = 256 << 20
@@ -248,7 +245,7 @@ class RankProcess:
         self.result: Any = None
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed by close()
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START_RANK],
+            python_command("lanseg.training.launch.rank:main"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -307,16 +304,9 @@ def lacks_shared_memory(devices: Devices) -> bool:
     return shutil.disk_usage(_SHARED_MEMORY).free < _NCCL_SHARED_BYTES
 
 
-def child_environment() -> dict[str, str]:
-    """Our own, changed so that a new Python finds this copy of lanseg even in a clone that is not installed."""
-    package_parent = str(Path(__file__).resolve().parents[3])
-    paths = [] if Path(package_parent).name in ("site-packages", "dist-packages") else [package_parent]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))}
-
-
 def rank_environments(devices: Devices) -> list[dict[str, str]]:
     threads = 1 if devices.on_gpu else devices.threads or os.environ.get("OMP_NUM_THREADS") or devices.cores_per_rank
-    shared = {**_RANK_DEFAULTS, **fast_math_environment(), **child_environment(), "OMP_NUM_THREADS": str(threads)}
+    shared = {**_RANK_DEFAULTS, **fast_math_environment(), **os.environ, "OMP_NUM_THREADS": str(threads)}
     shared["MPLBACKEND"] = "agg"  # A notebook names its own, which need not be installed in this environment.
     shared["PADDLE_DISTRI_BACKEND"] = "nccl" if devices.on_gpu else "gloo"
     if lacks_shared_memory(devices):

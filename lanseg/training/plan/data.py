@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lanseg.checkpoint import Metadata
+from lanseg.checkpoint import Metadata, Normalisation
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
-from lanseg.data.dataset import Dataset, Sample, Survey
+from lanseg.data.dataset import Dataset, Sample, Survey, evenly
 from lanseg.data.decisions import decision_lines, self_contained
 from lanseg.data.fingerprint import find_copies
 from lanseg.data.loader.batches import Sampler, balanced, repeat_factors
-from lanseg.data.sets import join, join_surveys, read_sets
+from lanseg.data.memo import digest
+from lanseg.data.sets import join, read_sets
 from lanseg.data.survey import accept, examine_and_split
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError
@@ -37,8 +38,18 @@ class Data:
     unlabelled: Data | None = None
 
     @property
-    def survey(self) -> Survey:
-        return join_surveys(self.surveys, self.weights)
+    def class_pixels(self) -> np.ndarray:
+        """In training, where each set counts by its weight and not by its size."""
+        totals = np.array([each.class_pixels for each in self.surveys])
+        sizes = totals.sum(axis=1, keepdims=True)
+        return np.ceil(np.average(totals * (sizes.sum() / sizes), axis=0, weights=self.weights)).astype(np.int64)
+
+    @property
+    def normalisation(self) -> Normalisation:
+        means, deviations = (np.array([getattr(each, field) for each in self.surveys]) for field in ("mean", "std"))
+        mean = np.average(means, axis=0, weights=self.weights)
+        std = np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=self.weights))
+        return Normalisation(mean=mean.tolist(), std=np.maximum(std, 0.01).tolist())
 
     @property
     def whole_lanes(self) -> bool:
@@ -49,18 +60,17 @@ class Data:
         """Digests of the names, the labels and the unlabelled frames, joined by colons. A resume compares them."""
         # A set's own name follows its folder, which may be renamed.
         samples = [*self.dataset.train, *self.dataset.val]
-        starts = [f"{name}/" for name in self.dataset.sets]
-        names = [f"{each.set}/{each.name.removeprefix(starts[each.set])}" if starts else each.name for each in samples]
+        starts = self.dataset.prefixes()
+        names = [each.name.replace(start := starts[each.set], start and f"{each.set}/", 1) for each in samples]
         text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
         listed = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
         unlabelled = self.unlabelled.fingerprint().partition(":")[0] if self.unlabelled else ""
-        return f"{listed}:{self.survey.label_digest}:{unlabelled}"
+        labels = [each.label_digest for each in self.surveys]
+        return f"{listed}:{digest(*labels) if labels[1:] else labels[0]}:{unlabelled}"
 
     def sampler(self, repeat_threshold: float, seed: int) -> Sampler:
-        repeats = repeat_factors(self.class_presence, repeat_threshold)
-        if self.dataset.sets:
-            repeats = balanced(repeats, np.array([sample.set for sample in self.dataset.train]), self.weights)
-        return Sampler(repeats, seed)
+        repeats, sets = repeat_factors(self.class_presence, repeat_threshold), [each.set for each in self.dataset.train]
+        return Sampler(balanced(repeats, np.array(sets), self.weights), seed)
 
     def __str__(self) -> str:
         dataset, names = self.dataset, self.dataset.classes.names
@@ -69,7 +79,7 @@ class Data:
         return (
             f"{'Data:':<10}{source} ({dataset.format}): {len(dataset.train):,} training and {len(dataset.val):,} "
             f"validation images\n{'Classes:':<10}{len(names)}: {shown}"
-            + "".join(f"\n  {line}" for line in decision_lines(dataset))
+            + "".join(f"\n  {line}" for line in decision_lines(dataset, brief=True))
         )
 
 
@@ -103,8 +113,7 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
     weights = tuple(source.own(index).weight for index in range(len(checked)))
     prints = {split: np.concatenate([each.fingerprints[split] for each in surveys]) for split in ("train", "val")}
     if train.overfit:
-        chosen = np.flatnonzero(presence[:, 1:].any(axis=1))
-        chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, train.overfit).astype(int))]
+        chosen: list[int] = evenly(np.flatnonzero(presence[:, 1:].any(axis=1)), train.overfit)
         few = [dataset.train[index] for index in chosen]
         dataset = dataclasses.replace(dataset, train=few, val=few)
         presence, prints = presence[chosen], dict.fromkeys(prints, prints["train"][chosen])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.util
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +19,7 @@ from lanseg.data.decisions import other_notes, self_contained
 from lanseg.data.fingerprint import FINGERPRINT_BYTES
 from lanseg.data.labels.class_names import are_made_up
 from lanseg.data.loader.batches import Sampler
+from lanseg.data.view import choose_geometry, crop_notes, inherit_view, with_view
 from lanseg.evaluation.evaluator import choose_score
 from lanseg.system.errors import LansegError, command
 from lanseg.training.monitor import Monitor
@@ -38,11 +38,6 @@ from lanseg.training.plan.program import ProgramPlan, choose_program, default_pe
 from lanseg.training.plan.resume import ResumePoint
 from lanseg.training.plan.schedule import Schedule
 from lanseg.training.plan.start import Start, choose_start, with_starter
-from lanseg.training.plan.views import choose_view, crop_notes
-
-_ROUTINE_LINE = re.compile(
-    r" +((Format|Class names|Background|Ignored|Shapes):|Split: the data's own|.*: none$|Class kinds(?!.*not traced))"
-)
 
 
 @dataclass(frozen=True)
@@ -156,11 +151,10 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
 
 def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
     """Only what a user might disagree with. config.yaml and `lanseg check` have the rest."""
-    lines = [line for line in str(data).splitlines() if not _ROUTINE_LINE.match(line)]
-    monitor.say("\n".join(lines))
-    notes = other_notes(lines, data.dataset.notes, data.dataset.sets)
+    monitor.say(str(data))
+    notes = other_notes(str(data).splitlines(), data.dataset.notes, data.dataset.prefixes(": "))
     if not config.train.overfit:
-        notes += crop_notes(config.geometry, config.data, data)
+        notes += crop_notes(config, data.dataset, data.surveys)
     for note in notes:
         _note(monitor, note)
 
@@ -178,9 +172,13 @@ def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> 
                 f"The {term.name} loss has the class_weights {weights}, and the data has {len(classes)} classes: "
                 f"{', '.join(classes.names)}. Give a weight for each, not all 0, or write class_weights: auto."
             )
-    geometry, config = choose_view(asked, data, start, devices.on_gpu)
+    config, learnt_at = asked, None
+    if learnt := start.metadata:
+        config = inherit_view(asked, learnt, data.surveys[0])
+        learnt_at = learnt.geometry.size if learnt.geometry.any_camera else None
+    geometry = choose_geometry(config, data.dataset, data.surveys, devices.on_gpu, learnt_at)
     return Metadata(
-        config=config.replace(
+        config=with_view(config, geometry).replace(
             model=start.model,
             data=self_contained(config.data, data.dataset),
             optimizer=resolve_optimizer(config.optimizer, start.model),
@@ -188,9 +186,9 @@ def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> 
         ),
         classes=classes,
         geometry=geometry,
-        normalisation=start.normalisation(config.data.normalisation, data.survey),
+        normalisation=start.normalisation(config.data.normalisation, data.normalisation),
         whole_lanes=data.whole_lanes,
-        near_end=max(each.near_end for each in data.dataset.parts),
+        near_end=max(each.near_end for each in data.surveys),
         frames=SeenFrames.inherited_from(start.metadata, FINGERPRINT_BYTES),
     )
 

@@ -10,11 +10,10 @@ from typing import Any
 from lanseg.checkpoint import IMAGENET, Metadata, Normalisation, find_checkpoint, read_checkpoint
 from lanseg.config.request import ON_COMMAND_LINE, Request
 from lanseg.config.schema import Config, ModelConfig
-from lanseg.data.dataset import Survey
 from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.models import catalog
 from lanseg.models.custom import require_trust
-from lanseg.models.starter import STARTER, STARTER_PAINT, is_starter, resolve_weights
+from lanseg.models.starter import STARTER, STARTER_PAINT, resolve_weights
 from lanseg.system.errors import LansegError
 
 
@@ -25,17 +24,10 @@ class Start:
     metadata: Metadata | None = None
     """Set if `file` is a checkpoint, and not an encoder's weights."""
 
-    @property
-    def is_for_any_camera(self) -> bool:
-        return bool(self.file and self.metadata and (is_starter(self.file) or self.metadata.geometry.any_camera))
-
-    def normalisation(self, choice: str, survey: Survey) -> Normalisation:
+    def normalisation(self, choice: str, of_data: Normalisation) -> Normalisation:
         if choice == "auto" and self.metadata:
             return self.metadata.normalisation
-        if choice == "imagenet" or (choice == "auto" and self.model.pretrained):
-            return IMAGENET
-        red, green, blue = (max(deviation, 0.01) for deviation in survey.std)
-        return Normalisation(mean=survey.mean, std=(red, green, blue))
+        return IMAGENET if choice == "imagenet" or (choice == "auto" and self.model.pretrained) else of_data
 
 
 def new_run_config(request: Request) -> Config:

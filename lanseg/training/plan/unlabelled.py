@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import fnmatch
-import functools
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Sample, Survey
+from lanseg.data.dataset import Dataset, Sample, Survey, evenly
 from lanseg.data.fingerprint import find_copies
 from lanseg.data.memo import CacheSpace, digest, file_version, mark_as_used
 from lanseg.data.sets import Reserved, reserved_files
@@ -25,7 +23,7 @@ from lanseg.media.video import open_video, sample_frames
 from lanseg.predict.inputs import Input, find_inputs
 from lanseg.report import draw
 from lanseg.system.errors import LansegError
-from lanseg.system.files import cache_folder, write_whole
+from lanseg.system.files import cache_folder
 from lanseg.version import __version__
 
 _VIDEO_STRIDE = 5
@@ -108,7 +106,7 @@ def _look_alike(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
     if not (len(thumbnails) and len(known)):
         return is_alike
     known, thumbnails = known.astype(np.float32), thumbnails.astype(np.float32)
-    radius, spread = _ALIKE * np.sqrt(known.shape[1]), known[:: len(known) // 2000 + 1]
+    radius, spread = _ALIKE * np.sqrt(known.shape[1]), np.array(evenly(known, 2000))
     axes = np.linalg.svd(spread - spread.mean(axis=0), full_matrices=False)[2][:_COMPONENTS].T
     for column in KDTree(known @ axes).query(thumbnails @ axes, _CANDIDATES, distance_upper_bound=radius)[1].T:
         rows = np.flatnonzero(column < len(known))
@@ -133,27 +131,11 @@ def _saved_frames(video: Path, space: CacheSpace) -> list[Path]:
             return files
     with open_video(video) as opened:
         count = min(-(-(opened.length or 10**6) // _VIDEO_STRIDE), _MOST_FRAMES_OF_A_VIDEO)
-    files = [
-        _save(draw.encode_jpeg(frame), folder / f"{index:06d}.jpg", space)
-        for index, frame in enumerate(sample_frames(video, count))
-    ]
+    files = []
+    for index, frame in enumerate(sample_frames(video, count)):
+        files.append(folder / f"{index:06d}.jpg")
+        space.store(files[-1], draw.encode_jpeg(frame))
     if not files:
         raise LansegError(f"{video} holds no frame. Check that it plays, or copy it again.")
-    with contextlib.suppress(OSError):
-        write_whole(folder / "count", str(len(files)))
+    space.store(folder / "count", str(len(files)).encode())
     return files
-
-
-def _save(jpeg: bytes, file: Path, space: CacheSpace) -> Path:
-    """Into the cache, or if that is full, into a folder that is deleted when this process ends."""
-    with contextlib.suppress(OSError):
-        if space.reserve(len(jpeg)):
-            write_whole(file, jpeg)
-            return file
-    write_whole(spare := Path(_temporary_folder().name, file.parent.name, file.name), jpeg)
-    return spare
-
-
-@functools.cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="lanseg-frames-")

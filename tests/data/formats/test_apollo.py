@@ -12,10 +12,10 @@ from lanseg.config.data import DataConfig
 from lanseg.data.formats import open_dataset
 from lanseg.data.formats.apollo import frame_name
 from lanseg.data.labels.schemes import BY_ID, SCHEMES
-from lanseg.data.survey import check_dataset
 from lanseg.scenes import render_scene, write_competition
 from lanseg.scenes.competition import LAYOUTS
 from lanseg.system.errors import LansegError
+from tests.data.files import check_dataset
 
 SIZE = (96, 48)
 FRAMES = 12

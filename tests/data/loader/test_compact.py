@@ -1,4 +1,5 @@
 import dataclasses
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def decode(runs, shape):
 
 def compact(dataset, groups, workers=0, **options):
     stream = Stream(dataset, lambda position: dataset.train[position % 9], STORED_AS_JPEG, AugmentConfig(), seed=3)
-    return list(stream.compact_batches(groups, workers=workers, ahead=4, **options))
+    return list(replace(stream, workers=workers, ahead=4, **options).compact_batches(groups))
 
 
 @given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=9), elements=st.sampled_from([0, 1, 200, 255])))

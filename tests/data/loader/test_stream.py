@@ -13,11 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lanseg
-from lanseg.config.schema import AugmentConfig, GeometryConfig
-from lanseg.data.dataset import Survey
+from lanseg.config.schema import AugmentConfig
 from lanseg.data.loader.augment import NO_AUGMENTATION, _placement
 from lanseg.data.loader.batches import Sampler, Stream, repeat_factors
-from lanseg.data.view import choose_geometry
 from lanseg.geometry import Geometry, warp
 from lanseg.system.pool import ordered_map
 from tests.data.files import save
@@ -39,7 +37,7 @@ def stream(root, geometry=SMALL, augmentation=None):
 
 
 def read(source, groups, workers=0, **options):
-    images, labels = zip(*source.batches(groups, workers=workers, ahead=4, **options), strict=True)
+    images, labels = zip(*dataclasses.replace(source, workers=workers, ahead=4, **options).batches(groups), strict=True)
     return np.concatenate(images), np.concatenate(labels)
 
 
@@ -205,18 +203,3 @@ def test_a_low_limit_on_threads_means_fewer_workers(monkeypatch, allowed):
 
     monkeypatch.setattr(threading.Thread, "start", start)
     assert list(ordered_map(str, range(20), workers=8)) == [str(number) for number in range(20)]
-
-
-@pytest.mark.parametrize(
-    ("frame", "top", "on_gpu", "crop", "size"),
-    [
-        ((1280, 720), 420, False, 400, (512, 128)),
-        ((1280, 720), 420, True, 400, (1280, 320)),
-        ((64, 48), 0, False, 0, (64, 64)),
-    ],
-)
-def test_crop_and_size_come_from_the_data(frame, top, on_gpu, crop, size):
-    tops = np.array([0.0, np.nan, *np.linspace(top / frame[1], 0.9, 400)])
-    survey = Survey(frame, tops, np.ones(2), np.ones((402, 2), bool), (0.5,) * 3, (0.2,) * 3)
-    geometry = choose_geometry(GeometryConfig(), survey, on_gpu)
-    assert (geometry.crop_top, geometry.size) == (crop, size)

@@ -119,8 +119,8 @@ def test_the_device_pipeline_in_training(roads):
         return normalise(images, IMAGENET), labels.astype("float32") / 255
 
     dataset, geometry = lanseg.open_dataset(roads), Geometry(size=(72, 40), frame=(100, 50))
-    stream = Stream(dataset, dataset.train.__getitem__, geometry, AugmentConfig(blur=1), seed=0)
-    (batch,) = stream.compact_batches([range(4)], workers=0, ahead=1, cache=False)
+    stream = Stream(dataset, dataset.train.__getitem__, geometry, AugmentConfig(blur=1), seed=0, cache=False)
+    (batch,) = stream.compact_batches([range(4)])
     compiled = paddle.jit.to_static(program, full_graph=True)
     used = static.kernels_used(static.training_block(compiled, *map(paddle.to_tensor, batch)))
     assert used <= static.gpu_kernels()
