@@ -155,6 +155,11 @@ class Classes(BaseModel):
         return len(self.names)
 
     @property
+    def traced(self) -> list[int]:
+        """The numbers of the classes that are traced as lanes."""
+        return [index for index, kind in enumerate(self.kinds) if kind in ("line", "slot")]
+
+    @property
     def mirror_order(self) -> list[int]:
         """The class that each class becomes in a mirror."""
         order = list(range(len(self)))

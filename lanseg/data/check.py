@@ -21,7 +21,7 @@ from lanseg.data.sets import join, read_sets
 from lanseg.data.survey import SPLITS, Findings, Progress, examine_and_split
 from lanseg.data.view import choose_geometry, outlier_notes, suggest_crop
 from lanseg.geometry import Geometry, round_trip, size_of
-from lanseg.media.images import image_size, read_image
+from lanseg.media.images import image_size
 from lanseg.report import draw
 from lanseg.system.files import cache_folder
 from lanseg.system.names import PathLike, as_path, as_paths
@@ -184,7 +184,7 @@ def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
     """It goes into the cache, since a data folder may be read-only, and a picture there would pass for a sample."""
 
     def tile(sample: Sample) -> tuple[str, np.ndarray]:
-        image = read_image(sample.image, bit_depth=dataset.bit_depth)
+        image = dataset.read_image(sample)
         picture = draw.overlay(image, dataset.read_label(sample, size_of(image)), dataset.classes)
         size = [max(round(side * _TILE_SIDE / max(image.shape)), 1) for side in size_of(image)]
         return sample.name, cv2.resize(picture, size, interpolation=cv2.INTER_AREA)

@@ -15,7 +15,7 @@ import numpy as np
 from lanseg.classes import Classes
 from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
-from lanseg.media.images import image_size
+from lanseg.media.images import image_size, read_image
 
 Item = TypeVar("Item")
 State = Literal["labelled", "empty", "draft"]
@@ -112,6 +112,9 @@ class Dataset:
         """For each of the `parts`, what its samples' names start with. A set that is alone needs no name."""
         return [name + separator for name in self.sets] or [""]
 
+    def read_image(self, sample: Sample, reduction: int = 1) -> np.ndarray:
+        return read_image(sample.image, reduction, bit_depth=self.bit_depth)
+
     def noting(self, *notes: str) -> Dataset:
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
@@ -126,7 +129,7 @@ class Dataset:
         Line shapes do. Masks and polygons do if few of their pieces are short. It reads a few checked labels.
         """
         is_lane = np.zeros(256, np.uint8)
-        is_lane[: len(self.classes)] = [kind in ("line", "slot") for kind in self.classes.kinds]
+        is_lane[self.classes.traced] = 1
         is_long: list[bool] = []
         for sample in evenly(self.train, _PROBED_LABELS):
             if (lanes := self.lanes(sample)) is not None:
@@ -142,8 +145,7 @@ class Dataset:
         """
         if (lines := read_lines(self.read_label, sample)) is None:
             return None
-        kinds = dict(enumerate(self.classes.kinds))
-        lanes = [points for number, points in lines if kinds.get(number) in ("line", "slot")]
+        lanes = [points for number, points in lines if number in self.classes.traced]
         if any(points is None for points in lanes):
             return None
         return [points for points in lanes if points is not None and len(points) > 1]

@@ -219,7 +219,7 @@ class Findings:
         name = dataset.classes.names[most := totals.argmax()]
         is_read_from_masks = any(dataset.decisions.get(topic) for topic in ("values", "colors"))
         is_stated = dataset.config.first_is_background or name in (dataset.config.kinds or {})
-        is_lane = dataset.classes.kinds[most] in ("line", "slot")
+        is_lane = most in dataset.classes.traced
         if is_read_from_masks and is_lane and not is_stated and 2 * totals[most] > totals.sum():
             return (
                 f"The class {name} covers {totals[most] / totals.sum():.0%} of the masks in {dataset.root}, which no "

@@ -17,7 +17,6 @@ from lanseg.config.schema import Config, GeometryConfig
 from lanseg.data.dataset import Dataset, Sample, Survey, evenly
 from lanseg.geometry import Crop, Geometry, size_of
 from lanseg.lanes.horizon import find_bonnet, find_horizon
-from lanseg.media.images import read_image
 from lanseg.system.errors import LansegError
 from lanseg.system.names import some_of
 
@@ -80,7 +79,7 @@ def _crop(view: GeometryConfig, dataset: Dataset, survey: Survey) -> Crop:
 def _bonnet_rows(dataset: Dataset, survey: Survey) -> int:
     """In frames of the most common size."""
     samples = evenly(dataset.train, _FRAMES_FOR_BONNET)
-    images = (read_image(sample.image, bit_depth=dataset.bit_depth) for sample in samples)
+    images = (dataset.read_image(sample) for sample in samples)
     frames = [image for image in images if size_of(image) == survey.frame]
     return find_bonnet(frames, find_horizon(frames)) if frames else 0
 

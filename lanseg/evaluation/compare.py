@@ -19,7 +19,6 @@ from lanseg.evaluation.names import frame_names, model_names, sequences_of
 from lanseg.evaluation.review import Scored, score_model
 from lanseg.evaluation.selection import Model, select
 from lanseg.evaluation.workers import Scorer
-from lanseg.media.images import read_image
 from lanseg.predict.backends import is_export, is_paddle_export, milliseconds
 from lanseg.report import compare_page
 from lanseg.report.history import read_history
@@ -79,9 +78,7 @@ def compare(
         ]
 
     shown = _most_different([scored[group[0]] for group in recipes] if len(recipes) > 1 else scored)
-    times = milliseconds(
-        [each.predictor.backends[0] for each in scorers], read_image(samples[0].image, bit_depth=dataset.bit_depth)
-    )
+    times = milliseconds([each.predictor.backends[0] for each in scorers], dataset.read_image(samples[0]))
     frames = frame_names(dataset, samples)
     result = {
         "images": len(samples),

@@ -134,7 +134,7 @@ def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
             data, [Renumbering(_table(same), _table(each)) if each and each != same else None for each in places]
         )
     differ = f"The classes of the data and the model{'s' if len(models) > 1 else ''} differ"
-    if not (lines := _lines(data)):
+    if not (lines := data.traced):
         raise LansegError(
             f"{differ}, and none of the data's is known to be a line: {', '.join(data.names[1:])}. "
             f"Say which are lines, as in {as_setting('data.kinds', {data.names[1]: 'line'})}"
@@ -174,18 +174,14 @@ def _by_type(model: Classes, data: Classes, lines: Sequence[int]) -> list[int]:
         return bool(stated) and all(stated)
 
     numbers = [0] * len(model)
-    for own in _lines(model):
+    for own in model.traced:
         fitting = [number for number, theirs in enumerate(lines, 1) if fits(own, theirs)]
         numbers[own] = fitting[0] if len(fitting) == 1 else IGNORE
     return numbers
 
 
-def _lines(classes: Classes) -> list[int]:
-    return [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")]
-
-
 def _lanes_table(classes: Classes) -> np.ndarray:
-    return _table([int(index in _lines(classes)) for index in range(len(classes))])
+    return _table([int(index in classes.traced) for index in range(len(classes))])
 
 
 def _table(numbers: Sequence[int]) -> np.ndarray:

@@ -103,8 +103,7 @@ def draft_labels(model: Classes, labelled: Sequence[Classes]) -> dict[str, str]:
 
 def _lines(classes: Classes) -> dict[str, tuple[str | None, str | None]]:
     """The style and color of each class that is traced as lanes."""
-    traced = [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")]
-    return {classes.names[index]: (classes.style(index), classes.color(index)) for index in traced}
+    return {classes.names[index]: (classes.style(index), classes.color(index)) for index in classes.traced}
 
 
 def shapes_of(prediction: Prediction, labels: Mapping[str, str]) -> list[Shape]:

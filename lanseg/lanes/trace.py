@@ -49,7 +49,7 @@ def trace_scores(views: Views, frame: Size, classes: Classes, whole_lanes: bool,
 
     Lanes are carried on to the row `near_end`, a fraction of the frame's height.
     """
-    indices = [index for index, kind in enumerate(classes.kinds) if kind in ("line", "slot")]
+    indices = classes.traced
     if not indices:
         return Road(frame=frame)
     # Where the model hesitates between two classes, neither is likely alone, and yet a lane is.

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanseg.report import draw
 from lanseg.report.history import Series
+from lanseg.system.names import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,7 +51,7 @@ def plot(chart: Axes, series: Series, **style: Any) -> None:
 
 
 def name_lines(chart: Axes, names: Sequence[str]) -> None:
-    names = [draw.printable(name)[:24] for name in names]
+    names = [printable(name)[:24] for name in names]
     font = {"fname": draw.font_file("".join(names)), "size": 8}
     key = chart.legend(chart.lines, ["."] * len(names), prop=font, ncols=2, framealpha=0.7, edgecolor="none")
     # Matplotlib would drop a name that starts with _ and typeset one with $.

@@ -61,9 +61,8 @@ def save_image(path: Path, image: np.ndarray) -> None:
 
 def encode_png(pixels: np.ndarray, palette: np.ndarray | None = None) -> bytes:
     if palette is None:  # OpenCV is several times quicker, but cannot write a palette.
-        return cv2.imencode(".png", pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[
-            1
-        ].tobytes()
+        _, encoded = cv2.imencode(".png", pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
+        return encoded.tobytes()
     picture = Image.fromarray(pixels)
     picture.putpalette(palette.tobytes())
     picture.save(stream := io.BytesIO(), "PNG", compress_level=3)

@@ -104,4 +104,5 @@ def log_rows(log: Path) -> Iterator[dict[str, Any]]:
         with log.open("rb") as lines:
             for line in lines:
                 with contextlib.suppress(ValueError):  # A run that was killed can leave half a line.
-                    yield json.loads(line)
+                    if isinstance(row := json.loads(line), dict) and "step" in row:
+                        yield row

@@ -9,7 +9,7 @@ from importlib import resources
 from string import Template
 
 from lanseg.classes import Color
-from lanseg.report import draw
+from lanseg.system.names import printable
 
 
 class Html(str):
@@ -17,7 +17,7 @@ class Html(str):
 
 
 def text(*parts: str) -> Html:
-    return Html("".join(part if isinstance(part, Html) else html.escape(draw.printable(part)) for part in parts))
+    return Html("".join(part if isinstance(part, Html) else html.escape(printable(part)) for part in parts))
 
 
 def tag(name: str, *parts: str, **attributes: str) -> Html:

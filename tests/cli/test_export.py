@@ -9,8 +9,9 @@ from lanseg.checkpoint import find_checkpoint, read_checkpoint
 from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.deploy import convert, int8
-from lanseg.deploy.check import Frames, compare
+from lanseg.deploy.check import Frames, compare, find_frames
 from lanseg.deploy.export import export, onnx_target
+from lanseg.evaluation.selection import Model
 from lanseg.predict.backends import load_backend
 from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
@@ -170,7 +171,7 @@ def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, c
 
 def test_int8_keeps_layers_in_float_to_hold_its_limit_or_else_is_refused(tmp_path, monkeypatch):
     file, unlike_roads = Path(shutil.copy(onnx_export(), tmp_path)), [np.full((144, 256, 3), 114, np.uint8)]
-    frames = Frames(metadata(), "photos", unlike_roads, [road(1)[0]])
+    frames = Frames("photos", np.asarray, unlike_roads, [road(1)[0]])
     report = int8.quantise(file, frames, print)[1]
     assert not report["labelled"] and report["quantised_layers"] < report["layers"] - 1
     monkeypatch.setattr(int8, "_FLOAT_ENDS", int8._FLOAT_ENDS[:1])
@@ -191,3 +192,12 @@ def test_the_manuals_program_gives_the_same_mask_without_lanseg(tmp_path, monkey
     expected = Predictor("lanes.onnx")(save(tmp_path / "road.jpg", road(1, (512, 288))[0])).mask
     exec(manual.split("```python")[1].partition("```")[0], names := {})
     assert iou(names["mask"], expected) > 0.98
+
+
+def test_int8_is_never_scored_on_a_frame_that_was_trained_or_calibrated_on(roads, tmp_path):
+    run, data = Path(__file__).parents[1] / "formats/v3/run", shutil.copytree(roads, tmp_path / "data")
+    for kind in ("images", "masks"):
+        (data / "train" / kind / "train0.png").rename(data / "val" / kind / "moved.png")
+    frames = find_frames(Model(read_checkpoint(find_checkpoint(run)).metadata, run), data, for_int8=True)
+    assert [Path(each.image).stem for each in frames.for_scoring] == [f"val{index}" for index in range(5)]
+    assert [Path(each.image).stem for each in frames.for_calibration] == [f"train{index}" for index in range(1, 9)]

@@ -13,8 +13,8 @@ from lanseg.classes import Classes
 from lanseg.cli import main
 from lanseg.config.data import DataConfig
 from lanseg.data.formats import open_dataset
-from lanseg.labelling import suggest as one_round
 from lanseg.media.images import read_image
+from lanseg.report import suggest_page
 from tests.predict.models import FRAME, file_size_limit, metadata, road, save, trained_run, write_dataset, write_run
 from tests.predict.videos import write_video
 
@@ -201,12 +201,12 @@ def test_a_full_disk_leaves_no_half_round(tmp_path):
 
 
 def test_a_file_that_a_person_saves_meanwhile_is_kept(tmp_path, monkeypatch, capsys):
-    theirs, contact_sheet = tmp_path / "out" / "annotations.xml", one_round.contact_sheet
+    theirs, contact_sheet = tmp_path / "out" / "annotations.xml", suggest_page.render
 
     def saving(*arguments):
         theirs.write_text("mine")
         return contact_sheet(*arguments)
 
-    monkeypatch.setattr(one_round, "contact_sheet", saving)
+    monkeypatch.setattr(suggest_page, "render", saving)
     assert suggest(photos(tmp_path / "in", [1]), "--format", "cvat", out=tmp_path / "out") == 2
     assert contents(tmp_path / "out") == {theirs: b"mine"} and "appeared" in capsys.readouterr().err

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import pickle
 import shutil
 
@@ -83,7 +84,7 @@ def test_several_processes_give_the_same_scores_and_files(tmp_path, request):
 @pytest.mark.slow
 def test_an_error_in_a_process_is_reported_and_none_is_left(tmp_path, three_processes):
     data = write_dataset(tmp_path, [("train", 1), ("val", 30)])
-    (data / "images/val/5.png").write_text("not an image")
+    os.truncate(data / "images/val/5.png", 100)  # Its header can be read, so only scoring finds the damage.
     with pytest.raises(LansegError, match=r"5\.png"):
         evaluate(data=data)
     assert three_processes and not any(psutil.pid_exists(each.pid) for each in three_processes)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import lanseg
 from lanseg.config.schema import AugmentConfig
-from lanseg.data.loader.augment import NO_AUGMENTATION
+from lanseg.data.loader.augment import NO_AUGMENTATION, draw_changes
 from lanseg.data.loader.batches import Stream
 from lanseg.data.loader.compact import CompactBatch
 from lanseg.geometry import Geometry
@@ -94,7 +94,9 @@ def test_a_line_of_one_source_pixel_keeps_its_area(stream, column, position):
         stream, dataset=dataclasses.replace(stream.dataset, read_label=read_label), augmentation=moves
     )
     line = on_device(thin, [position])[1][0, 1] / 255
-    zoom = np.linalg.det(thin._changes_at(position).matrix)
+    zoom = np.linalg.det(
+        draw_changes(moves, thin.geometry.size, np.random.default_rng([thin.seed, 1, position])).matrix
+    )
     assert line.sum() == pytest.approx(200 * (72 * 40) / (1000 * 500) * zoom, rel=0.25)
     rows = np.flatnonzero(line.any(axis=1))
     assert len(rows) == np.ptp(rows) + 1 > 10

@@ -21,7 +21,7 @@ from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.memo import CacheSpace, digest, stamp_of
 from lanseg.geometry import Geometry
-from lanseg.media.images import image_size, read_image
+from lanseg.media.images import image_size
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder
 
@@ -95,7 +95,7 @@ def read_on_grid(sample: Sample, dataset: Dataset, geometry: Geometry) -> tuple[
     """
     frame = image_size(sample.image)
     reduction = geometry.reduction(frame)
-    image = geometry.to_network(read_image(sample.image, reduction, bit_depth=dataset.bit_depth), frame, reduction)
+    image = geometry.to_network(dataset.read_image(sample, reduction), frame, reduction)
     return image, geometry.coverage(dataset.read_label(sample, frame), IGNORE + 1, first=1)
 
 

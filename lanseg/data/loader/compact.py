@@ -20,7 +20,6 @@ from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.loader.augment import BLUR_TAPS, Changes, full_light
 from lanseg.data.loader.cache import pack_with_image, read_on_grid, unpack_image
 from lanseg.geometry import Geometry, size_of
-from lanseg.media.images import read_image
 
 Array = Any
 """A NumPy array on the host, and a tensor once it is uploaded."""
@@ -129,7 +128,7 @@ def unit_coordinates(size: Size) -> np.ndarray:
 
 def pack_frame(sample: Sample, dataset: Dataset, geometry: Geometry) -> bytes:
     """The image is stored as it is: a trip through JPEG would give other scores than `lanseg eval` does."""
-    image = read_image(sample.image, bit_depth=dataset.bit_depth)
+    image = dataset.read_image(sample)
     truth, class_count = dataset.read_label(sample, size_of(image)), len(dataset.classes)
     # The device would count such a pixel outside its table.
     if stray := cv2.countNonZero(cv2.inRange(truth, class_count, IGNORE - 1)) if class_count < IGNORE else 0:
