@@ -45,7 +45,7 @@ def _request(config: PathLike | None, settings: Mapping[str, Any], flags: Mappin
         assignments = as_assignments(settings)
     except TypeError as error:
         raise LansegError(
-            f"A setting is plain data ({error}). Give losses and callbacks as objects to lanseg.Trainer."
+            f"`settings` cannot hold Python objects ({error}). Give loss and callback objects to lanseg.Trainer."
         ) from None
     flags = {
         key: name_of(value) if key == "model" and callable(value) else _plain(value) for key, value in flags.items()
@@ -148,7 +148,7 @@ def batches(
     if split not in ("train", "val"):
         raise unknown_name("split", split, ("train", "val"))
     if batch_size < 1:
-        raise LansegError(f"A batch holds at least one image, not {batch_size}.")
+        raise LansegError(f"batch_size is {batch_size}. It must be at least 1.")
     config = load_config(flags={"geometry.size": size, "geometry.crop_top": crop_top, "train.seed": seed})
     surveys = [examine_dataset(each).survey() for each in dataset.parts]
     geometry = choose_geometry(config, dataset, surveys, on_gpu=False)

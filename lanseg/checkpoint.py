@@ -1,10 +1,10 @@
-"""A model's metadata, and the checkpoint file that carries it with the weights.
+"""A model's metadata, and the checkpoint file that holds it with the weights.
 
-A checkpoint is one safetensors file, so one rename makes it whole. Its header holds JSON: the metadata, a checksum for
-each tensor and, where the run can be resumed, the trainer's progress.
+A checkpoint is one safetensors file, so one rename saves it atomically. Its header holds JSON: the metadata, a checksum
+for each tensor and, if the run can be resumed, the trainer's progress.
 
-People share checkpoints and exports, so stored metadata holds no path. A checkpoint that is still in its run folder
-gets them back from the run's config.yaml as it is read.
+People share checkpoints and exports, so stored metadata holds no path. For a checkpoint that is still in its run
+folder, the paths are restored from the run's config.yaml.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class DamagedCheckpointError(LansegError):
 
 
 class Normalisation(BaseModel):
-    """For RGB in 0–1."""
+    """The mean and standard deviation of RGB values in 0–1."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -78,7 +78,7 @@ class SeenFrames(BaseModel):
 
     @classmethod
     def inherited_from(cls, start: Metadata | None, bytes_each: int) -> SeenFrames:
-        """What a new model has seen before its first step. `start` is the model that it is fine-tuned from."""
+        """The frames that a new model inherits from `start`, the model that it is fine-tuned from."""
         if start is None or start.frames is None:
             return cls(bytes_each=bytes_each, is_complete=start is None)
         return cls(bytes_each=bytes_each, is_complete=start.frames.is_complete).adding(
@@ -87,13 +87,13 @@ class SeenFrames(BaseModel):
         )
 
     def adding(self, **arrays: np.ndarray) -> SeenFrames:
-        """Each keyword is a `FrameUse`, with N×bytes of uint8."""
+        """A copy with more fingerprints. Each keyword is a `FrameUse`, with an N×bytes uint8 array."""
         packed = {use: b"".join(sorted({row.tobytes() for row in array})) for use, array in arrays.items()}
         encoded = {use: base64.b64encode(each).decode() for use, each in packed.items()}
         return SeenFrames.model_validate({**dict(self), "fingerprints": {**self.fingerprints, **encoded}})
 
     def get(self, *uses: FrameUse) -> np.ndarray:
-        """N×bytes of uint8, as `lanseg.data.fingerprint.find_copies` takes them."""
+        """The fingerprints for these uses, as an N×bytes uint8 array."""
         packed = b"".join(base64.b64decode(self.fingerprints.get(use, ""), validate=True) for use in uses)
         return np.frombuffer(packed, np.uint8).reshape(-1, self.bytes_each)
 
@@ -105,7 +105,7 @@ class SeenFrames(BaseModel):
 
 
 class Metadata(BaseModel):
-    """Everything but the weights that it takes to use a model. Checkpoints and exports both carry it."""
+    """Everything needed to use a model, except its weights. Checkpoints and exports both store it."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -50,7 +50,7 @@ _UNLABELLED = _set(
 )
 _KNOWN = _LINE_WORDS | _NEVER_LANES | _MARKINGS | _GROUND | _OBJECTS | _QUALIFIERS | _FILLERS
 _WORD = "|".join(sorted((word for word in _KNOWN if len(word) > 2 or word == "no"), key=len, reverse=True))
-# Chinese has no spaces, so each term is put into English wherever it stands. Of two that overlap, the first wins.
+# Chinese has no spaces, so terms are translated wherever they occur. If two overlap, the first in this table wins.
 _CHINESE = {
     "禁止停[车車]|禁停": "no parking",
     "斑[马馬]|人行[横橫]道|行人穿越": "zebra",
@@ -93,7 +93,7 @@ _SIDES = {"left": "right", "right": "left", "左": "右", "右": "左"}
 
 
 class Classes(BaseModel):
-    """Class 0 is the background."""
+    """The name, color and kind of each class. Class 0 is the background."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -120,7 +120,7 @@ class Classes(BaseModel):
 
     @classmethod
     def from_names(cls, names: Sequence[str], **known: Any) -> Classes:
-        """Fill in the fields that are not `known` from the names, the background's first."""
+        """Classes with these names, the background first. Fields not in `known` are inferred from the names."""
         guessed = {
             "colors": [(0, 0, 0), *(distinct_color(index) for index in range(len(names) - 1))],
             "kinds": ["background", *(kind_by_name(name) or "other" for name in names[1:])],
@@ -129,7 +129,7 @@ class Classes(BaseModel):
         return cls.model_validate({"names": names, **guessed, **known})
 
     def with_kinds(self, kinds: Mapping[str, Kind]) -> Classes:
-        """The same classes, with the kinds that the user states by name, in any letter case."""
+        """A copy with these kinds, which are keyed by class name in any letter case."""
         numbers = {name.casefold(): number for number, name in enumerate(self.names) if number}
         changed = list(self.kinds)
         for name, kind in kinds.items():
@@ -139,7 +139,7 @@ class Classes(BaseModel):
         return self.model_copy(update={"kinds": tuple(changed)})
 
     def style(self, index: int) -> Style | None:
-        """What the class's name says of its lines. None if it says neither, or both."""
+        """The line style in the class's name. None if the name has neither style, or both."""
         if self.submission_ids and self.names[index] in _APOLLO_GROUPS:
             return _APOLLO_GROUPS[self.names[index]]
         words = set(_words(self.names[index]))
@@ -147,7 +147,7 @@ class Classes(BaseModel):
         return None if is_solid == is_dashed else "solid" if is_solid else "dashed"
 
     def color(self, index: int) -> PaintColor | None:
-        """The color of the paint, by the class's name. `colors` holds those that the classes are drawn in."""
+        """The paint color in the class's name. This is not `colors`, which holds display colors."""
         words = _words(self.names[index])
         return None if ("white" in words) == ("yellow" in words) else "white" if "white" in words else "yellow"
 
@@ -175,7 +175,7 @@ def distinct_color(index: int) -> Color:
 
 
 def kind_by_name(name: str) -> Kind | None:
-    """By whole words: `road` and `other` are no lanes, but `road_line` and `other_lane` are. None for unknown words."""
+    """The kind that a name's words imply, or None. `road` is not a lane, but `road_line` is."""
     words = _words(name)
     if _LINE_WORDS.intersection(words):
         # A no-parking line runs along the road. The last word is the thing itself: `bus_lane`, but `solid_barrier`.
@@ -189,7 +189,7 @@ def kind_by_name(name: str) -> Kind | None:
 
 
 def may_be_background(name: str) -> bool:
-    """Whether it names the ground or what was left unlabelled, or is only the number 0."""
+    """Whether the name means the ground or unlabelled pixels, or is only the number 0."""
     words = _words(name)
     if words[:1] in (["no"], ["non"], ["not"]) or words == ["nonlane"]:
         return True
@@ -207,7 +207,7 @@ def mirror_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
 
 @functools.lru_cache(maxsize=1024)  # Each lane of each frame asks for its type.
 def _words(name: str) -> list[str]:
-    """In English, in lower case, and without numbers."""
+    """The words of a class name, in English, in lower case and without numbers."""
     if apollo := _APOLLO_LINE.fullmatch(name.lower()):
         name = f"{_APOLLO_WORDS[apollo[1]]} {_APOLLO_WORDS[apollo[2]]} line"
     for term, english in _CHINESE.items():
@@ -216,7 +216,7 @@ def _words(name: str) -> list[str]:
 
 
 def _unglued(word: str) -> list[str]:
-    """`stoplines` is stop and line, since known words make up all of it. `narrow` holds no arrow."""
+    """Split a word that consists entirely of known words: `stoplines` gives stop and line, but `narrow` stays."""
     parts = []
     rest = word[:_LONGEST_WORD]
     while first := re.match(rf"({_WORD})s?(?=(?:(?:{_WORD})s?)*$)", rest):

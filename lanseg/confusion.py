@@ -23,7 +23,7 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, class_count: int)
 
 
 def count_pairs(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """How often each true byte meets each predicted byte: 256×256."""
+    """The 256×256 confusion matrix of two uint8 masks."""
     if truth.shape != predicted.shape:
         raise ValueError(f"masks of shapes {truth.shape} and {predicted.shape} cannot be compared")
     truth, predicted = (mask.astype(np.uint8, casting="safe", copy=False).ravel() for mask in (truth, predicted))
@@ -38,14 +38,14 @@ def count_pairs(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class PixelScores:
-    """Class 0 is the background. Columns past the last name are predictions of no class, and count as misses."""
+    """IoU scores. Class 0 is the background. Columns past the last name are unclassified predictions (misses)."""
 
     confusion: np.ndarray
     names: Sequence[str]
 
     @property
     def iou(self) -> dict[str, float | None]:
-        """None for a class that is in neither the truth nor the prediction."""
+        """The IoU of each class. None for a class that is in neither the truth nor the prediction."""
         hits = self.confusion.diagonal()
         unions = self.confusion.sum(axis=1) + self._predicted - hits
         return {
@@ -86,7 +86,7 @@ def _mean_of_present(scores: Sequence[float | None]) -> float:
 
 
 def score_of(tallies: np.ndarray) -> np.ndarray:
-    """The mean ratio of the pairs along the last axis. NaN where truth and prediction are both empty."""
+    """The mean of the (numerator, denominator) pairs along the last axis. NaN if every denominator is 0."""
     parts, wholes = tallies[..., ::2], tallies[..., 1::2]
     present = (wholes > 0).sum(axis=-1)
     return np.where(present, (parts / np.maximum(wholes, 1)).sum(axis=-1) / np.maximum(present, 1), np.nan)

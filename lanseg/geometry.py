@@ -18,7 +18,7 @@ from lanseg.config.data import find_set
 from lanseg.config.fields import MAX_NETWORK_SIDE, Size
 from lanseg.config.schema import BirdsEye
 
-# A reduction may leave this fraction of the grid's resolution: 1020 rows still halve on their way to 512.
+# Downscaling may stop at this fraction of the grid's resolution, so 1020 rows are still halved on the way to 512.
 _ENOUGH_DETAIL = 0.9
 _MAX_FRAME_SIDE = 1 << 27
 # A bird's-eye view shrinks near rows and magnifies far ones, so each band of rows is sampled at its own density.
@@ -43,7 +43,7 @@ class Crop(BaseModel):
 
 
 class Geometry(BaseModel):
-    """Crop and resize, or a bird's-eye view. Both are stated for `frame` and apply in proportion to other sizes."""
+    """Crop and resize, or a bird's-eye view. Both are given in pixels of `frame`, and scale to other frame sizes."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -54,15 +54,15 @@ class Geometry(BaseModel):
     """Rows at the bottom of `frame`, such as the bonnet."""
     birds_eye: BirdsEye | None = None
     any_camera: bool = False
-    """The model is for any camera: inference finds the crop in the frames, unless it is told one."""
+    """Whether inference detects the crop in the frames by default, since the model is for any camera."""
     crops: tuple[Crop, ...] = ()
-    """One for each of several data sets. The fields above then hold the one that hides least."""
+    """The crop of each data set, if there are several. The fields above then hold the smallest crop."""
 
     @model_validator(mode="after")
     def _leaves_rows(self) -> Geometry:
         for name, sides, most in (("size", self.size, MAX_NETWORK_SIDE), ("frame", self.frame, _MAX_FRAME_SIDE)):
             if not all(1 <= side <= most for side in sides):
-                raise ValueError(f"the {name} is {sides[0]}×{sides[1]}, and a side has 1 to {most:,} pixels")
+                raise ValueError(f"the {name} is {sides[0]}×{sides[1]}, but each side must have 1 to {most:,} pixels")
         rows = self.crop_top + self.crop_bottom
         if min(self.crop_top, self.crop_bottom) < 0 or rows >= self.frame[1]:
             raise ValueError(f"cropping {rows} rows leaves nothing of a frame {self.frame[1]} rows high")
@@ -85,7 +85,7 @@ class Geometry(BaseModel):
         return min(map(self.of_set, alike or range(len(paths))), key=lambda each: each.hidden_fraction)
 
     def crop_of(self, data: str, frame: Size) -> Crop:
-        """The same view, in rows of a data set whose frames have this size."""
+        """This geometry's crop, scaled to a data set whose frames have this size."""
         return Crop(data=data, frame=frame, crop_top=self.first_row(frame), crop_bottom=frame[1] - self.end_row(frame))
 
     def __str__(self) -> str:
@@ -101,17 +101,17 @@ class Geometry(BaseModel):
         return self.model_copy(update={"size": size})
 
     def first_row(self, frame: Size) -> int:
-        """The topmost row of such a frame that the network sees."""
+        """The first row that the network sees in a frame of this size."""
         top = min(y for _, y in self.birds_eye.source) if self.birds_eye else self.crop_top
         return min(max(round(top * frame[1] / self.frame[1]), 0), frame[1] - 1)
 
     def end_row(self, frame: Size) -> int:
-        """One past the lowest row of such a frame that the network sees. A bird's-eye view is not cropped."""
+        """One past the last row that the network sees in a frame of this size. A bird's-eye view is not cropped."""
         hidden = 0 if self.birds_eye else round(self.crop_bottom * frame[1] / self.frame[1])
         return max(frame[1] - hidden, self.first_row(frame) + 1)
 
     def matrix(self, frame: Size) -> np.ndarray:
-        """The 3×3 matrix that takes points of such a frame to the network's grid."""
+        """The 3×3 matrix from a frame of this size to the network's grid."""
         if self.birds_eye:
             source = np.array(self.birds_eye.source) * np.divide(frame, self.frame)
             target = np.array(self.birds_eye.target) * self.size
@@ -121,14 +121,14 @@ class Geometry(BaseModel):
         return np.array([[across, 0, 0], [0, down, -top * down], [0, 0, 1]])
 
     def reduction(self, frame: Size) -> int:
-        """How many times smaller (1, 2, 4 or 8) such a frame can be decoded and still fill the grid."""
+        """The largest decoder downscale (1, 2, 4 or 8) at which a frame of this size still fills the grid."""
         if self.birds_eye:
             return 1  # The view magnifies the distance, which needs every pixel.
         shrink = min(frame[0] / self.size[0], (self.end_row(frame) - self.first_row(frame)) / self.size[1])
         return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor * _ENOUGH_DETAIL <= shrink)
 
     def to_network(self, image: np.ndarray, frame: Size | None = None, reduction: int = 1) -> np.ndarray:
-        """Take an image to the grid. If it was decoded `reduction` times smaller, `frame` is its full size."""
+        """Map an image to the grid. If it was decoded `reduction` times smaller, `frame` is its full size."""
         frame = frame or size_of(image)
         matrix = self.matrix(frame) @ np.diag([reduction, reduction, 1.0])
         if self.birds_eye:
@@ -144,7 +144,7 @@ class Geometry(BaseModel):
         return warp(_resize(image, dense), matrix, self.size, border=cv2.BORDER_REPLICATE)
 
     def to_network_quickly(self, image: np.ndarray) -> np.ndarray:
-        """For video: five times as quick as the area filter. Up to a ratio of 2, interpolation drops no pixel."""
+        """`to_network` for video, five times as fast. Each bilinear step shrinks by at most 2, so it skips no pixel."""
         if self.birds_eye:
             return self.to_network(image)
         seen = image[self.first_row(size_of(image)) : self.end_row(size_of(image))]
@@ -171,7 +171,7 @@ class Geometry(BaseModel):
         return dict(sorted(planes.items()))
 
     def to_source(self, plane: np.ndarray, frame: Size, top: int = 0) -> np.ndarray:
-        """Take one plane of scores back to the frame's rows from `top` down. What the network did not see is 0."""
+        """Map one plane of scores back to the frame, from row `top` down. What the network did not see is 0."""
         first, end = self.first_row(frame), self.end_row(frame)
         if self.birds_eye:
             back = np.linalg.inv(self.matrix(frame))
@@ -223,7 +223,7 @@ def round_trip(geometry: Geometry, mask: np.ndarray, class_count: int) -> np.nda
 
 
 def runs_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values and lengths of a mask's runs, which are far fewer than its pixels."""
+    """Run-length encode a mask: the value and the length of each run."""
     flat = mask.ravel()
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
     return flat[starts], np.diff(starts, append=flat.size)
@@ -243,7 +243,7 @@ def warp(
     fill: int = 0,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Apply a 3×3 matrix in our coordinates. OpenCV's put pixel centres at whole numbers."""
+    """Warp by a 3×3 matrix whose pixel centres are at +0.5. OpenCV puts them at whole numbers."""
     shifted = _TO_OPENCV @ matrix @ _FROM_OPENCV
     options = {"dst": out, "flags": interpolation, "borderMode": border, "borderValue": (fill,) * 4}
     if matrix[2].tolist() == [0, 0, 1]:
@@ -254,7 +254,7 @@ def warp(
 def _bands(
     matrix: np.ndarray, size: Size, frame: Size, per_pixel: int, least: int
 ) -> Iterator[tuple[np.ndarray, Size, Size]]:
-    """Bands of the grid's rows, from the top: the matrix to a finer grid, that grid's size, and the band's.
+    """Split the grid into bands of rows. Yield each band's matrix to a finer grid, that grid's size, and its own size.
 
     The finer grid has `per_pixel` samples along each source pixel, and at least `least` along each grid pixel.
     """

@@ -30,7 +30,7 @@ _DATA_OF_FORMAT_2 = {
 
 
 def metadata(stored: dict[str, Any], source: object) -> dict[str, Any]:
-    """A checkpoint's or an export's."""
+    """Upgrade the metadata of a checkpoint or an export."""
     if _is_current(stored["format_version"], source):
         return stored
     upgraded = {**stored, "format_version": FORMAT_VERSION, "config": _config(stored["config"])}
@@ -43,7 +43,7 @@ def metadata(stored: dict[str, Any], source: object) -> dict[str, Any]:
 
 
 def run_config(stored: dict[str, Any], source: object) -> dict[str, Any] | None:
-    """The settings in a run's config.yaml. None for a file that a person wrote, which has no format to upgrade."""
+    """Upgrade a run's config.yaml. Returns None for a file that a person wrote, which has no format version."""
     if "format_version" in stored:
         settings = {key: value for key, value in stored.items() if key != "format_version"}
         return settings if _is_current(stored["format_version"], source) else _config(settings)
@@ -54,7 +54,7 @@ def run_config(stored: dict[str, Any], source: object) -> dict[str, Any] | None:
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
-    """The trainer's counters in a checkpoint that can be resumed."""
+    """Upgrade the trainer's counters in a resumable checkpoint."""
     upgraded = _renamed(stored, validated_share="validated_fraction")
     if "best_score" in upgraded:  # Before format 3, best/ always had the highest score.
         upgraded.setdefault("top_score", upgraded["best_score"])
@@ -65,7 +65,7 @@ def progress(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def trainer_state(stored: dict[str, Any]) -> dict[str, Any]:
-    """The optimizer's tensors in a checkpoint that can be resumed."""
+    """Upgrade the optimizer's tensors in a resumable checkpoint."""
     return _renamed(stored, sound_run="finite_steps")
 
 

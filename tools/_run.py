@@ -12,7 +12,7 @@ sys.path.insert(0, str(ROOT))
 
 
 def run(command: str) -> NoReturn:
-    """If this Python has no Paddle, it uses the .venv that the installer or `make` created."""
+    """Run a lanseg command. If this Python has no Paddle, use the .venv that the installer or `make` created."""
     venv = ROOT / ".venv"
     python = venv / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if python.exists() and not venv.samefile(sys.prefix) and not importlib.util.find_spec("paddle"):

@@ -33,7 +33,7 @@ _EXAMPLES = """examples:
 class Choice(NamedTuple):
     reason: str
     candidates: Sequence[Build | None]
-    """The best first. None is the CPU build."""
+    """The best first. None stands for the CPU build."""
     is_installed: bool
 
 
@@ -140,7 +140,7 @@ def why_own_environment(cpu: bool) -> str | None:
 def make_environment(venv: Path, python: Path, dry_run: bool) -> bool:
     if importlib.util.find_spec("ensurepip"):
         return run([sys.executable, "-m", "venv", venv], dry_run)
-    # Debian's Python, which Colab has, lacks it.
+    # Debian's Python, which Colab uses, has no ensurepip.
     with_pip = [sys.executable, "-m", "pip", "--python", python, "install", "pip"]
     return run([sys.executable, "-m", "venv", "--without-pip", venv], dry_run) and run(with_pip, dry_run)
 

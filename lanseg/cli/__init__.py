@@ -36,12 +36,12 @@ _EXAMPLES = """examples:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """It quotes the words that it did not understand, and one may be a stream's URL."""
+        """Hide URL passwords, since argparse quotes the arguments that it did not understand."""
         super().error(" ".join(map(hide_password, message.split(" "))))
 
 
 class _StoreLast(argparse.Action):
-    """argparse's own action, but it warns when a repeated flag replaces another value."""
+    """Like argparse's "store" action, but warns when a repeated flag replaces an earlier value."""
 
     earlier: tuple[Any, ...] = ()
 
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is escaped, as it already is on standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
-    os.environ["MPLBACKEND"] = "agg"  # A notebook names its own, which need not be installed in this environment.
+    os.environ["MPLBACKEND"] = "agg"  # A notebook sets its own backend, which may not be installed here.
     keep_freed_memory()
     arguments = argparse.Namespace()
     try:
@@ -112,7 +112,7 @@ def build_parsers(wanted: Collection[str] = _COMMANDS) -> list[argparse.Argument
 
 
 def _flush_output() -> None:
-    """At exit, a failure could no longer be explained."""
+    """Flush now, while a write error can still be reported."""
     try:
         sys.stdout.flush()
     except OSError as error:
@@ -122,5 +122,5 @@ def _flush_output() -> None:
 
 
 def _drop_output() -> None:
-    """Python would complain again when it flushes at exit."""
+    """Discard standard output, so that Python does not report the error again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

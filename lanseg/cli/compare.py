@@ -1,4 +1,4 @@
-"""lanseg compare"""
+"""`lanseg compare`: several models, scored on the same frames."""
 
 from __future__ import annotations
 

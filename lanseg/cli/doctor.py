@@ -1,4 +1,4 @@
-"""`lanseg doctor`."""
+"""`lanseg doctor`: checks of the installation and the GPUs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""lanseg eval"""
+"""`lanseg eval`: the scores of a model, or of a file of predictions."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", type=str.lower, choices=BENCHMARKS, help="give only that benchmark's official score"
     )
-    parser.add_argument("--truth", type=Path, metavar="PATH", help="the labels, to score --pred with no model")
-    parser.add_argument("--pred", type=Path, metavar="PATH", help="the predictions, in --format's submission form")
+    parser.add_argument("--truth", type=Path, metavar="PATH", help="the ground truth to score --pred against")
+    parser.add_argument("--pred", type=Path, metavar="PATH", help="a submission in the format of --format")
     parser.add_argument("--list", type=Path, metavar="FILE", help="the CULane list of images to score")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     add_settings(parser)

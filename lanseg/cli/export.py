@@ -1,4 +1,4 @@
-"""lanseg export"""
+"""`lanseg export`: a model as ONNX, or in Paddle's inference format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""lanseg infer"""
+"""`lanseg infer`: lanes in images, videos and live streams."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--smooth",
         action=argparse.BooleanOptionalAction,
-        help="smooth a video's lanes over time, and carry hidden ones (default: on)",
+        help="smooth a video's lanes over time, and keep briefly hidden ones (default: on)",
     )
     parser.add_argument(
         "--lane-width", type=float, metavar="METRES", help="the width of the car's lane, for the offset in metres"
@@ -64,7 +64,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--car-width", type=float, metavar="METRES", help="the car's width, for lane departures (default: 1.8)"
     )
     parser.add_argument(
-        "--camera", type=local_path, metavar="FILE", help="the camera's calibration, height and pitch, for metres"
+        "--camera",
+        type=local_path,
+        metavar="FILE",
+        help="the camera's calibration, height and pitch, to measure in metres",
     )
     parser.add_argument(
         "--segment-minutes",
@@ -99,7 +102,7 @@ def _run_on_files(arguments: argparse.Namespace, out: OutputFolder) -> None:
     from lanseg.predict.inputs import find_inputs
     from lanseg.predict.outputs import IMAGE_FILES, VIDEO_FILES
 
-    job = _start_job(arguments, out)  # First, so that a model that cannot run is refused before a long search.
+    job = _start_job(arguments, out)  # Load the model first, so that its errors come before a slow file search.
     if not (inputs := find_inputs(arguments.inputs, skip=out.wrote, note=note)):
         raise LansegError(f"Every input is an earlier result in {out.root}. Give the originals, or another --out.")
     suffixes = {False: IMAGE_FILES, True: VIDEO_FILES}
@@ -196,7 +199,7 @@ def _summarise(arguments: argparse.Namespace, out: OutputFolder, headline: str, 
 
 @contextlib.contextmanager
 def _stopping_gently(stop: Callable[[], None]) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM calls `stop`, so that the frame at hand is finished in every output."""
+    """Call `stop` on the first Ctrl-C or SIGTERM, so that the current frame is finished in every output."""
     is_main = threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
     asked = 0
@@ -204,7 +207,7 @@ def _stopping_gently(stop: Callable[[], None]) -> Iterator[None]:
     def handle(*_: object) -> None:
         nonlocal asked
         stop()
-        # `timeout` signals both the process and its group, so it takes a third to insist.
+        # `timeout` signals both the process and its group, so only a third signal forces an exit.
         if (asked := asked + 1) > 2:
             raise KeyboardInterrupt
 

@@ -37,7 +37,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run folder, a checkpoint, an export, starter (default) or starter-paint; repeat to average models",
     )
     add_trust_argument(parser)
-    parser.add_argument("--tta", action="store_true", help="test-time augmentation: average mirrors and three scales")
+    parser.add_argument("--tta", action="store_true", help="test-time augmentation: average flips and three scales")
     parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if there is one")
     for side, what in (("top", "sky"), ("bottom", "bonnet")):
         parser.add_argument(
@@ -69,7 +69,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def local_path(text: str) -> Path:
-    if is_url(text):  # As a path, its password would be in every message.
+    if is_url(text):  # As a Path, its password would appear in error messages.
         raise argparse.ArgumentTypeError(f"{hide_password(text)} is a URL. Give a file or a folder")
     return Path(text)
 
@@ -88,7 +88,7 @@ def load_predictor(arguments: argparse.Namespace, *more_flags: str) -> Predictor
 
 
 def note(text: str) -> None:
-    sys.stderr.write(f"note: {text}\n")  # In one piece, since several threads may have one.
+    sys.stderr.write(f"note: {text}\n")  # One write, so that notes from several threads do not mix.
 
 
 def print_table(heads: Sequence[str], *sections: Iterable[Sequence[object]]) -> None:

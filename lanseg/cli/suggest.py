@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data",
         action="append",
         metavar="PATH",
-        help="a data set that is already labelled, so that frames like its own are not picked; can be repeated",
+        help="a data set that is already labelled, so that similar frames are not picked; can be repeated",
     )
     add_settings(parser)
     add_model_arguments(parser)
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     from lanseg.predict.inputs import find_inputs
 
     if not 1 <= arguments.count <= MAX_COUNT:
-        raise LansegError(f"--count is from 1 to {MAX_COUNT:,}; got {arguments.count:,}. For more, run more rounds.")
+        raise LansegError(f"--count is {arguments.count:,}. Give 1 to {MAX_COUNT:,}; for more, run more rounds.")
     if any(map(is_live, arguments.inputs)):
         raise LansegError("A camera or a stream cannot be read twice. Record it, and give the file.")
     folder = LabelFolder(arguments.out.expanduser(), arguments.format)
@@ -112,7 +112,7 @@ def _summarise(folder: LabelFolder, seen: int, count: int) -> None:
         edit = f"import {folder.files['upload']} into a CVAT project, and export over {folder.files['annotations']}"
     lines = [
         f"Picked {len(folder.drafts):,} of {seen:,} frames into {folder.root}. They are model-labelled drafts.",
-        f"  look       {folder.files['sheet']}",
+        f"  preview    {folder.files['sheet']}",
         f"  correct    {edit}",
         f"  then       {quoted('lanseg', 'check', folder.root)}",
         f"A draft counts as a label once you change it. If one is already right, {HOW_TO_CONFIRM[folder.format]}.",

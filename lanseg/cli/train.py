@@ -1,4 +1,4 @@
-"""`lanseg train`."""
+"""`lanseg train`: its flags. The work is in `lanseg.training`."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("speed on GPUs (`lanseg doctor` times these)").add_argument
     add("--compile", action=on_off, help="compile the network (default: on GPUs)")
-    add("--precision", metavar="auto|float32|float16|bfloat16", help="the number type (default: float16 if possible)")
+    add("--precision", metavar="auto|float32|float16|bfloat16", help="the precision (default: float16 if possible)")
     add("--layout", metavar="auto|nchw|nhwc", help="the memory layout of feature maps")
     add("--cudnn-search", action=on_off, help="let cuDNN time its algorithms (default: on)")
     add("--cinn", action=on_off, help="generate kernels with Paddle's CINN (default: off)")
@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="the run folder (default: a new one in runs/)")
     add("--resume", action="store_true", help="continue the run in --out")
     add("--save-every", type=int, metavar="N", help="steps between validations, each with a checkpoint")
-    add("--preview-every", type=int, metavar="N", help="steps between preview pictures (default: each validation)")
+    add("--preview-every", type=int, metavar="N", help="steps between preview images (default: each validation)")
     add("--stall-seconds", type=float, metavar="N", help="end a job that is stuck for this long (default: 600)")
 
 

@@ -16,13 +16,13 @@ _DESCRIPTIONS = (".yaml", ".yml", ".txt", ".csv", ".tsv", ".lst", ".json", ".xml
 
 
 def home_of(path: str | Path) -> Path:
-    """A data set's folder, whether that or a file in it was given. Only the name is used, as it may be gone."""
+    """A data set's folder, given the folder or a file in it. The path need not exist any more."""
     real = Path(os.path.realpath(Path(path).expanduser()))
     return real.parent if real.suffix.lower() in _DESCRIPTIONS else real
 
 
 def find_set(path: str | Path, among: Sequence[str]) -> int | None:
-    """The index of the set with this path, or else with this folder, or else the only one with this folder name."""
+    """The index of the set that matches `path`: by path, else by folder, else by a unique folder name."""
     home, homes = home_of(path), [home_of(each) for each in among]
     same = [index for index, each in enumerate(among) if os.path.realpath(each) == os.path.realpath(path)]
     same += [index for index, each in enumerate(homes) if each == home]
@@ -67,11 +67,11 @@ class _Reading(Section):
     )
     other_folders: Annotated[Literal["skip", "train", "val", "test"] | None, AnyCase] = Field(
         default=None,
-        description="The split of a folder beside train/ that names none, such as holdout/. Default: skip.",
+        description="The split for a folder beside train/ with another name, such as holdout/. Default: skip.",
     )
     empty_frames: Annotated[Literal["negative", "skip"] | None, AnyCase] = Field(
         default=None,
-        description="Frames with no shapes show no lanes (negative), or are not labelled yet (skip). "
+        description="Whether frames with no shapes have no lanes (negative) or are not labelled yet (skip). "
         "By default a few are negative, and many are an error.",
     )
     use_drafts: bool | None = Field(
@@ -83,7 +83,7 @@ class _Reading(Section):
 
 
 class SetConfig(_Reading):
-    """One set's own values. None leaves a key as it is for all sets."""
+    """Overrides for one data set. None keeps the value that all sets share."""
 
     exclude: Texts | None = Field(default=None, description="As data.exclude, for this set.")
     crop_top: Rows | None = Field(default=None, description="As geometry.crop_top, in rows of this set's frames.")
@@ -101,7 +101,7 @@ def _one_or_several(paths: str | list[str] | None) -> str | list[str] | None:
 
 def _numbered(sets: Any) -> Any:
     if isinstance(sets, dict) and (named := [key for key in sets if not str(key).isdecimal() or not int(key)]):
-        raise ValueError(f"write a set's position among the --data, counting from 1, and not {named[0]!r:.80}")
+        raise ValueError(f"the key must be a set's position in --data, counting from 1, and not {named[0]!r:.80}")
     return {} if sets is None else sets
 
 
@@ -165,12 +165,12 @@ class DataConfig(_Reading, _Places):
         return self.replace(path=_one_or_several(paths or None))
 
     def own(self, index: int) -> SetConfig:
-        """What `sets` has for the set at this index, which users count from 1."""
+        """The overrides of the set at this 0-based index. The keys of `sets` count from 1."""
         return self.sets.get(index + 1, SetConfig())
 
     def own_reading(self, index: int) -> dict[str, Any]:
         return self.own(index).model_dump(include={*_Reading.model_fields, "exclude"}, exclude_none=True)
 
     def of_set(self, index: int) -> DataConfig:
-        """How to read one of the sets by itself."""
+        """The settings of one data set, with its overrides applied."""
         return self.replace(path=self.paths[index], sets={}, **self.own_reading(index))

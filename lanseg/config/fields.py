@@ -41,7 +41,7 @@ AnyCase = BeforeValidator(_lower)
 Rows = Annotated[Annotated[int, Field(ge=0)] | Literal["auto"], AnyCase]
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 PartName = Annotated[str, BeforeValidator(_lower_unless_code)]
-"""One of lanseg's own in any letter case, or a user's as `package.module:callable`."""
+"""The name of a built-in network or loss, in any letter case, or a user's `package.module:callable`."""
 
 _Self = TypeVar("_Self", bound="Section")
 
@@ -61,7 +61,7 @@ class Section(BaseModel):
         return self.model_copy(update=fields)
 
     def inapplicable(self) -> Iterator[tuple[str, OnlyFor]]:
-        """The keys that ask for something, but can have no effect."""
+        """The keys that are set but have no effect, each with its rule."""
         for name, field in type(self).model_fields.items():
             is_asked_for = getattr(self, name) not in (field.default, 0)
             for rule in field.metadata:

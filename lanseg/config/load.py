@@ -32,7 +32,7 @@ def load_config(
     assignments: Iterable[str] = (),
     base: Config | Mapping[str, Any] | None = None,
 ) -> Config:
-    """`flags` maps dotted keys to values, with None for not given. `assignments` are `key=value` strings."""
+    """Merge the layers. `flags` maps dotted keys to values (None if not given). `assignments` are `key=value`."""
     tree = base.model_dump(mode="json") if isinstance(base, Config) else copy.deepcopy(dict(base or {}))
     source = "the settings"
     if recipe is not None:
@@ -56,7 +56,7 @@ def dump_config(config: Config) -> str:
 
 
 def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A whole section, or the list of losses or stages, as its separate keys."""
+    """Flatten a section, or the list of losses or stages, into dotted keys and their values."""
     is_list_of_sections = key in ("loss", "stages") and isinstance(value, list)
     is_section = isinstance(value, dict) and re.fullmatch(r"\w+|(loss|stages)\.\d+|data\.sets(\.\d+)?", key)
     if is_list_of_sections or is_section:
@@ -83,7 +83,7 @@ def _apply(tree: dict[str, Any], layer: Mapping[str, Any]) -> None:
 
 
 def _sets_for(paths: Any, file_paths: Any, sets: Any, file: Path) -> Any:
-    """`data.sets` are numbered by position. When --data replaces the file's paths, each set keeps its own keys."""
+    """Renumber `data.sets` when --data replaces the file's paths, so that each set keeps its overrides."""
     if not isinstance(sets, dict):
         return sets
     old, new = (list(map(str, each)) if isinstance(each, list) else [str(each)] for each in (file_paths, paths))
@@ -136,7 +136,7 @@ def read_file(file: Path) -> ConfigFile:
 
 
 def _beside(file: Path, key: str, value: Any) -> Any:
-    """A file's paths are relative to the file, where that finds something."""
+    """Resolve a path in a config file relative to that file, if it exists there."""
     if isinstance(value, dict) and re.fullmatch(r"data\.sets(\.\d+)?", key):
         return {name: _beside(file, f"{key}.{name}", each) for name, each in value.items()}
     if re.sub(r"sets\.\d+\.", "", key) not in _PATH_KEYS:
@@ -148,7 +148,7 @@ def _beside(file: Path, key: str, value: Any) -> Any:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """A value is the text as typed, unless it is a YAML list or map, is in quotes, or is null."""
+    """Split `KEY=VALUE`. The value stays text, unless it is a YAML list or map, is in quotes, or is null."""
     key, equals, typed = (part.strip() for part in text.partition("="))
     if not equals or not key:
         raise LansegError(f"--set {text} is not a setting. Write KEY=VALUE, such as --set optimizer.name=sgd.")
@@ -160,7 +160,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     try:
         value = parse_yaml(escaped, f"--set {text}")
     except LansegError:
-        if typed[0] in "[{" and "," in typed:  # A list with a mistake in it, and no pattern such as [0-9]*.
+        if typed[0] in "[{" and "," in typed:  # A malformed list, as opposed to a pattern such as [0-9]*.
             raise
         value = typed
     is_structured = isinstance(value, list | dict) or typed[0] in "'\""

@@ -42,14 +42,14 @@ class Request:
     assignments: Sequence[str] = ()
 
     def __call__(self, base: Config | Mapping[str, Any] | None = None) -> Config:
-        """The settings, laid over `base`."""
+        """The config: these settings applied on top of `base`."""
         flags = {TRAIN_FLAGS[name]: value for name, value in self.flags.items()}
-        # --lr is the rate itself, whatever batch a recipe's own rate was for.
+        # --lr is used as given, so it turns off a recipe's scaling by batch size.
         unscaled = [] if flags.get("optimizer.lr") is None else ["optimizer.reference_batch=null"]
         return load_config(self.recipe, flags, [*unscaled, *self.assignments], base)
 
     def origin(self, key: str) -> int:
-        """Where the user stated a dotted key, such as `loss.0.name`. The higher origin wins."""
+        """Where the user set a dotted key, such as `loss.0.name`. A higher origin overrides a lower one."""
         return self._origins.get(key, NOT_STATED)
 
     @cached_property
@@ -68,9 +68,9 @@ class Request:
         }
 
     def refuse_inapplicable(self, config: Config) -> None:
-        """Refuse a key that its section's other keys leave with no effect, such as `gamma` on a Dice loss.
+        """Raise if another key makes a key ineffective, such as `gamma` on a Dice loss.
 
-        A file's key may lose its effect to a flag. That is what flags are for.
+        It is no error if a flag makes a key of the config file ineffective, since flags override the file.
         """
         sections: dict[str, Section] = {"geometry": config.geometry, "optimizer": config.optimizer}
         sections |= {f"loss.{index}": term for index, term in enumerate(config.loss)}
@@ -83,10 +83,10 @@ class Request:
                     )
 
     def warn_unused(self, reasons: Mapping[str, str], reads: Collection[str] = tuple(Config.model_fields)) -> None:
-        """Name the stated keys that this command ignores.
+        """Warn about each key that the user set and this command ignores.
 
-        `reasons` says, by key or section, why the data set makes no use of it. The command `reads` only those sections,
-        and a file's other sections are there for training.
+        `reasons` says, by key or section, why the data set does not use it. `reads` lists the sections that the command
+        uses. Other sections of a config file get no warning, since they are for training.
         """
         for key, origin in self._origins.items():
             if reason := next((why for unused, why in reasons.items() if f"{key}.".startswith(f"{unused}.")), None):
@@ -96,7 +96,7 @@ class Request:
 
 
 def as_assignments(settings: Mapping[str, Any] | Sequence[str]) -> list[str]:
-    """Python's `settings` as the values of `--set`."""
+    """Convert the Python API's `settings` to `--set` values."""
     if isinstance(settings, Mapping):
         return [f"{key}={_as_yaml(value)}" for key, value in settings.items()]
     return [settings] if isinstance(settings, str) else list(settings)
@@ -109,6 +109,6 @@ def as_setting(key: str, value: object) -> str:
 
 
 def _as_yaml(value: Any) -> str:
-    """JSON alone writes a character outside the BMP as two, which YAML does not join again."""
+    """A value as YAML. JSON would write a character outside the BMP as a surrogate pair, which YAML does not join."""
     plain = json.loads(json.dumps(value, default=os.fspath))
     return yaml.safe_dump([plain], default_flow_style=True, sort_keys=False, width=10**9).strip()[1:-1]

@@ -41,7 +41,7 @@ class ModelConfig(Section):
     pretrained: bool | str = Field(
         default=True,
         union_mode="left_to_right",
-        description="true starts from ImageNet weights, or lanelite from the starter. Or false, or a ResNet's file.",
+        description="true (ImageNet weights, or the starter for lanelite), false, or a file of ResNet weights.",
     )
     norm: Annotated[Literal["batch", "group", "frozen"], AnyCase] = Field(
         default="batch", description="The normalisation layer. frozen is batch norm that keeps its statistics."
@@ -113,7 +113,7 @@ class LossTerm(Section):
         description=f"{', '.join(LOSSES)}, or your own as package.module:callable."
     )
     weight: Positive = Field(default=1.0, description="The term's factor in the sum.")
-    start: BelowOne = Field(default=0.0, description="The fraction of each stage after which the term counts.")
+    start: BelowOne = Field(default=0.0, description="The fraction of each stage after which the term is used.")
     class_weights: Annotated[list[Amount] | Literal["auto"] | None, OnlyFor("name", LOSSES)] = Field(
         default=None, description="A weight for each class, the background first. auto favours rare classes."
     )
@@ -271,7 +271,7 @@ class Config(Section):
 
     @property
     def code(self) -> set[str]:
-        """The `package.module:callable` names in it, which training imports."""
+        """The `package.module:callable` names in this config, which training imports."""
         names = self.model.name, *(term.name for term in self.loss)
         return {*(name for name in names if ":" in name), *self.callbacks}
 

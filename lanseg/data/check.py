@@ -48,7 +48,7 @@ def check(
     asked = request()
     found = examine_and_split(read_sets(asked.data), progress)
     usable = [each.usable() for each in found]
-    # A set that has only a validation split is still described.
+    # A set that has only a validation split is still reported.
     surveys = [
         each.survey("train" if own.train else "val")
         for each, own in zip(found, usable, strict=True)
@@ -174,14 +174,14 @@ def _sizes_to_try(geometry: Geometry) -> list[Size]:
 
 
 def _representatives(samples: Sequence[Sample], survey: Survey) -> list[Sample]:
-    """One with each class, rarest first, and then some from all over the set."""
+    """The samples for the contact sheet: one with each class, rarest first, and then evenly spaced ones."""
     presence = survey.class_presence
     examples = [samples[int(presence[:, index].argmax())] for index in np.argsort(presence.sum(axis=0))[: _TILES // 2]]
     return list({sample.name: sample for sample in [*examples, *evenly(samples, _TILES)]}.values())[:_TILES]
 
 
 def _write_sheet(dataset: Dataset, samples: Sequence[Sample]) -> str | None:
-    """It goes into the cache, since a data folder may be read-only, and a picture there would pass for a sample."""
+    """Save the contact sheet in the cache. A data folder may be read-only, and the sheet would be read as a sample."""
 
     def tile(sample: Sample) -> tuple[str, np.ndarray]:
         image = dataset.read_image(sample)

@@ -19,19 +19,19 @@ from lanseg.media.images import image_size, read_image
 
 Item = TypeVar("Item")
 State = Literal["labelled", "empty", "draft"]
-"""An `empty` label has no shapes, and may not have been drawn yet. A `draft` is a model's, untouched."""
+"""An `empty` label has no shapes, and may be unfinished. A `draft` is a model's prediction that nobody edited."""
 
 BANDS = 64
 
 _PROBED_LABELS = 24
 _SHORT = 0.4
-"""A piece of a label is short, like a dash, under this fraction of the height that the lanes span."""
+"""A connected component is short, like a dash, if it is under this fraction of the height that the lanes span."""
 _MOSTLY_LONG = 0.75
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """Paths are strings, which cost a fraction of a Path's memory and time in a list of 200,000."""
+    """An image and its label. Paths are strings, which take far less memory and time than a Path in a large set."""
 
     name: str
     """Unique in the data set, and the same wherever it is unpacked: the image's relative path, with slashes."""
@@ -39,20 +39,20 @@ class Sample:
     label: str | None = None
     """The file that holds the label. Caches are renewed when it or the image changes."""
     group: str = ""
-    """The sequence or folder. A split that we make keeps a group on one side."""
+    """The sequence or folder. An automatic split keeps each group whole."""
     origin: str = ""
     """Where a list names it, as `file:line`."""
     shapes: Any = None
-    """The format's own part of a label file that many samples share."""
+    """This sample's part of a label file that many samples share, in the format's own form."""
     set: int = 0
-    """Which of several joined data sets it is from."""
+    """The index of its data set, if several are joined."""
     state: State = "labelled"
     named_split: str | None = None
     """The split that its folder or list names, if any."""
 
 
 class LabelReader(Protocol):
-    """Picklable. Its `repr` holds all that changes its results, and is the same in every process: caches key on it."""
+    """Reads a sample's mask. It must be picklable. Caches key on its `repr`, which must be complete and stable."""
 
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         """A uint8 mask of class numbers and IGNORE, for an upright image of this size. Raises LansegError."""
@@ -93,11 +93,11 @@ class Dataset:
     unused_keys: Mapping[str, str] = field(default_factory=dict)
     """The keys, such as `data.colors`, that can have no effect on this data, each with the reason."""
     path: str = field(default="", compare=False)
-    """What it was opened from, resolved. `root` may be a folder inside it, or the folder that holds it."""
+    """The resolved path that was opened. `root` may be a folder inside it, or the folder that holds it."""
     config: DataConfig = field(default=DataConfig(), compare=False)
     """The settings that it was opened with."""
     sets: Mapping[str, Dataset] = field(default_factory=dict)
-    """By name, the data sets that it joins. Empty for a single one."""
+    """The data sets that it joins, by name. Empty for a single data set."""
 
     @property
     def samples(self) -> list[Sample]:
@@ -105,11 +105,11 @@ class Dataset:
 
     @property
     def parts(self) -> list[Dataset]:
-        """Indexed by `Sample.set`."""
+        """The joined data sets, or only this one. `Sample.set` indexes this list."""
         return list(self.sets.values()) or [self]
 
     def prefixes(self, separator: str = "/") -> list[str]:
-        """For each of the `parts`, what its samples' names start with. A set that is alone needs no name."""
+        """The prefix of the sample names of each of the `parts`. A single data set has none."""
         return [name + separator for name in self.sets] or [""]
 
     def read_image(self, sample: Sample, reduction: int = 1) -> np.ndarray:
@@ -119,14 +119,14 @@ class Dataset:
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
     def skipping(self, reason: str, names: Sequence[str], *notes: str) -> Dataset:
-        """With these files counted as skipped, and the notes added, if there are any such files."""
+        """A copy that lists these files as skipped and has these notes. Unchanged if there are no files."""
         return dataclasses.replace(self.noting(*notes), skipped={**self.skipped, reason: names}) if names else self
 
     @functools.cached_property
     def whole_lanes(self) -> bool:
-        """Whether the labels follow each lane through the gaps between its dashes, and do not mark only the paint.
+        """Whether the labels are whole lanes, through the gaps between dashes, and not only the paint.
 
-        Line shapes do. Masks and polygons do if few of their pieces are short. It reads a few checked labels.
+        Line shapes always are. Masks and polygons are if few of their components are short. It reads a few labels.
         """
         is_lane = np.zeros(256, np.uint8)
         is_lane[self.classes.traced] = 1
@@ -152,12 +152,12 @@ class Dataset:
 
 
 def evenly(items: Sequence[Item] | np.ndarray, most: int) -> list[Item]:
-    """At most so many, spread from the first to the last. Whatever looks at a few frames of many picks them so."""
+    """At most `most` items, evenly spaced from the first to the last."""
     return [items[index] for index in np.linspace(0, len(items) - 1, min(len(items), most), dtype=int).tolist()]
 
 
 def _are_long(mask: np.ndarray) -> list[bool]:
-    """For each connected piece that is more than a speck."""
+    """Whether each connected component is long. Specks are left out."""
     pieces = cv2.connectedComponentsWithStats(mask)[2][1:]
     lengths = np.hypot(pieces[:, cv2.CC_STAT_WIDTH], pieces[:, cv2.CC_STAT_HEIGHT])
     return (lengths[lengths > len(mask) / 100] >= _SHORT * cv2.boundingRect(mask)[3]).tolist()
@@ -165,7 +165,7 @@ def _are_long(mask: np.ndarray) -> list[bool]:
 
 @dataclass(frozen=True)
 class Survey:
-    """What checking every file found out about the training split."""
+    """Statistics of the training split, gathered while checking its files."""
 
     frame: Size
     """The most common image size."""
@@ -177,12 +177,12 @@ class Survey:
     """Booleans, training samples × classes."""
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    """For RGB in 0–1."""
+    """The mean and standard deviation of RGB values in 0–1."""
     near_end: float = 1
     """The lowest row that the labels often reach, as a fraction of the frame's height."""
     row_pixels: np.ndarray = field(default_factory=lambda: np.zeros(BANDS, np.int64))
     """Marked pixels in each of BANDS equal bands of the frame's height, from the top."""
     label_digest: str = ""
-    """Of the training and validation masks as they are read, in order. A copy of the data set has the same."""
+    """A hash of the decoded training and validation masks, in order. A copy of the data set has the same hash."""
     fingerprints: dict[str, np.ndarray] = field(default_factory=dict)
-    """For each split, the fingerprint of each sample's picture: N×FINGERPRINT_BYTES of uint8."""
+    """For each split, the fingerprint of each sample's image: N×FINGERPRINT_BYTES of uint8."""

@@ -55,15 +55,15 @@ def decision_lines(dataset: Dataset, *, brief: bool = False) -> list[str]:
 
 
 def other_notes(lines: Sequence[str], notes: Sequence[str], prefixes: Iterable[str] = ()) -> list[str]:
-    """The notes that the lines do not hold already. A note may start with one of the `prefixes`."""
+    """The notes that are not already in `lines`, ignoring any of the `prefixes` at a note's start."""
     start = re.compile("|".join(f"^{re.escape(prefix)}" for prefix in prefixes))
     return [note for note in notes if not any(printable(start.sub("", note)) in line for line in lines)]
 
 
 def lines_of(decided: dict[str, Any], *, brief: bool = False) -> list[str]:
-    """Each is one printable line, and so can also be a comment in a YAML file.
+    """The decisions as printable lines, which can also be comments in a YAML file.
 
-    `brief` leaves only what a user might disagree with.
+    `brief` keeps only those that a user might disagree with.
     """
     kinds = [
         f"{kind} ({words}): {', '.join(names)}"

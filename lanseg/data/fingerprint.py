@@ -1,4 +1,4 @@
-"""Knowing a frame by its picture, whatever its name, folder, size or compression.
+"""Perceptual hashes, which identify a frame whatever its name, folder, size or compression.
 
 A fingerprint is 256 bits: the signs of fixed random mixtures of the picture's middle spatial frequencies, so the number
 of bits that differ measures the angle between two pictures (SimHash). The lowest frequencies are left out, because they
@@ -20,9 +20,9 @@ from lanseg.media.images import image_size, read_image
 
 FINGERPRINT_BYTES = 32
 NEAR = 18
-"""The most bits in which a copy differs. Compressing or resizing changes about 10, and driving on 50 to 130."""
+"""The largest Hamming distance of a copy. Compressing or resizing changes about 10 bits, and driving on 50 to 130."""
 ALIKE = 50
-"""The most bits in which frames of one place differ, such as those within a second of each other on a highway."""
+"""The largest Hamming distance between frames of one place, such as within a second on a highway."""
 
 _SIDE = 64
 _BAND = np.s_[2:16, 2:16]
@@ -38,7 +38,7 @@ _PART_BITS = 8 * FINGERPRINT_BYTES // _PARTS
 
 
 def fingerprint_of_file(path: str | Path, bit_depth: int | None = None) -> np.ndarray:
-    """What the check pass stores for this image: FINGERPRINT_BYTES of uint8. Raises LansegError."""
+    """The fingerprint of an image file, as the data check stores it: FINGERPRINT_BYTES of uint8."""
     frame = image_size(path)
     reduction = reduction_for(frame)
     return fingerprint_of(read_image(path, reduction, bit_depth=bit_depth), frame, reduction)
@@ -50,19 +50,19 @@ def reduction_for(frame: Size) -> int:
 
 
 def fingerprint_of(image: np.ndarray, frame: Size | None = None, reduction: int = 1) -> np.ndarray:
-    """Of an RGB image. One that was decoded with a `reduction` also needs the size of its whole `frame`."""
+    """The fingerprint of an RGB image. If it was decoded with a `reduction`, `frame` is its full size."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     width, height = frame or grey.shape[::-1]
     # Double precision gives the same bits on every machine, and so the same split.
     # The products avoid BLAS, whose threads would spin against those that read the images.
     rows = np.einsum("yh,hw->yw", _averaging(height, reduction), grey.astype(np.float64))
     small = np.einsum("yw,xw->yx", rows, _averaging(width, reduction))
-    # Even contrast keeps a timestamp or a street lamp from outweighing a dark road.
+    # Normalise local contrast, so that a timestamp or a street lamp does not outweigh a dark road.
     detail = small - cv2.GaussianBlur(small, (0, 0), 2)
     detail /= cv2.GaussianBlur(np.abs(detail), (0, 0), 3) + _NOISE
     if np.abs(band := cv2.dct(detail)[_BAND].ravel()).max() > 1e-3:
         return np.packbits(np.einsum("mb,b->m", _MIXTURES.reshape(-1, len(band)), band) > 0)
-    # A picture with no such detail is known only by its exact pixels.
+    # An image with no such detail is identified by its exact pixels.
     return np.frombuffer(hashlib.blake2b(image.tobytes(), digest_size=FINGERPRINT_BYTES).digest(), np.uint8)
 
 

@@ -1,4 +1,4 @@
-"""Remembering what was read from files until they change, within a size limit.
+"""The disk cache: results that are kept until their files change, within a size limit.
 
 A cache that cannot be read or written only costs time.
 """
@@ -32,7 +32,7 @@ _SPARE_DISK_BYTES = 2 << 30
 """Checkpoints often share the disk, and matter more."""
 _MONTH = 30 * 24 * 3600
 _KEPT_FOR = {"samples": 0, "sheets": 0, "checks": _MONTH, "frames": _MONTH, "inline": _MONTH}
-"""Seconds, by folder. Checks are small and slow to repeat, and a run cannot make its images again as it trains."""
+"""The least time in seconds that each folder's files are kept. Checks are slow to redo, and runs need their images."""
 
 
 def digest(*parts: object) -> str:
@@ -40,7 +40,7 @@ def digest(*parts: object) -> str:
 
 
 def file_version(path: str | None) -> tuple[int, int, int] | None:
-    """The change time catches an edit whose tool put the old modification time back."""
+    """A file's size and times, or None if it is missing. The ctime catches an edit that restored the mtime."""
     try:
         status = os.stat(path or "")  # noqa: PTH116 (a Path costs more than the call)
     except (OSError, ValueError):
@@ -49,7 +49,7 @@ def file_version(path: str | None) -> tuple[int, int, int] | None:
 
 
 def stamp_of(sample: Sample) -> str:
-    """Changes whenever the sample's image or label does."""
+    """A hash that changes whenever the sample's image or label does."""
     shapes = zlib.crc32(pickle.dumps(sample.shapes))
     return digest(sample.image, sample.label, file_version(sample.image), file_version(sample.label), shapes)
 
@@ -63,7 +63,7 @@ def worker_count() -> int:
 
 
 def read_each(root: Path, read: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
-    """`read` of each path, in threads, or as remembered. Its results must survive JSON."""
+    """Call `read` on each path, in threads, and cache the results. They must be JSON-serialisable."""
     file = memo_file(".json", str(root), read.__module__, read.__name__)
     try:
         known = dict(json.loads(file.read_bytes()))
@@ -78,7 +78,7 @@ def read_each(root: Path, read: Callable[[str], Any], paths: Sequence[str]) -> l
 
 
 def mark_as_used(file: Path) -> None:
-    """Keep a cached image from eviction. Touching it renews all that is cached about it, so that is done rarely."""
+    """Keep a cached image from eviction. A touch invalidates what is cached about the image, so it is done rarely."""
     with contextlib.suppress(OSError):
         if file.stat().st_mtime < time.time() - _KEPT_FOR[file.relative_to(cache_folder()).parts[0]] / 2:
             os.utime(file)
@@ -129,7 +129,7 @@ class CacheSpace:
         limit = min(
             min(DEFAULT_LIMIT_GB * 1e9, disk / 2) if self._limit is None else self._limit, disk - _SPARE_DISK_BYTES
         )
-        # Measuring is slow, so the last hundredth is not used, and a full cache frees a tenth at once.
+        # Measuring the folder is slow, so a cache that is 99% full frees a tenth at once.
         if used + size > 0.99 * limit >= size:
             for kept_until, length, path in files:
                 if used + size <= 0.9 * limit or kept_until >= self.started:
@@ -150,7 +150,7 @@ def _stated_limit() -> float | None:
 
 
 def _files_below(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Other processes may be deleting them."""
+    """The files below a folder, each with its stat. Other processes may be deleting them."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):

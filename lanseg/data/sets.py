@@ -1,4 +1,4 @@
-"""Several data sets as one. Each sample keeps the number of its set, which has its own labels' reader and crop."""
+"""Joins several data sets. Each sample keeps the index of its set, which has its own label reader and crop."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def set_names(paths: Sequence[str]) -> list[str]:
 
 def refuse_stray_sets(config: DataConfig) -> None:
     if extra := sorted(number for number in config.sets if number > len(config.paths)):
-        raise LansegError(f"data.sets.{extra[0]} is for a set that is not there: --data gives {len(config.paths)}.")
+        raise LansegError(f"data.sets.{extra[0]} is for a set that does not exist: --data gives {len(config.paths)}.")
 
 
 def read_sets(config: DataConfig) -> list[Dataset]:
@@ -78,7 +78,7 @@ def _with_one_list_of_classes(config: DataConfig) -> Iterator[Dataset]:
     for index in range(len(config.paths)):
         own, key = config.of_set(index), f"data.sets.{index + 1}.class_map"
         class_map = own.class_map or {}
-        # A format that is told to merge its markings need not tell them apart, which some masks would not allow.
+        # Merge the markings while reading, since some masks cannot be read as separate classes.
         is_merged = declared and len(declared) == 2 and not class_map
         classes = own.classes if is_merged or not declared else None
         try:
@@ -108,7 +108,7 @@ def reading_of_set(config: DataConfig, index: int, classes: Classes) -> DataConf
 
 
 def reading_of_path(config: DataConfig, path: Path, classes: Classes) -> tuple[DataConfig, str]:
-    """How a run with several sets reads the one at `path`, and that set's name. Other data gets no name."""
+    """The settings and the name of the set at `path`, in a run with several sets. Other data has an empty name."""
     if (index := find_set(path, config.paths)) is not None:
         return reading_of_set(config, index, classes), set_names(config.paths)[index]
     # A list of every set's classes would rename those of other data by their order.
@@ -117,7 +117,7 @@ def reading_of_path(config: DataConfig, path: Path, classes: Classes) -> tuple[D
 
 
 def join(sets: Sequence[Dataset]) -> Dataset:
-    """The sets must have the same classes. Samples' names, and notes, start with the name of their set."""
+    """Join sets that have the same classes. Sample names and notes get their set's name as a prefix."""
     if len(sets) == 1:
         return sets[0]
     named = dict(zip(set_names([each.path for each in sets]), sets, strict=True))
@@ -164,7 +164,7 @@ def renamed(sample: Sample, set_name: str, index: int) -> Sample:
 
 @dataclass(frozen=True)
 class Reserved:
-    """Real paths of files that are not frames to learn from."""
+    """The resolved paths of files that must not be trained on: held-out images, and masks."""
 
     held_out: set[str]
     masks: set[str]
@@ -175,7 +175,7 @@ class Reserved:
 
 
 def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Reserved:
-    """Those of the `known` data sets, and those below any of the `inputs` that is a folder, which may be a data set."""
+    """The held-out images and masks of the `known` data sets, and of any folder in `inputs`."""
     held_out, masks, sets = list[str](), list[str](), list(known)
     for folder in filter(Path.is_dir, (Path(each).expanduser().absolute() for each in inputs)):
         source = Source(folder, config := for_listing(DataConfig(path=str(folder))))
@@ -197,7 +197,7 @@ def reserved_files(inputs: Sequence[str], known: Sequence[Dataset] = ()) -> Rese
 
 
 def _masks_in(source: Source) -> Iterator[str]:
-    """A name is only a hint, since a folder such as to_label may hold frames. One file of each folder confirms it."""
+    """The mask files. One file of each folder is opened, since a name such as to_label may also be for frames."""
     by_name = set(pairing.separate(source.images)[1])
     groups = defaultdict(list)
     for name in source.images:

@@ -39,11 +39,11 @@ _REDUCTION = 8
 @dataclass(frozen=True)
 class Facts:
     table: np.ndarray
-    """A record for each distinct sample, with the fields of `_record_type`."""
+    """One record for each distinct sample, with the fields of `_record_type`."""
     rows: np.ndarray
-    """Each sample's record, for the training, validation and test splits in turn."""
+    """Each sample's index into `table`, for the training, validation and test splits in turn."""
     errors: dict[int, list[str]]
-    """By record, for those that could not be read."""
+    """The error messages of the records that could not be read."""
 
     def of(self, field: str, positions: np.ndarray) -> np.ndarray:
         return self.table[field][self.rows[positions]]
@@ -53,7 +53,7 @@ class Facts:
 
 
 def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
-    """Files that a list repeats are read once. Those unchanged since they last passed are not read at all."""
+    """Read every sample's statistics. Repeated files are read once, and unchanged valid ones come from the cache."""
     first: dict[str, tuple[int, Sample, bool]] = {}
     positions, labelled = [], len(dataset.train) + len(dataset.val)
     for position, sample in enumerate(dataset.samples):
@@ -108,7 +108,7 @@ def _record_type(class_count: int) -> np.dtype:
 
 
 def _examine(dataset: Dataset, record: np.void, sample: Sample, has_label: bool) -> list[str]:
-    """Fill in the record, or say what is wrong."""
+    """Fill in the sample's record, and return its error messages."""
     try:
         image, frame = read_frame(sample.image, _REDUCTION, bit_depth=dataset.bit_depth, thorough=True)
     except LansegError as error:
@@ -159,19 +159,19 @@ class Copy(NamedTuple):
     held_out: Sample
     split: str
     set: int
-    """Which of the data sets that were checked together has `held_out`."""
+    """The index of the data set that `held_out` is in."""
     is_exact: bool
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What a pass over every file found. A position is an index into `samples`."""
+    """The result of checking every file of a data set. A position is an index into `samples`."""
 
     dataset: Dataset
     samples: Sequence[Sample]
     facts: Facts
     splits: dict[str, np.ndarray]
-    """The positions in each split, with those of bad samples."""
+    """The positions in each split, including those of bad samples."""
     copies: Sequence[Copy] = ()
 
     @functools.cached_property
@@ -192,7 +192,7 @@ class Findings:
         return dataclasses.replace(self.dataset, train=train, val=val, test=test)
 
     def problems(self, positions: np.ndarray) -> list[str]:
-        """A message for each of these bad samples, after the line of the list that names it."""
+        """A message for each of these bad samples, starting with its line in the list file, if any."""
         messages = []
         for position in positions:
             origin, text = self.samples[position].origin, " ".join(self.facts.errors[self.facts.rows[position]])
@@ -200,7 +200,7 @@ class Findings:
         return messages
 
     def why_untrainable(self) -> str | None:
-        """None if the good samples can be trained on."""
+        """Why the good samples cannot be trained on, or None if they can."""
         dataset, train = self.dataset, self.good["train"]
         if not len(train) and self.copies:
             return (
@@ -222,8 +222,8 @@ class Findings:
         is_lane = most in dataset.classes.traced
         if is_read_from_masks and is_lane and not is_stated and 2 * totals[most] > totals.sum():
             return (
-                f"The class {name} covers {totals[most] / totals.sum():.0%} of the masks in {dataset.root}, which no "
-                "lane marking does. If it is the background, name it so in data.values or data.colors. If it is an "
+                f"The class {name} covers {totals[most] / totals.sum():.0%} of the masks in {dataset.root}, far more "
+                "than a lane can. If it is the background, name it so in data.values or data.colors. If it is an "
                 f"area, such as the road, add:\n  {as_setting('data.kinds', {name: 'other'})}"
             )
         return None
@@ -249,7 +249,7 @@ class Findings:
         return notes
 
     def _white_lanes(self) -> list[str]:
-        """Finds masks of 0 and 255 among masks of class numbers. The census can miss them if they are few."""
+        """Warn of 0/255 masks among masks of class numbers. The sampled mask values can miss them if they are few."""
         positions = np.concatenate([self.good["train"], self.good["val"]])
         pixels = self.facts.of("pixels", positions)
         has_ignored = pixels.sum(axis=1) < self.facts.of("frame", positions).prod(axis=1)
@@ -283,14 +283,14 @@ class Findings:
 
 
 def examine_dataset(dataset: Dataset, progress: Progress | None = None) -> Findings:
-    """With the splits that the data set has."""
+    """Check every file, and keep the data set's own splits."""
     split_of = np.repeat(SPLITS, [len(getattr(dataset, split)) for split in SPLITS])
     splits = {split: np.flatnonzero(split_of == split) for split in SPLITS}
     return Findings(dataset, dataset.samples, gather_facts(dataset, progress), splits)
 
 
 def examine_and_split(sets: Sequence[Dataset], progress: Progress | None = None) -> list[Findings]:
-    """With the splits that a run uses: each set has a validation split, and no set trains on a held-out picture."""
+    """Check every file, and split as a run does: each set gets a validation split, and held-out copies are dropped."""
     return _without_copies([_with_validation(examine_dataset(each, progress)) for each in sets])
 
 
@@ -320,7 +320,7 @@ def _with_validation(findings: Findings) -> Findings:
     dataset, splits, config = findings.dataset, dict(findings.splits), findings.dataset.config
     pictures = {split: np.unique(findings.facts.of("picture", findings.good[split])) for split in SPLITS}
     for split in SPLITS[1:]:
-        # People name one folder for every split to get a tool started.
+        # Users sometimes give the same folder for every split, just to get a tool started.
         if not config.keep_copies and len(pictures[split]) and np.array_equal(pictures[split], pictures["train"]):
             dataset = dataset.noting(f"The {split} split has the same images as the train split, so it is not used.")
             splits[split] = splits[split][:0]

@@ -1,6 +1,6 @@
-"""What the network sees of each data set: its crop, and one input size for all.
+"""Chooses what the network sees: a crop for each data set, and one input size for all.
 
-It is decided here, for `train`, `check` and `lanseg.batches` alike. From then on a `Geometry` carries it.
+`train`, `check` and `lanseg.batches` all use this. The result is a `Geometry`.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ _CROP_KEYS = {"crop_top", "crop_bottom"}
 def choose_geometry(
     config: Config, dataset: Dataset, surveys: Sequence[Survey], on_gpu: bool, learnt_at: Size | None = None
 ) -> Geometry:
-    """`surveys` has one for each of `dataset.parts`. `learnt_at` is the input size of a starter that is fine-tuned."""
+    """Choose the geometry. `surveys` has one for each of `dataset.parts`. `learnt_at` is a starter's input size."""
     view, sets = config.geometry, dataset.parts
     size = view.size or (config.stages[-1].size if config.stages else None)
     if view.birds_eye:
@@ -45,20 +45,20 @@ def choose_geometry(
         return Geometry(size=size or suggest_size((frame[1], frame[1]), on_gpu), frame=frame, birds_eye=view.birds_eye)
     crops = [_crop(_stated(config, index), *each) for index, each in enumerate(zip(sets, surveys, strict=True))]
     if not size:
-        # A wide view loses little by being stretched to a taller one's shape, and a tall one much by being squashed.
+        # Use the tallest aspect ratio: stretching a wide crop loses little, but squashing a tall one loses much.
         shape = max((crop.frame[1] - crop.crop_top - crop.crop_bottom) / crop.frame[0] for crop in crops)
         width = max(crop.frame[0] for crop in crops)  # So that one set of small frames does not shrink the others.
         size = suggest_size((width, round(width * shape)), on_gpu, learnt_at)
     views = [crop.at_size(size) for crop in crops]
     if len(sets) == 1:
         return views[0]
-    # Inference knows a camera by the size of its frames, whatever size the crop was stated for.
+    # Inference matches a camera by its frame size, so restate each crop for the set's real size.
     crops = [each.crop_of(part.path, survey.frame) for each, part, survey in zip(views, sets, surveys, strict=True)]
     return min(views, key=lambda each: each.hidden_fraction).model_copy(update={"crops": tuple(crops)})
 
 
 def _stated(config: Config, index: int) -> GeometryConfig:
-    """The view that was asked for one data set, whose own crops come first."""
+    """The geometry settings of one data set, with its own crops applied."""
     return config.geometry.replace(**config.data.own(index).model_dump(include=_CROP_KEYS, exclude_none=True))
 
 
@@ -77,7 +77,7 @@ def _crop(view: GeometryConfig, dataset: Dataset, survey: Survey) -> Crop:
 
 
 def _bonnet_rows(dataset: Dataset, survey: Survey) -> int:
-    """In frames of the most common size."""
+    """The number of bottom rows that the bonnet covers, in frames of the most common size."""
     samples = evenly(dataset.train, _FRAMES_FOR_BONNET)
     images = (dataset.read_image(sample) for sample in samples)
     frames = [image for image in images if size_of(image) == survey.frame]
@@ -85,7 +85,7 @@ def _bonnet_rows(dataset: Dataset, survey: Survey) -> int:
 
 
 def with_view(config: Config, geometry: Geometry) -> Config:
-    """The config with its open choices filled in. The crops of several sets are in the geometry alone."""
+    """The config with the chosen size and crop filled in. The crops of several sets are only in the geometry."""
     keys = {"size"} if geometry.crops else {"size", "frame", *_CROP_KEYS}
     return config.replace(geometry=config.geometry.replace(**geometry.model_dump(include=keys)))
 
@@ -115,10 +115,10 @@ def suggest_crop(survey: Survey) -> int:
 
 
 def suggest_size(seen: Size, on_gpu: bool, learnt_at: Size | None = None) -> Size:
-    """The size with the shape of `seen` that fits the device's budget of pixels, never enlarged.
+    """The size with the aspect ratio of `seen` that fits the device's budget of pixels. It never enlarges.
 
-    A starter finds thin lines far better at the size that it was `learnt_at`. So the result grows towards that width,
-    but never past that number of pixels.
+    A starter finds thin lines far better at its training size. So if that is given, the result grows towards its width,
+    but never past its number of pixels.
     """
     scale = math.sqrt((_GPU_PIXELS if on_gpu else _CPU_PIXELS) / math.prod(seen))
     if learnt_at:
@@ -135,7 +135,7 @@ def crop_notes(config: Config, dataset: Dataset, surveys: Sequence[Survey]) -> l
     if view.crop_top not in ("auto", 0) and len(frames) > 1:
         notes.append(
             f"--crop-top {view.crop_top} is for all sets, though their frames differ. `auto` finds each one's own, "
-            "and data.sets.N.crop_top states it."
+            "and data.sets.N.crop_top sets it."
         )
     for index, (prefix, part, survey) in enumerate(zip(dataset.prefixes(": "), dataset.parts, surveys, strict=True)):
         if _stated(config, index).crop_top == "auto" and not view.birds_eye:
@@ -158,7 +158,7 @@ def outlier_notes(survey: Survey, samples: Sequence[Sample]) -> list[str]:
 
 
 def inherit_view(asked: Config, start: Metadata, survey: Survey) -> Config:
-    """Weights work best on the view that they learnt, unless the camera differs. Keys that the user stated win."""
+    """The config with the crop and size of the starting weights, unless the camera differs or the user set them."""
     return asked.replace(geometry=_inherited_view(asked, start, survey), data=_inherited_crops(asked, start.geometry))
 
 
@@ -179,7 +179,7 @@ def _inherited_view(asked: Config, start: Metadata, survey: Survey) -> GeometryC
 
 
 def _inherited_crops(asked: Config, learnt: Geometry) -> DataConfig:
-    """A set that the weights were trained on beside others keeps its crop."""
+    """The data settings, in which each set that the weights were trained on keeps its crop."""
     crops = {crop.data: crop for crop in learnt.crops}
     sets, stated = dict(asked.data.sets), asked.geometry.model_fields_set
     for index, path in enumerate(asked.data.paths):

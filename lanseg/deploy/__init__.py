@@ -1,1 +1,1 @@
-"""Writing a model for deployment, and checking that it agrees."""
+"""Exports a model for deployment, and checks that the export agrees with it."""

@@ -36,9 +36,9 @@ _MAX_VIDEOS, _FRAMES_OF_A_VIDEO = 4, 24
 @dataclass(frozen=True)
 class Frames:
     source: object | None
-    """None for generated scenes."""
+    """Where the frames are from. None for generated scenes."""
     read: Callable[[Any], np.ndarray]
-    """Gives the image of one of the items below."""
+    """Reads the image of an item of `for_calibration` or `for_scoring`."""
     for_calibration: Sequence[Any]
     for_scoring: Sequence[Any]
     evaluator: Evaluator | None = None
@@ -50,9 +50,9 @@ class Frames:
 
 
 def find_frames(model: Model, data: Path | None, *, for_int8: bool) -> Frames:
-    """From `data`, else the run's own, else generated. Only a starter may be calibrated on generated ones."""
+    """Frames from `data`, else from the run's data, else generated. Only a starter may calibrate on generated ones."""
     metadata, cause = model.metadata, "it names none"
-    # Only int8 is scored. Agreement shows on any frames, which spares identifying those that were trained on.
+    # Only int8 needs held-out frames. Agreement can be checked on any, which avoids fingerprinting them.
     for split in ("val", "all") if for_int8 else ("all",):
         try:
             if data or metadata.config.data.path:
@@ -71,7 +71,7 @@ def find_frames(model: Model, data: Path | None, *, for_int8: bool) -> Frames:
 
 
 def _of_dataset(model: Model, data: Path | None, split: str) -> Frames:
-    """Those that `lanseg eval` would score, and the rest for calibration."""
+    """The frames that `lanseg eval` would score, and the other training frames for calibration."""
     with quiet():
         selection = select([model], as_paths(data), split, Request(), same_classes=False)
     dataset, samples, config = selection.dataset, selection.samples, model.metadata.config.data
@@ -106,7 +106,7 @@ class Agreement:
     difference: float
     """The largest difference between two probabilities. It tells models apart even where both masks are empty."""
     lane_iou: float | None
-    """Of the pixels that either calls a marking, the fraction with one class in both. None if there is none."""
+    """The foreground IoU between the two masks. None if neither has a marking."""
 
     @property
     def holds(self) -> bool:

@@ -17,7 +17,7 @@ from lanseg.system.runtime import import_paddle
 
 ONNX_OPSET = 17
 
-# Given a file to save to, paddle2onnx would pip-install optimisers behind the user's back.
+# Given a file to save to, paddle2onnx would silently pip-install optimisers.
 _CONVERT = """
 import pathlib, sys, paddle2onnx
 program, parameters, opset, out = sys.argv[1:]
@@ -95,7 +95,7 @@ def to_onnx(folder: Path, file: Path, metadata: dict[str, str]) -> Path:
 
 
 def starter_to_onnx(starter: Path, checkpoint: Checkpoint, file: Path) -> Path:
-    """Like any other export: one file, with the weights and the metadata in it, for the network's own size."""
+    """Export a starter as one ONNX file at its own input size, with the weights and the metadata inside."""
     import onnx
 
     model = onnx.load(graph_of(starter), load_external_data=False)

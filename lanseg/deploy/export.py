@@ -55,7 +55,7 @@ def export(
         convert.require_packages("onnx")
     elif kind == "onnx":
         convert.require_converter()
-    # Paddle cuts a file short with no error. On the way to ONNX, the weights are on the disk more than once.
+    # On a full disk, Paddle truncates a file with no error. An ONNX export needs room for several copies.
     size = sum(tensor.nbytes for tensor in checkpoint.weights.values()) + _GRAPH_BYTES
     require_room(target, size if kind == "paddle" else (4 if int8 else 2) * size)
     # On the CPU, the comparison is free of TF32's rounding.
@@ -90,7 +90,7 @@ def export(
             from lanseg.deploy.int8 import quantise
 
             result, quantised = quantise(result, frames, notes.append)
-        find_target(target)  # Somebody's file may have appeared there.
+        find_target(target)  # A user's file may have appeared there meanwhile.
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.is_dir():
             target.replace(scratch / "earlier")
@@ -118,10 +118,10 @@ def onnx_target(out: Path) -> Path:
 
 
 def paddle_target(out: Path) -> Path:
-    """An earlier export is replaced whole, so the folder must hold nothing else."""
+    """The folder for a Paddle export. It must be new, empty or an earlier export, since it is replaced whole."""
     is_free = not any(out.iterdir()) if out.is_dir() else not os.path.lexists(out)
     if out.suffix.lower() == ".onnx" or not (is_free or _is_paddle_export(out)):
-        raise LansegError(f"--out {out}: Paddle's format is a folder of its own. Choose a new or empty folder.")
+        raise LansegError(f"--out {out}: a Paddle export needs a folder of its own. Choose a new or empty folder.")
     return out.resolve() if out.is_dir() else out
 
 

@@ -45,7 +45,7 @@ class _Try(NamedTuple):
 
 
 def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[Path, dict[str, Any]]:
-    """A quantised form of `file` that loses under MAX_LOSS, in its folder, and a report on the two."""
+    """Quantise `file`, losing less IoU than MAX_LOSS. Returns the new file, beside it, and a report on both."""
     exact = OnnxBackend(file, "cpu")
     calibration, scored = (
         evenly(frames.for_calibration, _CALIBRATION_FRAMES),
@@ -68,7 +68,7 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
             _quantise(folded, result, names[convolutions[first] : convolutions[end]], inputs, exact.metadata)
             loss = before - lane_iou(OnnxBackend(result, "cpu"), exact, frames, scored)
             tries.append(_Try(loss, result, end - first))
-            if loss < MAX_LOSS / 2:  # The other half is room for frames that were not scored.
+            if loss < MAX_LOSS / 2:  # Keep half of the limit as a margin for frames that were not scored.
                 break
     if not tries:
         raise LansegError("This network has too few convolutions to quantise. Export it without --int8.")
@@ -82,10 +82,12 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
     if int8_ms >= float_ms:
         note(
             f"On this processor int8 is slower than float: {int8_ms:.1f} ms per frame against {float_ms:.1f}. It is "
-            "smaller, and may be faster on one with int8 instructions (VNNI, or Arm's dot product)."
+            "smaller, and may be faster on CPUs with int8 instructions (VNNI, or Arm's dot product)."
         )
     if frames.source is None:
-        note("It was calibrated on generated scenes. For a more reliable result, give --data your own frames.")
+        note(
+            "The int8 model was calibrated on generated scenes. For a more reliable result, give --data your own frames."
+        )
     return result, {
         "calibrated_on": frames.describe(len(calibration)),
         "scored_on": frames.describe(len(scored)),
@@ -172,7 +174,7 @@ def _quantise(folded: Path, result: Path, names: list[str], inputs: list[np.ndar
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The quantiser logs advice that `_fold` follows already, and would give the root logger a handler."""
+    """Silence the quantiser, which logs advice that `_fold` already follows, and adds a handler to the root logger."""
     root, handler, drop = logging.getLogger(), logging.NullHandler(), logging.Filter("nothing")
     root.addHandler(handler)
     root.addFilter(drop)

@@ -44,7 +44,7 @@ def compare(
     note: Callable[[str], None] = lambda _: None,
     **options: Any,
 ) -> dict[str, Any]:
-    """What `--json` prints. Differences are from the first model. `options` are those of `Predictor`."""
+    """Score the models, and return what `--json` prints. The first is the baseline. `options` go to `Predictor`."""
     if len(paths) < 2:
         raise LansegError("Give two or more models to compare. `lanseg eval` scores one.")
     folder = out and OutFolder(out, [compare_page.FILE])
@@ -133,7 +133,7 @@ def _too_few(sequences: int, images: int) -> list[str]:
     return [f"The {images:,} images are of only {sequences} sequences, so the intervals are wide. Add more clips."]
 
 
-# How far a difference can be trusted
+# The significance of a difference
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
@@ -141,14 +141,14 @@ def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
 
     The interval accounts for the sequences if there are several, and for the seed if a side has several runs.
     """
-    # A sequence with nothing marked on any side is no evidence.
+    # Drop the sequences with no markings in any truth or prediction.
     tallies = np.concatenate([first, second]).astype(float)
     tallies = tallies[:, ~np.isnan(score_of(tallies)).all(axis=0)]
     if not (count := tallies.shape[1]):
         return {"difference": None, "interval": None, "verdict": "unproven"}
 
     def scores(weights: np.ndarray) -> list[np.ndarray]:
-        # Where a score has nothing to count, truth and prediction are both empty, and so agree.
+        # A score with a zero denominator means that truth and prediction are both empty, so they agree.
         return np.split(np.nan_to_num(score_of(weights @ tallies), nan=1), [len(first)])
 
     def gain(weights: np.ndarray) -> np.ndarray:
@@ -157,8 +157,8 @@ def difference(first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
 
     found, margins = float(gain(np.ones(count))), []
     if count > 1:
-        # Whole sequences are drawn with replacement, the same ones for all runs. Percentiles of the draws would be far
-        # too narrow for a few sequences, so this is Student's t times their deviation.
+        # Bootstrap over whole sequences, with the same draws for all runs. With few sequences, percentiles of the draws
+        # would be far too narrow, so use Student's t times their standard deviation.
         random = np.random.default_rng(0)
         chances = np.full(count, 1 / count)
         draws = [gain(random.multinomial(count, chances, _DRAWS_AT_ONCE)) for _ in range(_DRAWS // _DRAWS_AT_ONCE)]
@@ -193,7 +193,7 @@ def _spread(scores: Sequence[float | None]) -> dict[str, float | None]:
 
 
 def _recipes(models: Sequence[Model]) -> list[list[int]]:
-    """The models, in groups that were trained alike and on the same frames, each with another seed."""
+    """Group the models that were trained with the same settings and frames, and differ only in their seed."""
     groups: list[tuple[Any, dict[int, int]]] = []
     for index, model in enumerate(models):
         frames, seed = model.metadata.frames, model.metadata.config.train.seed
@@ -207,7 +207,7 @@ def _recipes(models: Sequence[Model]) -> list[list[int]]:
 
 
 def _settings(model: Model, with_paths: bool = True) -> dict[str, Any]:
-    """The geometry is the one in use, where the config may say `auto`."""
+    """A model's settings by dotted key. The geometry is the resolved one, where the config may say `auto`."""
     metadata = model.metadata
     tree = (metadata.config if with_paths else without_paths(metadata.config)).model_dump(mode="json")
     tree["geometry"] = metadata.geometry.model_dump(mode="json", exclude={"crops": {"__all__": {"data"}}})
@@ -217,7 +217,7 @@ def _settings(model: Model, with_paths: bool = True) -> dict[str, Any]:
 
 
 def _differing(models: Sequence[Model], with_paths: bool) -> dict[str, list[Any]]:
-    """Each key with each model's value. A starter does not store how it was trained, so then only networks compare."""
+    """The settings that differ, with each model's value. A starter stores no training settings to compare."""
     settings = [_settings(model, with_paths) for model in models]
     wanted = (
         ("file", "classes", "model.", "geometry.") if any(each.metadata.geometry.any_camera for each in models) else ""
@@ -227,14 +227,14 @@ def _differing(models: Sequence[Model], with_paths: bool) -> dict[str, list[Any]
 
 
 def _weight_bytes(path: Path) -> int:
-    """A checkpoint may also hold the optimizer's state, which is no part of the model."""
+    """The size of the weights in bytes, without the optimizer's state that a checkpoint may hold."""
     if is_export(path):
         return sum(file.stat().st_size for file in (path, *path.glob("*")) if file.is_file())
     return sum(tensor.nbytes for tensor in read_checkpoint(find_checkpoint(path)).weights.values())
 
 
 def _curves(model: Model) -> dict[str, list[list[float]]] | None:
-    """Of the run that the model is in, as [x, y] points."""
+    """The curves of the model's run, as [x, y] points. None if it is not in a run folder."""
     if not model.run:
         return None
     by_samples, by_time = (read_history(model.run / "metrics.jsonl", along) for along in ("samples", "seconds"))

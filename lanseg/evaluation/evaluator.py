@@ -1,4 +1,4 @@
-"""The one evaluator, for validation in training, `eval` and `compare`. It scores in the source frame.
+"""The evaluator of validation, `eval` and `compare`. It scores in the source frame.
 
 Each frame gives counts that add up exactly, so the scores do not depend on how frames are shared among processes.
 """
@@ -37,19 +37,19 @@ Used = TypeVar("Used")
 
 @dataclass
 class Counts:
-    """Of one frame, or of many."""
+    """The counts that scores are computed from, for one frame or summed over many."""
 
     confusion: np.ndarray
     lanes: np.ndarray
     """True positives, false positives and false negatives."""
     hidden: np.ndarray
-    """The labelled pixels where the model does not look, and all labelled pixels."""
+    """The number of labelled pixels outside the model's crop, and of all labelled pixels."""
     bands: np.ndarray
-    """For each band of rows, from the top: the marked pixels that are right, true and predicted."""
+    """For each band of rows, from the top: the foreground pixels that are correct, labelled and predicted."""
     official: Any = 0
-    """The array that the benchmark counts."""
+    """The benchmark's own counts, from its `count` function."""
     diagnosis: Diagnosis | None = None
-    """Of a single frame."""
+    """Only for a single frame."""
 
     def add(self, other: Counts) -> None:
         self.confusion += other.confusion
@@ -61,11 +61,11 @@ class Counts:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """What is measured on each frame. It holds no counts, so threads share it and processes get a copy."""
+    """Measures each frame. It holds no counts, so threads can share it and processes can copy it."""
 
     dataset: Dataset
     classes: Classes
-    """Those that are scored. A `renumbering` leads to them, unless they are the data's and the model's."""
+    """The classes that are scored. If they are not the data's and the model's, `renumbering` maps to them."""
     renumbering: Renumbering | None = None
     whole_lanes: Sequence[bool] = (False,)
     keep_crop: Sequence[bool] = (True,)
@@ -78,7 +78,7 @@ class Evaluator:
 
     @classmethod
     def of(cls, dataset: Dataset, samples: Sequence[Sample], **options: Any) -> Evaluator:
-        """With the scores that the labels of these samples allow, unless `options`, the fields, say otherwise."""
+        """An evaluator with every score that these samples' labels allow. `options` override its fields."""
         scored = [dataclasses.replace(dataset, train=each, val=(), test=()) for each in _by_set(dataset, samples)]
         found: dict[str, Any] = {
             "classes": dataset.classes,
@@ -91,7 +91,7 @@ class Evaluator:
     def map(
         self, predictor: Predictor, samples: Iterable[Sample], use: Callable[[LabelledFrame], Used]
     ) -> Iterator[Used]:
-        """`use` of each frame, in order. It runs in worker threads."""
+        """Predict each sample, and yield `use(frame)` in order. `use` runs in worker threads."""
         bit_depth = predictor.metadata.config.data.bit_depth or self.dataset.bit_depth
 
         def labelled(sample: Sample, prediction: Prediction) -> Used:
@@ -128,7 +128,7 @@ class Evaluator:
         return counts
 
     def count_lanes(self, frame: LabelledFrame) -> Counts:
-        """All but the pixels, which training may count on the GPU."""
+        """Count only the lanes, since training may count the pixels on the GPU."""
         counts = self.nothing()
         if self.lanes:
             counts.lanes += list(map(len, sort_lanes(frame, self.whole_lanes[frame.sample.set])))
@@ -167,7 +167,7 @@ class Evaluator:
                 notes.append("The model predicts only background. Train it for longer.")
         if self.lanes:
             lanes = lane_scores(counts.lanes)
-            if not counts.lanes.any():  # As the IoU of an absent class is.
+            if not counts.lanes.any():  # Undefined, like the IoU of an absent class.
                 lanes |= dict.fromkeys(("precision", "recall", "f1"))
             scores |= {f"lane_{key}": value for key, value in lanes.items()}
         if self.benchmark:

@@ -29,9 +29,9 @@ _BINARY = Classes.from_names(["background", "lane"])
 
 
 def settings_for_set(metadata: Metadata, path: Path | None) -> tuple[DataConfig, str]:
-    """The run's settings as if it had had only the set at `path`, and that set's name if the run had several.
+    """The run's data settings for the set at `path` alone, and that set's name if the run had several.
 
-    A set that has moved is known by its name. Data that the run never had gets the keys that all its sets share.
+    A set that has moved is matched by name. Other data gets the settings that all the run's sets share.
     """
     data = metadata.config.data
     if len(data.paths) > 1 and path:
@@ -42,9 +42,9 @@ def settings_for_set(metadata: Metadata, path: Path | None) -> tuple[DataConfig,
 def open_for_model(
     metadata: Metadata, path: Path | None, recipe: str | Path | None = None, assignments: Sequence[str] = ()
 ) -> Dataset:
-    """In the model's classes if it can be read so, and else in its own. No validation split is made up.
+    """Open a data set with the model's classes if possible, else with its own. No validation split is made.
 
-    The user's `recipe` and `assignments` win over the model's settings. No `path` means the generated scenes.
+    The user's `recipe` and `assignments` override the model's settings. No `path` means the generated scenes.
     """
     opened, errors = [], []
     for base in _readings(metadata, path):
@@ -57,14 +57,14 @@ def open_for_model(
         except LansegError as error:
             errors.append(error)
             continue
-        # Masks of 0 and 255 fit the run's values even where they mean the opposite.
+        # Warn, since masks of 0 and 255 fit the run's data.values even if they mean the opposite.
         is_borrowed = config.values and config.values == base.values and not is_own_data(metadata, path)
         if is_borrowed and (values := dataset.decisions.get("values")):
             dataset = dataset.noting(
                 f"The masks are read by the run's data.values ({values}). To detect them, add --set data.values=null."
             )
         if has_classes(dataset, metadata.classes):
-            # A class is traced as a lane on both sides or on neither.
+            # Truth and prediction must trace the same classes.
             classes = dataset.classes.model_copy(update={"kinds": metadata.classes.kinds})
             return _without_bad_files(dataclasses.replace(dataset, classes=classes), config)
         opened.append((dataset, config))
@@ -79,7 +79,7 @@ def is_own_data(metadata: Metadata, path: Path | None) -> bool:
 
 
 def has_classes(dataset: Dataset, model: Classes) -> bool:
-    """The name of a single foreground class does not matter."""
+    """Whether the data has the model's classes. With one foreground class on each side, its name is ignored."""
     ours, theirs = ([name.casefold() for name in each.names[1:]] for each in (model, dataset.classes))
     return ours == theirs or len(ours) == len(theirs) == 1
 
@@ -91,7 +91,7 @@ def _without_bad_files(dataset: Dataset, config: DataConfig) -> Dataset:
 
 
 def _readings(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
-    """The run's settings, and then none of them, in case they do not fit other data."""
+    """The data settings to try in turn: the run's, and then the defaults, in case those do not fit other data."""
     own = settings_for_set(metadata, path)[0]
     if is_own_data(metadata, path):
         yield own
@@ -108,7 +108,7 @@ def _readings(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
 
 
 def _in_order_of(model: Classes, dataset: Dataset, config: DataConfig) -> Dataset:
-    """Data that has the model's classes in another order, or only some of them, is numbered as the model is."""
+    """Renumber data that has the model's classes in another order, or only some of them, to match the model."""
     numbers = numbers_by_name(dataset.classes.names, model.names)
     if config.classes or numbers in (None, list(range(len(model)))):
         return dataset
@@ -126,7 +126,7 @@ class Common(NamedTuple):
 
 
 def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
-    """The data's classes, if every model has exactly those. Else its types of line, or else all lines as one class."""
+    """The classes to score on: the data's if every model has them, else its line types, else one class of lines."""
     places = [[0, 1] if len(each) == len(data) == 2 else numbers_by_name(each.names, data.names) for each in models]
     same = list(range(len(data)))
     if all(each and sorted(each) == same for each in places):
@@ -154,7 +154,7 @@ def common_classes(data: Classes, models: Sequence[Classes]) -> Common:
 
 
 def with_same_classes(sets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
-    """Sets that are scored together, with notes. If their classes differ, all that is a lane becomes one class."""
+    """Give the sets one list of classes, with notes. If their classes differ, all lanes become one class."""
     first = sets[0].classes
     if all(len(each.classes) == len(first) == 2 or each.classes.names[1:] == first.names[1:] for each in sets):
         return [renumbered(each, first, range(len(first))) for each in sets], []
@@ -163,9 +163,9 @@ def with_same_classes(sets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]
 
 
 def _by_type(model: Classes, data: Classes, lines: Sequence[int]) -> list[int]:
-    """For each of the model's classes, which of the data's `lines` it is, from 1: solid_white is solid, or white.
+    """Map each model class to one of the data's `lines`, from 1, by style and color: solid_white matches solid.
 
-    What is not a line gets 0. A line that fits none of them, or several, gets IGNORE.
+    A class that is not a line gets 0. A line that matches none of them, or several, gets IGNORE.
     """
 
     def fits(own: int, theirs: int) -> bool:

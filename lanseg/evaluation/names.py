@@ -1,4 +1,4 @@
-"""What pages call frames and models, and which frames are of one sequence. Pages get shared, so they hold no path."""
+"""The names of frames, models and sequences on pages. Pages get shared, so these hold no absolute path."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LONG_NUMBER = 8
 
 
 def model_names(paths: Sequence[Path]) -> list[str]:
-    """As they were typed, if that was inside the working folder. Else from the run's or the file's own name on."""
+    """Each model's path as typed, if it is inside the working folder. Else the part from its run or file name on."""
     homes = []
     for path in paths:
         home = path.parent if path.name == CHECKPOINT_FILE else path
@@ -38,7 +38,7 @@ def model_names(paths: Sequence[Path]) -> list[str]:
 
 
 def frame_names(dataset: Dataset, samples: Sequence[Sample]) -> list[str]:
-    """Their own, except that a list may name images outside the data set by their whole paths."""
+    """Each sample's name. An image that a list names outside the data set gets a shortened path."""
     starts = dataset.prefixes()
     own = [sample.name.removeprefix(starts[sample.set]) for sample in samples]
     folders = [os.path.dirname(sample.image).replace(os.sep, "/") for sample in samples]  # noqa: PTH120 (for speed)
@@ -51,12 +51,12 @@ def frame_names(dataset: Dataset, samples: Sequence[Sample]) -> list[str]:
 
 
 def _starts_at(name: str, folder: str) -> bool:
-    """Whether the name spells out the folder from the top of the disk, or climbs to it."""
+    """Whether the name is the folder's absolute path, or a path that starts with `../`."""
     return name.startswith("../") or (os.path.isabs(folder) and name.startswith(f"{folder.lstrip('/')}/"))  # noqa: PTH117
 
 
 def sequences_of(dataset: Dataset, samples: Sequence[Sample]) -> list[str]:
-    """Frames of one clip are near copies, so they are grouped, and resampled, together.
+    """The sequence (clip) of each sample. Frames of one clip are near copies, so they are resampled together.
 
     A sample's sequence is its group, if its format has them. Else it is its name with * for the frame number: the last
     number that varies among the names of a folder that differ only in numbers.
@@ -78,7 +78,7 @@ def sequences_of(dataset: Dataset, samples: Sequence[Sample]) -> list[str]:
 
 
 def _fixed_part(word: str) -> str:
-    """What the frames of a sequence share of it: all of a hash, and the start of a long number, such as a time."""
+    """The part of a number that a sequence's frames share: all of a hash, or the start of a timestamp."""
     if not word.isdecimal():
         return word
     return word[: min(len(word) // 2, 6)] if len(word) >= _LONG_NUMBER else ""

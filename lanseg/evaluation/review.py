@@ -26,11 +26,11 @@ from lanseg.system.results import OutFolder
 
 
 class Row(NamedTuple):
-    """What is kept of each frame."""
+    """The results of one frame."""
 
     lanes: list[int]
     tallies: dict[str, np.ndarray]
-    """By score, pairs of a numerator and a denominator, which add up over frames. `score_of` takes them."""
+    """For each score, the (numerator, denominator) pairs that `score_of` takes. They add up over frames."""
     diagnosis: Diagnosis
 
     @classmethod
@@ -64,13 +64,13 @@ class Scored:
         return np.stack([row.tallies[key] for row in self.rows])
 
     def pictures(self, indices: Sequence[int]) -> list[Frame]:
-        """Which frames to draw is known only at the end, so these few are predicted again."""
+        """The frames to draw. They are predicted again, since it is known only at the end which they are."""
         frames = self.scorer.pictures(self.evaluator, [self.samples[index] for index in indices])
         return [replace(each, score=self.rows[at].diagnosis.score()) for at, each in zip(indices, frames, strict=True)]
 
 
 def score_model(scorer: Scorer, selection: Selection, common: Common, index: int, *, review: bool) -> Scored:
-    """`index` is the model's place among those that `selection` and `common` are for."""
+    """Score one model. `index` is its position among the models of `selection` and `common`."""
     samples, rows = selection.samples, []
     evaluator = Evaluator.of(
         selection.dataset,
@@ -89,7 +89,7 @@ def score_model(scorer: Scorer, selection: Selection, common: Common, index: int
 
 
 def write_review(out: OutFolder, scored: Scored, subject: str, notes: Sequence[str]) -> tuple[list[Path], Counter[str]]:
-    """Returns the files, and how many frames have each cause."""
+    """Write eval.html and images.csv. Returns the files, and the number of frames with each cause."""
     dataset, samples, rows = scored.evaluator.dataset, scored.samples, scored.rows
     why, ranked = causes([row.diagnosis for row in rows]), []
     columns = zip(frame_names(dataset, samples), why, sequences_of(dataset, samples), rows, strict=True)

@@ -59,7 +59,7 @@ def evaluate(
         raise LansegError("--list chooses the images for --format culane, in place of --split.")
     if out is not None and format:
         raise LansegError(
-            "--out does not go with --format. Leave out --format: a lane benchmark's score is still given."
+            "--out cannot be used with --format. Leave out --format: the official lane score is still printed."
         )
     folder = None if out is None else OutFolder(Path(out).expanduser(), eval_page.FILES)
     with quiet(not verbose):
@@ -68,7 +68,7 @@ def evaluate(
             result = BENCHMARKS[format].score_files(*as_paths([truth, pred, *filter(None, [list_file])]))
         else:
             scorer = Scorer(weights, note, options)
-            # An ensemble has seen all that its members have.
+            # Skip the frames that any member of an ensemble was trained on.
             members = zip(scorer.predictor.backends, scorer.predictor.paths, strict=True)
             models = [Model(backend.metadata, path) for backend, path in members]
             models = [models[0], *(each for each in models[1:] if each.metadata.frames)]
@@ -84,7 +84,7 @@ def evaluate(
 
 
 def _check_model_flags(**flags: Any) -> None:
-    """Those that would have changed the score are refused, and the others get a warning."""
+    """Refuse the model flags that would have changed a score of files, and warn about the others."""
     for name, value in flags.items():
         if value and name in ("data", "split", "tta", "config", "set"):
             raise LansegError(f"--{name} applies to a model's score. Leave it out when scoring --pred.")

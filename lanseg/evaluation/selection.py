@@ -1,4 +1,4 @@
-"""Choosing the frames to score. One that a model was trained on is scored only if `--split` asks for it."""
+"""Chooses the frames to score. A model's training frames are scored only if `--split` asks for them."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Model:
 
     @functools.cached_property
     def run(self) -> Path | None:
-        """The run folder that it is in. An export is in none."""
+        """The run folder that holds this model, or None, as for an export."""
         run = None if is_export(self.path) else run_of(find_checkpoint(self.path))
         return run if run and (run / "val.txt").is_file() else None
 
@@ -65,7 +65,7 @@ class Selection(NamedTuple):
     keep_crop: Sequence[Sequence[bool]]
     """For each model and each data set, whether the model's own crop is known to be right."""
     reasons: Sequence[str]
-    """For each data set, why those frames. This and `notes` hold no path, so pages may show them."""
+    """For each data set, a phrase that says which frames were chosen. Like `notes`, it holds no path."""
     notes: Sequence[str]
 
     def subject(self, with_paths: bool) -> str:
@@ -85,13 +85,13 @@ def select(
     *,
     same_classes: bool = True,
 ) -> Selection:
-    """The same frames for all `models`. With no `paths`, the data is that of a model's run.
+    """Choose one set of frames for all `models`. With no `paths`, the data is that of a model's run.
 
     `same_classes` refuses data that does not have the model's classes, unless the model is a starter.
     """
     if split not in (None, *SPLITS, "all"):
         raise unknown_name("split", str(split), (*SPLITS, "all"))
-    # The labels are read with the settings of the model that knows the data best.
+    # Read the labels with the settings of the model that is most likely to have been trained on this data.
     lead = min(
         models,
         key=lambda model: (
@@ -110,7 +110,9 @@ def select(
     wanted = asked.paths or metadata.config.data.paths
     refuse_stray_sets(asked.with_paths(wanted))
     if not asked.paths and (gone := next((each for each in wanted if not Path(each).exists()), None)):
-        cause = "does not store where its data is" if is_hidden(gone) else f"was trained on {gone}, which is gone"
+        cause = (
+            "does not store where its data is" if is_hidden(gone) else f"was trained on {gone}, which no longer exists"
+        )
         raise LansegError(f"{lead.path} {cause}. Say what to score with --data PATH.")
     parts = []
     for index, path in enumerate([Path(each) for each in wanted] or [None]):
@@ -130,12 +132,12 @@ def select(
 
 
 def as_line(name: str) -> str:
-    """As val.txt has it: line breaks, and bytes that are not UTF-8, are escaped."""
+    """A sample's name as a line of val.txt: line breaks, and bytes that are not UTF-8, are escaped."""
     return name.replace("\n", r"\n").replace("\r", r"\r").encode("utf-8", "backslashreplace").decode()
 
 
 def _other_classes(dataset: Dataset, model: Classes, index: int | None) -> LansegError:
-    """`index` is the data set's place, if there are several."""
+    """The error for data whose classes are not the model's. `index` is the set's position, if there are several."""
     if index is not None:
         return LansegError(map_to_write(dataset, {}, model, f"data.sets.{index + 1}.class_map"))
     return LansegError(
@@ -146,7 +148,7 @@ def _other_classes(dataset: Dataset, model: Classes, index: int | None) -> Lanse
 
 
 def _listed_lanes(root: Path, metadata: Metadata) -> Dataset:
-    """A folder that needs no layout of a data set, since --list names the images."""
+    """An empty CULane data set for --list, which names the images itself, so the folder needs no layout."""
     dataset = Dataset(root, "culane", Classes.from_names(["background", "lane"]), _draw_lines, ())
     unused, bit_depth = {"data": "--list names the images"}, metadata.config.data.bit_depth
     return dataclasses.replace(dataset, bit_depth=bit_depth, unused_keys=unused, path=str(root.resolve()))
@@ -172,7 +174,7 @@ def _joined(parts: Sequence[Selection], names: Sequence[str]) -> Selection:
 
 
 def _fingerprinter(bit_depth: int | None) -> Fingerprints:
-    """Only the images that are asked about are read, and each of them once."""
+    """A function that fingerprints samples on demand, and reads each image only once."""
 
     @functools.cache
     def read(image: str) -> np.ndarray:
@@ -189,7 +191,7 @@ def _fingerprinter(bit_depth: int | None) -> Fingerprints:
 
 
 class _Seen:
-    """Frames are known by their content. Of a model that does not list its frames, only val.txt's names are known."""
+    """Which frames of a data set a model has seen: by fingerprint, or by val.txt's names if it stores none."""
 
     def __init__(self, model: Model, dataset: Dataset, path: Path | None, fingerprints: Fingerprints) -> None:
         self.metadata, self.frames = model.metadata, model.metadata.frames
@@ -208,21 +210,21 @@ class _Seen:
         trained, validated = self.frames.get("trained", "trained_earlier"), self.frames.get("validated")
         if not len(trained):
             return np.zeros(len(samples), bool)
-        # The nearest wins, and the first of equals. With data.keep_copies, the user chose to validate on copies.
+        # The nearest match decides, and the first on a tie. With data.keep_copies, validation frames come first.
         first = validated if self.metadata.config.data.keep_copies and is_alone else validated[:0]
         nearest = find_copies(self._fingerprints(samples), np.concatenate([first, trained, validated]))
         return (len(first) <= nearest) & (nearest < len(first) + len(trained))
 
     @functools.cached_property
     def is_own_or_copy(self) -> bool:
-        """A copy is known by a few frames that are spread over it."""
+        """Whether the data is the model's own, or a copy of it, judging by a few evenly spaced frames."""
         if self.is_own or self.frames is None:
             return self.is_own
         probes = evenly(self._dataset.train, _PROBED_FRAMES)
         return bool((find_copies(self._fingerprints(probes), self.frames.get("trained")) >= 0).any())
 
     def validation_frames(self, split: str | None) -> list[Sample]:
-        """Those of the run, if the data is the run's own or a copy of it."""
+        """The run's validation frames, if the data is the run's own or a copy of it."""
         if self._dataset.val and (split or not self.is_own):
             return []
         # A list may have one image in both splits. The sample in the validation split comes first, and wins.
@@ -246,7 +248,7 @@ class _Seen:
 
 
 def _validation_names(model: Model, path: Path) -> list[set[str]]:
-    """From the run's val.txt, for each of its data sets that the one at `path` may be."""
+    """The names in the run's val.txt, for each of the run's data sets that the one at `path` could be."""
     if not model.run:
         return []
     rows = list(filter(None, (model.run / "val.txt").read_text("utf-8-sig", "replace").split("\n")))
@@ -281,7 +283,7 @@ def _choose(
     who = "the model" if len(models) == 1 else "one of the models"
     samples = chosen if split in ("train", "all") else untrained(chosen)
     if not samples and not split and not list_file:
-        chosen, reason = _of_split(dataset, "all"), "all that are left"
+        chosen, reason = _of_split(dataset, "all"), "all that were not trained on"
         samples = untrained(chosen)
     if not samples:
         raise LansegError(
@@ -297,7 +299,7 @@ def _choose(
 def _candidates(
     dataset: Dataset, seen: Sequence[_Seen], path: Path | None, split: str | None, notes: list[str]
 ) -> tuple[Sequence[Sample], str]:
-    """The frames that were asked for, and why those. `dataset` has only the splits that its files give."""
+    """The requested frames, and a phrase that describes them. `dataset` has only its own splits."""
     if split in ("test", "all"):
         return _of_split(dataset, split), f"--split {split}"
     is_own = any(each.is_own for each in seen)
@@ -337,7 +339,7 @@ def _candidates(
 
 
 def _of_split(dataset: Dataset, split: str) -> Sequence[Sample]:
-    """`all` is every sample, except those of a test split that has no labels."""
+    """The samples of a split. `all` leaves out a test split that has no labels."""
     if not any(sample.label for sample in dataset.test):
         if dataset.test and (split == "test" or not (dataset.train or dataset.val)):
             raise LansegError(

@@ -28,14 +28,14 @@ from lanseg.system.process import keep_freed_memory, python_command
 from lanseg.system.progress import counted
 
 _START_SECONDS = 3.0
-"""About what a process takes to import its libraries and load a model. It must have more work than that."""
+"""About how long a process takes to start and load a model. Each must get more work than that."""
 _TIMED_FRAMES = 2
 # Decoding and tracing take longer than a GPU's network does, so several processes share a GPU.
 _MAX_PER_GPU, _GPU_BYTES_EACH = 4, 4 << 30
 
 
 class Scorer:
-    """A model, and how another process can load it. The arguments are those of `Predictor`."""
+    """A model that can also be loaded in worker processes. The arguments are those of `Predictor`."""
 
     def __init__(
         self, weights: PathLike | Sequence[PathLike] | None, note: Callable[[str], None], options: Mapping[str, Any]
@@ -54,7 +54,7 @@ class Scorer:
     def _count(self, evaluator: Evaluator, samples: Sequence[Sample]) -> Iterator[Counts]:
         with _one_paddle_thread():
             seconds = 0.0
-            for sample in samples[:_TIMED_FRAMES]:  # The first also pays for imports.
+            for sample in samples[:_TIMED_FRAMES]:  # The second is timed, since the first includes imports.
                 started = time.monotonic()
                 [counts] = evaluator.map(self.predictor, [sample], evaluator.count)
                 seconds = time.monotonic() - started
@@ -67,7 +67,7 @@ class Scorer:
                 yield from evaluator.map(self.predictor, rest, evaluator.count)
 
     def _devices(self) -> list[str]:
-        """One for each process that the machine has room for."""
+        """A device for each worker process that the machine has room for."""
         backends, asked = self.predictor.backends, self._options.get("device", "auto")
         if any(each.metadata.config.model.name.startswith("__main__:") for each in backends):
             return []
@@ -86,7 +86,7 @@ class Scorer:
             workers = []
             for _ in devices:
                 pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                # In a session of its own, Ctrl-C does not reach it. It ends when nobody reads its answers.
+                # A new session keeps Ctrl-C from the worker. It ends when its output pipe closes.
                 worker = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
                 workers.append(stack.enter_context(worker))
                 stack.callback(worker.kill)
@@ -98,7 +98,7 @@ class Scorer:
                     samples[index :: len(devices)],
                 )
                 assert worker.stdin
-                with contextlib.suppress(BrokenPipeError), worker.stdin:  # Reading its answer will say why.
+                with contextlib.suppress(BrokenPipeError), worker.stdin:  # If it died, reading its answer reports that.
                     pickle.dump(job, worker.stdin)
             for worker in itertools.islice(itertools.cycle(workers), len(samples)):
                 counts, notes = _answer(worker)
@@ -109,7 +109,7 @@ class Scorer:
 
 
 def _room_for_processes() -> int:
-    """Each will take about as much memory as this one, which has scored a frame."""
+    """How many workers fit in memory, if each takes as much as this process, which has scored a frame."""
     return int(0.75 * psutil.virtual_memory().available / psutil.Process().memory_info().rss)
 
 
@@ -130,7 +130,7 @@ def _answer(worker: subprocess.Popen[bytes]) -> tuple[Counts, list[str]]:
 def serve() -> None:
     """A worker process: read a job from standard input, and write each frame's counts to standard output."""
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Libraries print.
+    os.dup2(2, 1)  # Keep what libraries print out of the answers.
     keep_freed_memory()
     cv2.setNumThreads(0)
     if hasattr(signal, "SIGPIPE"):
@@ -150,7 +150,7 @@ def serve() -> None:
 
 @contextlib.contextmanager
 def _one_paddle_thread() -> Iterator[None]:
-    """Paddle's rounding on a CPU depends on its number of threads, and a score must not depend on the machine."""
+    """Run Paddle on one thread. Its CPU rounding depends on the thread count, and scores must not."""
     if (paddle := sys.modules.get("paddle")) is None:
         yield
         return

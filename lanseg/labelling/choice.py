@@ -22,16 +22,16 @@ from lanseg.system.progress import progress
 
 THUMBNAIL = (16, 12)
 SAME = 1.0
-"""Thumbnails that differ by less, in root-mean-square levels, show one frame. Saving it again moves it by half that."""
+"""Thumbnails whose RMS difference is under this are the same frame. Saving a frame again changes half as much."""
 MAX_POOL = 2000
 
 _LEAST_PAINT = 0.01
-"""As a fraction of the pixels. It keeps a speck on a bare road from looking like a frame that is all wrong."""
+"""The least union, as a fraction of the pixels, so that a speck on an empty road is not wholly uncertain."""
 _LEAST_UNCERTAINTY = 0.05
-"""A model can be confident and wrong, as at night when it has only seen day."""
+"""Added to every uncertainty, since a model can be confident and wrong, as at night after training by day."""
 
 _FRAMES_A_PICK = 10
-"""A short video is looked at more often than once a second, to have this many frames to choose each pick from."""
+"""The candidates wanted for each pick. A short video is sampled more often than once a second to get them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ def thumbnail_of(image: np.ndarray) -> np.ndarray:
 
 
 def uncertainty_of(prediction: Prediction) -> float:
-    """From 0 to 1: about the IoU that the model itself expects to lose on this frame."""
+    """The IoU that the model expects to lose on this frame, from 0 to 1, by its own probabilities."""
     mask, confidence = prediction.mask[::2, ::2], prediction.confidence[::2, ::2]
     is_seen = confidence > 0
     wrong = np.maximum(1 - confidence[is_seen], 0)
@@ -59,14 +59,14 @@ def uncertainty_of(prediction: Prediction) -> float:
 
 
 def shortlist(candidates: Sequence[Candidate], limit: int = MAX_POOL) -> list[Candidate]:
-    """The most uncertain of each of at most `limit` equal stretches, since `choose` compares every pair."""
+    """The most uncertain candidate of each of at most `limit` equal chunks, since `choose` compares every pair."""
     step = math.ceil(len(candidates) / limit) or 1
     stretches = (candidates[start : start + step] for start in range(0, len(candidates), step))
     return [max(stretch, key=lambda each: each.uncertainty) for stretch in stretches]
 
 
 def choose(candidates: Sequence[Candidate], count: int, labelled: Sequence[np.ndarray] = ()) -> list[Candidate]:
-    """Up to `count`, the most useful first. None repeats another, or one of the `labelled` thumbnails.
+    """Pick up to `count` candidates, the most useful first. None repeats another, or a `labelled` thumbnail.
 
     This is greedy facility location. Taking the farthest frame instead would fill the set with glare and tunnels.
     """
@@ -119,7 +119,7 @@ class Footage(FileLoop):
         return found
 
     def predictions(self, places: Sequence[Place]) -> Iterator[tuple[Place, Prediction]]:
-        """File by file. A video is decoded again from its start, since seeking does not land on a frame by number."""
+        """Predict the chosen frames, file by file. A video is decoded from its start, since seeking is not exact."""
         numbers = defaultdict(set)
         for place in places:
             if place.frame is None:
@@ -134,7 +134,7 @@ class Footage(FileLoop):
 
 
 def frame_step(length: int, rate: float, count: int) -> int:
-    """`length` is 0 if the video states none."""
+    """How many frames apart to sample a video. `length` is 0 if it is unknown."""
     return max(min(length // (_FRAMES_A_PICK * count), round(rate)) if length else round(rate / 5), 1)
 
 

@@ -25,7 +25,7 @@ from lanseg.system.names import file_key, numbered, printable
 
 WIDTH_FILE = "line_width.txt"
 _LINE_FRACTION = 0.01
-"""Of the frame's width. CULane draws 16 px on 1640, and LabelMe 10 px."""
+"""The line width, as a fraction of the frame's width. CULane draws 16 px on 1640, and LabelMe 10 px."""
 _MAX_STEM_BYTES = 200
 _ROUND_FILES = {"sheet": "contact_sheet{}.html", "annotations": "annotations{}.xml", "upload": "for_cvat{}.zip"}
 
@@ -37,12 +37,12 @@ class LabelFolder:
         self.root, self.format = root, format_name
         files = walk(f"{root}{os.sep}")[0] if root.exists() else []
         self.dataset = self._open() if any(map(is_picture, files)) else None
-        """What earlier rounds left."""
+        """The labels of earlier rounds."""
         self._stems = {file_key(stem_of(name)) for name in files if is_picture(name) or name.lower().endswith(".json")}
         self._pictures = "images" if format_name == "cvat" else ""
         rounds = ({kind: root / name.format(end) for kind, name in _ROUND_FILES.items()} for end in numbered(""))
         self.files = next(each for each in rounds if not any(map(os.path.lexists, each.values())))
-        """This round's own."""
+        """The paths of this round's contact sheet and CVAT files."""
         self.drafts: list[Draft] = []
 
     def holds(self, file: str) -> bool:
@@ -52,7 +52,7 @@ class LabelFolder:
 
     @contextlib.contextmanager
     def adding(self) -> Iterator[None]:
-        """The round is written aside, and moved in when it is whole."""
+        """Write this block's round to a scratch folder, and move it in when it is complete."""
         self.root.mkdir(parents=True, exist_ok=True)
         remove_leftovers(self.root, recursive=False)
         with scratch_folder(self.root) as self._aside:
@@ -77,7 +77,7 @@ class LabelFolder:
     def finish(self, labels: Sequence[str], sheet: str) -> None:
         aside = {kind: self._aside / file.name for kind, file in self.files.items()}
         aside["sheet"].write_text(sheet, "utf-8")
-        # Labels that are there already keep the width that they have been read with.
+        # Write no width for existing labels, since that would change how they are read.
         if self.dataset is None and not os.path.lexists(self.root / WIDTH_FILE):
             width = max(round(_LINE_FRACTION * np.median([draft.size[0] for draft in self.drafts])), 2)
             (self._aside / WIDTH_FILE).write_text(f"{width}\n", "utf-8")
@@ -94,7 +94,7 @@ class LabelFolder:
         except LansegError as error:
             cause = str(error).partition("\n")[0]
             raise LansegError(
-                f"--out {self.root} holds pictures, but cannot be read as a data set: {cause} "
+                f"--out {self.root} holds images, but cannot be read as a data set: {cause} "
                 "Fix that, or choose a new folder."
             ) from None
         if dataset.format != self.format:
@@ -106,7 +106,7 @@ class LabelFolder:
         return dataset
 
     def _new_stem(self, name: str) -> str:
-        """With no folder, which could name a split or hold a whole round out for validation, and valid on Windows."""
+        """An unused file stem that is valid on Windows. It has no folder, which could affect the validation split."""
         plain = re.sub(r'[/\\:*?"<>|\ufffd-\uffff]', "_", printable(name))
         plain = plain.encode()[-_MAX_STEM_BYTES:].decode(errors="ignore").strip().lstrip(". ") or "frame"
         stem = next(each for each in numbered(plain) if file_key(each) not in self._stems)

@@ -28,7 +28,7 @@ from lanseg.system.progress import counted
 MAX_LINE_POINTS, MAX_AREA_POINTS = 8, 20
 MAX_AREAS = 30
 _STARTER_CLASSES = {"solid_white", "dashed_white", "solid_yellow", "dashed_yellow"}
-"""Most people want only to find lanes, and four classes would give them types to check and to train on."""
+"""Drafts merge these into `lane`: most users want only lanes, and would have four types to check."""
 # As fractions of the frame's longer side.
 _TOLERANCE = 1 / 400
 _LEAST_AREA_SIDE = 1 / 100
@@ -69,7 +69,7 @@ def suggest(
 
 def _of_each(title: str, paths: Collection[str], measure: Callable[[str], np.ndarray]) -> list[np.ndarray]:
     def quietly(path: str) -> np.ndarray | None:
-        with contextlib.suppress(LansegError):  # It is for `lanseg check` to report.
+        with contextlib.suppress(LansegError):  # `lanseg check` reports it.
             return measure(path)
         return None
 
@@ -84,7 +84,7 @@ def draft_labels(model: Classes, labelled: Sequence[Classes]) -> dict[str, str]:
     is_starter = set(lines) == _STARTER_CLASSES
     own = next(filter(None, map(_lines, labelled)), {"lane": (None, None)} if is_starter else {})
     for name, traits in lines.items():
-        # A label that states another style is worse than one that states none, and style counts more than color.
+        # Score each label: 1 for the same style or color, -1 for another, 0 for none. Style counts more than color.
         fits = {
             label: [
                 0 if not (ours and theirs) else 1 if ours == theirs else -1

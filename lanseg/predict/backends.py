@@ -148,7 +148,7 @@ class PaddleExportBackend:
 
 
 def _refuse_code(file: Path) -> None:
-    """Paddle 2.6 unpickles this file. One that it wrote holds plain data, and imports nothing."""
+    """Raise if the pickle imports anything. Paddle 2.6 unpickles this file, and its own hold only plain data."""
     importing = {"GLOBAL", "STACK_GLOBAL", "INST", "EXT1", "EXT2", "EXT4"}
     if file.exists() and any(opcode.name in importing for opcode, _, _ in pickletools.genops(file.read_bytes())):
         raise ValueError(f"{file} names Python code")
@@ -169,7 +169,7 @@ class OnnxBackend:
         return self._session.run(None, {INPUT_NAME: images})[0]
 
     def _open(self, file: Path, device: str, weights: Mapping[str, np.ndarray]) -> dict[str, str]:
-        """Returns the graph's metadata. `weights` are the tensors that its file does not hold."""
+        """Open the session and return the graph's metadata. `weights` are tensors that the file does not hold."""
         onnxruntime = import_onnxruntime()
         gpu = _gpu_number(device)
         providers: list[Any] = ["CPUExecutionProvider"]
@@ -182,7 +182,7 @@ class OnnxBackend:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.intra_op_num_threads = thread_count()
-        # Threads that spin between batches would take the cores that decode and draw.
+        # Threads that spin between batches would take cores from decoding and drawing.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(tensor) for tensor in weights.values()]
         if weights:
@@ -201,7 +201,7 @@ class OnnxBackend:
 
 
 class StarterBackend(OnnxBackend):
-    """A shipped checkpoint in its shipped graph, which takes any size that is a multiple of the network's stride."""
+    """A starter's weights in its ONNX graph. The graph takes multiples of the stride, so inputs are padded."""
 
     any_size = True
 
@@ -211,20 +211,20 @@ class StarterBackend(OnnxBackend):
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         height, width = images.shape[1:3]
-        if height % self._stride or width % self._stride:  # As the network in Paddle pads.
+        if height % self._stride or width % self._stride:  # Pad as the Paddle network does.
             images = np.pad(images, ((0, 0), (0, -height % self._stride), (0, -width % self._stride), (0, 0)), "edge")
         return super().__call__(images)[:, :, :height, :width]
 
 
 def _only_paddle_has_gpu(device: str) -> bool:
-    """A machine that is set up for training has Paddle's GPU build, and seldom ONNX Runtime's."""
+    """Whether a GPU was asked for and only Paddle can use it, as is usual on a machine set up for training."""
     if device == "auto" or _gpu_number(device) is None or _CUDA in import_onnxruntime().get_available_providers():
         return False
     return GPU_BUILD in paddle_builds()
 
 
 def turn_off_telemetry() -> None:
-    """ONNX Runtime reads this when it is imported, and by default reports its use."""
+    """Call before importing ONNX Runtime, which by default sends usage data."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
@@ -279,7 +279,7 @@ def _paddle_device(device: str) -> str:
 
 @contextlib.contextmanager
 def on_device(device: str) -> Iterator[None]:
-    """Paddle's device is global, and a program that uses a predictor may have its own."""
+    """Set Paddle's global device for this block, and then restore the caller's."""
     import paddle
 
     if (before := paddle.get_device()) == device:

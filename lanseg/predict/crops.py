@@ -1,6 +1,6 @@
-"""Chooses what each model sees of a photo or a video. The choice is a `Geometry`, which stays with the prediction.
+"""Chooses each model's crop for a photo or a video, as a `Geometry` that stays with the prediction.
 
-It is the model's own crop, or rows that the user gives, or rows that are found from the horizon and the bonnet.
+The crop is the model's own, or is given by the user, or is detected from the horizon and the bonnet.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from lanseg.predict.prediction import Prediction
 from lanseg.system.errors import LansegError
 
 _MAX_NOTES = 5
-# Sky to keep, as a fraction of the road's height. Training's crop leaves little, and starter-paint has learnt on more.
+# Sky to keep, as a fraction of the road's height. Training leaves little, but starter-paint was trained with more.
 _SKY, _STARTER_SKY = 0.1, 0.18
 _HIDDEN_ROAD = 0.2
 """The fraction of the rows under the horizon that a model's own crop may hide. The farthest ones show little paint."""
@@ -27,7 +27,7 @@ _TOP_EDGE = 0.1
 """Training leaves some room above the labels. Markings that reach into this fraction of the view may be cut off."""
 
 Rows = int | Literal["auto"] | None
-"""None is the model's own."""
+"""None means the model's own crop."""
 
 
 def parse_rows(value: object, flag: str) -> Rows:
@@ -35,12 +35,12 @@ def parse_rows(value: object, flag: str) -> Rows:
     if value is None or text == "auto":
         return None if value is None else "auto"
     if not (isinstance(value, str | Integral) and text.isdecimal()):
-        raise LansegError(f"{flag} is a number of rows, 0 or more, or auto; got {value!r}.")
+        raise LansegError(f"{flag} must be a number of rows, 0 or more, or auto; got {value!r}.")
     return int(text)
 
 
 class Cropper:
-    """Its methods take one photo, or a few frames of the `video` of that name, and give a geometry for each model."""
+    """Chooses a geometry for each model, from one photo or from a few frames of a video."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Cropper:
                 note(f"{flag} has no effect: the model has a bird's-eye view, which is not cropped.")
 
     def choose(self, frames: Sequence[np.ndarray], video: str = "", data: str = "") -> list[Geometry]:
-        """`data` is the data set that the frames are in. A model that was trained on it has a crop for it."""
+        """The geometries for these frames. `data` is their data set, for which a model may have its own crop."""
         frame = size_of(frames[0])
         horizon = find_horizon(frames) if self._is_auto else None
         bonnet = find_bonnet(frames, horizon) if self._is_auto else 0
@@ -71,7 +71,7 @@ class Cropper:
         return chosen
 
     def of_video(self, frames: Iterable[np.ndarray], name: str) -> list[Geometry] | None:
-        """None if the crop does not depend on what the frames show. They are then not read."""
+        """The geometries for a whole video. None, without reading the frames, if the crop does not depend on them."""
         if not ((self._is_auto or self._may_hide_road) and (sampled := list(frames))):
             return None
         alike = [frame for frame in sampled if frame.shape == sampled[0].shape]
@@ -86,15 +86,15 @@ class Cropper:
     def _raised(
         self, cropped: list[Prediction], geometries: list[Geometry], video: str = ""
     ) -> tuple[list[Prediction], list[Geometry]]:
-        """These predictions and geometries, or taller ones if the model's own crop hides the road.
+        """Predict again with a taller crop if the model's own hides the road. Returns predictions and geometries.
 
-        The horizon alone is wrong in a few frames in a hundred, which would change the results on the model's own
+        The detected horizon is wrong in a few percent of frames, which would change the results on the model's own
         camera. So the model must also find markings in the rows that were hidden.
         """
         frames, frame = [each.image for each in cropped], cropped[0].frame
         top = min(each.first_row(frame) for each in geometries)
         if all(top + _TOP_EDGE * (frame[1] - top) < _highest_marking(each) < math.inf for each in cropped):
-            return cropped, geometries  # The usual case, which is spared the search for the horizon.
+            return cropped, geometries  # The usual case, which needs no search for the horizon.
         horizon = find_horizon(frames)
         bonnet = find_bonnet(frames, horizon)
         if horizon is not None and top - horizon > _HIDDEN_ROAD * (frame[1] - bonnet - horizon):
@@ -115,7 +115,7 @@ class Cropper:
     def _cropped(
         self, geometry: Geometry, frame: Size, horizon: float | None, bonnet: int, own_top: Rows = None
     ) -> Geometry:
-        """`own_top` takes the place of the model's own top row."""
+        """The geometry with the requested crop. `own_top` replaces the model's own top row."""
         top, bottom = self._asked(geometry)
         top, height = own_top if top is None else top, frame[1]
         if geometry.birds_eye or (top is None and bottom is None):
@@ -137,7 +137,7 @@ class Cropper:
         return geometry.model_copy(update={"frame": frame, "crop_top": top, "crop_bottom": bottom})
 
     def _describe(self, found: str, chosen: Sequence[Geometry], video: str) -> None:
-        """Once for a video, and for the first image of each size."""
+        """Note the chosen crop: once for a video, and for the first image of each size."""
         own = zip(chosen, self._geometries, strict=True)
         used = next((new for new, old in own if new is not old), chosen[0])
         where = video or "the first image of {}×{} (each image gets its own crop)".format(*used.frame)
@@ -147,7 +147,7 @@ class Cropper:
 
 
 def _highest_marking(prediction: Prediction) -> float:
-    """Its row in the frame. Infinite if there is none."""
+    """The frame row of the highest predicted marking, or infinity if there is none."""
     geometry, scores = prediction.views[0]
     if not len(rows := np.flatnonzero(scores[0].min(axis=1) < 0.5)):
         return math.inf

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from lanseg.predict.submissions import Submission
 
 _LARGEST_SEGMENT = 0.1
-"""As a fraction of a live recording's limit, which is kept by deleting whole segments."""
+"""The largest segment, as a fraction of a recording's size limit. Only whole segments are deleted."""
 _LONGEST_CROSSING = 30
 """Seconds by which a segment may run over, so that a lane change is not cut in two."""
 _MAX_DRAWING_THREADS = 4
@@ -62,7 +62,7 @@ class Job(FileLoop):
         self.videos(inputs, self._write_video)
 
     def submit(self, submission: Submission) -> Path | None:
-        """Run on the submission's images and write it, unless one is missing: that would silently lower its score."""
+        """Run on the submission's images and write it. If an image fails, write nothing: the score would be too low."""
         name, suffixes = Path(submission.file_name).stem, {"": Path(submission.file_name).suffix}
         self.out.plan(name, suffixes)
         with self.out.writing(name, suffixes) as files:
@@ -74,7 +74,7 @@ class Job(FileLoop):
     def record(self, source: LiveSource, seconds: float, limit: float = math.inf) -> None:
         """Run on a live source until it is stopped, in segments. The oldest are deleted to stay within `limit` bytes.
 
-        A recording cannot be made again, so it gets a new name, and is written in place to outlive any failure.
+        A recording cannot be repeated, so it gets a new name, and is written in place so that it survives a crash.
         """
         name, origin = f"{source.label}_{time.strftime('%Y%m%d-%H%M%S')}", os.urandom(8).hex()
         segments: deque[list[Path]] = deque()
@@ -128,7 +128,7 @@ class Job(FileLoop):
         files: Mapping[str, Path],
         report: DriveReport | None,
     ) -> None:
-        """The loop over a video's frames, live or not. The report's page is written later, once its name is known."""
+        """Write every output of a video or a live source, except the report's page, which needs the final name."""
         kinds = {"overlays": _overlay_writer, "lanes": _lanes_writer, "events": _events_writer}
         with contextlib.ExitStack() as stack, progress(printable(name)) as show_progress:
             writers = [stack.enter_context(kinds[kind](file, clip)) for kind, file in files.items() if kind in kinds]
@@ -143,7 +143,7 @@ class Job(FileLoop):
                     self.on_line({"video": name, **_frame_entry(clip, prediction)})
 
     def _write_images(self, inputs: Sequence[Input], submission: Submission | None = None) -> Iterator[Any]:
-        """Yields each image's entry in the submission."""
+        """Write each image's outputs, and yield its entry in the submission."""
 
         def write(source: Input, prediction: Prediction) -> tuple[Any, Any]:
             with self.out.writing(source.name, IMAGE_FILES) as files:
@@ -164,7 +164,7 @@ def _new_report(files: Mapping[str, Path], clip: Clip, name: str) -> DriveReport
 
 
 def _size(files: Iterable[Path]) -> int:
-    """Of those that are there: a finished segment may be moved away at any time."""
+    """The total bytes of the files that still exist. The user may move a finished segment at any time."""
     total = 0
     for file in files:
         with contextlib.suppress(OSError):
@@ -195,7 +195,7 @@ def _write_image(files: Mapping[str, Path], source: Input, prediction: Predictio
 
 
 def _open_lines(file: Path, clip: Clip) -> IO[str]:
-    """A live recording is read while it grows, and may be killed at any time."""
+    """Open a text output. A live one is line-buffered, since it is read as it grows and may be killed."""
     return file.open("w", encoding="utf-8", buffering=1 if isinstance(clip, LiveSource) else -1)
 
 
@@ -207,7 +207,7 @@ def _lanes_writer(file: Path, clip: Clip) -> Iterator[Write]:
 
 @contextlib.contextmanager
 def _events_writer(file: Path, clip: Clip) -> Iterator[Write]:
-    """An event's row is written when it ends."""
+    """Write the events file, with each row as soon as its event ends."""
     events = Events()
 
     def write(prediction: Prediction) -> None:
@@ -230,7 +230,7 @@ def _events_writer(file: Path, clip: Clip) -> Iterator[Write]:
 
 @contextlib.contextmanager
 def _overlay_writer(file: Path, clip: Clip) -> Iterator[Write]:
-    """Threads draw a few frames ahead of the encoder, except in a live recording, which may be killed at any time."""
+    """Write the overlay video. Threads draw ahead of the encoder, except when live, where a kill would lose frames."""
     live, threads = isinstance(clip, LiveSource), min(usable_cores(), _MAX_DRAWING_THREADS)
     drawing: deque[tuple[Future[Any], float]] = deque()
     start: tuple[tuple[int, int], float] | None = None

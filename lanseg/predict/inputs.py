@@ -30,10 +30,10 @@ _LIST_SUFFIXES = (".txt", ".json")
 class Input:
     path: str
     name: str
-    """What its outputs are called: a relative path with slashes and no suffix, unique in any letter case."""
+    """The name of its outputs: a relative path with slashes and no suffix, unique in any letter case."""
     is_video: bool = False
     public_path: str = ""
-    """What results call it: the path as it was given, or if that was absolute, the part below the input."""
+    """The path that results show: as it was given, or for an absolute path, the part below the input."""
     listed_as: str | None = None
     """Its name in a TuSimple or CULane list."""
     rows: tuple[float, ...] = ()
@@ -43,7 +43,7 @@ class Input:
 def find_inputs(
     words: Sequence[str], skip: Callable[[str], bool] = lambda _: False, note: Callable[[str], None] = lambda _: None
 ) -> list[Input]:
-    """Every image and video that `words` name, once, unless `skip` accepts its path. `note` is told of other files."""
+    """Each distinct image and video that the arguments name, except where `skip` is true. Other files get a `note`."""
     found: dict[str, tuple[Input, Path]] = {}
     for word in words:
         root, inputs, others = _expand(str(Path(word).expanduser()) if word.startswith("~") else word)
@@ -62,10 +62,10 @@ def find_inputs(
 
 
 def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
-    """The folder that names start from, the inputs that one argument means, and the files that are skipped."""
+    """Expand one argument into the folder that names are relative to, its inputs, and its other files."""
     path = Path(word)
     if is_url(word):
-        raise LansegError(f"{hide_password(word)} is a URL, and this takes files. Save it as a file first.")
+        raise LansegError(f"{hide_password(word)} is a URL, but this command needs files. Save it as a file first.")
     if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
         return *_read_list(path), []
     if path.is_dir():
@@ -74,7 +74,7 @@ def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
         root = Path(*itertools.takewhile(lambda part: Path(part) == Path(glob.escape(part)), path.parts))
         files = _matching(word, root)
     elif path.is_file() or path.suffix.lower() in _MEDIA_SUFFIXES:
-        return path.parent, [Input(word, "")], []  # A missing one is reported later, and the rest go on.
+        return path.parent, [Input(word, "")], []  # A missing file is reported later, so the others still run.
     else:
         raise LansegError(
             f"{word} does not exist. Give an image, a video, a folder, a pattern such as '*.jpg', or a stream's URL."
@@ -88,7 +88,7 @@ def _expand(word: str) -> tuple[Path, list[Input], list[str]]:
 
 
 def files_in(folder: str, with_own: bool = False) -> list[str]:
-    """At any depth and in counting order. `with_own` includes what lanseg wrote, for a run that the user names."""
+    """The files at any depth, in natural order. `with_own` includes lanseg's results, for a run folder."""
     prefix = folder.rstrip(os.sep) + os.sep
     users, own = walk(prefix)
     names = sorted(users + own if with_own else users, key=lambda name: [*map(natural_order, name.rpartition("/"))])
@@ -105,7 +105,7 @@ def _matching(pattern: str, root: Path) -> list[str]:
 
 
 def _read_list(file: Path) -> tuple[Path, list[Input]]:
-    """A TuSimple task file or a CULane list. Its names start at the data set's root, which is at or above it."""
+    """Read a TuSimple task file or a CULane list. Its names are relative to its own folder or one above."""
     from lanseg.data.formats import culane, tusimple  # Only here, so that inference on plain files starts quickly.
 
     if file.suffix.lower() == ".json":
@@ -120,7 +120,7 @@ def _read_list(file: Path) -> tuple[Path, list[Input]]:
 
 
 def _unique_names(absolute: Sequence[str], relative: Sequence[str]) -> list[str]:
-    """Names that clash get as few of their folders as tell them apart, then their suffix, then a number."""
+    """An output name for each file. Clashing names get their folders, then their suffix, then a number."""
     parts = [PurePath(file).parts[1:] for file in absolute]
     depths = [sum(part != ".." for part in PurePath(name).parts) for name in relative]
     distinct = len({file_key("/".join(each)) for each in parts})
@@ -150,7 +150,7 @@ class FileLoop:
         self.failed: list[Input] = []
 
     def images(self, inputs: Sequence[Input], use: Callable[[Input, Prediction], Result]) -> Iterator[Result]:
-        """`use` of each image, in order. It runs in worker threads."""
+        """Yield `use(input, prediction)` for each image, in order. `use` runs in worker threads."""
         images = [each for each in inputs if not each.is_video]
         results = self.predictor.map(
             images, lambda each, found: (each, use(each, found)), read=lambda each: each.path, failed=self._fail
@@ -170,9 +170,9 @@ class FileLoop:
 
     def raise_failures(self) -> None:
         if failed := len(self.failed):
-            raise LansegError(f"{failed:,} of {len(self.done) + failed:,} files failed, as named above.")
+            raise LansegError(f"{failed:,} of {len(self.done) + failed:,} files failed. See the errors above.")
 
     def _fail(self, source: Input, error: LansegError) -> None:
         self.failed.append(source)
         named = "" if Path(source.path).name in str(error) else f"{source.path}: "
-        sys.stderr.write(f"error: {named}{error}\n")  # In one piece, since several threads read.
+        sys.stderr.write(f"error: {named}{error}\n")  # One write, since several threads may fail at once.

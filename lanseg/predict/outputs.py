@@ -30,7 +30,7 @@ Suffixes = Mapping[str, str]
 
 
 class OutputFolder:
-    """A result replaces only an earlier one of the same input. Several commands may write here at once.
+    """The --out of `infer`, which commands may share. A result replaces only an earlier one of the same input.
 
     `suffixes` is always IMAGE_FILES, VIDEO_FILES, or for a submission its own suffix under the key "".
     """
@@ -42,7 +42,7 @@ class OutputFolder:
             raise LansegError(f"--out {root} is a file. Choose a folder.")
         self.root, self._chosen, self._results, self.note = root, {"", *outputs}, Results(root), note
         self.index: Path | None = None
-        """The list of all drives, if this command wrote it."""
+        """The path of index.html, if this command wrote it."""
         self._real = {folder: os.path.realpath(root / folder) + os.sep for folder in OUTPUTS}
         self._planned: set[str] = set()
         self._numbered, self._is_index_the_users = 0, False
@@ -51,7 +51,7 @@ class OutputFolder:
             remove_leftovers(root / folder)
 
     def files(self, name: str, suffixes: Suffixes) -> dict[str, Path]:
-        """The chosen outputs of that name."""
+        """The path of each requested output for this name."""
         return {kind: file for kind, file in self._all_files(name, suffixes).items() if kind in self._chosen}
 
     def wrote(self, file: str) -> bool:
@@ -63,7 +63,7 @@ class OutputFolder:
         )
 
     def plan(self, name: str, suffixes: Suffixes) -> None:
-        """Call it for each input before the work starts. Inputs or a data set's masks/ may be in the way."""
+        """Raise if an input's outputs would replace a user's file. Call it for each input before the work starts."""
         self._planned.add(name.casefold())
         files = (file for target in self.files(name, suffixes).values() for file in files_of(target))
         for file in itertools.filterfalse(self._results.owns, files):
@@ -99,7 +99,7 @@ class OutputFolder:
         origin: str,
         report: DriveReport | None = None,
     ) -> dict[str, Path]:
-        """Move one input's files in, with a number if another input has the name. Returns where they are."""
+        """Move one input's files into place, and return their paths. If another input has the name, add a number."""
         if not partials:
             return {}
         with self._results.locked():
@@ -121,7 +121,7 @@ class OutputFolder:
         return targets
 
     def reserve(self, name: str, ending: str, origin: str) -> str:
-        """`name`, or it with a number, for a video that is written in place with this `ending`."""
+        """Reserve and return an unused name, for a live segment that is written in place with this `ending`."""
 
         def is_unused(choice: str) -> bool:
             files = self._all_files(choice + ending, VIDEO_FILES).values()
@@ -137,7 +137,7 @@ class OutputFolder:
         return name
 
     def delete(self, files: Iterable[Path]) -> None:
-        """A file that the user has changed is kept."""
+        """Delete these results, except any that the user has changed."""
         with self._results.locked():
             for file in filter(self._results.owns, files):
                 file.unlink()
@@ -151,7 +151,7 @@ class OutputFolder:
         return (each for each in numbered(name) if each == name or each.casefold() not in self._planned)
 
     def _is_free(self, name: str, suffixes: Suffixes, origin: str) -> bool:
-        """Outputs that were not chosen count too, so that one name never stands for two inputs."""
+        """Whether this input may use the name. All outputs are checked, so that no name is for two inputs."""
         return all(
             is_same_input(self._results.origin(file), origin) and (kind not in self._chosen or self._results.owns(file))
             for kind, target in self._all_files(name, suffixes).items()
@@ -169,7 +169,7 @@ class OutputFolder:
             partial.replace(target)
 
     def _write_index(self) -> None:
-        """From the pages that are there, whichever command wrote them."""
+        """Write index.html from all reports in the folder, whichever command wrote them."""
         folder, index = self.root / "reports", self.root / INDEX_FILE
         pages = (file for file in folder.rglob("*.html") if not file.name.startswith(PARTIAL_PREFIX))
         names = (file.relative_to(folder).as_posix().removesuffix(".html") for file in pages)
@@ -178,7 +178,7 @@ class OutputFolder:
         if os.path.lexists(index) and not self._results.owns(index):
             if len(drives) > 1 and not self._is_index_the_users:
                 self._is_index_the_users = True
-                self.note(f"{index} was edited, or lanseg did not write it, so it stays. Move it to get a new index.")
+                self.note(f"{index} was edited, or lanseg did not write it, so it is kept. Move it to get a new index.")
         elif len(drives) > 1 or index.exists():
             with replacing(index) as partial:
                 partial.write_text(index_page(folder.name, drives), "utf-8")

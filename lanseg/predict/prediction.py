@@ -50,7 +50,7 @@ class Prediction:
 
     @property
     def confidence(self) -> np.ndarray:
-        """The probability of each pixel's class; 0 where the network did not look."""
+        """The probability of each pixel's class; 0 outside the crop."""
         return self._mask_and_confidence()[1]
 
     @property

@@ -38,9 +38,9 @@ _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 1 << 17, 1 << 22
 _SMALL_GRID = 1 << 18
 _MAX_WORKERS = 6
 _CROP_FRAMES, _MAX_DECODED_TWICE = 8, 80
-"""Frames from which a video's crop is found, and the most that are decoded to get them."""
+"""How many frames a video's crop is detected from, and the most that are decoded to get them."""
 _LIVE_CROP_FRAMES, _LIVE_CROP_SECONDS = 6, 0.5
-"""The same for a live source, and the time between those frames."""
+"""How many frames a live source's crop is detected from, and the seconds between them."""
 
 Source = PathLike | np.ndarray | Image.Image
 Item = TypeVar("Item")
@@ -102,7 +102,7 @@ class Predictor:
                     f"{', '.join(self.classes.names)}; {path} has {', '.join(theirs)}."
                 )
             if tta and not backend.any_size:
-                self._note(f"{path} is an export, which has one size: --tta mirrors it, with no other scales.")
+                self._note(f"{path} is an export, which has one size: --tta only flips the frames.")
         self._ensemble = _Ensemble(self.backends, tta)
         self._cropper = Cropper([each.metadata.geometry for each in self.backends], *crop, self._predict_in, self._note)
 
@@ -127,10 +127,10 @@ class Predictor:
         batch_size: int | None = None,
         failed: Callable[[Item, LansegError], None] | None = None,
     ) -> Iterator[Result]:
-        """As `stream`, but yields `use(item, prediction)`. `read` gives an item's image. Both run in worker threads.
+        """Like `stream`, but yield `use(item, prediction)`. `read` gives an item's image. Both run in worker threads.
 
         `data` names the items' data set, for a model that has a crop for each of several. `keep_crop` says that the
-        images are from the model's own camera. With `failed`, an item's error goes there, and the other items go on.
+        images are from the model's own camera. If `failed` is given, it gets each item's error, and the rest continue.
         """
         return self._pipeline(items, lambda item: self._photo(read(item), data, keep_crop), use, batch_size, failed)
 
@@ -143,7 +143,7 @@ class Predictor:
         With `smooth=False`, each frame's lanes are as they were traced.
         """
         if not (isinstance(fps, Real) and 0 < fps < math.inf):
-            raise LansegError(f"fps is the number of frames a second, above 0; got {fps!r}.")
+            raise LansegError(f"fps must be a number above 0; got {fps!r}.")
         if isinstance(frames, str) and is_live(frames):
             frames = LiveSource(frames, self._note)
         if isinstance(frames, LiveSource):
@@ -173,7 +173,7 @@ class Predictor:
         return self._ensemble.seconds / max(self._ensemble.frames, 1)
 
     def _one_by_one(self, frames: Generator[Frame, None, None], name: str) -> Generator[Prediction, None, None]:
-        """Reading ahead would add delay. So the crop is found in the first frame, and again after a few seconds."""
+        """Predict with no read-ahead, for low delay. The crop is detected at the start, and again soon after."""
         seen: list[np.ndarray] = []
         chosen = None
         with contextlib.closing(frames):
@@ -186,7 +186,7 @@ class Predictor:
 
     @staticmethod
     def _tracked(predictions: Generator[Prediction, None, None], tracker: Tracker) -> Generator[Prediction, None, None]:
-        # Tracing is mostly Python, so in several threads it would only queue for the interpreter.
+        # Tracing is mostly Python, so several threads would only wait for the GIL.
         with contextlib.closing(predictions):
             for each in predictions:
                 yield replace(each, known_road=tracker.update(each.road, each.image, each.time))
@@ -199,7 +199,7 @@ class Predictor:
         batch_size: int | None = None,
         failed: Callable[[Item, LansegError], None] | None = None,
     ) -> Iterator[Result]:
-        """`prepare` and `use` run in worker threads, and Paddle in the caller's."""
+        """Prepare, predict and use each item. `prepare` and `use` run in worker threads, and Paddle in the caller's."""
         workers = min(usable_cores(), _MAX_WORKERS)
 
         def attempt(function: Callable[..., Any], item: Item, *rest: Any) -> list[Any]:
@@ -265,7 +265,7 @@ def _checked_car_width(width: Any, lane_width: float) -> float:
         return CAR_WIDTH
     if isinstance(width, bool) or not (isinstance(width, Real) and 0 < float(width) < lane_width):
         raise LansegError(
-            f"The car's width is in metres, such as {CAR_WIDTH}: above 0, and less than the lane's {lane_width:g}; "
+            f"The car's width must be in metres, such as {CAR_WIDTH}: above 0, and under the lane's {lane_width:g}; "
             f"got {width!r}. For a wider lane, give the lane's width too."
         )
     return float(width)
@@ -281,24 +281,24 @@ def _copied(image: Source) -> Source:
 
 def _require_many(images: object) -> None:
     if isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim == 3):
-        raise LansegError("This takes many images. For one, call the predictor itself: predictor(image).")
+        raise LansegError("This method takes many images. For one, call the predictor itself: predictor(image).")
 
 
 def _checked(image: object) -> np.ndarray:
     if not isinstance(image, np.ndarray):
         raise LansegError(
-            f"An image is a path, a Pillow image or an array, not a {type(image).__name__}. "
+            f"An image must be a path, a Pillow image or an array, not a {type(image).__name__}. "
             "For many images, use predictor.stream(images)."
         )
     if image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise LansegError(
-            f"An image array has the shape height×width×3, in RGB order; got {image.shape}. "
+            f"An image array must have the shape height×width×3, in RGB order; got {image.shape}. "
             "For a batch, use predictor.stream(images)."
         )
     if image.dtype != np.uint8:
-        raise LansegError(f"An image array holds uint8 from 0 to 255; got {image.dtype}. Scale and convert it.")
+        raise LansegError(f"An image array must hold uint8 from 0 to 255; got {image.dtype}. Scale and convert it.")
     if image.shape[0] * image.shape[1] > MAX_PIXELS:
-        raise LansegError(f"An image may have {MAX_PIXELS:,} pixels; got {image.shape[1]}×{image.shape[0]}.")
+        raise LansegError(f"An image may have at most {MAX_PIXELS:,} pixels; got {image.shape[1]}×{image.shape[0]}.")
     return np.ascontiguousarray(image)
 
 
@@ -319,7 +319,7 @@ class _Ensemble:
         self.runs_in_workers = is_onnx_on_cpu and pixels <= _SMALL_GRID
 
     def prepare(self, image: np.ndarray, geometries: Sequence[Geometry], is_video: bool) -> Inputs:
-        """`geometries` has one for each model."""
+        """Resize the image for each model and scale. `geometries` has one for each model."""
         to_network = Geometry.to_network_quickly if is_video else Geometry.to_network
         scaled = ([_scaled(each, at) for at in scales] for each, scales in zip(geometries, self._scales, strict=True))
         return [[(each, to_network(each, image)) for each in of_model] for of_model in scaled]
@@ -331,7 +331,7 @@ class _Ensemble:
             for at in range(len(scales)):
                 geometries, images = zip(*(frame[model][at] for frame in frames), strict=True)
                 view = list(zip(geometries, self._probabilities(backend, np.stack(images)), strict=True))
-                # Every model counts the same, though an export has only one scale.
+                # Repeat the views of an export, which has only one scale, so that every model has the same weight.
                 by_view += [view] * (max(map(len, self._scales)) // len(scales))
         self.seconds += time.perf_counter() - start
         self.frames += len(frames)
@@ -340,7 +340,7 @@ class _Ensemble:
     def _probabilities(self, backend: Backend, batch: np.ndarray) -> np.ndarray:
         scores = backend(batch)
         if self._tta:
-            # Mirroring the grid, not the frame, is undone exactly even for a lopsided bird's-eye view.
+            # Flip the network's input and not the frame, which is exact even for an asymmetric bird's-eye view.
             mirrored = backend(np.ascontiguousarray(batch[:, :, ::-1]))
             scores = (scores + mirrored[:, backend.metadata.classes.mirror_order, :, ::-1]) / 2
         return np.ascontiguousarray(scores)

@@ -25,7 +25,7 @@ _LANE_CAPS = (
     ((1280, 720), re.compile(r"(^|/)clips/(0313-1|0313-2|0530|0531|0601)/\d+(_\d+)?/\d+\.jpg$"), 5),
     ((1640, 590), re.compile(r"(^|/)driver_\d+_\d+frame/"), 4),
 )
-"""TuSimple's and CULane's own frames, by their size and name, with the most lanes that are labelled in one."""
+"""The frame size, name pattern and largest lane count of TuSimple's and CULane's own frames."""
 _TUSIMPLE_ROWS, _TUSIMPLE_HEIGHT = range(160, 720, 10), 720
 _TUSIMPLE_TIME_LIMIT_MS = 200
 
@@ -33,11 +33,11 @@ _TUSIMPLE_TIME_LIMIT_MS = 200
 class Submission(Protocol):
     file_name: str
     inputs: Sequence[Input]
-    """Those that belong in it."""
+    """The inputs that belong in the submission."""
     notes: list[str]
 
     def entry(self, source: Input, prediction: Prediction) -> Any:
-        """Runs in a worker thread."""
+        """One image's part of the submission. It is computed in a worker thread."""
 
     def write(self, path: Path, entries: Iterable[Any]) -> None: ...
 
@@ -55,9 +55,9 @@ def open_submission(kind: str, inputs: Sequence[Input], predictor: Predictor) ->
 
 
 def submitted_lanes(prediction: Prediction, name: str) -> list[np.ndarray]:
-    """The points of all lanes, unless the image is a benchmark's own. There, lanes past its cap can only be false."""
+    """The points of the lanes to submit: all of them, or on a benchmark's own frames, at most its lane count."""
     caps = (cap for size, pattern, cap in _LANE_CAPS if prediction.frame == size and pattern.search(name))
-    # The two beside the car always stay.
+    # The two lanes beside the car are always kept.
     kept = sorted(prediction.lanes, key=lambda lane: (lane.ego is None, -lane.confidence))[: next(caps, None)]
     return [lane.points for lane in prediction.lanes if lane in kept]
 
@@ -159,7 +159,7 @@ class _Apollo:
 
 
 def _split_path(source: Input, is_top: Callable[[str], bool]) -> tuple[Path | None, str]:
-    """The data set's root, and the name that its lists give the image, wherever in the set the user pointed."""
+    """The data set's root, and the image's name relative to it, whichever folder the user gave."""
     parts = Path(source.path).absolute().parts
     if source.listed_as:
         return None, source.listed_as

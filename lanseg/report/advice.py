@@ -37,7 +37,7 @@ class Advice(NamedTuple):
 
 
 def frame_causes(worst: Sequence[Frame], scores: PixelScores) -> list[str]:
-    """Only the worst frames are at hand, so the whole split's IoU says how far off the model usually is."""
+    """The cause of each worst frame. The usual error is estimated from the whole split's IoU."""
     diagnoses = [diagnose(frame.image, frame.truth, frame.predicted) for frame in worst]
     return causes(diagnoses, usual_error=(1 - scores.foreground_miou) / 2)
 
@@ -45,7 +45,7 @@ def frame_causes(worst: Sequence[Frame], scores: PixelScores) -> list[str]:
 def advise(
     metadata: Metadata, history: History, scores: PixelScores, worst: Sequence[Frame], why: Sequence[str]
 ) -> list[Advice]:
-    """`why` has the cause of each of the `worst` frames."""
+    """The advice for a run. `why` has the cause of each of the `worst` frames."""
     review = quoted("lanseg", "eval", "--weights", RUN, "--split", "all", "--out", f"{RUN}/review")
     found = [
         *_labels_to_fix(worst, why, review),
@@ -54,7 +54,7 @@ def advise(
         *_more_labels(history, scores),
     ]
     reason = (
-        "The curves have levelled off, and the size loses little. Look for wrong labels and for "
+        "The curves have levelled off, and the input size is large enough. Look for wrong labels and for "
         "the kinds of scene that fail, and label more of those."
     )
     return found or [Advice("Look at the worst frames.", reason, review)]
@@ -98,7 +98,7 @@ def _more_steps(history: History, scores: PixelScores) -> Iterator[Advice]:
 
 
 def _larger_size(metadata: Metadata, worst: Sequence[Frame]) -> Iterator[Advice]:
-    """A perfect network would give the labels as they are after a trip to its grid and back."""
+    """Advise a smaller crop or a larger size, if even a perfect network would score badly at the current ones."""
     count = len(metadata.classes)
     confusion, hidden, marked = np.zeros((count, count), np.int64), 0, 0
     for frame in worst:
@@ -128,7 +128,7 @@ def _more_labels(history: History, scores: PixelScores) -> Iterator[Advice]:
     ious = {name: iou for name, iou in list(scores.iou.items())[1:] if iou is not None}
     top = max(ious.values(), default=0)
     if training is not None and training - now > _OVERFIT_GAP:
-        reason = f"The model knows its training frames (IoU {training:.2f}) better than new ones ({now:.2f})."
+        reason = f"The model does better on training frames (IoU {training:.2f}) than on new ones ({now:.2f})."
     elif best - now > _FALLEN:
         reason = f"The validation score has fallen from {best:.3f} to {now:.3f}, so longer training will not help."
     elif top > _POOR and (weak := [name for name, iou in ious.items() if iou < top / 2]):
@@ -140,7 +140,7 @@ def _more_labels(history: History, scores: PixelScores) -> Iterator[Advice]:
 
 
 def _late_fall(loss: Series) -> float:
-    """From the middle fifth of the run to the last, as a fraction."""
+    """The relative fall of the loss, from the middle fifth of the run to the last fifth."""
     values = loss.points()[1]
     if len(values) < 5:
         return 0.0
@@ -149,6 +149,6 @@ def _late_fall(loss: Series) -> float:
 
 
 def _training_iou(history: History) -> float | None:
-    """Single readings are noisy, so this is the mean of the last fifth."""
+    """The mean training IoU of the last fifth of the run, since single readings are noisy."""
     values = history.train_iou.points()[1]
     return float(values[len(values) * 4 // 5 :].mean()) if len(values) else None

@@ -21,7 +21,7 @@ _DPI = 140
 
 
 class Sheet:
-    """Four charts, each wholly within its quarter of the picture, so that a page can rearrange them."""
+    """A figure of four charts, each within its own quarter, so that a page can cut them apart."""
 
     def __init__(self) -> None:
         from matplotlib.backends.backend_agg import FigureCanvasAgg

@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 def labels(result: dict[str, Any]) -> list[str]:
-    """Paths are too long for a column's head. Each recipe gets a letter, and each of its several runs a number."""
+    """Short column headings for the models: a letter for each recipe, and a number for each of its runs."""
     named = {}
     for place, recipe in enumerate(result["recipes"]):
         for number, index in enumerate(recipe["models"], 1):
@@ -35,7 +35,7 @@ def labels(result: dict[str, Any]) -> list[str]:
 
 
 def shown_models(result: dict[str, Any]) -> list[int]:
-    """The first run stands for its recipe, unless there is only one recipe."""
+    """The models to show: the first run of each recipe, or every run if there is only one recipe."""
     recipes = result["recipes"]
     return [recipe["models"][0] for recipe in recipes] if len(recipes) > 1 else recipes[0]["models"]
 
@@ -55,7 +55,7 @@ def scores(result: dict[str, Any]) -> Table:
 
 
 def over_seeds(result: dict[str, Any]) -> Table:
-    """It has no rows unless a recipe has several runs."""
+    """The table of each recipe's mean over seeds. It is empty unless a recipe has several runs."""
     recipes = result["recipes"]
     rows = [["runs", *(str(len(recipe["models"])) for recipe in recipes)]]
     rows += [[_TITLES[key], *(_mean(recipe["scores"][key]) for recipe in recipes)] for key in _keys(result)]
@@ -103,7 +103,7 @@ def render(
     subject: str,
     notes: Sequence[str],
 ) -> str:
-    """`pictures` has the result's frames as each of the `shown_models` saw them."""
+    """The HTML of compare.html. `pictures` has the result's frames for each of the `shown_models`."""
     seeds, differing = over_seeds(result), settings(result)
     has_seeds = bool(seeds.rows and result["recipe_differences"])
     how = note(

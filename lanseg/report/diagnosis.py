@@ -19,7 +19,7 @@ from lanseg.geometry import runs_of
 
 SUSPECT_LABEL = "label looks wrong"
 BAD = 0.1
-"""A frame is bad, and gets a cause, from this error up."""
+"""The error from which a frame is bad, and gets a cause."""
 
 _MAX_WIDTH = 1280
 # In frame widths.
@@ -28,15 +28,15 @@ _SHIFT_REACH = 1 / 16
 _WIDEST_PAINT = 1 / 16
 _UNCERTAIN_WEIGHT = 0.3
 _LEAST_WEIGHT = 280
-"""The weight of a third of a usual lane in a frame 1280 wide, so that a speck on an empty road is a small error."""
+"""The least total weight: a third of a typical lane at width 1280. A speck on an empty road is then a small error."""
 
 
 class Evidence(NamedTuple):
-    """Means over predicted pixels."""
+    """Means over a group of predicted pixels."""
 
     confidence: float
     contrast: float
-    """How much brighter than the road on both sides, of 255."""
+    """How much brighter they are than the road on both sides, from 0 to 255."""
 
 
 class Diagnosis(NamedTuple):
@@ -46,10 +46,10 @@ class Diagnosis(NamedTuple):
     """The largest part of the error: missed, extra, shifted or wrong class."""
     agreed: Evidence | None = None
     disputed: Evidence | None = None
-    """Of what the model marks and the label does not, if that is a fair part of the error."""
+    """For the pixels that the model marks and the label does not, if they are a large part of the error."""
 
     def score(self, is_suspect: bool = False) -> float:
-        """Squaring about doubles a small error. It lists suspect labels first, since they are the easiest to fix."""
+        """The frame's score. A suspect label's is squared, which about doubles a small error, to list it first."""
         return (1 - self.error) ** (2 if is_suspect else 1)
 
 
@@ -66,7 +66,7 @@ def diagnose(image: np.ndarray, truth: np.ndarray, mask: np.ndarray, confidence:
     true, found = _Side(truth, mask, confident), _Side(mask, truth, confident)
 
     wrong_class = true.wrong_class + found.wrong_class
-    # The stump of a half-erased line is near the rest too, but only a shift leaves near errors on both sides.
+    # A half-erased line also has errors close to it, but only a shift has them in both masks.
     shift = min(true.near, found.near)
     parts = {
         "missed": true.error.sum() - true.wrong_class - shift,
@@ -89,7 +89,7 @@ def diagnose(image: np.ndarray, truth: np.ndarray, mask: np.ndarray, confidence:
             else None
         )
 
-    # The picture can show that there is paint, but not of which class.
+    # The image can show that there is paint, but not its class.
     is_unlabelled = (found.distance > found.reach / 2) & ~found.is_wrong_class
     disputed = evidence(is_unlabelled) if found.error.sum() - found.wrong_class > total / 4 else None
     return Diagnosis(float(error), max(parts, key=parts.__getitem__), evidence(found.distance == 0), disputed)
@@ -111,11 +111,11 @@ class _Side:
             self.distance[values == value] = distance[values == value]
             np.minimum(to_other_class, distance, out=to_other_class, where=values != value)
 
-        # A run weighs the root of its length, so that near, wide paint does not drown far, thin paint.
+        # Weight a run by the square root of its length, so that near, wide paint does not outweigh far, thin paint.
         run_values, lengths = runs_of(np.pad(own, ((0, 0), (0, 1))))
         lengths = lengths[run_values > 0]
         weights = np.repeat(lengths**-0.5, lengths)
-        # Where the network did not look, its confidence is 0 and the miss is certain.
+        # Outside the crop the confidence is 0, and the miss is certain.
         certainty = np.where(self.confidence > 0, np.maximum(2 * self.confidence - 1, 0), 1)
         self.weight = weights.sum()
         self.error = weights * np.minimum(self.distance / self.reach, 1)
@@ -126,10 +126,10 @@ class _Side:
 
 
 def causes(diagnoses: Sequence[Diagnosis], usual_error: float | None = None) -> list[str]:
-    """Each frame's kind, or SUSPECT_LABEL, or nothing for a good frame.
+    """Each frame's cause: its kind of error, or SUSPECT_LABEL, or "" for a good frame.
 
-    A label is suspect if the model is usually far better than here, and what it marks against the label is about as
-    confident and as much like paint as what the labels confirm. By default, `usual_error` is the marked frames' median.
+    A label is suspect if the error is far above the usual one, and the unlabelled predictions are about as confident
+    and as bright as the labelled ones. By default, `usual_error` is the median over the frames with markings.
     """
     agreed = [each.agreed for each in diagnoses if each.agreed]
     if usual_error is None:

@@ -1,4 +1,4 @@
-"""Masks and captions as pictures. Images are RGB."""
+"""Draws masks, captions and contact sheets. Images are RGB."""
 
 from __future__ import annotations
 
@@ -140,7 +140,7 @@ def caption(text: str, size: int) -> np.ndarray:
 
 
 def _fitted_caption(text: str, width: int) -> np.ndarray:
-    """A caption that is too long loses its start, since paths differ at the end."""
+    """A caption that fits the width. A long one loses its start, since paths differ at the end."""
     keep = min(len(text), _MAX_CAPTION)
     while True:
         label = caption(text if keep == len(text) else "…" + text[len(text) - keep :], _TEXT_SIZE)

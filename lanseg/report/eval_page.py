@@ -25,8 +25,8 @@ _MEANINGS = {
     SUSPECT_LABEL: "The model confidently finds a marking where the label has none. Check the label.",
     "missed": "The label has markings that the model did not find.",
     "extra": "The model finds markings that the label does not have.",
-    "shifted": "Both have the line, but in different places.",
-    "wrong class": "Both have the marking, but as different classes.",
+    "shifted": "The label and the prediction have the line, but in different places.",
+    "wrong class": "The label and the prediction have the marking, but as different classes.",
 }
 
 
@@ -43,7 +43,7 @@ class Ranked(NamedTuple):
     lanes: list[int]
     iou: np.ndarray
     f1: np.ndarray
-    """This and `iou` are tallies, as `score_of` takes them."""
+    """`iou` and `f1` are (numerator, denominator) pairs, as `score_of` takes them."""
 
 
 def render(
@@ -58,7 +58,7 @@ def render(
     ranked: Sequence[Ranked],
     pictures: Sequence[Frame],
 ) -> str:
-    """`pictures` are those of the first of the `ranked` frames."""
+    """The HTML of eval.html. `pictures` are for the first of the `ranked` frames."""
     counts = Counter(each.cause for each in ranked if each.cause)
     headlines = {title: score_text(scores[key]) for key, title in SCORE_TITLES.items() if key in scores}
     headlines[f"bad frames (score under {1 - BAD:g}), of {len(ranked):,}"] = f"{counts.total():,}"
@@ -81,7 +81,7 @@ def as_csv(ranked: Sequence[Ranked]) -> str:
     writer = csv.writer(stream := io.StringIO())
     counted = ["lane_tp", "lane_fp", "lane_fn"]
     writer.writerow(["name", "score", "cause", "difference", "iou", "lane_f1", *counted, "sequence"])
-    # A frame with no lanes, rightly predicted, is wholly right.
+    # A frame with no true and no predicted lanes scores 1.
     ious, f1s = (np.nan_to_num(score_of(each), nan=1).round(4).tolist() for each in _iou_and_f1(ranked))
     for each, iou, f1 in zip(ranked, ious, f1s, strict=True):
         name, sequence = _as_text(each.name), _as_text(each.sequence)
@@ -94,7 +94,7 @@ def _iou_and_f1(ranked: Sequence[Ranked]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escape a CSV cell that a spreadsheet would run as a formula."""
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r")) else name
 
 
@@ -115,13 +115,13 @@ def _band_table(bands: np.ndarray) -> Html:
             rows.append([place, score_text(iou), bar(iou), *fractions, f"{true / max(bands[:, 1].sum(), 1):.1%}"])
     return text(
         note("Pixels of all foreground classes. 0% is the bottom of the frame, so the far road comes first."),
-        table(["Height", "IoU", "", "Recall", "Precision", "Labels"], rows),
+        table(["Height", "IoU", "", "Recall", "Precision", "Labelled pixels"], rows),
     )
 
 
 def _group_table(ranked: Sequence[Ranked]) -> Html:
     groups = [each.sequence for each in ranked]
-    if len(set(groups)) > max(len(ranked) / 2, _MAX_GROUPS):  # Single pictures, not clips.
+    if len(set(groups)) > max(len(ranked) / 2, _MAX_GROUPS):  # Single images, not clips.
         groups = [each.name.rpartition("/")[0] or "." for each in ranked]
     names, sums = summed(groups, np.array([(1, bool(each.cause)) for each in ranked]))
     ious, f1s = (score_of(summed(groups, each)[1]) for each in _iou_and_f1(ranked))

@@ -65,12 +65,12 @@ class History:
 
 
 def mean_score(scores: Mapping[str, Any], key: str) -> float:
-    """Of a validation. Each of several data sets counts the same, so that a small one is not drowned."""
+    """A validation's score, averaged over the data sets with equal weight, whatever their sizes."""
     return statistics.fmean(each[key] or 0.0 for each in scores.get("by_data", {"": scores}).values())
 
 
 def read_history(log: Path, along: str = "step", best_step: int | None = None) -> History:
-    """`along` is the key of the curves' first axis: step, samples or seconds."""
+    """Read a run's log. `along` is the key of the x axis: step, samples or seconds."""
     history = History()
     for row in log_rows(log):
         step, history.last = row[along], row

@@ -21,7 +21,7 @@ def text(*parts: str) -> Html:
 
 
 def tag(name: str, *parts: str, **attributes: str) -> Html:
-    """An attribute's trailing underscore is dropped, as in `class_`."""
+    """An HTML element. An attribute's trailing underscore is dropped, as in `class_`."""
     stated = "".join(f' {key.rstrip("_")}="{text(value)}"' for key, value in attributes.items() if value)
     return Html(f"<{name}{stated}>{text(*parts)}</{name}>")
 
@@ -36,7 +36,7 @@ def page(
     style: str = "",
     media: bool = False,
 ) -> str:
-    """`headlines` maps each label to its figure. `style` is more CSS, and `media` lets the page play local video."""
+    """A whole page. `headlines` maps labels to figures, `style` is more CSS, and `media` allows local video."""
     return Template(asset("page.html")).substitute(
         # A page that is opened from the disk has no origin that 'self' could match.
         media="media-src 'self' file:; " if media else "",
@@ -62,7 +62,7 @@ def bullets(items: Iterable[str]) -> Html:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -> Html:
-    """Each row's first cell is its heading."""
+    """An HTML table. Each row's first cell is its heading."""
 
     def row(cells: Sequence[str]) -> Html:
         return tag("tr", tag("th", cells[0]), *(tag("td", cell) for cell in cells[1:]))
@@ -72,7 +72,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -
 
 
 def score_text(value: float | None) -> str:
-    """None and NaN stand for a score of nothing."""
+    """A score with three decimals, or n/a for None and NaN."""
     return "n/a" if value is None or value != value else f"{value:.3f}"
 
 

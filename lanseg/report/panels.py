@@ -35,7 +35,7 @@ _LANE_WIDTH = 6
 
 @dataclass(frozen=True)
 class Frame:
-    """The arrays have one size, which may be less than the source's."""
+    """A frame to draw. Its arrays have one size, which may be smaller than the source's."""
 
     name: str
     image: np.ndarray
@@ -43,7 +43,7 @@ class Frame:
     predicted: np.ndarray
     score: float | None = None
     set: int = 0
-    """Which of several data sets it is from."""
+    """The index of its data set."""
     lanes: Mapping[str, Sequence[np.ndarray]] | None = None
     """The points of the lanes of each kind in LANE_COLORS, as fractions of the frame's width and height."""
 
@@ -61,7 +61,7 @@ class Frame:
         return replace(self, image=image, truth=truth, predicted=predicted)
 
     def fitted(self, side: int = 2 * PANEL_SIDE) -> Frame:
-        """With `side` pixels on its longer side. The default is all that its panels need."""
+        """A copy with `side` pixels on its longer side. The default is enough for its panels."""
         return self.resized(_fit(self.image, side))
 
 

@@ -1,4 +1,4 @@
-"""A run's pictures: report.html, which needs no server and no network, curves.png, and the previews."""
+"""A run's report.html, which needs no server and no network, and its curves.png and previews."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def write_report(
     history = read_history(run / "metrics.jsonl", best_step=best_step)
     classes = metadata.classes
     picture = draw_curves(history, classes)
-    # A Matplotlib figure refers to itself, and in a process this large the collector lets a dozen pile up.
+    # A Matplotlib figure has reference cycles, and in a large process a dozen pile up before they are collected.
     gc.collect()
     draw.save_image(run / "curves.png", picture)
     charts = (image(draw.encode_jpeg(chart), title) for title, chart in split_charts(picture).items())
@@ -223,7 +223,7 @@ def write_preview(run: Path, step: int, frames: Sequence[Frame], classes: Classe
 
 
 def discard_previews_after(run: Path, step: int) -> None:
-    """A resumed run takes those steps again."""
+    """Delete the previews of the steps that a resumed run will repeat."""
     for folder in (run / "previews", run / "previews" / "timeline"):
         for number, file in _by_step(folder):
             if number > step:

@@ -50,8 +50,8 @@ def confusion_table(confusion: np.ndarray, classes: Classes) -> Html:
     left_out = len(classes) - len(shown)
     return text(
         note(
-            "Of each true class (row), the percentage predicted as each class (column).",
-            f" Left out, with the fewest pixels or none: {left_out} of {len(classes)} classes." if left_out else "",
+            "The percentage of each true class (row) that is predicted as each class (column).",
+            f" The {left_out} rarest of the {len(classes)} classes are left out." if left_out else "",
         ),
         tag("div", tag("table", tag("thead", head), tag("tbody", *rows), class_="matrix"), class_="scroll"),
     )

@@ -1,4 +1,4 @@
-"""The contact sheet of `lanseg suggest`. It is a page, since a picture would pass for one more frame to label."""
+"""The contact sheet of `lanseg suggest`. It is HTML, since an image would be read as a frame to label."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def render(tiles: Sequence[Html], seen: int, colors: Mapping[str, Color]) -> str
     frames = markup.section(
         "frames",
         "The most useful first",
-        markup.note("Uncertainty runs from 0 to 1. This page shows the model's draft, and does not follow your edits."),
+        markup.note("Uncertainty runs from 0 to 1. This page shows the model's draft, and not your edits."),
         tag("div", *tiles, class_="panels"),
         markup.legend(colors.items()),
         wide=True,

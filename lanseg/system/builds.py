@@ -37,7 +37,7 @@ class Build:
     paddle: str
     cuda: Version
     architectures: tuple[int, ...]
-    """What its kernels were compiled for: 86 is sm_86. No build carries PTX, from which a driver could make others."""
+    """The architectures of its kernels: 86 is sm_86. No build has PTX, from which a driver could compile others."""
     index: str | None = None
     """None for pip's default index."""
 
@@ -78,7 +78,7 @@ BUILDS = (
 
 
 def fitting_builds(gpus: Sequence[Gpu], driver: Version | None) -> list[Build]:
-    """The best first, of those that have wheels for this processor and this Python."""
+    """The builds that fit these GPUs, this processor and this Python, the best first."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return []
     published = [build for build in BUILDS if build.index or sys.version_info < (3, 13)]
@@ -100,7 +100,7 @@ def why_none_fits(gpus: Sequence[Gpu], driver: Version | None) -> str:
 
 
 def installed_gpu_build() -> Build | None:
-    """Read from its version file, because a build that does not fit may not import. None if it is not one we know."""
+    """The installed GPU build, or None. It reads the version file, since an unsuitable build may fail to import."""
     try:
         file = importlib.metadata.distribution(GPU_BUILD).locate_file("paddle/version/__init__.py")
         return describe_build(Path(str(file)).read_text("utf-8"))
@@ -109,7 +109,7 @@ def installed_gpu_build() -> Build | None:
 
 
 def describe_build(version_file: str) -> Build | None:
-    """Recent wheels list their architectures. For the others, the table has them."""
+    """Parse Paddle's version file. Recent wheels list their architectures, and BUILDS has those of the others."""
     fields = dict(re.findall(r"^(\w+)\s*=\s*'?(.*?)'?$", version_file, re.MULTILINE))
     if not (match := re.match(r"(\d+)\.(\d+)", fields.get("cuda_version", ""))):
         return None

@@ -56,7 +56,7 @@ def _installed_libraries() -> list[Path]:
 
 
 def link_folder(libraries: list[Path]) -> Path:
-    """cuDNN looks for its other parts, cuBLAS and NVRTC beside the link that it was opened by, so all are linked."""
+    """A folder of links to all the libraries. cuDNN looks for its parts, cuBLAS and NVRTC beside its own link."""
     name = hashlib.sha256(b"\0".join(map(bytes, libraries))).hexdigest()[:16]
     folder = cache_folder().absolute() / "cuda" / name
     try:

@@ -59,7 +59,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> LansegError:
 
 
 def explain_os_error(error: OSError, place: object = None) -> str:
-    """The file, the cause and the fix. `place` stands in for the file, which a failed write does not name."""
+    """A message with the file, the cause and the fix. `place` is named if the error names no file."""
     file = error.filename or place
     cause = (error.strerror or str(error)).rstrip(".")
     sentence = f"{file}: {cause}." if file else f"{cause}."
@@ -67,7 +67,7 @@ def explain_os_error(error: OSError, place: object = None) -> str:
 
 
 def summary_of(error: BaseException) -> str:
-    """On one line, without Paddle's C++ stack. It names a missing library first and a failed line of code last."""
+    """The error on one line, without Paddle's C++ stack. A long one keeps its start and end, which name the cause."""
     cause = " ".join(str(error).rpartition("Error Message Summary:")[2].split()).lstrip("- ")
     return f"{type(error).__name__}: {cause if len(cause) < 1600 else f'{cause[:1000]} ... {cause[-500:]}'}"
 
@@ -91,7 +91,7 @@ def warn_no_effect(setting: str, reason: str) -> None:
 
 
 def quoted(*words: object) -> str:
-    """The words of a command that we print, so that it can be pasted into this system's shell."""
+    """Join words into a command that can be pasted into this system's shell."""
     texts = [_plain_word(word) for word in words]
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
 

@@ -1,7 +1,7 @@
-"""Writing files that are whole or absent, while other commands may write to the same folder.
+"""Atomic file writes, safe while other commands write to the same folder.
 
-Work in progress is named `.partial-ID…`, and its writer holds a lock on `.partial-ID.lock` beside it. The system frees
-the lock when the writer dies, which is how leftovers are told from the files of a running command.
+A temporary file is named `.partial-ID…`, and its writer holds a lock on `.partial-ID.lock` beside it. The system frees
+the lock when the writer dies, so an unlocked temporary file is a leftover.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _LOCK_SUFFIX = ".lock"
 
 
 def cache_folder() -> Path:
-    """Where results that can be made again are kept. It may not exist, or be writable."""
+    """The cache folder. It may not exist, or may not be writable."""
     if chosen := os.environ.get("LANSEG_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lanseg"
@@ -61,7 +61,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 def name_failed_write(error: OSError, path: Path) -> None:
-    """A failed write names no file, and a temporary name would mean nothing to the user."""
+    """Put `path` in an error that names no file, or only a temporary one."""
     if error.errno and (error.filename is None or PARTIAL_PREFIX in str(error.filename)):
         error.filename, error.filename2 = str(path), None
 
@@ -117,7 +117,7 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = False) -> N
 
 
 def require_room(path: Path, size: int) -> None:
-    """Raise the OSError that writing `size` bytes to `path` would. For libraries that hide it, or cut a file short."""
+    """Raise the OSError that writing `size` bytes would raise. Some libraries hide it, or truncate the file."""
     if sys.platform != "win32":
         import resource
 

@@ -95,7 +95,7 @@ def installed_versions(names: Iterable[str]) -> dict[str, str]:
 
 
 def paddle_builds() -> dict[str, str]:
-    """With both installed, one has overwritten the other's files."""
+    """The installed builds and their versions. If there are two, one has overwritten the other's files."""
     return installed_versions((CPU_BUILD, GPU_BUILD))
 
 
@@ -146,7 +146,7 @@ def cuda_library_versions() -> dict[str, int | None]:
 
 @functools.cache
 def _ask_paddle(question: str, visible: str | None) -> list[Any]:
-    """In another process, so that this one never holds a CUDA context. The answer depends on what is `visible`."""
+    """Query Paddle in a subprocess, so that this one holds no CUDA context. `visible` is part of the cache key."""
     command = python_command("lanseg.system.runtime:answer", question)
     probe = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if not (answers := re.findall(r"^answer (.*)$", probe.stdout, re.MULTILINE)):

@@ -33,12 +33,12 @@ def some_of(names: Sequence[str], shown: int = 3) -> str:
 
 
 def natural_order(name: str) -> str:
-    """A key by which frame 9 comes before frame 10."""
+    """A sort key that puts frame 9 before frame 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def file_key(name: object) -> str:
-    """Names that Windows or macOS would store as one file have one key."""
+    """A key that is equal for names that Windows or macOS would treat as one file."""
     return unicodedata.normalize("NFC", str(name)).casefold()
 
 
@@ -48,7 +48,7 @@ def numbered(stem: str, separator: str = "_") -> Iterator[str]:
 
 
 def shortest_tails(paths: Sequence[str]) -> list[str]:
-    """Each path's last part, with as many folders before it as tell it from the other paths."""
+    """The shortest suffix of each path, in whole parts, that no other path has."""
     parts = {path: PurePath(os.path.abspath(path)).parts for path in paths}  # noqa: PTH100 (a link keeps its name)
     owners = Counter(own[start:] for own in set(parts.values()) for start in range(len(own)))
 

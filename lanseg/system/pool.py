@@ -28,7 +28,7 @@ def usable_cores() -> int:
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int | None = None
 ) -> Generator[Result, None, None]:
-    """Like `map`, with at most `ahead` results in the making. With no workers it runs in the caller's thread."""
+    """Like `map`, with at most `ahead` results pending. With no workers it runs in the caller's thread."""
     pool = _start_pool(workers)
     if pool is None:
         yield from map(function, items)

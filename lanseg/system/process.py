@@ -28,7 +28,7 @@ def python_command(function: str, *arguments: str) -> list[str]:
 
 
 class Terminated(KeyboardInterrupt):
-    """It unwinds the stack as Ctrl-C does, so whatever clears up after that clears up after this."""
+    """Raised on SIGTERM or SIGHUP. It is a KeyboardInterrupt, so the clean-up for Ctrl-C also runs for it."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ def terminating_quietly() -> Iterator[None]:
 
 
 def restore_signal_handlers() -> None:
-    """Call after importing Paddle. It answers SIGTERM with a C++ trace, by a handler that Python knows nothing of."""
+    """Call after importing Paddle, which installs a C++ handler that prints a stack trace on SIGTERM."""
     for number in _handled_here():
         if (handler := signal.getsignal(number)) is not None:
             signal.signal(number, handler)
@@ -66,7 +66,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc gives each freed activation back to the system, and faulting it in again slows a small network.
+    """Stop glibc from returning freed memory to the system. The page faults would slow a small network.
 
     It changes the whole process, so the commands call it and the library does not.
     """

@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 
 class Terminal:
-    """A closed terminal or pipe must not end a run, so every failure to print is dropped."""
+    """Prints lines and a progress bar. Write errors are ignored, so that a closed pipe does not end a run."""
 
     def __init__(self, stream: Literal["stdout", "stderr"] = "stdout") -> None:
         self._stream, self._shown_at, self._file = stream, time.monotonic(), getattr(sys, stream)
@@ -55,14 +55,14 @@ class Terminal:
         row.add_row(*bar, Text(text, no_wrap=True))
         with contextlib.suppress(OSError):
             if self._live is None:
-                is_stdout = self._stream == "stdout"  # Otherwise that may be a pipe, which takes JSON.
+                is_stdout = self._stream == "stdout"  # Otherwise standard output may be a pipe for JSON.
                 self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=is_stdout)
                 self._live.start()
                 self._console.show_cursor()  # Ctrl-Z would leave the shell without one.
             self._live.update(row, refresh=True)
 
     def close(self) -> None:
-        """Take down the progress bar."""
+        """Remove the progress bar."""
         if self._live:
             with contextlib.suppress(OSError):
                 self._live.stop()
@@ -88,7 +88,7 @@ def counted(items: Iterable[Item], total: int, label: str = "Scoring") -> Iterat
 
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
-    """On standard error. Yields a function that takes how many are done, and of how many."""
+    """Show progress on standard error. Yields a function of (done, total)."""
     started, is_quiet = time.monotonic(), _QUIET.get()
 
     def report(done: int, total: int | None) -> None:

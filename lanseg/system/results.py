@@ -25,7 +25,7 @@ _BLOCK, _SAMPLED_BLOCKS = 1 << 20, 32
 
 
 def files_of(path: Path) -> Iterator[Path]:
-    """Everything but real folders, at or under `path`."""
+    """Every file and link at or under `path`."""
     if path.is_dir():
         yield from (file for file in path.rglob("*") if file.is_symlink() or not file.is_dir())
     elif os.path.lexists(path):
@@ -48,7 +48,7 @@ def origin_of(inputs: Iterable[Path]) -> str:
 
 
 def is_same_input(recorded: str | None, origin: str) -> bool:
-    """An input that was moved, or edited in its place, is the same input. So is one that was not recorded."""
+    """Whether two origins share their path or their content. An unrecorded origin matches any."""
     return not recorded or not {*recorded.split()}.isdisjoint(origin.split())
 
 
@@ -60,7 +60,7 @@ class Results:
         self.refresh()
 
     def refresh(self) -> None:
-        """Take in what other commands have recorded."""
+        """Read what other commands have recorded since the last call."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), (self.root / RECORD_FILE).open("rb") as lines:
             lines.seek(self._bytes_read)
             for line in lines:
@@ -69,7 +69,7 @@ class Results:
             self._bytes_read = lines.tell()
 
     def names(self) -> list[str]:
-        """The paths below the root of all that lanseg wrote here, and nobody has changed since."""
+        """The relative paths of the files that lanseg wrote here and that are unchanged."""
         return list(filter(self._is_unchanged, self._entries))
 
     def owns(self, file: Path) -> bool:
@@ -77,14 +77,14 @@ class Results:
         return self._name(file) in self._entries and self._is_unchanged(self._name(file))
 
     def origin(self, file: Path) -> str | None:
-        """Of the last file that was recorded under this name. None if there was none."""
+        """The origin that was last recorded for this file, or None."""
         entries = self._entries.get(self._name(file))
         return entries[-1][1] if entries else None
 
     def record(self, target: Path, partial: Path | None, origin: str = "") -> None:
-        """Call it before `partial` is renamed to `target`, so that no kill leaves a result unrecorded.
+        """Record a result. Call it before `partial` is renamed to `target`, so that a kill cannot leave it unrecorded.
 
-        With no `partial`, the target is about to grow in place, and is lanseg's whatever it holds.
+        With no `partial`, the target will be appended to, and counts as lanseg's whatever it holds.
         """
         entry = self._name(target), _checksum(partial) if partial else _GROWING, origin
         if self._add(*entry):
@@ -94,7 +94,7 @@ class Results:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """While a command chooses names and moves its files to them, the others that write here wait."""
+        """Lock the folder against other commands, while this one chooses names and moves its files."""
         self.root.mkdir(parents=True, exist_ok=True)
         with self._lock, (self.root / RECORD_FILE).open("ab") as record:
             lock(record)
@@ -127,7 +127,7 @@ def _checksum(file: Path) -> str:
 
 
 class OutFolder:
-    """The --out of `eval` and `compare`. Make it before the work starts, so that a file in the way costs no time."""
+    """The --out of `eval` and `compare`. Create it before the work starts, so that a name conflict fails early."""
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
         if (place := next(each for each in (root, *root.absolute().parents) if each.exists())).is_file():
@@ -153,7 +153,7 @@ class OutFolder:
                 for file, content in zip(files, contents, strict=True):
                     (scratch / file.name).write_bytes(content.encode("utf-8", "backslashreplace"))
                     self._results.record(file, scratch / file.name)
-                # The old ones leave first, so that even a kill cannot leave files of two commands side by side.
+                # Move the old files out first, so that even a kill cannot leave a mix of two commands' files.
                 moves = [(file, scratch / f"old-{file.name}") for file in files if file.exists()]
                 _move_all([*moves, *((scratch / file.name, file) for file in files)])
         return files

@@ -55,7 +55,7 @@ def _finish_import(paddle: ModuleType) -> None:
 
 
 def answer(question: str) -> None:
-    """What `hardware` asks of Paddle in a process of its own: the "gpus" or the "libraries"."""
+    """Print the answer to a query of `hardware`, "gpus" or "libraries". This runs in a subprocess."""
     paddle = import_paddle()
     if question == "libraries":
         for library in cuda_libraries.loaded_versions(paddle):
@@ -68,7 +68,7 @@ def answer(question: str) -> None:
 
 @functools.cache
 def fast_math_environment() -> dict[str, str]:
-    """The MKL in Paddle's wheels keeps its AVX2 matrix kernels from AMD processors unless it is told to use them."""
+    """The environment that makes the MKL in Paddle's wheels use its AVX2 kernels on AMD processors too."""
     try:
         with Path("/proc/cpuinfo").open() as file:
             words = set(file.read(8192).split())

@@ -26,7 +26,7 @@ _OPENING_BYTES = 1 << 16
 
 
 def decode(raw: bytes) -> str | None:
-    """None if the bytes are not text."""
+    """Decode a file's bytes, with newlines as line ends. None if they are not text."""
     try:
         text = raw.decode("utf-8-sig")  # A detector takes a few words of valid UTF-8 for GBK.
     except UnicodeDecodeError:
@@ -81,9 +81,9 @@ def read_yaml(file: Path, max_bytes: int) -> Any:
 
 
 def parse_yaml(text: str, source: object) -> Any:
-    """Every scalar but null stays text, and its key's type decides what it is.
+    """Parse YAML, leaving every scalar but null as text. The config's types convert it later.
 
-    YAML's own guess would make 8 of the folder `0010`, and False of the class `no`.
+    YAML's own rules would read the folder `0010` as 8, and the class `no` as False.
     """
     too_large = LansegError(f"{source} has more than {MAX_VALUES:,} values, which is the limit.")
     if len(re.findall(r"[\n,\[{]", text)) > MAX_VALUES:  # Parsing so many would take seconds.

@@ -14,13 +14,13 @@ PREPARATION = ("joining the other ranks", "exchanging the result of the data che
 
 
 class Monitor:
-    """This one shows nothing but warnings."""
+    """The base monitor, which shows only warnings."""
 
     step = 0
     stop_requested = False
 
     def enter(self, phase: str, *, waiting: bool = False, slow: bool = False) -> None:
-        """Begin a phase. All ranks pass the same phases, so the one that has begun the fewest holds the others up.
+        """Begin a phase. All ranks go through the same phases, so the one that has begun the fewest is the slowest.
 
         `waiting` phases need the other ranks. `slow` ones cannot report progress, and get more time.
         """
@@ -32,11 +32,11 @@ class Monitor:
         self.enter(f"using {what}")
 
     def now(self) -> float:
-        """A clock that stands still while the user has the job suspended."""
+        """A clock that stops while the job is suspended."""
         return time.monotonic()
 
     def beat(self, slow_phase: str | None = None) -> None:
-        """Show that long work goes on. `slow_phase` names work that only this rank does, until the next phase."""
+        """Send a heartbeat during long work. `slow_phase` names work that only this rank does, until the next phase."""
 
     def say(self, text: str, style: str = "") -> None:
         pass
@@ -51,7 +51,7 @@ class Monitor:
         self.progress(done / total, f"checking files: {done:,} of {total:,}")
 
     def close(self) -> None:
-        """Take down the progress bar."""
+        """Remove the progress bar."""
 
 
 class Display(Terminal, Monitor):
@@ -60,6 +60,6 @@ class Display(Terminal, Monitor):
         self._warned: set[str] = set()
 
     def warn(self, text: str) -> None:
-        if text not in self._warned:  # Several ranks often meet the same thing.
+        if text not in self._warned:  # Several ranks often give the same warning.
             self._warned.add(text)
             self.say(f"warning: {text}", "bold yellow")

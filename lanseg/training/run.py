@@ -60,12 +60,14 @@ def train_in_process(
     callbacks: Sequence[object],
     verbose: bool,
 ) -> dict[str, Any]:
-    """On one device, where a debugger or a notebook can reach the loop."""
+    """Train in this process on one device, where a debugger or a notebook can reach the loop."""
     monitor = Display() if verbose else Monitor()
     with contextlib.ExitStack() as stack:
         stack.callback(monitor.close)
         stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", "When training, we now always track")  # Paddle says it of every batch norm.
+        warnings.filterwarnings(
+            "ignore", "When training, we now always track"
+        )  # Paddle warns of this for every batch norm.
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         plan = stack.enter_context(open_run(request, out, resume, trust_code, monitor, one_process=True))
         # The number of threads changes the rounding, so it must not depend on what this process did before.
@@ -91,7 +93,7 @@ def open_run(
         if run and resume and run.is_run():
             stack.enter_context(run.locked())
             point = find_resume_point(run, request)
-            # A user who names the module again has asked for it.
+            # A user who names the module again trusts it.
             refuse_untrusted(point.config.code - request().code, run.path, trust_code)
         else:
             resume, point = False, ResumePoint(_first_config(request, run, resume))
@@ -116,7 +118,7 @@ def open_run(
 
 def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Config:
     config = new_run_config(request)
-    # A scheduler repeats one command, --resume and all, from the first start on. That command names its data.
+    # A scheduler repeats one command, with --resume even at the first start. So --resume with --data starts a new run.
     if run and resume and config.data.path is None:
         raise LansegError(f"{run.path} holds no run to resume. Check --out, or give --data to start one there.")
     if run:
@@ -156,7 +158,7 @@ def _supervise(plan: RunPlan, display: Display) -> dict[str, Any]:
             if restart > train.restarts or supervisor.signals:
                 raise RankFailure(f"{failure}\nContinue with: {resume_command}") from None
             display.warn(f"{str(failure).splitlines()[0]}\nRestart {restart} of {train.restarts} begins.")
-            # From the folder, as a resume would be, since the ranks may have chosen the global batch.
+            # Plan from the folder, as a resume does, since the ranks may have chosen the global batch.
             plan = make_plan(find_resume_point(run, Request()), run.path, plan.devices, Monitor(), True)
     if outcome["ending"] == "interrupted":
         saved = "Nothing was saved yet" if (step := run.last_step()) is None else f"Saved step {step}"
@@ -197,7 +199,7 @@ def _print_result(plan: RunPlan, outcome: dict[str, Any], display: Monitor) -> N
     display.say(
         f"Done: {outcome['steps']:,} steps in {duration(outcome['seconds'])}. "
         f"Best {score} {best:.3f}, at step {outcome['best_step']}.\n"
-        f"Pictures: {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
+        f"Report:   {run / 'report.html'}, {run / 'curves.png'}, {run / 'previews'}\n"
         f"Next:     {command('infer', 'IMAGES', '--weights', run, '--out', run / 'predictions', *trust)}",
         "bold",
     )

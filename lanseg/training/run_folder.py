@@ -45,7 +45,7 @@ class RunFolder:
 
     @classmethod
     def new(cls, model: str) -> RunFolder:
-        """A folder under runs/ that nobody else has, even a job started in the same second."""
+        """Create a folder under runs/ with a unique name, even among jobs that start in the same second."""
         stem = f"runs/{re.sub(r'[^A-Za-z0-9_]+', '-', model)}-{time.strftime('%Y%m%d-%H%M%S')}"
         Path("runs").mkdir(exist_ok=True)
         for name in numbered(stem, "-"):
@@ -63,19 +63,19 @@ class RunFolder:
             raise LansegError(f"{self.path} is not an empty folder. Give another --out.")
 
     def _never_trained(self) -> bool:
-        """A job that ended before its first step left nothing to lose, so a corrected command may use its folder."""
+        """Whether the folder's job ended before its first step, so that a corrected command may reuse it."""
         written = {entry for entry in self.path.glob("[!.]*") if entry.is_dir() or entry.stat().st_size}
         return written - {self.failure_log} == {self.config_file, self.val_list} and self.is_run()
 
     def is_run(self) -> bool:
-        """A config.yaml alone may be the user's. A run's holds every key, and has other files beside it."""
+        """Whether this is a run folder. A user's config.yaml does not count: a run's has every key, and other files."""
         if self.last.exists():
             return True
         has_others = self.val_list.exists() or (self.path / _LOCK_FILE).exists()
         return has_others and self.config_file.is_file() and b"\n  max_skipped_steps:" in self.config_file.read_bytes()
 
     def has_saved(self) -> bool:
-        """Whether last/ was ever written. That happens before the first validation, so any of these traces shows it."""
+        """Whether last/ was ever written. It precedes the first validation, so any trace of a validation shows it."""
         was_validated = self.log_file.is_file() and b'"val"' in self.log_file.read_bytes()
         return was_validated or self.best.exists() or bool(self.earlier_checkpoints())
 
@@ -84,7 +84,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its holder dies, so a killed job leaves none behind."""
+        """Lock the folder. The system frees the lock when its holder dies, so a killed job leaves none behind."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / _LOCK_FILE)
         try:
@@ -92,7 +92,7 @@ class RunFolder:
         except filelock.Timeout:
             raise LansegError(f"Another job is writing {self.path}. Stop it, or give another --out.") from None
         try:
-            # Only where training writes. Other commands may have folders in here, such as predictions/.
+            # Clean only where training writes. Other commands may have folders in here, such as predictions/.
             remove_leftovers(self.path, recursive=False)
             for folder in ("last", "best", "checkpoints", "previews"):
                 remove_leftovers(self.path / folder)
@@ -101,7 +101,7 @@ class RunFolder:
             lock.release()
 
     def earlier_checkpoints(self) -> list[Path]:
-        """The highest step first."""
+        """The files in checkpoints/, the highest step first."""
         return sorted(self.path.glob(f"checkpoints/step-{'[0-9]' * 9}*/{CHECKPOINT_FILE}"), reverse=True)
 
     def save_last(self, checkpoint: Checkpoint, previous_step: int | None, keep: int) -> None:
@@ -161,7 +161,7 @@ class RunFolder:
         """
         if (last_step := self.last_step()) is not None and last_step > step:
             self._copy_last(last_step)
-        elif last_step is not None and _log_beside(file).exists():  # Back to a line of training that was set aside.
+        elif last_step is not None and _log_beside(file).exists():  # Returning to a branch that was set aside.
             self._set_aside(self._copy_last(last_step))
         for other in self.earlier_checkpoints():
             if int(other.parent.name.split("-")[1][:9]) > step:
@@ -181,7 +181,7 @@ def _log_beside(checkpoint: Path) -> Path:
 
 
 class MetricsLog:
-    """metrics.jsonl, a row a step. Opening it drops the rows after `step`, which a resumed run writes again."""
+    """metrics.jsonl, with one row for each step. Opening it drops the rows after `step`, which a resume repeats."""
 
     def __init__(self, file: Path, step: int) -> None:
         kept = [row for row in log_rows(file) if row["step"] <= step]

@@ -14,7 +14,7 @@ _DEEPEST = 16
 
 
 class Locator:
-    """Finds what a file in `folder` names: from there, from above it, or by the tail of another machine's path."""
+    """Resolves the paths that a file in `folder` lists: relative to it, to a parent, or by their last parts."""
 
     def __init__(self, source: Source, folder: Path):
         self._source = source
@@ -38,7 +38,7 @@ class Locator:
         return guesses[0] if guesses else os.path.join(self._bases[0], written)  # noqa: PTH118
 
     def _places(self, folder: str) -> list[str]:
-        """The folders that exist with the longest tail of this one. A shorter tail could be another sequence's."""
+        """The existing folders that match the longest suffix of `folder`. A shorter match could be another sequence."""
         is_absolute = bool(re.match(r"/|[A-Za-z]:/", folder))
         if is_absolute and folder != "/" and os.path.isdir(folder):  # noqa: PTH112
             return [os.path.normpath(folder) + os.sep]
@@ -59,7 +59,7 @@ class Locator:
 
 
 def with_siblings(file: Path) -> list[tuple[str | None, Path]]:
-    """A file and those beside it whose names differ from its name only in the split, each with its split."""
+    """A file and its counterparts for the other splits, such as train.json and val.json, each with its split."""
 
     def pattern(path: Path) -> list[str]:
         return ["" if word in SPLIT_WORDS else word for word in words_of(path.name)]
@@ -73,6 +73,6 @@ def with_siblings(file: Path) -> list[tuple[str | None, Path]]:
 
 
 def files_with_siblings(source: Source, *suffixes: str) -> list[Path]:
-    """As `Source.label_files`, but a named `train.json` brings its `val.json` along."""
+    """Like `Source.label_files`, but a given `train.json` also adds its `val.json`."""
     files = source.label_files(*suffixes)
     return [file for _, file in with_siblings(source.file)] if files and source.file else files

@@ -21,7 +21,7 @@ _HELD_OUT = re.compile(r"(?:^|_)(?:h[oe]ld_?out|eval|evaluation|unseen)(?:_|$)|^
 
 _MASK_WORD = re.compile(r"(?:train|val|test)?(?:masks?d?|labels?|labell?ed|ann|annos?|annots?|annotations?|binary)")
 _IMAGE_WORD = re.compile(r"images?|imgs?d?|frames?|photos?|pictures?|stills|rgb|inputs?")
-# These name masks unless an image word is beside them, as in `gt_image`.
+# These words mean masks unless an image word is beside them, as in `gt_image`.
 _WEAK_MASK_WORD = re.compile(r"gts?|segs?|segmentations?|groundtruth|truth|targets?")
 _ROLES = (_MASK_WORD, "mask"), (_IMAGE_WORD, "image"), (_WEAK_MASK_WORD, "mask")
 _TOPICS = {"set", "dataset", "split", "lane", "lanes", "color", "colour", "gray", "grey", "semantic", "instance"}
@@ -30,7 +30,7 @@ _MASK_SUFFIX = re.compile(
     r"[_.-](?:masks?|l|bin|gt|labels?|labelids|seg|lanes?|pseudo|gt(?:fine|coarse)_label(?:train)?ids)$"
 )
 _IMAGE_AFFIX = re.compile(r"^(image|img)_|_(image|img|rgb|leftimg8bit)$")
-# Tools write several masks for an image, of which some are for people to look at, or for another task.
+# Some tools write several masks for an image, including visualisations and masks for other tasks.
 _FOR_LANES = {"machine", "lane", "lanes", "line", "lines", "ll"}
 _FOR_OTHERS = {"human", "viz", "vis", "visualization", "overlay", "overlays", "preview", "instance", "instances"}
 
@@ -55,7 +55,7 @@ def split_of(path: str) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def is_held_out(path: str) -> bool:
-    """Whether a part of it, such as `holdout` or `eval_set`, says that it is not for training, but names no split."""
+    """Whether a part of the path, such as `holdout` or `eval_set`, marks held-out data without naming a split."""
     return any(_HELD_OUT.search("_".join(words_of(part))) for part in path.split("/"))
 
 
@@ -70,9 +70,9 @@ def stem_of(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def role_of(folder: str) -> str | None:
-    """Whether a folder holds images or masks, by the innermost part of its path that says.
+    """ "image", "mask" or None, by the innermost part of the folder's path that names a role.
 
-    A part that could be a drive's name, as in `masks/video1_frames`, gives way to a plain one above it.
+    A part that could be a drive's name, as in `masks/video1_frames`, loses to an unambiguous part above it.
     """
     guess = None
     for part in reversed(folder.split("/")):
@@ -92,12 +92,12 @@ def role_of(folder: str) -> str | None:
 
 
 def is_layout_word(word: str) -> bool:
-    """Whether it says what a folder is for, rather than where or when its frames were taken."""
+    """Whether the word says what a folder is for, and not where or when its frames were taken."""
     return word in SPLIT_WORDS or word in _FILLERS or word in _TOPICS or any(each.fullmatch(word) for each, _ in _ROLES)
 
 
 def separate(files: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The images and the masks among picture files."""
+    """Separate image files into input images and masks."""
     stems = {stem_of(name) for name in files}
     jpegs = {name.rpartition(".")[0] for name in files if name.lower().endswith((".jpg", ".jpeg"))}
     roles = [role_of(folder_of(name)) for name in files]
@@ -113,7 +113,7 @@ def separate(files: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
-    """Each image's label: the one with its stem in the matching folder, or else the only one that it can be."""
+    """Pair each image with the label of the same stem: the one in the matching folder, or else the only candidate."""
     by_place: dict[tuple[tuple[str, ...], str], str] = {}
     by_stem: dict[str, list[str]] = defaultdict(list)
     own_stems = set(map(_stem, images))
@@ -147,7 +147,7 @@ def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
 
 
 def preference(label: str) -> int:
-    """Above 0 if its folder is named for lanes, and below for pictures of labels or for instances."""
+    """A label's priority: above 0 in a folder named for lanes, and below 0 for visualisations or instance masks."""
     words = set(words_of(folder_of(label)))
     return bool(words & _FOR_LANES) - 2 * bool(words & _FOR_OTHERS)
 
@@ -158,20 +158,20 @@ def fit_equally(label: str, other: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    """Label Studio escapes a label's name as in a URL, and macOS spells accents apart."""
+    """A normalised stem. Label Studio URL-encodes names, and macOS decomposes accents."""
     stem = stem_of(name)
     return stem if stem.isascii() and "%" not in stem else unicodedata.normalize("NFC", unquote(stem)).lower()
 
 
 @functools.lru_cache(maxsize=4096)
 def _surroundings(folder: str) -> tuple[str, ...]:
-    """As `_place`, without the other words of a folder that has a role: `ll_seg_annotations/val` is just `val`."""
+    """Like `_place`, but a folder with a role also loses its other words: `ll_seg_annotations/val` gives `val`."""
     return _place("/".join((split_of(part) or "") if role_of(part) else part for part in folder.split("/")))
 
 
 @functools.lru_cache(maxsize=4096)
 def _place(folder: str) -> tuple[str, ...]:
-    """What is left of a path without the words for roles, so that `images/val` and `valid/masks` agree."""
+    """The words of a path without the role words, so that `images/val` and `valid/masks` are equal."""
     words = [re.sub(r"(?<=.)annot$", "", word) for word in words_of(folder)]
     kept = [word for word in words if word not in _FILLERS and not any(role.fullmatch(word) for role, _ in _ROLES)]
     return tuple(SPLIT_WORDS.get(word, word) for word in kept)

@@ -44,15 +44,15 @@ _RUN_FILES = (
 
 
 class Source:
-    """A folder, or a `file` and the folder that it is in.
+    """The files of a data set, given as a folder or as one `file` in it.
 
-    A format notes here what it skips and decides, and then calls `dataset`, which hands all of that on.
+    A format records here what it skips and decides, and then calls `dataset` to build the result.
     """
 
     def __init__(self, root: Path, config: DataConfig, file: Path | None = None, files: list[str] | None = None):
         self.root, self.config, self.file = root, config, file
         self.as_given = self
-        """The folder that the user named, if this is one below it."""
+        """The source that the user gave. It differs from this one after `below`."""
         self.notes: list[str] = []
         self.decisions: dict[str, str] = {}
         self.skipped: dict[str, list[str]] = {}
@@ -75,7 +75,7 @@ class Source:
         return self.ending(*IMAGE_SUFFIXES)
 
     def ending(self, *suffixes: str) -> list[str]:
-        """The files that end so, in any letter case."""
+        """The files with one of these suffixes, in any letter case."""
         return [name for name in self.files if name.lower().endswith(suffixes)]
 
     def ending_in(self, parts: Sequence[str]) -> list[str]:
@@ -88,13 +88,13 @@ class Source:
         return self._tails[length].get(_as_typed("/".join(parts)), [])
 
     def label_files(self, *suffixes: str) -> list[Path]:
-        """The file that was named, or else every file in the folder, the highest first, if they end so."""
+        """The given file, or else all files in the folder, shallowest first. Only those with one of these suffixes."""
         if self.file:
             return [self.file] if self.file.name.lower().endswith(suffixes) else []
         return [self.root / name for name in sorted(self.ending(*suffixes), key=lambda name: name.count("/"))]
 
     def documents(self, *suffixes: str) -> list[Path]:
-        """As `label_files`, but only those that may describe the data: near the top, and not one for each image."""
+        """Like `label_files`, but only files that may describe the whole set: near the root, and not one per image."""
         if self.file:
             return self.label_files(*suffixes)
         names = [name for name in self.ending(*suffixes) if name.count("/") <= 3]
@@ -105,7 +105,7 @@ class Source:
 
     def nearest(self, name: str) -> list[Path]:
         """The files with this lower-case name in the root, or else in the folders just below it."""
-        if self.file:  # Not worth a walk through everything below a list.
+        if self.file:  # Do not walk the whole folder for a list file.
             return sorted(entry for entry in self.root.iterdir() if entry.name.lower() == name)
         found = self._near_the_top.get(name, [])
         return [self.root / each for each in [each for each in found if "/" not in each] or found]
@@ -119,7 +119,7 @@ class Source:
         return found
 
     def use(self, *files: Path | str) -> str:
-        """Count these files as read, and name them for a message."""
+        """Mark these files as read, and return their names for a message."""
         self._used.update(names := [str(file).removeprefix(self._prefix).replace(os.sep, "/") for file in files])
         return some_of(names)
 
@@ -152,7 +152,7 @@ class Source:
         return [entry for entry in self.config.exclude if any(map(_exclusion(entry).search, paths))]
 
     def _split_of_folder(self, folder: str) -> str | None:
-        """`val_night` is a split if `train_night` or `train` is beside it. Otherwise it is the name of a drive."""
+        """A folder's split. `val_night` is a split only beside `train_night` or `train`. Else it is a drive."""
         parts = folder.split("/")
         named = [(depth, part) for depth, part in enumerate(parts) if split_of(part)][::-1]
         for _, part in named:
@@ -176,10 +176,10 @@ class Source:
     def dataset(
         self, format_name: str, classes: Classes, reader: LabelReader, samples: Sequence[Sample], uses: Collection[str]
     ) -> Dataset:
-        """`uses` says which of the keys colors, values and line_width can change how these labels are read."""
+        """Build the data set. `uses` lists which of the keys colors, values and line_width apply to these labels."""
         splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": [], "skip": []}
         has_train = any(sample.named_split == "train" for sample in samples)
-        # With no folder named train, the frames in no split are the training set, unless they say that they are not.
+        # With no folder named train, frames in no split are the training set, unless their names say held out.
         has_plain = any(not sample.named_split and not self._says_held_out(sample) for sample in samples)
         for sample in samples:
             is_other = not sample.named_split and (has_train or (has_plain and self._says_held_out(sample)))
@@ -208,7 +208,7 @@ class Source:
         )
 
     def _says_held_out(self, sample: Sample) -> bool:
-        """By its folder, or by the name of the file that lists it."""
+        """Whether the sample's folder, or the file that lists it, has a name such as `holdout`."""
         listing = sample.origin.rpartition(":")[0] or (sample.label if sample.shapes else None) or ""
         return is_held_out(folder_of(sample.name)) or is_held_out(stem_of(self.name(listing)))
 
@@ -216,18 +216,18 @@ class Source:
         paths = {path for sample in samples for path in (sample.image, sample.label)}
         known = self._used.union(*self.skipped.values())
         rest = [name for name in self._files or () if name not in known and self._prefix + name not in paths]
-        self.skipped["pictures that no sample uses"] = [name for name in rest if is_picture(name)]
+        self.skipped["images that no sample uses"] = [name for name in rest if is_picture(name)]
         self.skipped["files that this format does not read"] = [name for name in rest if not is_picture(name)]
 
 
 def probes(files: Sequence[Path]) -> list[Path]:
-    """Enough of many files to recognise their format by: the first, and some from all over."""
+    """A sample of files to detect their format from: the first ones, and evenly spaced others."""
     return [*files[:_MANY], *evenly(files[_MANY:], _MANY)]
 
 
 @functools.cache
 def _exclusion(entry: str) -> re.Pattern[str]:
-    """Whole words only: road03 matches `Road03/` and `Label_road03/`, but not `road030/`."""
+    """The pattern of a `data.exclude` entry. road03 matches `Road03/` and `Label_road03/`, but not `road030/`."""
     text = entry.strip().replace("\\", "/").removeprefix("./").strip("/")
     if re.search(r"[*?]", text):
         return re.compile(f"(?:^|/){fnmatch.translate(text)}|(?:^|/){fnmatch.translate(f'{text}/*')}", re.IGNORECASE)
@@ -235,7 +235,7 @@ def _exclusion(entry: str) -> re.Pattern[str]:
 
 
 def _as_typed(name: str) -> str:
-    """An archive from Windows leaves names in GBK or Windows-1252, and macOS spells accents apart."""
+    """A normalised file name. Windows archives leave names in GBK or Windows-1252, and macOS decomposes accents."""
     if name.isascii():
         return name.lower()
     is_raw = any("\udc80" <= letter <= "\udcff" for letter in name)
@@ -249,7 +249,7 @@ def walk(prefix: str) -> tuple[list[str], list[str]]:
     pending: list[tuple[str, tuple[str, ...], bool]] = [("", (), False)]
     while pending:
         folder, above, is_own = pending.pop()
-        # Data is often linked into place, so links are followed, except in a circle.
+        # Data is often symlinked, so follow links, except those that form a cycle.
         if (real := os.path.realpath(prefix + folder)) in above:
             continue
         try:
@@ -273,12 +273,12 @@ def walk(prefix: str) -> tuple[list[str], list[str]]:
 
 
 def _is_own(folder: str, names: Collection[str]) -> bool:
-    """Other trainers leave a config.yaml and a log too, sometimes beside the data."""
+    """Whether the folder is a lanseg run or export. Other trainers also write a config.yaml and a log."""
     if not is_run_or_export(names):
         return False
     return "config.yaml" not in names or bool(re.search(r"(?m)^geometry:", opening_of(Path(folder, "config.yaml"))))
 
 
 def is_run_or_export(entries: Collection[str]) -> bool:
-    """Whether a folder is one, by the names in it. A copy of a run may have lost its hidden files or its log."""
+    """Whether these entries look like a run or an export. A copied run may lack its hidden files or its log."""
     return any(all(name in entries for name in marks) for marks in _RUN_FILES)

@@ -22,7 +22,7 @@ _STRETCHES_TRIED = 20
 
 
 class Split(NamedTuple):
-    """Indices of samples. The rest are for training."""
+    """The indices of the validation samples and of the gap. All others are for training."""
 
     val: np.ndarray
     gap: np.ndarray
@@ -33,20 +33,20 @@ class Split(NamedTuple):
 def split_by_content(
     samples: Sequence[Sample], fraction: float | None, presence: np.ndarray, fingerprints: np.ndarray
 ) -> Split:
-    """Near the fraction asked, with every class in training. The order of the two or more images does not matter.
+    """Hold out about `fraction` of two or more samples, in any order, and keep every class in training.
 
     `presence` has booleans, samples × foreground classes.
     """
     asked = fraction is not None
     fraction = fraction or _default_fraction(len(samples))
     target = min(max(fraction * len(samples), 1), len(samples) - 1)
-    # Training keeps at least half of its fair part of each class's frames.
+    # The most frames of each class to hold out, so that training keeps at least half of its expected number.
     spare = np.floor(presence.sum(axis=0) * (1 + fraction) / 2)
 
     def lost_classes(split: Split) -> np.ndarray:
         return presence[np.r_[split.val, split.gap]].sum(axis=0) > spare
 
-    # Whole drives give a truer score than the end of one, which is worth missing a default fraction by more.
+    # Whole drives give a more reliable score than a part of one, so a default fraction may be missed by more.
     slack, none = 1.5 if asked else 2, np.zeros(0, int)
     for wording, groups in _groupings(samples):
         chosen: list[str] = []
@@ -70,14 +70,14 @@ def split_by_content(
         tried.append(stretch)
     last = tried[0]
     is_needed = presence[:, lost_classes(last)].sum(axis=1) > 0
-    if is_needed[last.val].all():  # Marked frames are so few that training needs them all.
-        return Split(np.flatnonzero(~is_needed)[: len(last.val)], none, "frames that training can spare")
+    if is_needed[last.val].all():  # So few frames have markings that training needs them all.
+        return Split(np.flatnonzero(~is_needed)[: len(last.val)], none, "frames that training does not need")
     but = ", without the frames of classes that are nowhere else" if is_needed[last.val].any() else ""
     return Split(last.val[~is_needed[last.val]], last.gap[~is_needed[last.gap]], last.description + but)
 
 
 def split_by_name(samples: Sequence[Sample], fraction: float | None) -> Split:
-    """It depends on the names alone, so a change to the labels never moves a frame."""
+    """Split by file names alone, so that editing the labels never moves a frame to another split."""
     target, none = max((fraction or _default_fraction(len(samples))) * len(samples), 1), np.zeros(0, int)
     for wording, groups in _groupings(samples):
         chosen: list[str] = []
@@ -101,12 +101,12 @@ def split_by_name(samples: Sequence[Sample], fraction: float | None) -> Split:
 
 
 def _default_fraction(count: int) -> float:
-    """A tenth of twenty frames would score two, so a small set gives up more."""
+    """The validation fraction. It is larger for a small set, since a tenth of twenty frames is only two."""
     return max(_FRACTION, min(_ENOUGH_IMAGES / count, _FRACTION_OF_A_SMALL_SET))
 
 
 def _groupings(samples: Sequence[Sample]) -> Iterator[tuple[str, dict[str, list[int]]]]:
-    """The samples by sequence or folder, and then by the start of their names."""
+    """Ways to group the samples: by sequence or folder, and then by name prefix."""
     by_folder, by_prefix = defaultdict(list), defaultdict(list)
     for index, sample in enumerate(samples):
         by_folder[sample.group or folder_of(sample.name) or "."].append(index)
@@ -123,7 +123,7 @@ def _shuffled(groups: dict[str, list[int]]) -> list[str]:
 
 
 def _stretches(samples: Sequence[Sample], length: int, fingerprints: np.ndarray) -> Iterator[Split]:
-    """Runs of consecutive frames with their gaps: the last, the first, and then some in between."""
+    """Candidate splits of consecutive frames, with gaps: at the end, at the start, and then in between."""
     files = [sample.name.rpartition("/")[2] for sample in samples]
     # A sequence may keep each camera in a folder. Unique file names then give the order in time.
     by_file = all(sample.group for sample in samples) and len(set(files)) == len(files)
@@ -134,7 +134,7 @@ def _stretches(samples: Sequence[Sample], length: int, fingerprints: np.ndarray)
     longest_gap = min(max(length, fixed_gap), (len(samples) - length) // 3)
 
     def gap_from(edge: int, outwards: np.ndarray) -> list[int]:
-        """A few frames of the same sequence, and then more for as long as they show the same place."""
+        """The gap beyond `edge`: a few frames of its sequence, and more while they show the same place."""
         gap: list[int] = []
         for index in outwards[:longest_gap].tolist():
             is_next = len(gap) < fixed_gap and sequences[index] == sequences[edge]
@@ -151,7 +151,7 @@ def _stretches(samples: Sequence[Sample], length: int, fingerprints: np.ndarray)
 
 
 def _are_consecutive(samples: Sequence[Sample], order: np.ndarray) -> bool:
-    """Frames that were cut from a video are numbered in even steps. Those that were picked from one are not."""
+    """Whether the samples are consecutive video frames, judged by evenly spaced frame numbers."""
     if all(sample.group for sample in samples):
         return True
     numbers = [int(match[1][-18:]) for index in order if (match := _FRAME_NUMBER.search(samples[index].name))]

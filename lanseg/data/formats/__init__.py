@@ -42,13 +42,13 @@ class Format(Protocol):
     """One line that shows the layout, for the error when nothing is recognised."""
 
     def detect(self, source: Source) -> bool:
-        """Must be quick, and must not raise for files of other formats."""
+        """Whether the source has this format. It must be quick, and must not raise for other formats."""
 
     def read(self, source: Source) -> Dataset:
-        """A fault of one sample is left for its label reader to raise, so that all are reported together."""
+        """Find the samples. Leave a bad sample for the label reader to raise, so that all are reported together."""
 
 
-# The first that recognises the data reads it, so the particular come before the general.
+# The first format that recognises the data reads it, so specific formats come before general ones.
 FORMATS: dict[str, Format] = {
     "tusimple": tusimple,
     "culane": culane,
@@ -60,9 +60,9 @@ FORMATS: dict[str, Format] = {
     "labelme": labelme,
     "list": lists,
     "folders": folders,
-    "cvat": cvat,  # A folder of masks that was made from the XML is what its owner means to train on.
+    "cvat": cvat,  # Last: if masks were made from the XML, the user means to train on those.
 }
-# For a layout that the user states, the labels' suffix says how they are read.
+# With data.images and data.labels, the labels' suffix decides how they are read.
 _BY_SUFFIX: dict[str, Callable[[Source, Sequence[Sample]], Dataset]] = {
     ".lines.txt": culane.of_samples,
     ".lines.json": curvelanes.of_samples,
@@ -72,7 +72,7 @@ _BY_SUFFIX: dict[str, Callable[[Source, Sequence[Sample]], Dataset]] = {
 
 _NOT_DATA = (*ARCHIVES, ".md", ".pdf", "license", "readme", "readme.txt", ".ini")
 _MAY_BE_DEEP = (".png", ".tif", ".tiff", ".ppm", ".pgm")
-# A stretch of empty frames is long from this fraction of its split, within these counts.
+# A run of empty frames is suspicious from this fraction of its split, clamped to these two counts.
 _LONG_STRETCH, _SHORTEST_LONG_STRETCH, _ALWAYS_LONG_STRETCH = 0.15, 5, 100
 
 
@@ -115,7 +115,7 @@ def open_dataset(config: DataConfig) -> Dataset:
 def _read_stated(source: Source) -> Dataset:
     config = source.config
     if not (config.images and config.labels) or source.file:
-        raise LansegError(f"data.images and data.labels go together, with a folder as the data path. {PATTERN_HELP}")
+        raise LansegError(f"data.images and data.labels must both be set, and --data must be a folder. {PATTERN_HELP}")
     images, labels = (
         Pattern(text.removeprefix(f"{source.root}{os.sep}"), key)
         for text, key in ((config.images, "data.images"), (config.labels, "data.labels"))
@@ -152,14 +152,14 @@ def _recognise(source: Source) -> Dataset:
 
 
 def _keeping(dataset: Dataset, stays: Callable[[Sample], bool]) -> tuple[Dataset, list[str]]:
-    """The data set with only these samples, and the names of the others."""
+    """The data set with only the samples that pass the filter, and the names of the others."""
     train, val, test = (list(filter(stays, split)) for split in (dataset.train, dataset.val, dataset.test))
     gone = [sample.name for sample in dataset.samples if not stays(sample)]
     return dataclasses.replace(dataset, train=train, val=val, test=test), gone
 
 
 def _without_drafts(dataset: Dataset, config: DataConfig) -> Dataset:
-    """A model that trains on its own drafts learns its mistakes, and scores perfectly on them."""
+    """Drop unconfirmed drafts. A model would learn its own mistakes from them, and score perfectly on them."""
     dataset, drafts = _keeping(dataset, lambda sample: sample.state != "draft" or bool(config.use_drafts))
     how = f"To confirm one that is right as it is, {HOW_TO_CONFIRM.get(dataset.format)}."
     if drafts and not dataset.samples:
@@ -173,7 +173,7 @@ def _without_drafts(dataset: Dataset, config: DataConfig) -> Dataset:
 
 
 def _without_empty(dataset: Dataset, config: DataConfig) -> Dataset:
-    """Labelling tools save a road with no lanes just as they save a frame that nobody has looked at."""
+    """Apply `data.empty_frames`. Labelling tools save a road with no lanes and an unlabelled frame alike."""
     labelled, empty = _keeping(dataset, lambda sample: sample.state != "empty")
     if not (empty and labelled.samples):
         return dataset
@@ -203,7 +203,7 @@ def _sign_of_unfinished_work(samples: Sequence[Sample]) -> str | None:
 
 
 def _bit_depth(dataset: Dataset, config: DataConfig) -> tuple[int | None, str]:
-    """One depth for all images, or a single bright pixel would make its frame darker than the next. With the reason."""
+    """The bit depth of the whole set, and why. With a depth for each image, one bright pixel would darken a frame."""
     paths = list({each.image: None for each in dataset.samples if each.image.lower().endswith(_MAY_BE_DEEP)})
     depths = zip(read_each(dataset.root, own_bit_depth, paths), paths, strict=True)
     deepest, path = max(((depth, path) for depth, path in depths if depth), default=(None, ""))
@@ -216,7 +216,7 @@ def _bit_depth(dataset: Dataset, config: DataConfig) -> tuple[int | None, str]:
 
 def _open_source(config: DataConfig) -> Source:
     if not config.path:
-        raise LansegError("No data was named. Give --data PATH.")
+        raise LansegError("No data was given. Give --data PATH.")
     if isinstance(config.path, list):
         raise LansegError(f"This takes one data set at a time, and was given {len(config.path)}.")
     # Not resolved: the files that a linked list names are beside the link.
@@ -247,7 +247,7 @@ def _detect(source: Source) -> str | None:
 
 
 def _refuse_several(source: Source) -> None:
-    """Sub-folders in one format are parts of one data set. In different formats, they were not meant to be mixed."""
+    """Raise if sub-folders hold different formats. Sub-folders in one format are parts of one data set."""
     tops = [] if source.file else sorted({name.partition("/")[0] for name in source.images if folder_of(name)})
     tops = [top for top in tops if not split_of(top) and not role_of(top)]
     if 1 < len(tops) <= 20:
@@ -281,7 +281,7 @@ def _exclude(dataset: Dataset, source: Source) -> Dataset:
 
 
 def _name_repeats(dataset: Dataset) -> Dataset:
-    """A list may repeat an image to give it more weight. Its later rows are `name#2` and so on."""
+    """Rename repeats to `name#2` and so on. A list may repeat an image to give it more weight."""
     seen: Counter[str] = Counter()
 
     def unique(sample: Sample) -> Sample:

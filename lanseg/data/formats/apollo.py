@@ -32,7 +32,7 @@ _RECORD = re.compile(r"(?<![a-z])record[ _]?(\d+)", re.IGNORECASE)
 
 
 class _Place(NamedTuple):
-    """Either is empty where no folder names it."""
+    """A frame's road and record. Each is empty if no folder names it."""
 
     road: str
     record: str
@@ -99,7 +99,7 @@ def _listed(source: Source, lists: Iterable[tuple[str | None, Path]]) -> Iterato
     frames = functools.cache(lambda: _Frames(source))
 
     def find(locate: Locator, written: str) -> str:
-        """The list may have been made for another layout, or with `Camera 5` spelt the other way."""
+        """Locate a listed file. The list may be for another layout, or spell `Camera 5` as `Camera_5`."""
         if os.path.isfile(path := locate(written)):  # noqa: PTH113
             return path
         if found := frames().find(frames().labels if _is_label(written) else frames().images, written):
@@ -128,7 +128,7 @@ def _found(source: Source) -> tuple[list[Sample], list[str], list[str]]:
     unlabelled = []
     for name, label in pairs:
         split, place = split_of(folder_of(name)), _place(name)
-        # One label missing from a labelled road is a fault, which the check of the files reports.
+        # A label that is missing from a labelled road is an error, which the data check reports.
         if label or split == "test" or (place.record and place.road in labelled_roads):
             paths = source.path(name), label and source.path(label)
             samples.append(Sample(name, *paths, _group(name, label), named_split=split))
@@ -138,7 +138,7 @@ def _found(source: Source) -> tuple[list[Sample], list[str], list[str]]:
 
 
 def frame_name(path: str | PurePath) -> str:
-    """What an image, its label and its prediction have in common."""
+    """The name that an image, its label and its prediction share."""
     return PureWindowsPath(path).stem.removesuffix("_bin")
 
 
@@ -151,7 +151,7 @@ def _frame_of(name: str) -> str:
 
 
 def _same_frame(name: str, other: str) -> bool:
-    """For two files of one frame name. A flat test set, with no road or record, takes no training label."""
+    """Whether two files of one name are the same frame. A test image with no road or record gets no training label."""
     is_flat_test = split_of(folder_of(name)) == "test" and not any(_place(name))
     return _place(name).fits(_place(other)) and (not is_flat_test or split_of(folder_of(other)) == "test")
 
@@ -167,6 +167,6 @@ def _place_of_folder(folder: str) -> _Place:
 
 
 def _group(image: str, label: str | None) -> str:
-    """Road and record: both cameras of a record see the same stretch, and records are numbered anew on each road."""
+    """The sequence, as road/record. Both cameras of a record see the same road, and each road restarts the numbers."""
     parts = (ours or theirs for ours, theirs in zip(_place(image), _place(label or ""), strict=True))
     return "/".join(filter(None, parts))

@@ -72,13 +72,13 @@ def read(source: Source) -> Dataset:
         for each in paired_samples(source, images, masks, pairing.pair(images, masks))
     ]
     source.notes.append(f"Training lines are widened to {width} px. Those under val/ are scored as published, at 2 px.")
-    source.decisions |= {"format": "the lane masks hold its packed values", "names": "BDD100K's categories"}
+    source.decisions |= {"format": "the lane masks hold BDD100K's packed values", "names": "BDD100K's categories"}
     source.decisions |= labels.masks.describe(classes)
     return source.dataset("bdd100k", classes, labels, samples, uses=["line_width"])
 
 
 def _files(source: Source) -> tuple[list[str], list[str]]:
-    """The download may also hold the 10k images, and masks for other tasks."""
+    """The lane task's images and masks. The download may also hold the 10k images, and masks for other tasks."""
     images, masks = pairing.separate(source.images)
     return (
         [name for name in images if "/100k/" in f"/{name}"] or images,

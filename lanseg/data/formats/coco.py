@@ -28,7 +28,7 @@ _OPENING = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*[{
 
 @dataclass(frozen=True)
 class CocoLabels:
-    """A sample's `shapes` is its stated size, and (id, category name, segmentation) for each annotation."""
+    """Draws COCO annotations. A sample's `shapes` is (image size, [(id, category name, segmentation), ...])."""
 
     classes: Mapping[str, int]
     width: int
@@ -80,7 +80,7 @@ def read(source: Source) -> Dataset:
     source.decisions |= {
         "format": f"annotations are in {source.use(*used)}",
         "names": "from the categories, in the order of their ids",
-        "shapes": f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
+        "shapes": f"smaller shapes are on top, and a polygon with no area is a line {reader.width} px wide",
     }
 
     def drawn() -> Iterator[tuple[str, bool]]:
@@ -98,18 +98,18 @@ def _is_coco(file: Path) -> bool:
 
 
 def _is_one_bare_image(file: Path) -> bool:
-    """A frame with no lanes, in a set with a file for each. Many images with no annotations are an unlabelled set."""
+    """Whether the file holds one image and no annotations. With many images, it would be an unlabelled set."""
     text = opening_of(file)
     return text.count('"file_name"') == 1 and bool(re.search(r'"annotations"\s*:\s*\[\s*\]', text))
 
 
 def _id(value: object) -> str:
-    """Tools write 7, 7.0 and "7" for the same thing."""
+    """An id as text, since tools write 7, 7.0 and "7" for the same id."""
     return str(value).strip().removesuffix(".0")
 
 
 def _category_names(document: dict[str, Any]) -> list[str]:
-    """In the order of their ids, without the unused parent category that Roboflow adds."""
+    """The category names by id, without the unused parent category that Roboflow adds."""
     categories = sorted(document["categories"], key=lambda category: _id(category["id"]).zfill(12))
     used = {_id(annotation["category_id"]) for annotation in document["annotations"]}
     parents = {each.get("supercategory") for each in categories if each.get("supercategory") != each["name"]}

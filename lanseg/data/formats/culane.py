@@ -78,11 +78,11 @@ def scene_lists(root: Path) -> dict[str, Path]:
 
 
 def draw_lane(points: np.ndarray, width: int = LINE_WIDTH, frame: tuple[int, int] = FRAME_SIZE) -> np.ndarray:
-    """The 0/1 picture of a lane that the score compares."""
+    """Draw a lane as the binary mask that the official score compares."""
     canvas = np.zeros(frame[::-1], np.uint8)
     if len(points) >= 2:
         corners = np.rint(spline(points.astype(np.float32))).astype(np.int32)
-        # Most samples round to the pixel before, and would only draw its disc again.
+        # Skip samples that round to the same pixel as the one before.
         moved = np.r_[True, (corners[1:-1] != corners[:-2]).any(axis=1), True]
         cv2.polylines(canvas, [corners[moved]], False, 1, width)
     return canvas
@@ -165,7 +165,7 @@ def read(source: Source) -> Dataset:
 
 def of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
     masked, files = [sample for sample in samples if not _has_lines(sample)], list(map(_lanes_of, samples))
-    # Masks that come with no lines at all are not the download, and keep their own numbers like any other masks.
+    # Masks with no .lines.txt files are not the original download, so they keep their values like any other masks.
     if source.config.slots is None and masked and not any(map(os.path.isfile, files)):
         source.config = source.config.replace(slots=True)
     classes, numbers = slots.lane_classes(source, 4, lambda: max(read_each(source.root, _lane_count, files), default=0))
@@ -195,7 +195,7 @@ def _masks(config: DataConfig, census: Census, numbers: Sequence[int]) -> MaskLa
 
 
 def _scales(census: Census) -> list[Sequence[int]]:
-    """Regenerated masks have other values, most often 5, 10, 15 and 20. Beside 1 to 4, though, 5 is a fifth lane."""
+    """The sets of mask values that may number four lanes: 1 to 4, 5 to 20 in regenerated masks, or the four found."""
     found, low = census.values, set(range(1, 5))
     is_mixed = any(5 in values and values & low for values in census.masks)
     has_fifth = is_mixed or (low & census.holders.keys() and not {10, 15, 20} & census.holders.keys())
@@ -211,7 +211,7 @@ def _lists(source: Source) -> list[tuple[str | None, Path]]:
 
 
 def _listed(source: Source, split: str | None, file: Path) -> Iterator[Sample]:
-    """The lines are drawn, unless they are missing, or slots are wanted and the masks give them."""
+    """The samples of a list. Labels are .lines.txt files, or masks if those are missing or slots are wanted."""
     locate, rows = Locator(source, source.root), list(read_rows(file))
     probed = evenly(rows, 20)
     has_lines = any(os.path.isfile(_lines_file(locate(row.image))) for row in probed)  # noqa: PTH113

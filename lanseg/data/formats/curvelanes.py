@@ -94,7 +94,7 @@ def read(source: Source) -> Dataset:
 
 def of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
     reader = CurveLanesLabels(source.config.line_width or slots.DEFAULT_WIDTH)
-    source.decisions["names"] = "one class, since its lanes have none"
+    source.decisions["names"] = "one class, since CurveLanes has no lane types"
     source.decisions["shapes"] = f"a spline through each lane's points, {reader.width} px wide"
     return shapes.shape_dataset(
         source, "curvelanes", fixed_classes(source, Classes.from_names(BINARY))[0], reader, samples

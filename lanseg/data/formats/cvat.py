@@ -55,7 +55,7 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class CvatLabels:
-    """A sample's `shapes` is its stated size, and its shapes as written."""
+    """Draws CVAT shapes. A sample's `shapes` is (image size, shapes)."""
 
     classes: Mapping[str, int]
     width: int
@@ -96,7 +96,7 @@ class CvatLabels:
                 left, top, width, height = _numbers(shape, "left", "top", "width", "height").astype(int).tolist()
                 runs = shape.attributes.get("rle", "").replace(",", " ").split()
                 if min(width, height) < 0 or width * height > MAX_PIXELS or not all(map(str.isdecimal, runs)):
-                    raise ValueError("a size or run lengths that no mask has")
+                    raise ValueError("an invalid size or invalid run lengths")
                 return shapes.patch(shapes.from_runs(list(map(int, runs)), (height, width)), left, top, frame)
         raise ValueError("a type other than polyline, polygon, points, box, ellipse and mask")
 
@@ -115,7 +115,7 @@ def read(source: Source) -> Dataset:
         labels += _labels(root, {shape.label for frame in frames for shape in frame.shapes})
         paths = _find(source, file, frames)
         if frames and not any(map(file_version, paths)):
-            raise LansegError(f"None of the images in {file} is there, such as {frames[0].name}. {_SAVE_IMAGES}")
+            raise LansegError(f"None of the images in {file} exists, such as {frames[0].name}. {_SAVE_IMAGES}")
         for frame, path, checksum in zip(frames, paths, read_each(file, drafts.drafted_checksum, paths), strict=True):
             name, own, state = source.name(path), (frame.size, frame.shapes), _state(frame, checksum)
             split = split_of(frame.subset) or split_of(file.name)
@@ -129,7 +129,7 @@ def read(source: Source) -> Dataset:
     widths = f", and lines are {reader.width} px wide" if has_lines else ""
     source.decisions |= {
         "format": f"annotations are in {source.use(*files)}",
-        "names": "from its labels, without the tags",
+        "names": "from the CVAT labels, without the tags",
         "shapes": f"the higher z_order is on top, or else the smaller shape{widths}",
     }
     drawn = ((shape.label, shape.kind == "polyline") for shape in written)
@@ -156,8 +156,8 @@ def _label(element: Element) -> str:
 
 
 def _labels(root: Element, drawn: set[str]) -> list[str]:
-    """Those that shapes can have, in the order of the task."""
-    # Older versions and imports give labels no type, so only its use shows a tag.
+    """The labels that shapes can have, in the task's order."""
+    # Older versions and imports give labels no type, so a tag is recognised by its use.
     tags = {drafts.CONFIRMED, *map(_label, root.iter("tag"))} - drawn
     declared = [
         label.findtext("name", "").strip()
@@ -178,7 +178,7 @@ def _frame(image: Element) -> Frame:
 
 
 def _tracked_frames(source: Source, file: Path, root: Element) -> list[Frame]:
-    """The frames of a video. Tracks know them only by number, and have a shape on each, not only on keyframes."""
+    """The frames of a video task. Tracks refer to frames by number, and have a shape on every frame."""
     if root.find("track") is None:
         return []
     if len(root.findall("meta//tasks/task")) > 1:
@@ -206,7 +206,7 @@ def _tracked_frames(source: Source, file: Path, root: Element) -> list[Frame]:
             skipped = numbers[bisect.bisect_right(numbers, number) : bisect.bisect_left(numbers, later)]
             if skipped and number in shown:
                 raise LansegError(
-                    f"{file} has a track with no shape on frame {skipped[0]}, between two of its own. "
+                    f"{file} has a track with no shape on frame {skipped[0]}, between two frames where it has one. "
                     "Export it from CVAT, which writes the shapes between keyframes."
                 )
     if lost := sorted(by_frame.keys() - numbered.keys()):
@@ -217,7 +217,7 @@ def _tracked_frames(source: Source, file: Path, root: Element) -> list[Frame]:
 
 
 def _state(frame: Frame, drafted: str | None) -> State:
-    """CVAT forgets which shapes were imported from a model, but knows those that its own models drew."""
+    """Whether a frame is labelled, empty or a draft. CVAT keeps source="auto" only for its own models' shapes."""
     if frame.is_confirmed:
         return "labelled"
     if drafted:
@@ -234,7 +234,7 @@ def _is_cvat(file: Path) -> bool:
 
 
 def _find(source: Source, file: Path, frames: list[Frame]) -> list[str]:
-    """A project keeps each subset's images in a folder, and the frames of a video are named without a suffix."""
+    """Each frame's image path. A project has a folder for each subset, and video frames are named with no suffix."""
     locate, by_stem = Locator(source, file.parent), defaultdict(list)
     for name in _pictures_near(source, file):
         by_stem[stem_of(name)].append(name.rpartition("/")[2])
@@ -250,7 +250,7 @@ def _find(source: Source, file: Path, frames: list[Frame]) -> list[str]:
 
 
 def _pictures_near(source: Source, file: Path) -> list[str]:
-    """Those in images/ beside the file, or else all below its folder, or else all."""
+    """The images in images/ beside the file, or else below its folder, or else all images."""
     folder = source.name(file).removesuffix(file.name)
     near = ([name for name in source.images if name.startswith(start)] for start in (f"{folder}images/", folder))
     return next(filter(None, near), source.images)

@@ -40,7 +40,7 @@ class Draft(NamedTuple):
     """The file's name."""
     size: Size
     shapes: list[Shape]
-    """The later is on top."""
+    """Later shapes are on top."""
 
 
 def write_image(path: Path, image: np.ndarray, draft: Draft) -> None:
@@ -59,9 +59,9 @@ def drafted_checksum(image: str) -> str | None:
 
 
 def checksum(shapes: Iterable[tuple[str, object]]) -> str:
-    """Of labels and their points, whatever their order and however a tool has printed the numbers."""
+    """A checksum of the shapes' labels and points, which ignores their order and number formatting."""
     try:
         plain = sorted((label, (np.array(points, float).ravel().round(1) + 0).tolist()) for label, points in shapes)
-    except (TypeError, ValueError, OverflowError):  # No draft has such points, and the check reports them.
+    except (TypeError, ValueError, OverflowError):  # These points are not a draft's. The data check reports them.
         return ""
     return hashlib.blake2b(ascii(plain).encode(), digest_size=8).hexdigest()

@@ -34,9 +34,9 @@ def read(source: Source) -> Dataset:
 def paired_samples(
     source: Source, images: list[str], labels: list[str], pairs: Mapping[str, str], splits: Mapping[str, str] = {}
 ) -> list[Sample]:
-    """An image with no label is a bad sample if others in its folder have one. Otherwise the folder is skipped.
+    """Build the samples. An unlabelled image is a bad sample, unless its whole folder is unlabelled and skipped.
 
-    `splits` has those that are known already, by image.
+    `splits` has the splits that are already known, by image.
     """
     labelled = {folder_of(image) for image in pairs}
     listed = listed_splits(source, images)
@@ -57,7 +57,7 @@ def paired_samples(
 
 
 def _refuse_rivals(source: Source, pairs: Mapping[str, str], masks: list[str]) -> None:
-    """Two mask folders may fit the images equally well. That is ambiguous unless they mark the same pixels."""
+    """Raise if two mask folders match the images equally well, and their masks differ."""
     folders = set(map(folder_of, pairs.values()))
     rivals = pairing.pair(list(pairs), [mask for mask in masks if folder_of(mask) not in folders])
     tied = [(pairs[image], rival) for image, rival in rivals.items() if pairing.fit_equally(pairs[image], rival)]
@@ -70,10 +70,10 @@ def _refuse_rivals(source: Source, pairs: Mapping[str, str], masks: list[str]) -
 
 
 def _differ(one: str, other: str) -> bool:
-    """By their outlines, so that numbers and colors compare."""
+    """Whether two masks differ. It compares their edges, so that an index mask can equal a color mask."""
     try:
         masks = [np.atleast_3d(read_raw_mask(path)) for path in (one, other)]
-    except LansegError:  # A JPEG is there to be looked at.
+    except LansegError:  # A JPEG is only a visualisation.
         return False
     edges = [(mask[:, 1:] != mask[:, :-1]).any(axis=2) for mask in masks]
     return edges[0].shape == edges[1].shape and edges[1].mean() < 0.25 and not np.array_equal(*edges)

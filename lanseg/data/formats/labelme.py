@@ -1,4 +1,4 @@
-"""LabelMe: a JSON file of polygons and lines for each image, which may be inside it."""
+"""LabelMe: a JSON file of polygons and lines for each image. The image may be embedded in it."""
 
 from __future__ import annotations
 
@@ -40,15 +40,15 @@ _LEAST_POINTS = {**_AREAS, **_LINES, "point": 1, "points": 1}
 
 
 class _Summary(NamedTuple):
-    """What opening a data set needs of each file. It is cached."""
+    """The cached summary of a LabelMe file: all that is needed to open the data set."""
 
     is_readable: bool = False
     image: str = ""
     is_inline: bool = False
     shapes: Sequence[tuple[str, str]] = ()
-    """Each label and type, once."""
+    """The distinct (label, shape type) pairs."""
     checksum: str | None = None
-    """Of the shapes, if the file is still flagged as a model's draft."""
+    """The checksum of the shapes, if the file is still flagged as a draft."""
     looks_untouched: bool = False
     """For a draft whose image has lost the checksum: no shape is new, and no point was dragged."""
 
@@ -109,7 +109,7 @@ def _inline_mask(text: object) -> np.ndarray:
         with images.opened("", base64.b64decode(str(text))) as picture:
             return np.asarray(picture if picture.mode == "P" else picture.convert("L")) > 0
     except (LansegError, ValueError):
-        raise ValueError("a mask that is not a picture in base64") from None
+        raise ValueError("a mask that is not an image in base64") from None
 
 
 def detect(source: Source) -> bool:
@@ -163,7 +163,7 @@ def of_samples(source: Source, samples: Sequence[Sample], summaries: Sequence[_S
     has_lines = any(kind not in _AREAS for _, kind in used)
     source.decisions |= {
         "names": f"from {source.use(file.path)}" if file else "from the shapes' labels, in alphabetical order",
-        "shapes": "the later is on top" + (f", and lines are {reader.width} px wide" if has_lines else ""),
+        "shapes": "later shapes are on top" + (f", and lines are {reader.width} px wide" if has_lines else ""),
     }
     drawn = ((label, kind in _LINES) for label, kind in used)
     return shapes.shape_dataset(source, "labelme", classes, reader, stated, labels, drawn, has_lines)
@@ -227,7 +227,7 @@ def _unpack_image(label: str) -> str | None:
 
 
 def format_draft(draft: drafts.Draft) -> str:
-    """LabelMe shows an image's flag as a box, which the person can untick."""
+    """A draft as LabelMe JSON. LabelMe shows the image's flag as a checkbox, which the user can untick."""
     shapes: list[dict[str, object]] = [
         {
             "label": shape.label,
@@ -240,7 +240,7 @@ def format_draft(draft: drafts.Draft) -> str:
         for shape in draft.shapes
     ]
     document = {
-        "version": "5.0.1",  # Of LabelMe. Older ones warn of a file that states none.
+        "version": "5.0.1",  # LabelMe's version. Older versions warn if it is missing.
         "flags": {drafts.MODEL_LABELLED: True},
         "shapes": shapes,
         "imagePath": draft.image,

@@ -56,7 +56,7 @@ def read(source: Source) -> Dataset:
 
 
 def read_rows(file: Path) -> Iterator[Row]:
-    """Paths are as written, with slashes. A row that makes no sense is kept as its image, to be reported missing."""
+    """The rows of a list, with slashes in paths. A row with no path becomes an image name, and is reported missing."""
     headings: set[str] = set()
     label_first = started = False
     for number, line in text_rows(file):
@@ -89,7 +89,7 @@ def _lists_pairs(file: Path) -> bool:
 
 
 def find_lists(source: Source) -> list[tuple[str | None, Path]]:
-    """The lists of image and mask pairs, each with its split. A named `train.txt` brings its `val.txt` along."""
+    """The lists of image and mask pairs, each with its split. A given `train.txt` also adds its `val.txt`."""
     if source.file:
         if source.file.suffix.lower() in (".json", ".yaml", ".yml") or not _lists_pairs(source.file):
             return []
@@ -125,9 +125,9 @@ def _label_comes_first(heading: str) -> bool:
 
 
 def listed_splits(source: Source, images: list[str]) -> dict[str, str]:
-    """The split of each image that a list of names has."""
+    """The split of each image that is named in a list such as train.txt."""
     lists = _lists(source)
-    # Drives number their frames alike, so a name means the images that share the most of its path.
+    # Different drives reuse frame numbers, so a name matches the images that share the longest path suffix with it.
     by_tail: dict[str, list[str]] = defaultdict(list)
     for image in images if lists else ():
         for tail in _tails(image.rpartition(".")[0].lower()):
@@ -156,7 +156,7 @@ def _lists(source: Source) -> list[tuple[str, Path]]:
 
 
 def _is_generic(name: str) -> bool:
-    """True of `train_list` and `image_id`, but not of `train_log` or `frame_7`."""
+    """Whether a name has only layout words: true of `train_list` and `image_id`, but not `train_log` or `frame_7`."""
     return all(word in _NAME_WORDS or is_layout_word(word) for word in words_of(name))
 
 

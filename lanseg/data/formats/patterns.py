@@ -1,4 +1,4 @@
-"""Layouts that no format recognises: the patterns that state one, and the advice that suggests those patterns."""
+"""Layouts that no format recognises: the path patterns that describe one, and errors that suggest such patterns."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Layout:
 
     def __init__(self, pictures: Sequence[str], files: Sequence[str], images: Pattern, labels: Pattern) -> None:
         found_images, found_labels = images.matches(pictures), labels.matches(files)
-        # Both `{name}.png` and `{name}_gt.png` match a_gt.png, which belongs to the one that says more.
+        # Both `{name}.png` and `{name}_gt.png` match a_gt.png. The more specific pattern takes it.
         for name in found_images.keys() & found_labels.keys():
             del (found_labels if images.fixed_length > labels.fixed_length else found_images)[name]
         self._shared = sorted(images.fields & labels.fields)
@@ -111,7 +111,7 @@ def explain(source: Source) -> str:
     if archives := source.ending(*ARCHIVES):
         causes.append(f"Unpack {some_of(archives)} first.")
     if own_output := source.skipped.get(OWN_OUTPUT):
-        causes.append(f"What lanseg wrote there is never data: {some_of(own_output)}.")
+        causes.append(f"lanseg's own results are not read as data: {some_of(own_output)}.")
     try:
         list(class_files(source, ["label_names.txt"], optional=()))
     except LansegError as error:  # No pattern would help.
@@ -151,9 +151,9 @@ def patterns_to_paste(source: Source) -> str:
         images = next((name for name in source.images if not is_mask(source.path(name))), "images/a.jpg")
         folder, suffix = images[: images.rfind("/") + 1], PurePosixPath(images).suffix
         flags = _flags(f"{folder}{{name}}{suffix}", "LABELS/{name}.png")
-        return f"\nIf each image has a label file, say where, in place of LABELS:\n  {flags}"
+        return f"\nIf each image has a label file, add this, with their folder in place of LABELS:\n  {flags}"
     lines = [f"\n  {_flags(*texts)}  # {len(layout.pairs):,} pairs" for texts, layout in layouts]
-    text = f"\nState the layout by adding {'one of these' if len(lines) > 1 else 'this'}:{''.join(lines)}"
+    text = f"\nDescribe the layout by adding {'one of these' if len(lines) > 1 else 'this'}:{''.join(lines)}"
     masks = [Sample(image, "", source.path(label)) for image, label in layouts[0][1].pairs.items() if is_picture(label)]
     if masks and (census := Census(source, masks)).masks:
         text += (
@@ -163,19 +163,19 @@ def patterns_to_paste(source: Source) -> str:
 
 
 def _flags(images: str, labels: str) -> str:
-    """In JSON's double quotes, which need no escape inside the shell's single ones."""
+    """The --set flags for two patterns. JSON's double quotes need no escape inside the shell's single quotes."""
     images, labels = (json.dumps(text, ensure_ascii=False) for text in (images, labels))
     return quoted("--set", f"data.images={images}", "--set", f"data.labels={labels}")
 
 
 def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
-    """Made from a few photos, each with the label whose path has the photo's rarest word or number."""
+    """Guess patterns from a few images, by pairing each with the label whose path shares its rarest token."""
     files = [*source.images, *source.ending(".txt", ".json")]
     holders = defaultdict(list)
     for name in files:
         for token in set(filter(str.isalnum, _tokens(name))):
             holders[token].append(name)
-    # An odd step does not fall in with images and masks that alternate.
+    # An odd step avoids sampling only the masks, if images and masks alternate.
     spread = source.images[:: len(source.images) // 60 * 2 + 1]
     photos = [name for name in spread if not is_mask(source.path(name))]
     found: dict[tuple[str, str], Layout] = {}
@@ -191,7 +191,7 @@ def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
                     with contextlib.suppress(LansegError):
                         if texts not in found:
                             found[texts] = Layout(source.images, files, Pattern(texts[0]), Pattern(texts[1]))
-    # Of the patterns that find the same labels, the first that finds the most stays.
+    # Of the patterns that find the same labels, keep the one that finds the most.
     kept: list[tuple[tuple[str, str], Layout]] = []
     for texts, layout in sorted(found.items(), key=lambda entry: -len(entry[1].pairs)):
         labels = set(layout.pairs.values())
@@ -201,7 +201,7 @@ def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
 
 
 def _generalisations(image: str, label: str, token: str) -> Iterator[tuple[str, str]]:
-    """{name} is all that the two paths share around the token. Other folders that they share may vary too."""
+    """Candidate patterns for an image and its label. {name} is the text that both share around `token`."""
     ours, theirs = _tokens(image), _tokens(label)
     at, their_at = (len(tokens) - 1 - tokens[::-1].index(token) for tokens in (ours, theirs))
     before = _shared(ours[:at][::-1], theirs[:their_at][::-1])
@@ -223,7 +223,7 @@ def _generalisations(image: str, label: str, token: str) -> Iterator[tuple[str, 
 
 
 def _shared(ours: Sequence[str], theirs: Sequence[str]) -> int:
-    """How many tokens both start with, short of any separator at the end."""
+    """The length of the common prefix of two token lists, without trailing separators."""
     count = next((at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other), None)
     count = min(len(ours), len(theirs)) if count is None else count
     while count and not ours[count - 1].isalnum():
@@ -242,7 +242,7 @@ def _is_label(path: str) -> bool:
 
 
 def is_mask(path: str) -> bool:
-    """Neighbouring pixels of a photo mostly differ."""
+    """Whether a file looks like a mask: unlike in a photo, most neighbouring pixels are equal."""
     try:
         rows = np.atleast_3d(read_raw_mask(path))[::8]
     except LansegError:

@@ -61,7 +61,7 @@ class Record:
 
 
 def read_records(path: Path) -> list[Record]:
-    """Objects one a line as published, or indented, or in one array."""
+    """Read JSON objects: one on each line as published, or indented, or in one array."""
     text, decoder = read_text(path, MAX_FILE_BYTES), json.JSONDecoder()
     records, line, start, end = [], 1, 0, 0
     while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
@@ -76,7 +76,7 @@ def read_records(path: Path) -> list[Record]:
 
 
 def at_rows(polylines: Iterable[np.ndarray], rows: Sequence[float], width: int) -> list[list[int]]:
-    """Each lane's x where, from its near end, it first crosses each row. One that crosses none is left out."""
+    """Each lane's x at each row, at the crossing nearest to the car. A lane that crosses no row is left out."""
     lanes, ys = [], np.array(rows, float)[:, None]
     for points in (each for each in polylines if len(each) > 1):
         # Our pixel centres are at +0.5, and the data set counts whole pixels.
@@ -114,7 +114,7 @@ def _record(fields: Any, path: Path, line: int) -> Record:
 
 
 def _classes(value: Any) -> tuple[str, ...]:
-    """From a list, or from one text such as "1 3 3 2"."""
+    """The lane types, from a list or from a string such as "1 3 3 2"."""
     words = value.replace(",", " ").split() if isinstance(value, str) else value if isinstance(value, list) else []
     return tuple("" if word is None else str(word).strip().removesuffix(".0") for word in words)
 
@@ -163,7 +163,7 @@ class TuSimpleLabels:
         return [(number, points + 0.5) for number, points in typed]
 
     def _classes(self, sample: Sample, untyped: int) -> list[int]:
-        """The published test set has no types, and can still be scored by its lanes."""
+        """The class of each lane. It is `untyped` where there are no types, as in the published test set."""
         record, numbers = sample.shapes, dict(self.types)
         if not (self.types and record.classes):
             return [untyped] * len(record.lanes)
@@ -235,7 +235,7 @@ def _lane_count(record: Record) -> int:
 
 
 def _numbered_types(config: DataConfig, values: list[str]) -> tuple[Classes, dict[str, int]]:
-    """Projects count from 0 or from 1, and a small set may lack some of the numbers."""
+    """Classes for numeric lane types. Projects count from 0 or from 1, and a small set may lack some numbers."""
     made_up = ["background", *(f"class_{value}" for value in values)]
     classes = declared_classes(config) or make_classes(made_up, config.path)
     if len(classes) == len(made_up):

@@ -112,8 +112,8 @@ def of_samples(
     classes, numbers = _classes(source, names, origin or source.root, declared)
     reader = YoloLabels(numbers, source.config.line_width or shapes.DEFAULT_WIDTH)
     source.decisions |= {
-        "names": f"from {source.use(origin)}" if origin else "made up from the ids, since no file names them",
-        "shapes": f"the smaller is on top, and a polygon with no area is a line {reader.width} px wide",
+        "names": f"from {source.use(origin)}" if origin else "generated from the ids, since no file names them",
+        "shapes": f"smaller shapes are on top, and a polygon with no area is a line {reader.width} px wide",
     }
     samples = [dataclasses.replace(each, state="empty") if _is_empty(each.label) else each for each in samples]
     by_id = {at: classes.names[number] for at, number in enumerate(numbers) if number != IGNORE}
@@ -127,7 +127,7 @@ def _texts(source: Source) -> list[str]:
 
 
 def _with_labels(source: Source, images: list[Sample], labels: list[str], folder: str, suffix: str) -> list[Sample]:
-    """ultralytics puts the labels' `folder` in the place of `images`. Failing that, they are paired by name."""
+    """Find each image's label: by replacing `images` with `folder` in its path, as ultralytics does, or by name."""
     pairs = pairing.pair(list(dict.fromkeys(each.name for each in images)), labels)
 
     def label_of(sample: Sample) -> str | None:
@@ -141,7 +141,7 @@ def _with_labels(source: Source, images: list[Sample], labels: list[str], folder
 
 
 def _refuse_renamed_labels(source: Source, samples: Sequence[Sample]) -> None:
-    """An image with no label file counts as having no lanes, which is wrong if its label was only renamed."""
+    """Raise if a label seems to be misnamed, since its image would silently count as having no lanes."""
     used = {source.name(sample.label) for sample in samples if sample.label}
     folders = set(map(folder_of, used)) - {""}
     spare = [name for name in _texts(source) if folder_of(name) in folders and name not in used]
@@ -164,7 +164,7 @@ def _stated_names(
     if names := _names(description.get("names", []), file):
         return names, file
     for found in class_files(source, NAME_FILES):
-        # Numbers before the names are the ids, unless the labels show that they only count the lines.
+        # Numbers before the names are class ids, unless the labels show that they are line numbers.
         if all(entry.value is not None and entry.value < UNKNOWN for entry in found.entries):
             by_id = names_by_id(found)
             if by_id and _used_ids(source, labels) <= by_id.keys():
@@ -187,7 +187,7 @@ def _classes(
 
 
 def _mask_values(file: Path, description: dict[str, Any]) -> ClassFile | None:
-    """`label_mapping` turns a mask's values into ids. Those that it does not list are ids already."""
+    """The class table from `label_mapping`, which maps mask values to ids. Values that it omits are ids already."""
     names = dict(enumerate(_names(description.get("names", []), file)))
     mapping = description.get("label_mapping", {})
     try:
@@ -213,7 +213,7 @@ def _names(value: Any, file: Path | None) -> list[str]:
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in text_rows(Path(path), MAX_LABEL_BYTES):
         line = line.partition("#")[0]
-        # A comma between numbers separates them, unless the file has no decimal point for it to be told from.
+        # A comma separates numbers, unless the line has no decimal point and uses decimal commas.
         is_decimal = "." not in line and re.search(r"\d,\d+[\s;]", line)
         if fields := line.replace(",", "." if is_decimal else " ").replace(";", " ").split():
             yield number, fields
@@ -255,7 +255,7 @@ def _hold_keypoints(labels: Sequence[str]) -> bool:
 
 
 def _is_boxed(row: np.ndarray) -> bool:
-    """Whether it is a box's centre and size, and then points that just fill the box, or that each have a visibility."""
+    """Whether a row is a pose label: a box, and then points that just fill it or that have visibility flags."""
     centre, size, rest = row[:2], row[2:4], row[4:]
     has_flags = len(rest) > 3 and len(rest) % 3 == 0 and np.isin(rest[2::3], (0, 1, 2)).all()
     if has_flags:
@@ -291,7 +291,7 @@ def _description(source: Source) -> tuple[Path | None, dict[str, Any]]:
 
 
 def _root_of(source: Source, file: Path, description: dict[str, Any]) -> Path:
-    """`path` is often another machine's, so it counts only if the images are not beside the file."""
+    """The data set's root. The YAML's `path` is often another machine's, so images beside the file come first."""
     path, entries = description.get("path"), _entries(file, description.get("train", []))
     if isinstance(path, str) and entries and not (file.parent / entries[0]).exists():
         # ultralytics takes a relative path from the working folder, or from its folder of data sets.
@@ -316,7 +316,7 @@ def _entries(file: Path, value: Any) -> list[str]:
 
 
 def _find(folder: Path, entry: str) -> Path | None:
-    """The longest tail of the entry that is in this folder, in any letter case, and with `valid` for `val`."""
+    """Resolve the longest suffix of `entry` that exists in `folder`, in any letter case, and with `valid` for `val`."""
 
     def plain(name: str) -> str:
         return SPLIT_WORDS.get(name.lower(), name.lower())
@@ -340,7 +340,7 @@ def _is_doubled(folder: Path) -> bool:
 
 
 def _listed_images(source: Source, file: Path, description: dict[str, Any]) -> Iterator[Sample]:
-    """Those of the splits that the YAML file names, as yet without their labels."""
+    """The samples of the splits in the YAML file, without their labels."""
     for key, split in SPLIT_WORDS.items():
         for entry in _entries(file, description.get(key, [])):
             inside = file.parent.is_relative_to(source.root)

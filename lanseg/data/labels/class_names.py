@@ -1,4 +1,4 @@
-"""Class names, and what `data.classes` and `data.class_map` make of the data's own."""
+"""Class names, and how `data.classes` and `data.class_map` change the data's classes."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def is_ignore(name: str) -> bool:
 
 
 def make_classes(names: Sequence[str], origin: object, **known: Any) -> Classes:
-    """`origin` is the file or key to correct."""
+    """Validate the names and build the classes. `origin` is the file or key that an error names."""
     if len(names) < 2:
         raise LansegError(
             f"{origin} gives {len(names)} class. The background is a class too, so there are at least two: "
@@ -77,21 +77,21 @@ def declared_classes(config: DataConfig) -> Classes | None:
     if kind_by_name(first) and not (is_background(first) or may_be_background(first) or config.first_is_background):
         raise LansegError(
             f"data.classes starts with {first}, which would become the background. List the background first, or say "
-            f"that {first} is it:\n  {as_setting('data.classes', ['background', *classes.names])}\n"
+            f"that {first} is the background:\n  {as_setting('data.classes', ['background', *classes.names])}\n"
             f"  {as_setting('data.first_is_background', True)}"
         )
     return classes
 
 
 def numbers_by_name(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
-    """Where each of `own` is in `wanted`, if all are there. Both start with the background, whatever its name."""
+    """The index in `wanted` of each name in `own`, or None if one is missing. The backgrounds always match."""
     places = {folded(name): number for number, name in enumerate(wanted) if number}
     numbers = [places.get(folded(name), 0) for name in own[1:]]
     return [0, *numbers] if all(numbers) else None
 
 
 def renumbering(source: Source, own: Sequence[str], declared: Classes) -> list[int]:
-    """What `data.classes` makes of each of the data's own classes: by name, merged, or by position."""
+    """The number in `declared` of each of the data's classes: matched by name, merged, or matched by position."""
     if numbers := numbers_by_name(own, declared.names):
         if numbers != list(range(len(own))):
             source.notes.append(f"The data's classes ({', '.join(own[1:])}) are matched by name.")
@@ -121,7 +121,7 @@ def wrong_count(declared: Classes, own: Classes) -> LansegError:
 
 
 def fixed_classes(source: Source, own: Classes) -> tuple[Classes, list[int]]:
-    """A public set's classes, and what each of them becomes: `data.classes` reorders, renames or merges them."""
+    """Apply `data.classes` to a public set's classes. Returns the result, and each original class's new number."""
     declared = declared_classes(source.config) or own
     if len(declared) == 2:
         return with_lines(declared, [1]), [0, *[1] * (len(own) - 1)]
@@ -153,7 +153,7 @@ def name_table(names: Sequence[str]) -> dict[str, int]:
 
 
 def number_of(name: str, table: Mapping[str, int]) -> int | None:
-    """The background and `ignore` are known by their names, even if the table lacks them."""
+    """A name's class number, or None. The background and `ignore` are recognised even if the table lacks them."""
     return table.get(folded(name), 0 if is_background(name) else IGNORE if is_ignore(name) else None)
 
 
@@ -163,20 +163,20 @@ def as_label(value: object) -> str:
 
 
 def class_of_label(label: str, table: Mapping[str, int]) -> int:
-    """Raises ValueError, in words that follow "a shape has"."""
+    """A label's class number. Raises ValueError with text that completes "the shape has …"."""
     if (number := number_of(label, table)) is None:
         raise ValueError(f"the label {label!r}, which is not a class ({', '.join(table)})" if label else "no label")
     return number
 
 
 def with_lines(classes: Classes, lines: Collection[int]) -> Classes:
-    """These classes are known to be lines, unless their names say otherwise, as `stop_line` does."""
+    """Mark these classes as lines, unless their names say otherwise, as `stop_line` does."""
     unknown = [number for number in lines if 0 < number < len(classes) and not kind_by_name(classes.names[number])]
     return classes.with_kinds({classes.names[number]: "line" for number in unknown if classes.kinds[number] == "other"})
 
 
 def folded(label: str) -> str:
-    """Labels typed on different days and machines differ in case, and in how accents are encoded."""
+    """A label without differences of letter case and Unicode form, for comparison."""
     return unicodedata.normalize("NFKC", label).casefold()
 
 
@@ -203,7 +203,7 @@ class _Renumbered:
 
 
 def renumbered(dataset: Dataset, classes: Classes, numbers: Sequence[int]) -> Dataset:
-    """`numbers` says which of `classes`, or IGNORE, each of the data's own becomes."""
+    """The data set with new `classes`. `numbers` has the new number, or IGNORE, of each old class."""
     read = dataset.read_label
     if list(numbers) != list(range(len(numbers))):
         read = _Renumbered(read, tuple(numbers))
@@ -213,9 +213,9 @@ def renumbered(dataset: Dataset, classes: Classes, numbers: Sequence[int]) -> Da
 def map_classes(
     dataset: Dataset, class_map: Mapping[str, str], wanted: Classes | None, key: str, *, is_declared: bool
 ) -> Dataset:
-    """Rename the classes by `class_map`, which is the setting `key`, and number them as `wanted` has those names.
+    """Rename the classes by `class_map` (the setting `key`), and number them in the order of `wanted`.
 
-    `is_declared` says that `wanted` is from `data.classes`, which may also merge all markings or name numbered ones.
+    `is_declared` means that `wanted` is from `data.classes`, which may also merge classes or name unnamed ones.
     """
     own = dataset.classes.names[1:]
     if unknown := [name for name in class_map if folded(name) not in map(folded, own)]:
@@ -234,7 +234,7 @@ def map_classes(
         raise mismatch(dataset, class_map, wanted, key)
     if wanted.names == dataset.classes.names:
         wanted = dataset.classes  # A public set knows its colors and kinds.
-    # A line stays one under a new name, unless lanseg only assumed that numbered masks show lanes.
+    # A renamed line class is still a line, unless lanseg only assumed that unnamed mask values were lanes.
     is_assumed = are_made_up(dataset.classes.names) and not isinstance(dataset.read_label, LineReader)
     lines = [number or 0 for number, kind in zip(numbers, dataset.classes.kinds[1:], strict=True) if kind != "other"]
     wanted = wanted if is_assumed else with_lines(wanted, lines)
@@ -264,7 +264,7 @@ def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes
     return (
         f"The classes of {dataset.root} ({', '.join(guesses)}) do not match the run's "
         f"({', '.join(wanted.names[1:])}). Say what each becomes: one of the run's, background or ignore. "
-        f"These are guesses to correct:\n  {as_setting(key, changed)}"
+        f"Correct this guess:\n  {as_setting(key, changed)}"
     )
 
 

@@ -43,7 +43,7 @@ _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _MOSTLY = 0.8
 _UNLABELLED = ("unlabeled", "unlabelled", "void", "none", "unknown", "other")
 _IN_ORDER_OF_IDS = ("label_colors.txt", "labelmap.txt")
-"""CVAT writes these. The order of any other color table says nothing about grey masks."""
+"""The color tables that CVAT writes, whose rows are in class order. Other tables' order means nothing."""
 
 
 _Reading = tuple[Classes, MaskLabels]
@@ -52,9 +52,9 @@ _Reading = tuple[Classes, MaskLabels]
 def mask_dataset(
     source: Source, format_name: str, samples: Sequence[Sample], stated: ClassFile | None = None
 ) -> Dataset:
-    """For samples whose labels are mask files. `stated` is a file that is known to describe them."""
+    """Build a data set whose labels are mask files. `stated` is a class file that is known to describe them."""
     census = Census(source, samples)
-    source.decisions["names"] = "made up from the masks' values, since no file names them"
+    source.decisions["names"] = "generated from the masks' values, since no file names them"
     classes, labels = _Interpreter(source, census).read(stated)
     _refuse_marking_as_background(source, classes, labels, census)
     if source.nearest("labelmap.txt"):  # CVAT exports a blank mask for every frame that is not labelled yet.
@@ -73,7 +73,7 @@ def _refuse_marking_as_background(source: Source, classes: Classes, labels: Mask
     first, config = classes.names[0], source.config
     if is_background(first) or may_be_background(first) or config.first_is_background or config.classes:
         return
-    # A list of names may have left the background out, but black in a table or 0 in data.values was chosen.
+    # A list of names may omit the background by mistake, but black in a color table or 0 in data.values is deliberate.
     if not kind_by_name(first) and (config.values or (_BLACK, 0) in labels.colors):
         return
     meanings = {as_setting("data.first_is_background", True): f"{first} is the background"}
@@ -97,7 +97,7 @@ def _is_blank(path: str) -> bool:
 
 
 class _Interpreter:
-    """The config decides what the masks mean. Otherwise a file beside them does, or else their own values."""
+    """Maps mask values to classes: by the config, or else by a class file, or else by the values themselves."""
 
     def __init__(self, source: Source, census: Census) -> None:
         self.source, self.census, self.note = source, census, source.notes.append
@@ -148,7 +148,7 @@ class _Interpreter:
         return self._as_declared(*self._by_value(None))
 
     def _refuse_unclear_background(self, is_named: bool) -> None:
-        """Without a table, 0 is the background and 255 is a lane or ignored. Some masks plainly mean otherwise."""
+        """Raise if the background does not seem to be 0, which is the default when there is no class table."""
         census = self.census
         fraction = census.pixels[census.commonest] / max(census.pixels.total(), 1)
         if census.commonest == IGNORE:
@@ -162,7 +162,7 @@ class _Interpreter:
             )
 
     def _by_file(self, file: ClassFile, is_stated: bool) -> _Reading | None:
-        """None if the file does not describe these masks."""
+        """Read the masks by a class file. None if the file does not describe them."""
         census, origin, kind = self.census, self.source.name(file.path), file.path.name.lower()
         table = table_of(file.entries)
         has_ids = all(entry.value is not None for entry in file.entries)
@@ -206,7 +206,7 @@ class _Interpreter:
         return self._by_names(listed, file.path)
 
     def _by_names(self, names: list[str], file: Path) -> _Reading | None:
-        """For a list of names in the order of the classes. None if `data.classes` replaces it."""
+        """Read the masks by a list of names in class order. None if `data.classes` replaces the list."""
         census, declared = self.census, self.declared
         if declared and len(declared) == 2 and census.white_is_lane():
             return None
@@ -235,7 +235,7 @@ class _Interpreter:
         return self.declared, labels.renumbered(renumbering(self.source, classes.names, self.declared))
 
     def _by_table(self, table: Table, values: Mapping[int, str], origin: str, by_name: bool = False) -> _Reading:
-        """For names of colors, of values or of both. With `by_name`, `data.classes` can merge but not rename them."""
+        """Read the masks by named colors or values. With `by_name`, `data.classes` can merge but not rename classes."""
         census, declared = self.census, self.declared if by_name else None
         if not any(map(is_background, [*table.values(), *values.values()])):
             # Tools list what was drawn, and leave the rest black.
@@ -272,7 +272,7 @@ class _Interpreter:
         return self._as_declared(classes, MaskLabels.from_values({IGNORE: IGNORE} | lookup, colors=colors, **advice))
 
     def _by_value(self, named: Classes | None) -> _Reading:
-        """The masks hold 0 and 255, or shades, or class numbers."""
+        """Read the masks by their values: 0 and 255, grey levels, or class numbers."""
         census, values = self.census, self.census.values
         if census.white_is_lane() and len(named or BINARY) == 2:
             classes = named or Classes.from_names(BINARY)
@@ -281,7 +281,7 @@ class _Interpreter:
             self.note(f"The masks hold 0 and 255, read as {' and '.join(classes.names)}.{ones if 1 in lookup else ''}")
             return classes, MaskLabels.from_values(lookup)
 
-        # Shades such as 0, 5, 10 or 0, 127, 255 are classes in order. Class numbers, unlike them, start low.
+        # Grey levels such as 0, 5, 10 or 0, 127, 255 are classes in order. Class numbers start near 1 instead.
         shades = [value for value in values if census.holders[value] > 1 or len(census.masks) < 3]
         if shades and shades[0] > 3 and len(shades) <= MAX_SHADES and not (named and shades[-1] < len(named)):
             evenly_to_white = abs(shades[0] * (len(shades) + 1) - IGNORE) <= len(shades) + 1

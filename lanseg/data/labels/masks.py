@@ -34,7 +34,7 @@ MAX_NUMBERED = 64
 
 _CENSUS_MASKS = 256
 _ENOUGH_MASKS = 20
-"""With this many, a value that one mask alone holds, or one in a hundred, is a mistake and not a class."""
+"""From this many masks on, a value that is in only one mask, or in 1% of them, is a mistake and not a class."""
 
 
 def read_raw_mask(path: str | Path) -> np.ndarray:
@@ -43,7 +43,7 @@ def read_raw_mask(path: str | Path) -> np.ndarray:
 
 
 def read_with_palette(path: str | Path) -> tuple[np.ndarray, np.ndarray]:
-    """As `read_raw_mask`, with the color (256×3) in which each value of an H×W mask is shown."""
+    """Like `read_raw_mask`, and also the 256×3 palette of an H×W mask."""
     data = images.read_bytes(path)
     with images.opened(path, data) as image:
         if images.is_jpeg(image):
@@ -65,7 +65,7 @@ def read_with_palette(path: str | Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def count_values(mask: np.ndarray) -> np.ndarray:
-    """How many pixels hold each of the 256 values. Several times quicker than NumPy, and it frees the GIL."""
+    """The histogram of the 256 values. It is several times faster than NumPy's, and releases the GIL."""
     return cv2.calcHist([mask], [0], None, [256], [0, 256]).ravel().astype(np.int64)
 
 
@@ -106,13 +106,13 @@ class MaskLabels:
         )
 
     def renumbered(self, numbers: Sequence[int]) -> MaskLabels:
-        """With class `k` read as `numbers[k]`."""
+        """A copy that reads class `k` as `numbers[k]`."""
         table = bytes([*numbers, *[UNKNOWN] * (IGNORE - len(numbers)), IGNORE])
         colors = tuple((color, table[number]) for color, number in self.colors)
         return replace(self, lookup=self.lookup.translate(table), colors=colors)
 
     def describe(self, classes: Classes, *, values: bool = True, colors: bool = False) -> dict[str, str]:
-        """What the mask's values, its colors or both are read as, by the topics of `Dataset.decisions`."""
+        """Describe which values and colors map to each class, keyed as in `Dataset.decisions`."""
         entries = {
             "values": [(str(value), number) for value, number in enumerate(self.lookup) if values],
             "colors": [("{},{},{}".format(*color), number) for color, number in self.colors if colors],
@@ -155,7 +155,7 @@ class MaskLabels:
         return np.repeat(classes, lengths).reshape(raw.shape)
 
     def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
-        """Whether its colors carry the meaning and not its indices, which a PNG optimiser may reorder."""
+        """Whether a palette mask should be read by color. A PNG optimiser may have reordered its indices."""
         shown = {tuple(color) for color in palette[count_values(raw) > 0].tolist()}
         in_table = shown & {color for color, _ in self.colors}
         return in_table == shown or bool(in_table - {(0, 0, 0)})
@@ -164,7 +164,7 @@ class MaskLabels:
         runs, lengths = color_runs(pixels)
         packed, which = np.unique(runs, return_inverse=True)
         counts = np.bincount(which, lengths).astype(int)
-        # A photograph taken for a mask has a million colors, and a few are enough to say so.
+        # A photo that was mistaken for a mask has a million colors. A few are enough for the error.
         commonest = np.argsort(-counts, kind="stable")[: len(self.colors) + IGNORE]
         found = {unpack_color(int(packed[index])): int(counts[index]) for index in commonest}
         if not self.colors:
@@ -202,7 +202,7 @@ def _table_to_write(commonest_first: list[Color]) -> str:
 
 
 class Census:
-    """The values and colors in a sample of the masks. The check later refuses any value that the sample missed."""
+    """The values and colors in a sample of the masks. The data check later reports any value that it missed."""
 
     def __init__(self, source: Source, samples: Sequence[Sample]):
         paths = list(dict.fromkeys(each.label for each in samples if each.label and not source.exclusions(each)))
@@ -218,7 +218,7 @@ class Census:
         """The colors in which the values of grey and palette masks are shown."""
         self.is_on_black = 2 * sum(0 in packed or 0 in shown for _, packed, shown in contents) > len(contents)
         self.values = [value for value in self._common(self.holders, len(self.masks)) if 0 < value < IGNORE]
-        """Those that may be foreground classes."""
+        """The values that may be foreground classes."""
 
     @staticmethod
     def _common(holders: Counter[int], masks: int) -> list[int]:
@@ -229,7 +229,7 @@ class Census:
         return max(self.pixels, key=self.pixels.__getitem__, default=0)
 
     def white_is_lane(self) -> bool:
-        """255 is otherwise ignored. Palette copies of 0/255 masks hold 1 instead, but no mask holds both."""
+        """Whether 255 means lane and not ignore. Palette copies of such masks hold 1, but no mask holds both."""
         if len(self.values) > MAX_SHADES and self.values[-1] >= MAX_NUMBERED:
             return self.holders[IGNORE] > 0
         if any(self.holders[value] > 1 for value in self.beside_white.intersection(self.values)):
@@ -249,7 +249,7 @@ class Census:
 
 
 def _tally(path: str) -> tuple[list[tuple[int, int]], list[int], list[int]]:
-    """A mask's values with their pixels, its true colors, and its palette's. The check reports an unreadable one."""
+    """A mask's pixel count by value, its RGB colors, and its palette colors. All empty if it cannot be read."""
     try:
         raw, palette = read_with_palette(path)
     except LansegError:

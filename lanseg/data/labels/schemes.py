@@ -17,7 +17,7 @@ class Marking(NamedTuple):
     color: Color
     group: str
     ignored: bool = False
-    """By the official evaluation."""
+    """Whether the official evaluation ignores it."""
 
 
 MARKINGS = (

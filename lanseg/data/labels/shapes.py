@@ -1,6 +1,6 @@
-"""Labels that are polygons and lines. A pixel belongs to a shape when its centre is inside it.
+"""Rasterises polygon and line labels. A pixel belongs to a shape if its centre is inside it.
 
-OpenCV also paints every pixel that the outline touches, which fattens a thin marking by a tenth or more.
+OpenCV also fills every pixel that the outline touches, which widens a thin marking by a tenth or more.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Shape(NamedTuple):
 
 
 def as_points(values: object, least: int) -> np.ndarray:
-    """N×2 floats from pairs or from a flat list. Raises ValueError, in words that follow "a shape has"."""
+    """N×2 floats from pairs or a flat list. Raises ValueError with text that completes "the shape has …"."""
     if isinstance(values, list) and len(values) > 2 * MAX_POINTS:
         raise ValueError(f"more than {MAX_POINTS:,} points")
     try:
@@ -57,7 +57,7 @@ def as_points(values: object, least: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def blaming(shape: str, advice: str = "") -> Iterator[None]:
-    """Turns this module's ValueError into a message that names the shape."""
+    """Turn a ValueError from parsing a shape into a LansegError that names the shape."""
     try:
         yield
     except ValueError as error:
@@ -65,7 +65,7 @@ def blaming(shape: str, advice: str = "") -> Iterator[None]:
 
 
 def check_size(sample: Sample, stated: tuple[object, object], frame: Size) -> None:
-    """Shapes drawn on an image of another size would land in the wrong place. A file may state none."""
+    """Raise if the label file gives another image size, since its shapes would land in the wrong place."""
     if all(stated) and [str(side).strip().removesuffix(".0") for side in stated] != [str(side) for side in frame]:
         raise LansegError(
             f"{sample.label} was drawn on {stated[0]}×{stated[1]} but its image {sample.image} is "
@@ -74,7 +74,7 @@ def check_size(sample: Sample, stated: tuple[object, object], frame: Size) -> No
 
 
 def polygon(points: np.ndarray, frame: Size) -> Region:
-    """Coordinates are continuous, with pixel centres at +0.5. Where an outline crosses itself, even-odd decides."""
+    """Fill a polygon by the even-odd rule. Coordinates are continuous, with pixel centres at +0.5."""
     return _scan(points[None], frame)
 
 
@@ -83,7 +83,7 @@ def stroke(points: np.ndarray, width: float, frame: Size) -> Region:
     starts, ends = (points[:-1], points[1:]) if len(points) > 1 else (points, points)
     angles = np.arctan2(*(ends - starts).T[::-1])[:, None] + _CAP
     caps = np.stack([np.cos(angles), np.sin(angles)], axis=-1) * (width / 2)
-    # The nudge decides a centre that lies exactly on an edge the same way in every segment.
+    # The tiny shift breaks the tie for a pixel centre exactly on an edge, the same way in every segment.
     return _scan(np.concatenate([ends[:, None] + caps, starts[:, None] - caps], axis=1) - 1e-7, frame)
 
 
@@ -92,7 +92,7 @@ def dots(points: np.ndarray, width: float, frame: Size) -> Region:
 
 
 def outlines(parts: Sequence[np.ndarray], width: float, frame: Size) -> Region:
-    """For formats that have only polygons, into which tools export a line as one that goes there and back."""
+    """Fill polygons, or stroke those with no area: that is how tools export a line to a polygon-only format."""
     if all(map(has_no_area, parts)):
         regions = [stroke(part, width, frame) for part in parts if np.ptp(part, axis=0).max() > width]
     else:
@@ -105,7 +105,7 @@ def has_no_area(points: np.ndarray) -> bool:
     is_flat = abs(np.dot(x[:-1], y[1:]) - np.dot(x[1:], y[:-1])) <= 1e-9 * max(np.abs(x).max(), np.abs(y).max()) ** 2
     if not is_flat:
         return False
-    # The two halves of a bow tie cancel too, but cover pixels.
+    # A self-crossing polygon can also have a signed area of 0, but it covers pixels.
     scaled = (points - points.min(axis=0)) * 256 / max(np.ptp(points, axis=0).max(), 1e-9)
     return np.diff(polygon(scaled, (256, 256))).sum() < 256
 
@@ -123,21 +123,21 @@ def ellipse(centre: np.ndarray, radii: np.ndarray | float, degrees: float = 0) -
 
 
 def patch(is_set: np.ndarray, left: int, top: int, frame: Size) -> Region:
-    """A small mask of booleans, put at this place."""
+    """The region of a small boolean mask whose top left corner is at (left, top)."""
     is_set = is_set[max(-top, 0) : max(frame[1] - top, 0), max(-left, 0) : max(frame[0] - left, 0)]
     rows, columns = np.nonzero(np.diff(is_set, axis=1, prepend=False, append=False))
     return ((rows + max(top, 0)) * frame[0] + columns + max(left, 0)).reshape(-1, 2)
 
 
 def from_runs(runs: Sequence[int], shape: tuple[int, int]) -> np.ndarray:
-    """Booleans, from run lengths that start with the outside. Raises ValueError, as `as_points` does."""
+    """Decode run lengths, the first of which is background. Raises ValueError, as `as_points` does."""
     if min(runs, default=0) < 0 or sum(runs) != shape[0] * shape[1]:
         raise ValueError(f"run lengths that do not add up to its {shape[0] * shape[1]:,} pixels")
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(shape)
 
 
 def paint(shapes: Iterable[Shape], frame: Size) -> np.ndarray:
-    """Within a layer the smaller shape goes on top, so that a road does not erase the lines on it."""
+    """Draw the shapes into a mask. Within a layer smaller shapes go on top, so a road does not erase its lines."""
     mask = np.zeros(frame[0] * frame[1], np.uint8)
     for shape in sorted(shapes, key=lambda shape: (shape.layer, -_area(shape.region))):
         for start, end in shape.region.tolist():
@@ -146,7 +146,7 @@ def paint(shapes: Iterable[Shape], frame: Size) -> np.ndarray:
 
 
 def _area(region: Region) -> int:
-    """The runs of a stroke overlap."""
+    """The number of pixels in a region. Its runs may overlap, as a stroke's do."""
     starts, ends = region[np.argsort(region[:, 0])].T
     reached = np.maximum.accumulate(ends)
     return int((reached - np.maximum(starts, np.r_[0, reached][:-1])).sum())
@@ -174,7 +174,7 @@ def _scan(polygons: np.ndarray, frame: Size) -> Region:
 
 
 def stated_line_width(source: Source) -> int:
-    """`data.line_width`, or else what the data states: LabelMe and CVAT keep no width of their own."""
+    """The width from `data.line_width`, or else from line_width.txt. LabelMe and CVAT store no width."""
     if source.config.line_width or not (files := source.nearest("line_width.txt")):
         return source.config.line_width or DEFAULT_WIDTH
     widths = {read_text(file, 1 << 10).strip() for file in files}
@@ -198,7 +198,7 @@ def shape_dataset(
     drawn: Iterable[tuple[str, bool]] = (),
     has_lines: bool = True,
 ) -> Dataset:
-    """For samples whose labels are shapes. `labels` are all the names that the shapes may carry.
+    """Build a data set whose labels are shapes. `labels` are all the names that the shapes may have.
 
     `drawn` has each shape's label, and whether it is a line. It is read only if a name does not say what its class is.
     """

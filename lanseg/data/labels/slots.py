@@ -35,17 +35,17 @@ def check_lane(points: Any, where: object) -> None:
 
 
 def line_width(config: DataConfig) -> int:
-    """Thinner lines than the benchmarks' own train better: see benchmarks/lane_formats.py."""
+    """The width to draw lines at. Thinner lines than the benchmarks' train better: see benchmarks/lane_formats.py."""
     return config.line_width or (DEFAULT_WIDTH if config.slots == "fixed" else shapes.DEFAULT_WIDTH)
 
 
 def wants_slots(config: DataConfig) -> bool:
-    """Several names in `data.classes` can only be those of slots."""
+    """Whether each lane position is a class. More than two names in `data.classes` imply that."""
     return bool(config.slots) or (config.slots is None and len(declared_classes(config) or BINARY) > 2)
 
 
 def lane_classes(source: Source, usual: int, most_lanes: Callable[[], int]) -> tuple[Classes, tuple[int, ...]]:
-    """The classes, and the class of each slot from the left. The benchmark's own data has the `usual` slots."""
+    """The classes, and the class of each slot from the left. `usual` is the benchmark's own number of slots."""
     if not wants_slots(config := source.config):
         source.decisions["names"] = "one class for all lanes (data.slots=true gives each position its own)"
         return fixed_classes(source, Classes.from_names(BINARY))[0], (1, 1)
@@ -63,7 +63,7 @@ def lane_classes(source: Source, usual: int, most_lanes: Callable[[], int]) -> t
 
 
 def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequence[int]) -> np.ndarray:
-    """`lanes` are in whole-pixel coordinates, and `slots` has the class of each slot from the left."""
+    """Draw each lane in its slot's class. `lanes` are in whole pixels, and `slots` has the classes from the left."""
     feet = sorted((_foot(lane, frame[1]), index) for index, lane in enumerate(lanes) if len(lane))
     first = len(slots) // 2 - sum(foot < frame[0] / 2 for foot, _ in feet)
     # A side with too many lanes borrows the other's free slots. Lanes beyond that are ignored, not background.
@@ -78,7 +78,7 @@ def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequ
 
 
 def _foot(lane: np.ndarray, height: int) -> float:
-    """Where the lane's nearer half, continued straight, meets the bottom row."""
+    """The x at which the lane's nearer half, extended straight, meets the bottom row."""
     ordered = lane[np.argsort(lane[:, 1])]
     (far_x, far_y), (near_x, near_y) = ordered[(len(lane) - 1) // 2], ordered[-1]
     return float(near_x + (near_x - far_x) / (near_y - far_y) * (height - near_y) if near_y > far_y else near_x)

@@ -82,7 +82,7 @@ def read_table(file: Path, *, of_colors: bool = False) -> list[Entry]:
 
 
 def entries_of(tree: Any, origin: str, *, of_colors: bool = False) -> list[Entry]:
-    """From parsed JSON or YAML: a list of names or of records, or a map either way round."""
+    """Entries from parsed JSON or YAML: a list of names or of records, or a map from or to names."""
     if isinstance(tree, Mapping):
         sections = (value for key, value in tree.items() if _key(key) in _SECTIONS and _color(value) is None)
         tree = next((value for value in sections if isinstance(value, Mapping | list)), tree)
@@ -185,7 +185,7 @@ def _named(rows: Sequence[tuple[str, str]]) -> list[Entry]:
     if len(rows) == 1:
         line = re.sub(r"^\[([^,]*,.*)\]$", r"\1", rows[0][1])
         return [Entry(rows[0][0], name) for name in map(_text, re.split("[\t;,]", line)) if name]
-    # `lane 1` is a name, unless `background 0` shows that a space parts names from values.
+    # `lane 1` is a name, unless a row such as `background 0` shows that a space separates names from values.
     is_spaced = any(is_background(line.rpartition(" ")[0]) for _, line in rows)
     lines = ("=".join(line.rsplit(" ", 1)) if is_spaced else line for _, line in rows)
     valued = [re.fullmatch(r"(.*[^\s:,;=])\s*[\t:,;=][\s=]*(\d{1,9})", line) for line in lines]
@@ -195,7 +195,7 @@ def _named(rows: Sequence[tuple[str, str]]) -> list[Entry]:
 
 
 def _under(headings: list[str], cells: list[str], origin: str) -> Entry:
-    """A color that was written as r,g,b without quotes spills into the next two columns."""
+    """The entry of a CSV row. An unquoted r,g,b color takes up three columns, which are joined again."""
     at = next((index for index, heading in enumerate(headings) if _key(heading) in _COLOR_KEYS), len(cells))
     if len(cells) >= len(headings) + 2 and _color(cells[at : at + 3]):
         cells[at : at + 3] = [",".join(cells[at : at + 3])]
@@ -231,12 +231,12 @@ class ClassFile(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """In the order of their ids, or else of the rows."""
+        """The class names, in the order of their ids, or else of the rows."""
         return [entry.name for entry in sorted(self.entries, key=lambda entry: entry.value or 0)]
 
 
 def class_files(source: Source, names: Sequence[str], optional: Sequence[str] = OTHER_FILES) -> Iterator[ClassFile]:
-    """Those near the top of the data set, in the order of `names`. An `optional` one may be unreadable."""
+    """The class files with these `names` near the data set's root, in order. An `optional` one may be unreadable."""
     for name in names:
         try:
             copies = [ClassFile(path, read_table(path)) for path in source.nearest(name)]
@@ -251,7 +251,7 @@ def class_files(source: Source, names: Sequence[str], optional: Sequence[str] = 
 
 
 def names_by_id(file: ClassFile) -> dict[int, str]:
-    """In the order of the ids. Rows that state none count from 0."""
+    """The class names by id, in order. If the rows have no ids, they count from 0."""
     if any(entry.value is None for entry in file.entries):
         return dict(enumerate(entry.name for entry in file.entries))
     names: dict[int, str] = {}

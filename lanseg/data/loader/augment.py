@@ -1,7 +1,7 @@
-"""Random changes to a sample at network size. Every spatial change is one matrix, so pixels are resampled once.
+"""Augmentation at network size. All spatial changes form one matrix, so pixels are resampled once.
 
-Both pipelines draw the same `Changes`. `augment` applies them on the host, and `models.on_device` on the device.
-On the host, labels are kept as small patches, which warp far quicker than whole planes.
+Both pipelines draw the same `Changes`. `augment` applies them on the host, and `models.on_device` on the device. On the
+host, labels are kept as small patches, which warp far faster than whole planes.
 """
 
 from __future__ import annotations
@@ -32,23 +32,23 @@ _BAND_ROWS = 128
 
 
 class Changes(NamedTuple):
-    """What is done to one sample, in this order. None leaves a change out."""
+    """The augmentation of one sample, applied in this order. None skips a step."""
 
     mirrored: bool
     matrix: np.ndarray
-    """3×3, with the mirror in it."""
+    """The 3×3 affine transform, including the flip."""
     light: np.ndarray | None
-    """A small uint8 picture of a shadow, in which 255 is full light."""
+    """A small uint8 shadow map, in which 255 is full light."""
     blur: float | None
     """The Gaussian's standard deviation, in pixels."""
     hue: np.ndarray | None
-    """3×3, to multiply each pixel by."""
+    """A 3×3 matrix to multiply each pixel by."""
     tones: np.ndarray | None
-    """The byte that each byte becomes."""
+    """A look-up table for brightness, contrast and gamma."""
 
 
 def draw_changes(config: AugmentConfig, size: Size, random: np.random.Generator) -> Changes:
-    """The order of the draws is part of the stream, so a run that is resumed depends on it."""
+    """Draw a random augmentation. Do not reorder the draws: resumed runs depend on their order."""
     mirrored = bool(random.random() < config.flip)
     matrix = _placement(config, size, mirrored, random)
     light = _shadow(size, random) if random.random() < config.shadow else None
@@ -56,7 +56,7 @@ def draw_changes(config: AugmentConfig, size: Size, random: np.random.Generator)
     brightness, contrast, gamma, turn = random.uniform(-1, 1, 4)
     hue = tones = None
     if config.hue:
-        # A turn about the grey axis shifts hue with no trip through HSV.
+        # A rotation about the grey axis shifts hue without a conversion to HSV.
         hue = cv2.Rodrigues(np.full(3, math.radians(config.hue * turn) / math.sqrt(3)))[0]
     if config.brightness or config.contrast or config.gamma:
         levels = _LEVELS ** math.exp(config.gamma * gamma)
@@ -156,7 +156,7 @@ def _translation(x: float, y: float) -> np.ndarray:
 
 
 def _placement(config: AugmentConfig, size: Size, mirrored: bool, random: np.random.Generator) -> np.ndarray:
-    """Scaling down pads the frame, and scaling up crops it."""
+    """A random affine transform. Scaling down pads the frame, and scaling up crops it."""
     zoom, turn, lean, across, down = random.uniform(-1, 1, 5)
     scale, angle = (1 + config.scale) ** zoom, math.radians(config.rotation * turn)
     cos, sin = scale * math.cos(angle), scale * math.sin(angle)
@@ -174,7 +174,7 @@ def _place_labels(patches: Sequence[Patch], matrix: np.ndarray, order: Sequence[
     cv2.fillConvexPoly(background, np.rint(corners.T * 16).astype(np.int32), 255, shift=4)
     (a, b, _), (c, d, _) = matrix[:2].tolist()
     for patch in patches:
-        # A patch reaches a pixel past its box, as it is interpolated. Neighbours add up again along their seam.
+        # Interpolation spreads a patch one pixel past its box. Adjacent patches add up correctly along their seam.
         rows, columns = (side + 2 for side in patch.coverage.shape)
         x, y = (matrix[:2] @ (patch.left, patch.top, 1)).tolist()
         xs, ys = (

@@ -33,7 +33,7 @@ def _new_bytes(shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Stream:
-    """The sample at each position, and its augmentation, depend only on the first five fields and the position."""
+    """A stream of samples. Each sample and its augmentation depend only on its position and the first five fields."""
 
     dataset: Dataset
     sample_at: Callable[[int], Sample]
@@ -46,10 +46,10 @@ class Stream:
     cache: bool = True
     notify: Callable[[str], None] = warnings.warn
     allocate: Callable[[tuple[int, ...]], np.ndarray] = _new_bytes
-    """Gives bytes of that shape for the reader to fill. It is called in the thread that asks for batches."""
+    """Allocates a uint8 array for the reader to fill. It is called in the thread that asks for batches."""
 
     def batches(self, positions: Iterable[Sequence[int]]) -> Generator[Batch, None, None]:
-        """One for each group of positions."""
+        """Yield a batch for each group of positions."""
         order, size = self.dataset.classes.mirror_order, self.geometry.size
 
         def fill(packed: memoryview, changes: Changes, image: np.ndarray, labels: np.ndarray) -> None:
@@ -73,7 +73,7 @@ class Stream:
     def _read(
         self, positions: Iterable[Sequence[int]], pack: Pack, fill: Callable[..., Any], *shapes: tuple[int, ...]
     ) -> Iterator[tuple[list[np.ndarray], list[Any]]]:
-        """For each batch, arrays with a row of these `shapes` for each sample, and what `fill` returned for each."""
+        """Yield each batch's arrays, one of N×shape for each of `shapes`, and the results of `fill` for its samples."""
         samples = SampleCache(pack, self.dataset, self.geometry, self.cache, self.notify)
 
         def slots() -> Iterator[tuple[list[np.ndarray], int, int, Sample]]:
@@ -101,7 +101,7 @@ class Stream:
 
 
 class Sampler:
-    """Each pass is a new shuffle in which sample i comes `repeats[i]` times, rounded up or down at random."""
+    """The sample at each position. Each pass is a new shuffle with sample i `repeats[i]` times, randomly rounded."""
 
     def __init__(self, repeats: np.ndarray, seed: int) -> None:
         self._ends = np.cumsum(repeats, dtype=np.float64)

@@ -37,7 +37,7 @@ _IMAGE = struct.Struct("<?I")  # is a JPEG, bytes
 
 
 class SampleCache:
-    """What `pack` makes of each sample. Every such function has a folder of its own."""
+    """Caches the result of `pack` for each sample. Each `pack` function has its own folder."""
 
     def __init__(
         self, pack: Pack, dataset: Dataset, geometry: Geometry, enabled: bool, notify: Callable[[str], None]
@@ -62,7 +62,7 @@ class SampleCache:
         try:
             self._space.store(file, entry)
         except LansegError as error:
-            if self._writes:  # Another thread may have said so.
+            if self._writes:  # Another thread may have warned already.
                 self._writes = False
                 self._notify(f"{error} Training continues with slower reading.")
 
@@ -89,9 +89,9 @@ def _read_entry(path: Path, stamp: bytes, started: float) -> memoryview | None:
 
 
 def read_on_grid(sample: Sample, dataset: Dataset, geometry: Geometry) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """The image, and the coverage (0–255) of each foreground class that it has, and of IGNORE.
+    """The image at network size, and the coverage (0–255) of IGNORE and of each foreground class that it has.
 
-    The background is left out: it is what the other classes and the ignored pixels leave.
+    The background is left out, since it is the remainder.
     """
     frame = image_size(sample.image)
     reduction = geometry.reduction(frame)

@@ -1,8 +1,8 @@
-"""What the host sends when the device does the work: a frame's bytes, its labels as runs, and a few parameters.
+"""Batches for augmentation on the device: uint8 images, run-length encoded labels, and the random parameters.
 
-A label plane is nearly all long runs, so it travels as the place where each run starts and the step in value there.
-Adding up the steps along each row gives the plane back. The cost follows the length of the markings' outlines, and
-neither their area nor the number of classes.
+A label plane is nearly all long runs, so it is sent as each run's start and the change of value there. A cumulative sum
+along each row restores the plane. The size depends on the length of the markings' outlines, and not on their area or
+the number of classes.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ _FRAME = struct.Struct("<3I")  # width, height, runs
 
 class Runs(NamedTuple):
     starts: np.ndarray
-    """Places in the flattened planes."""
+    """Indices into the flattened planes."""
     steps: np.ndarray
-    """int16: a run's value, less that of the run to its left."""
+    """int16: a run's value minus that of the run to its left."""
 
 
 class CompactBatch(NamedTuple):
@@ -67,7 +67,7 @@ class CompactFrame(NamedTuple):
 
 
 def encode_runs(plane: np.ndarray) -> Runs:
-    """There is always a run at the first pixel, since Paddle 2.6 cannot scatter nothing."""
+    """Run-length encode a plane. The first pixel always starts a run, since Paddle 2.6 fails on an empty scatter."""
     is_start = np.empty(plane.shape, bool)
     np.not_equal(plane[:, 1:], plane[:, :-1], out=is_start[:, 1:])
     is_start[:, 0] = plane[:, 0] != 0
@@ -100,7 +100,7 @@ def unpack_runs(packed: memoryview, size: Size, order: Sequence[int]) -> tuple[n
 
 
 def collate(images: np.ndarray, samples: Sequence[tuple[Runs, Changes]], class_count: int) -> CompactBatch:
-    """`images` already holds the samples' images."""
+    """Build a batch from the stacked `images`, and each sample's label runs and augmentation."""
     size = size_of(images[0])
     runs, changes = zip(*samples, strict=True)
     values = class_count * size[0] * size[1]
@@ -122,15 +122,15 @@ def collate(images: np.ndarray, samples: Sequence[tuple[Runs, Changes]], class_c
 
 
 def unit_coordinates(size: Size) -> np.ndarray:
-    """The matrix that takes a picture's edges to -1 and 1."""
+    """The matrix that maps an image's edges to -1 and 1."""
     return np.array([[2 / size[0], 0, -1], [0, 2 / size[1], -1], [0, 0, 1]])
 
 
 def pack_frame(sample: Sample, dataset: Dataset, geometry: Geometry) -> bytes:
-    """The image is stored as it is: a trip through JPEG would give other scores than `lanseg eval` does."""
+    """Pack a validation frame. The image is not compressed, since JPEG would change the scores from `lanseg eval`'s."""
     image = dataset.read_image(sample)
     truth, class_count = dataset.read_label(sample, size_of(image)), len(dataset.classes)
-    # The device would count such a pixel outside its table.
+    # On the device, such a pixel would index outside the confusion matrix.
     if stray := cv2.countNonZero(cv2.inRange(truth, class_count, IGNORE - 1)) if class_count < IGNORE else 0:
         raise ValueError(f"{stray} pixels hold a value outside the {class_count} classes")
     runs = encode_runs(np.minimum(truth, class_count))

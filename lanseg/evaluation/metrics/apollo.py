@@ -42,7 +42,7 @@ def result(counts: np.ndarray) -> Result:
 
 
 def confusion_of_ids(where: str, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Its last column holds the predictions of ids that are not scored."""
+    """The confusion matrix of two masks of raw ids. Its last column counts predictions of ids that are not scored."""
     if truth.ndim != 2 or predicted.ndim != 2:
         raise LansegError(f"{where}: a mask is RGB. Write 8-bit grey or palette PNGs of raw ids.")
     if truth.shape != predicted.shape:

@@ -19,7 +19,7 @@ from lanseg.predict.submissions import submitted_lanes
 from lanseg.system.errors import LansegError
 
 _MARGIN = 30
-"""A drawn lane's width."""
+"""The width of a drawn lane, in pixels."""
 _MAX_SIDE = 8192
 
 
@@ -111,7 +111,7 @@ def _pictured_size(lanes: Path) -> Size | None:
 
 
 def _frame_around(files: Iterable[Path]) -> Size:
-    """CULane's own lanes leave its frame at the sides but never at the bottom, so only rows tell another camera."""
+    """A frame size that holds all the lanes. It is CULane's, unless a lane passes below CULane's bottom row."""
     corners = [lane.max(axis=0) for file in files for lane in read_lanes(file) if len(lane)]
     width, height = np.max([FRAME_SIZE, *corners], axis=0)
     if height <= FRAME_SIZE[1] + _MARGIN:

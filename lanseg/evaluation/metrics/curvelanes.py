@@ -42,13 +42,13 @@ def result(counts: np.ndarray) -> Result:
 def score_image(
     truth: Sequence[np.ndarray], frame: Size, predicted: Sequence[np.ndarray], predicted_frame: Size
 ) -> np.ndarray:
-    """Each side's points are in pixels of its own frame."""
+    """The TP, FP and FN of one image. Truth and prediction are each in pixels of their own frame."""
     truth = [knots / np.divide(frame, _CANVAS) for knots in truth]
     return count_matches(truth, [knots / np.divide(predicted_frame, _CANVAS) for knots in predicted], draw_lane)
 
 
 def draw_lane(knots: np.ndarray) -> np.ndarray:
-    """A natural cubic spline over chord length, sampled at each pixel's length from each knot, and truncated."""
+    """Draw a lane as the evaluator does: a natural cubic spline over chord length, sampled at 1 px steps."""
     from scipy.interpolate import CubicSpline
 
     canvas = np.zeros(_CANVAS[::-1], np.uint8)
@@ -64,7 +64,7 @@ def draw_lane(knots: np.ndarray) -> np.ndarray:
 
 
 def score_files(truth: Path, pred: Path) -> Result:
-    """Files are paired by name."""
+    """Score two folders, whose files are paired by name."""
     truths, predictions = _by_name(truth), _by_name(pred)
     notes, total = notes_on_missing(truths.keys() - predictions.keys(), len(truths), truth, pred), np.zeros(3, int)
     for name, file in truths.items():

@@ -46,7 +46,7 @@ class LabelledFrame:
 
     @property
     def truth(self) -> np.ndarray:
-        """This and `mask`, the predicted one, are in the classes that are scored."""
+        """The true mask. Like `mask`, the predicted one, it is in the classes that are scored."""
         return cv2.LUT(self.label, self.renumbering.truth) if self.renumbering else self.label
 
     @property
@@ -61,7 +61,7 @@ class Result(NamedTuple):
 
 
 def lane_scores(counts: np.ndarray) -> dict[str, Any]:
-    """From the numbers of true positives, false positives and false negatives."""
+    """Precision, recall and F1, from the numbers of true positives, false positives and false negatives."""
     tp, fp, fn = counts.tolist()
     fractions = {"precision": tp / max(tp + fp, 1), "recall": tp / max(tp + fn, 1)}
     return {"tp": tp, "fp": fp, "fn": fn, **fractions, "f1": 2 * tp / max(2 * tp + fp + fn, 1)}
@@ -75,7 +75,7 @@ def count_matches(
 
 
 def notes_on_missing(missing: Collection[str], images: int, truth: Path, pred: Path) -> list[str]:
-    """For the benchmarks that have a prediction file for each image."""
+    """A note on the images that have no prediction file. Raises if none has one."""
     if len(missing) == images:
         raise LansegError(
             f"{pred} has a prediction for none of the {images:,} images, such as {min(missing)}. "
@@ -88,9 +88,9 @@ def notes_on_missing(missing: Collection[str], images: int, truth: Path, pred: P
 def match(
     truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], draw: Callable[[np.ndarray], np.ndarray]
 ) -> dict[int, int]:
-    """The true lane of each predicted lane that has one. `draw` makes a 0/1 picture of a lane.
+    """Match predicted lanes to true ones, and return {predicted index: true index}. `draw` gives a lane's mask.
 
-    Lanes are paired one to one for the largest total IoU of their pictures, and a pair counts above 0.5.
+    Lanes are paired one to one for the largest total IoU of their masks, and a pair counts if its IoU is over 0.5.
     """
     from scipy.optimize import linear_sum_assignment
 
@@ -115,9 +115,9 @@ class SortedLanes(NamedTuple):
 
 
 def sort_lanes(frame: LabelledFrame, whole_lanes: bool = False) -> SortedLanes:
-    """By CULane's rule, on the frame scaled to CULane's width, which suits any data set.
+    """Sort lanes into found, false and missed by CULane's rule, with the frame scaled to CULane's width.
 
-    Where the label has no lines, its mask is traced. `whole_lanes` says that it runs through the gaps in the paint.
+    A label with no lines is traced from its mask. `whole_lanes` says that the mask runs through the gaps in the paint.
     """
     truth = frame.dataset.lanes(frame.sample)
     if truth is None:
@@ -140,6 +140,6 @@ def sort_lanes(frame: LabelledFrame, whole_lanes: bool = False) -> SortedLanes:
 
 
 def _is_ignored(points: np.ndarray, truth: np.ndarray) -> bool:
-    """Where the labels say nothing, a lane is not known to be false."""
+    """Whether a lane lies mostly on ignored pixels, where it cannot be called false."""
     columns, rows = np.clip(points, 0, np.subtract(size_of(truth), 1)).astype(int).T
     return bool(np.mean(truth[rows, columns] == IGNORE) > 0.5)

@@ -33,14 +33,14 @@ def has_label(sample: Sample) -> bool:
 
 
 def count(frame: LabelledFrame) -> np.ndarray:
-    """The limit on run time is left out, so the score does not depend on the machine."""
+    """One frame's counts, without the limit on run time, so that the score does not depend on the machine."""
     truth, prediction = frame.sample.shapes, frame.prediction
     lanes = at_rows(submitted_lanes(prediction, truth.raw_file), truth.h_samples, prediction.frame[0])
     return _count(truth, replace(truth, lanes=lanes, run_time=0))
 
 
 def _count(truth: Record, predicted: Record) -> np.ndarray:
-    """The scores are Fractions, whose sum does not depend on the order of the images."""
+    """One image's scores and counters. The scores are Fractions, so their sum does not depend on the order."""
     scores = map(Fraction, score_image(truth, predicted))
     return np.array([*scores, 1, _is_late(predicted), _has_surplus(truth, predicted), len(predicted.lanes)], object)
 
@@ -66,8 +66,8 @@ def score_image(truth: Record, predicted: Record) -> ImageScore:
         best.append(float(is_close.sum(axis=1).max(initial=0) / len(rows)))
     matches = sum(accuracy >= _MATCH_ACCURACY for accuracy in best)
     total, misses, counted = sum(best), len(best) - matches, max(len(best), 1)
-    # The benchmark has five lanes only during a lane change, and forgives the worst. Its formula would pass 1 with
-    # more, which only a user's own data has. There, every lane counts.
+    # TuSimple has five lanes only during a lane change, and then drops the worst. With more than five, which only a
+    # user's own data has, its formula would exceed 1, so every lane counts.
     if len(best) == _COUNTED_LANES + 1:
         total, misses, counted = total - min(best), max(misses - 1, 0), _COUNTED_LANES
     false_fraction = (len(guesses) - matches) / len(guesses) if len(guesses) else 0.0

@@ -28,12 +28,12 @@ from lanseg.training.plan.devices import default_workers
 from lanseg.training.plan.run_plan import RunPlan
 
 _UNLABELLED_SEEDS = 2**31
-"""Above every seed that a user can give, so that the two streams are independent."""
+"""The seed offset of the unlabelled stream. It is above every user's seed, so the streams are independent."""
 
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """Kept as bytes until the step needs it, because with accumulation several wait on the device at once."""
+    """A micro-batch on the device. It stays uint8 until it is used, since with accumulation several wait at once."""
 
     images: Tensor
     labels: Tensor
@@ -60,7 +60,7 @@ def upload(
 
 
 def blank_batch(metadata: Metadata, size: Size, count: int) -> Batch:
-    """Noise on a background, for dry runs that must not touch the stream."""
+    """A batch of noise, for dry runs that must not advance the sample stream."""
     images = np.random.default_rng(0).integers(0, 256, (count, size[1], size[0], 3), np.uint8)
     labels = np.zeros((count, len(metadata.classes), size[1], size[0]), np.uint8)
     labels[:, 0, : size[1] // 2] = labels[:, 1, size[1] // 2 :] = 255
@@ -68,7 +68,7 @@ def blank_batch(metadata: Metadata, size: Size, count: int) -> Batch:
 
 
 class Feed:
-    """Reads ahead through a stage, from stream position `first` on. Close it to stop its threads."""
+    """One rank's micro-batches for a stage, read ahead from stream position `first`. Close it to stop its threads."""
 
     def __init__(
         self, plan: RunPlan, stage: StagePlan, first: int, group: ProcessGroup, *, unlabelled: Data | None = None
@@ -117,7 +117,7 @@ class Feed:
         return batches
 
     def lap(self, seconds: float) -> float:
-        """The longest that any rank waited for data, in the `seconds` since the last lap. All ranks call it."""
+        """The longest time that any rank waited for data, in the `seconds` since the last call. All ranks call it."""
         group = self._group
         own = [self._timer.lap() if rank == group.rank else 0 for rank in range(group.size)]
         waited = min(float(group.all_reduce_host(own, "the wait for data").max()), seconds)
@@ -135,7 +135,7 @@ _Kind = tuple[np.dtype, int]
 
 
 def mark_queue(gpu: int | None) -> Callable[[], bool]:
-    """A function that says, without waiting, whether the device has done all that is queued now."""
+    """Return a function that polls, without blocking, whether the device has finished all that is queued now."""
     if gpu is None:
         return lambda: True
     event = paddle.device.Event()
@@ -156,7 +156,7 @@ class PinnedRing:
         self._sent: dict[_Kind, deque[tuple[Tensor, Callable[[], bool]]]] = defaultdict(deque)
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> np.ndarray:
-        """An array that `upload` sends with no copy on the host. It is the caller's until then."""
+        """A pinned array, which `upload` sends with no copy on the host. The caller owns it until then."""
         count = math.prod(shape)
         # In powers of two, so that labels of any length share a few buffers.
         kind = np.dtype(dtype), 1 << (count - 1).bit_length()
@@ -188,7 +188,7 @@ class PinnedRing:
 # Waiting for data
 
 _TOO_LONG = 0.1
-# Long enough that a slow start, or one slow read, draws no notice.
+# Long enough that a slow start, or one slow read, causes no warning.
 _JUDGED_SECONDS = 30.0
 
 
@@ -203,7 +203,7 @@ class WaitTimer:
         self._is_idle, self._looked_at = mark_queue(self._gpu), time.monotonic()
 
     def look(self) -> None:
-        """Call it as each sample arrives, and at the end of the wait."""
+        """Add the time since the last call, if the device is idle. Call it for each sample, and when the wait ends."""
         now = time.monotonic()
         if self._is_idle():
             self._seconds += now - self._looked_at
@@ -215,7 +215,7 @@ class WaitTimer:
 
 
 class WaitNotice:
-    """The pass that fills the cache is slower than the rest, so it is judged apart. Each gets one notice at most."""
+    """Warns of slow reading, at most once for the first pass, which fills the cache, and once for the rest."""
 
     def __init__(self, plan: RunPlan) -> None:
         self._plan = plan
@@ -243,7 +243,7 @@ def _advice(plan: RunPlan, filling: bool) -> str:
         changes.append("data.cache=true")
     if devices.on_gpu and plan.pipeline == "host":
         changes.append("data.pipeline=device")
-    # Whole files take so long to decode that extra threads help. From the cache they queue for the GIL.
+    # Extra threads help to decode whole files. When reading from the cache, they only wait for the GIL.
     too_many = plan.workers > best_workers and devices.on_gpu and cache and not filling
     if too_many or plan.workers < best_workers:
         changes.append(f"data.workers={best_workers}")

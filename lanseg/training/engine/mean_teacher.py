@@ -21,7 +21,7 @@ from lanseg.training.engine.program import Forward
 from lanseg.training.plan.batch import StagePlan
 from lanseg.training.plan.run_plan import RunPlan
 
-# The teacher knows little at first. Its labels count from the first of these fractions of the run, fully by the second.
+# The teacher is poor at first, so its labels' weight ramps from 0 to 1 between these fractions of the run.
 _RAMP = 0.1, 0.3
 _LIGHT_GRID = 4, 8
 

@@ -35,7 +35,7 @@ def fit_to_memory(plan: RunPlan, loss: Loss, group: ProcessGroup) -> RunPlan:
     source, (width, height) = new_network(plan.metadata), stages[0].size
     # Until it is measured, assume a batch that needs no synchronised norm.
     wanted = choose_program(plan.config, plan.devices, FEWEST_IMAGES_FOR_OWN_NORM)
-    # What the self-test turns off changes the memory that an image takes, so it comes first.
+    # Run the self-test first, since what it turns off changes the memory that an image takes.
     with advice_on_memory(f"with one image of {width}×{height}", _ADVICE):
         program = check_program(source, wanted, group, (1, 3, height, width)).plan
     capacity = {stage.size: _search(source, program, loss, plan.metadata, stage, group) for stage in stages}
@@ -45,7 +45,7 @@ def fit_to_memory(plan: RunPlan, loss: Loss, group: ProcessGroup) -> RunPlan:
 def _search(
     source: nn.Layer, program: ProgramPlan, loss: Loss, metadata: Metadata, stage: Stage, group: ProcessGroup
 ) -> int:
-    """It runs the program that will train, but with no exchanges, so that one rank can run out of memory alone."""
+    """The largest batch that fits every rank. Attempts use no collectives, so one rank can run out of memory alone."""
     size, wanted = stage.size, (stage.batch_size or 0) // group.size
     guard = None if group.devices.on_gpu else HostMemoryGuard(group.size)
 
@@ -96,7 +96,7 @@ def largest_batch(attempt: Callable[[int], None], most: int) -> int:
 
 
 class HostMemoryGuard:
-    """A system that runs out of memory kills a process instead of refusing it, so a CPU search must stop short."""
+    """Stops a CPU search before memory runs out, since the system would then kill the process."""
 
     def __init__(self, ranks: int) -> None:
         self._budget = _available_bytes() / ranks

@@ -21,7 +21,7 @@ from lanseg.config.schema import OptimizerConfig
 from lanseg.training.engine.process_group import ProcessGroup
 
 _CUDA_ALIGNMENT = 64
-"""In floats. CUDA's allocator aligns its tensors so, and vectorised kernels count on it."""
+"""The alignment of CUDA's allocator, in floats. Vectorised kernels rely on it."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class FlatBuffer:
     shapes: Mapping[str, tuple[int, ...]]
     spans: Mapping[str, tuple[int, int]]
     padding: Mapping[str, Tensor]
-    """The zeros that follow a tensor, where any do."""
+    """The zeros that follow a tensor to align the next one."""
 
     @classmethod
     def adopt(cls, tensors: Mapping[str, Tensor]) -> FlatBuffer:
@@ -67,7 +67,7 @@ class FlatBuffer:
 
 
 class FlatNetwork:
-    """`weights` are what is learnt, with the kernels first so that they are one slice. `statistics` are the rest."""
+    """A network in two buffers: the trainable `weights`, kernels first, and the other state in `statistics`."""
 
     def __init__(self, network: nn.Layer) -> None:
         tensors = network.state_dict().items()
@@ -79,7 +79,7 @@ class FlatNetwork:
         self.statistics = FlatBuffer.adopt({name: tensor for name, tensor in tensors if name not in learnt})
 
     def take_gradient(self) -> Tensor:
-        """Laid out as `weights` are. The parameters' own gradients are cleared."""
+        """The gradient as one flat tensor, laid out like `weights`. The parameters' own gradients are cleared."""
         gradient = _join(((name, each.grad) for name, each in self._parameters.items()), self.weights.padding)
         for parameter in self._parameters.values():
             parameter.clear_gradient(False)
@@ -87,7 +87,7 @@ class FlatNetwork:
 
 
 def _alignment(tensor: Tensor) -> int:
-    """The CPU gains nothing from padding, which would change the rounding of sums over the buffer."""
+    """A tensor's alignment, in floats. The CPU gains nothing from padding, which would change how sums round."""
     return _CUDA_ALIGNMENT if tensor.place.is_gpu_place() else 1
 
 
@@ -95,7 +95,7 @@ def _join(tensors: Iterable[tuple[str, Tensor]], padding: Mapping[str, Tensor]) 
     parts = []
     for name, tensor in tensors:
         parts += [tensor.flatten(), padding[name]] if name in padding else [tensor.flatten()]
-    # The spare element keeps the buffer from being empty, which collectives refuse.
+    # The extra element keeps the buffer from being empty, which collectives refuse.
     return paddle.concat([*parts, paddle.zeros([1])])
 
 
@@ -109,7 +109,7 @@ _ENCODER, _HEAD = "encoder.", "classifier."
 
 
 class Optimizer:
-    """`config` has its defaults filled in."""
+    """AdamW, Muon or SGD on a flat buffer. `config` has its defaults filled in."""
 
     def __init__(self, weights: FlatBuffer, config: OptimizerConfig, group: ProcessGroup | None = None) -> None:
         self._config, self._weights = config, weights.data
@@ -183,7 +183,7 @@ _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _NEWTON_SCHULZ_ROUNDS = 4
 _ADAMW_UPDATE_SIZE = 0.2
 _WORTH_SHARING = 2e8
-"""CPU ranks divide the matrices if a product of each with its transpose takes this many multiplications in all."""
+"""CPU ranks divide Muon's work if multiplying every matrix by its transpose takes this many multiplications."""
 
 
 class MuonMatrices:
@@ -209,13 +209,13 @@ class MuonMatrices:
         self.mask = paddle.to_tensor(mask, place=weights.data.place)
 
     def orthogonalize(self, values: Tensor) -> Tensor:
-        """Only what `mask` covers has a meaning in the result, and the next call overwrites it."""
+        """Orthogonalise each matrix in `values`. The result is valid only under `mask`, until the next call."""
         overwrite(self._buffer, values)
         for view, shape in self._own:
             method = orthogonalize if len(shape) == 2 else orthogonalize_blocks
             overwrite(view, method(view.reshape(shape)).flatten())
         if self._group:
-            # Adding zeros rounds nothing, so sharing leaves the result as it is.
+            # Adding zeros is exact, so dividing the work does not change the result.
             for view in self._others:
                 view.scale_(0.0)
             self._group.all_reduce(self._buffer, "Muon's updates")
@@ -230,7 +230,7 @@ def _as_matrices(kernel: tuple[int, ...], block_rows: int) -> list[int]:
 
 
 def _matrices_of(rank: int, ranks: int, costs: dict[str, int]) -> set[str]:
-    """The most costly matrix goes first, each to the rank that has least to do."""
+    """The matrices that this rank handles. They are assigned by falling cost, each to the least loaded rank."""
     loads, own = [0] * ranks, set()
     for name in sorted(costs, key=lambda name: -costs[name]):
         idlest = loads.index(min(loads))
@@ -241,7 +241,7 @@ def _matrices_of(rank: int, ranks: int, costs: dict[str, int]) -> set[str]:
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """All singular values brought near one another, at the size of AdamW's update."""
+    """Bring the singular values close together by Newton-Schulz iteration, and scale to the size of AdamW's update."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = matrix.t() if is_tall else matrix
     x = x / (x.square().sum().sqrt() + 1e-12)
@@ -286,7 +286,7 @@ class LossScaler:
 
 
 class TrainState:
-    """All of the above, under the names that checkpoints use. The EMA is what is validated and saved."""
+    """The weights, optimizer, EMA and loss scale, named as in checkpoints. The EMA is what is validated and saved."""
 
     def __init__(
         self,
@@ -318,7 +318,7 @@ class TrainState:
         """Every input is the same on all ranks, so all of them skip a step together. Returns `is_finite`, 1 or 0."""
         is_finite = self.optimizer.step(self.flat.take_gradient(), lr, loss, self.scaler.scale)
         overwrite(self.flat.statistics.data, paddle.where(is_finite > 0, statistics, old_statistics))
-        # A short memory at first, so that the average is never dominated by the starting weights.
+        # The decay starts low, so that the starting weights never dominate the average.
         weight = (9 / (self.optimizer.updates + 9)).clip(min=1 - self._ema_decay) * is_finite
         self.ema.weights.data.lerp_(self.flat.weights.data, weight)
         self.ema.statistics.data.lerp_(self.flat.statistics.data, weight)
@@ -326,7 +326,7 @@ class TrainState:
         return is_finite
 
     def tensors(self) -> list[Tensor]:
-        """In the same order on every rank."""
+        """All state tensors, in the same order on every rank."""
         buffers = *self._buffers.values(), self.ema.weights, self.ema.statistics
         return [*(buffer.data for buffer in buffers), *self._scalars.values()]
 
@@ -335,7 +335,7 @@ class TrainState:
         return self.ema.weights.split() | self.ema.statistics.split()
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Without the EMA, which is the checkpoint's own weights."""
+        """The training state without the EMA, which is stored as the checkpoint's weights."""
         state = {name: tensor.numpy() for name, tensor in self._scalars.items()}
         for kind, buffer in self._buffers.items():
             state |= {f"{kind}/{name}": value for name, value in buffer.split().items()}

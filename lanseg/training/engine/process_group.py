@@ -1,4 +1,4 @@
-"""A rank's view of the job: its device, and the exchanges with the other ranks. Gloo and NCCL use the same code."""
+"""A rank's device, and its collective operations with the other ranks. Gloo and NCCL use the same code."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class ProcessGroup:
 
 
 def _wait_for_listener(port: int) -> None:
-    """Paddle sleeps for 3 seconds if rank 0 is not listening at its first try."""
+    """Wait for rank 0's port to open. Paddle sleeps for 3 seconds if its first connection fails."""
     deadline = time.monotonic() + 3
     with contextlib.suppress(psutil.Error, OSError):
         while time.monotonic() < deadline:

@@ -23,7 +23,7 @@ Forward = Callable[[Tensor], Tensor]
 
 
 def make_variant(source: nn.Layer, plan: ProgramPlan, *, exchanges: bool = True) -> nn.Layer:
-    """Its tensors have the source's names, order and values. Without `exchanges` it runs on this rank alone."""
+    """A copy of the network that runs as `plan` says. With `exchanges` false, it needs no other rank."""
     network = copy.deepcopy(source)
     if plan.precision == "float16":
         _give_depthwise_to_cudnn(network)
@@ -38,7 +38,7 @@ def make_variant(source: nn.Layer, plan: ProgramPlan, *, exchanges: bool = True)
 
 
 def configure_cudnn(plan: ProgramPlan) -> None:
-    """These switches are the process's, and the backward pass reads them too, so they stay until the next call."""
+    """Set cuDNN's flags for the whole process. They are not restored, since the backward pass reads them too."""
     if not paddle.get_device().startswith("gpu"):
         return
     # This empties Paddle's cache of cuDNN's algorithms, which would outlive the search that chose them.
@@ -61,15 +61,15 @@ def forward(network: nn.Layer, plan: ProgramPlan, inputs: Tensor) -> Tensor:
 
 # Paddle would leave these in float32, with a float32 copy of each map that they read and write.
 _ALSO_HALF = frozenset({"conv2d_transpose", "group_norm"})
-# So that a norm after a float32 layer reads half precision too. Older Paddles keep its weights in float32 only for
-# float16.
+# These let a norm after a float32 layer read half precision too. Not for bfloat16, where older versions of Paddle do
+# not keep a norm's weights in float32.
 _ALSO_FLOAT16 = frozenset({"batch_norm", "sync_batch_norm"})
 # Paddle's own depthwise kernels add up the weights' gradient in the input's type, and float16 loses most of such a sum.
 _ALWAYS_FLOAT32 = frozenset({"depthwise_conv2d"})
 
 
 def autocast(precision: str) -> contextlib.AbstractContextManager[None]:
-    """For a forward pass, compiled or eager, in training or evaluation."""
+    """The autocast context for a forward pass, compiled or eager, in training or evaluation."""
     if precision == "float32":
         return contextlib.nullcontext()
     if is_paddle_2():
@@ -81,7 +81,7 @@ def autocast(precision: str) -> contextlib.AbstractContextManager[None]:
 
 
 def _give_depthwise_to_cudnn(network: nn.Layer) -> None:
-    """cuDNN adds in float32, so these can stay in half precision. They are those that Paddle 3.3 gives to cuDNN."""
+    """Run depthwise convolutions in cuDNN where Paddle 3.3 would. It sums in float32, so they can stay in float16."""
     for layer in network.sublayers():
         is_depthwise = isinstance(layer, nn.Conv2D) and layer._op_type == "depthwise_conv2d"
         if is_depthwise and {*layer._stride, *layer._dilation} == {1}:
@@ -94,7 +94,7 @@ def is_paddle_2() -> bool:
 
 @functools.cache
 def _extend_static_rules() -> None:
-    """Compiling on Paddle 2.6 puts every operation that is on none of its lists in float32.
+    """Extend Paddle 2.6's autocast lists, since compiling puts every unlisted operation in float32.
 
     On the grey list, one follows its input's type. A synchronised norm in float16 must keep its weights and
     statistics in float32, as its kernel expects, and Paddle makes that exception for the plain norm only.
@@ -122,13 +122,13 @@ def native_sync_works(group: ProcessGroup) -> bool:
 
 
 def layers_to_synchronise(network: nn.Layer) -> list[nn.BatchNorm2D]:
-    """Paddle's own conversion would also unfreeze the norms that a user has frozen."""
+    """The batch norms that are not frozen. Paddle's own conversion would also unfreeze those that a user froze."""
     plain = [layer for layer in network.sublayers() if type(layer) is nn.BatchNorm2D and layer.training]
     return [each for each in plain if not (each._use_global_stats or each.weight is None or each.bias is None)]
 
 
 def synchronise(network: nn.Layer, kind: str, *, exchanges: bool = True) -> None:
-    """In place. Without `exchanges` the network takes the same memory, and needs no other rank."""
+    """Synchronise the batch norms in place. Without `exchanges` they take the same memory, and need no other rank."""
     if kind == "native" and not exchanges:
         return  # Paddle's two layers keep the same tensors.
     for layer in layers_to_synchronise(network):
@@ -138,7 +138,7 @@ def synchronise(network: nn.Layer, kind: str, *, exchanges: bool = True) -> None
 
 
 class _PortableSyncNorm(nn.BatchNorm2D):
-    """For training only, and eager only: `to_static` cannot trace its exchanges."""
+    """Synchronised batch norm for any device. It is for eager training only: `to_static` cannot trace collectives."""
 
     exchanges: bool
 
@@ -170,7 +170,7 @@ class _PortableSyncNorm(nn.BatchNorm2D):
 
 
 class _Normalise(paddle.autograd.PyLayer):
-    """Its own backward pass keeps only the input, where automatic differentiation would keep several float32 copies."""
+    """Batch norm whose backward pass saves only the input. Autograd would save several float32 copies."""
 
     @staticmethod
     def forward(

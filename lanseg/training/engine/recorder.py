@@ -36,7 +36,7 @@ _SECONDS_BETWEEN_REPORTS = 5.0
 
 
 class Recorder:
-    """It follows `progress`, which the trainer advances. Each `metadata` has the size of the current stage."""
+    """Records a run as the trainer advances `progress`. Each `metadata` argument has the current stage's size."""
 
     def __init__(
         self, plan: RunPlan, step: TrainStep, validator: Validator, progress: Progress, monitor: Monitor
@@ -60,7 +60,7 @@ class Recorder:
         monitor.say("\n".join(f"{name + ':':<10}{fact}" for name, fact in self._facts.items()))
 
     def log_steps(self, rows: list[dict[str, Any]], latest: StepResult, batch: int, waited: float) -> None:
-        """The steps since the last call, in which training `waited` so many seconds for data."""
+        """Log the steps since the last call. `waited` is the seconds that they waited for data."""
         progress, schedule, meter = self._progress, self._plan.schedule, self._meter
         meter.add(rows, progress.step_seconds * len(rows), batch * len(rows), waited)
         meter.add_image(latest.target[0], latest.logits[0])
@@ -79,7 +79,7 @@ class Recorder:
         """Save and draw, if that is due."""
         progress = self._progress
         limit = _MOST_RISKED_IN_VALIDATION if progress.validation_due else _SAFETY_SAVE_SECONDS
-        # The first last/ is written before any best/, so a best/ that stands alone shows that last/ was removed.
+        # Write the first last/ before any best/, so that a best/ with no last/ means that last/ was deleted.
         is_first = progress.validation_due and self._saved_step is None
         if is_stopping or is_first or progress.seconds - self._saved_seconds > limit:
             self._save(metadata, None)
@@ -89,7 +89,7 @@ class Recorder:
             self.draw_report(metadata, _SECONDS_BETWEEN_REPORTS)
 
     def after_validation(self, metadata: Metadata, validation: Validation, *, is_last: bool) -> None:
-        """In this order, the log is never behind a checkpoint, and the report shows the newest preview."""
+        """Log, save and draw, in that order: the log never lags a checkpoint, and the report has the preview."""
         self._validation, self._is_report_stale = validation, True
         with self._writing():
             self._log.add_to_last_row(val=validation.scores)
@@ -102,7 +102,7 @@ class Recorder:
         self.draw_report(metadata, 0 if is_last else _SECONDS_BETWEEN_REPORTS)
 
     def draw_report(self, metadata: Metadata, least_seconds: float = 0) -> None:
-        """If there is anything new to show, and `least_seconds` have passed since the last time."""
+        """Draw the report if there is anything new, and `least_seconds` have passed since it was last drawn."""
         if not self._is_report_stale or self._monitor.now() - self._reported_at < least_seconds:
             return
         with self._writing("drawing pictures"):
@@ -184,7 +184,7 @@ class Recorder:
 
 
 def describe(plan: RunPlan, step: TrainStep) -> dict[str, str]:
-    """What is in effect, for the start-up lines and the report. The report gets shared, so this holds no path."""
+    """The run's settings as text, for the start-up lines and the report. The report gets shared, so it has no path."""
     geometry, stages, config = plan.metadata.geometry, plan.stages, plan.config
     model, train, optimizer = config.model, config.train, config.optimizer
     count = sum(map(math.prod, step.state.flat.weights.shapes.values()))
@@ -220,7 +220,7 @@ _LOSS_MEMORY = 0.95
 
 
 class Meter:
-    """The smoothed figures on the progress bar. Each is a ratio of fading sums, so it has no bias at the start."""
+    """The smoothed figures on the progress bar. Each is a ratio of exponential sums, so it has no start-up bias."""
 
     def __init__(self, class_names: Sequence[str]) -> None:
         self._names = class_names
@@ -235,7 +235,7 @@ class Meter:
                 self._loss = self._loss * _LOSS_MEMORY + (row["loss"], 1)
 
     def add_image(self, target: paddle.Tensor, logits: paddle.Tensor) -> None:
-        """Both are C×H×W on the network's grid. The device idles meanwhile, so only a lattice of pixels is counted."""
+        """Add one C×H×W target and its logits to the IoU. The device idles meanwhile, so pixels are subsampled."""
         stride = math.ceil(math.sqrt(math.prod(target.shape[1:]) / _PIXELS_COUNTED))
         coverage, scores = target[:, ::stride, ::stride], logits[:, ::stride, ::stride]
         # Reduced on the device first: numpy() on a view would copy the whole batch behind it.

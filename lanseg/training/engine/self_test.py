@@ -1,4 +1,4 @@
-"""Before step 1, each faster way to compute must agree with the plain one. Those that do not are turned off."""
+"""The self-test: before step 1, each speed option must agree with eager float32 ("plain"), or it is turned off."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ _ADVICE_AFTER_A_FAILURE = "Without the option that failed, the batch may not fit
 
 class Tested(NamedTuple):
     plan: ProgramPlan
-    """What works on every rank."""
+    """The options that work on every rank."""
     network: nn.Layer
     """The copy of the source network that runs this plan."""
     failures: list[str]
@@ -86,7 +86,7 @@ def check_program(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, shap
 
 
 def _supported(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup) -> ProgramPlan:
-    """`plan` without what this Paddle or this network is known not to do."""
+    """`plan` without the options that this Paddle or this network is known not to support."""
 
     def turn_off(option: str, reason: str) -> None:
         nonlocal plan
@@ -115,8 +115,8 @@ def _supported(source: nn.Layer, plan: ProgramPlan, group: ProcessGroup) -> Prog
 def _try(
     source: nn.Layer, plan: ProgramPlan, group: ProcessGroup, reference: Reference
 ) -> tuple[nn.Layer | None, str | None]:
-    """The network that runs `plan`, or else what went wrong on the first rank where something did."""
-    gc.collect()  # A compiled network refers to itself, so an earlier one still holds its memory.
+    """Test `plan` on every rank. Returns (network, None), or (None, the first failing rank's error)."""
+    gc.collect()  # A compiled network has reference cycles, so an earlier one may still hold memory.
     phase = "compiling" if plan.compile else "running the self-test"
     group.monitor.enter(phase, slow=True, waiting=plan.sync_norm != "off")
     network = None
@@ -138,7 +138,7 @@ def _try(
 def _fall_back(
     source: nn.Layer, wanted: ProgramPlan, group: ProcessGroup, reference: Reference
 ) -> tuple[ProgramPlan, list[str]]:
-    """Add the options to the plain program one by one, so that only those at fault are lost."""
+    """Add the options to the plain program one by one, and keep those that pass."""
     kept, failures = PLAIN, []
     for option, (name, flag) in _OPTIONS.items():
         change: dict[str, Any] = {option: getattr(wanted, option)}
@@ -170,21 +170,21 @@ class _Outcome(NamedTuple):
 # With rounding simulated in every layer, six networks differed by up to 1.9, 1.3 and 1.1 times as much as they did when
 # only the weights and the input were rounded.
 _MARGINS = {"logits": 5.0, "gradients": 2.5, "statistics": 5.0}
-# One ReLU that falls the other way moves a gradient by more than any rounding does.
+# One ReLU that changes sign moves a gradient by more than any rounding does.
 _FLOORS = {"logits": 1e-3, "gradients": 2e-2, "statistics": 1e-3}
 _GRADIENT_NORM_RATIO = 1.7
 
 
 class Reference:
-    """Every rank takes the same images, so a synchronised norm must give what the plain one does.
+    """The plain float32 results on a trial batch. All ranks use the same images, so synchronised norm must match.
 
-    The batch is a few images repeated, which has their statistics. So the other program runs at the shape that it will
-    train on, while the float32 one needs only a part of the memory.
+    The batch is a few images repeated, which keeps their statistics. The tested program then runs at its training
+    shape, while the float32 one needs only a part of the memory.
     """
 
     def __init__(self, source: nn.Layer, shape: tuple[int, ...]) -> None:
         count, _, height, width = shape
-        # Not one image if that can be helped: batch norm passes a single pooled value through unchanged.
+        # Use more than one image if possible: batch norm passes a single pooled value through unchanged.
         fewest = next((each for each in range(2, count) if count % each == 0), count)
         self._source = source
         for distinct in (fewest, 1):
@@ -198,10 +198,10 @@ class Reference:
         self._rounding_error = functools.cache(lambda rounding: _distances(self._run_plain(rounding), self._expected))
 
     def disagreement(self, network: nn.Layer, forward: Forward, rounding: float) -> str | None:
-        """`forward` runs `network`, a copy of the source, with a relative error of `rounding` in each number.
+        """How `network` differs from the reference, or None. `forward` runs it with a relative error of `rounding`.
 
-        How far rounding moves the result varies a hundredfold between networks, and dropout moves it too. So the limit
-        is measured on this network.
+        The effect of rounding varies a hundredfold between networks, and dropout adds to it. So the limit is measured
+        on this network.
         """
         scale = _SCALED_GRADIENT / max(float(np.abs(self._expected.gradients).max(initial=0)), 1e-6)
         found = _run(network, forward, self._images, self._copies, scale)
@@ -210,11 +210,11 @@ class Reference:
                 continue
             limit = max(_MARGINS[name] * self._rounding_error(rounding)[name], _FLOORS[name])
             if not distance <= limit:
-                return f"its {name} differ from the plain program's by {distance:.1e}, and the limit is {limit:.1e}"
-        # In a deep untrained network rounding can turn the gradient anywhere, but it hardly changes its length.
+                return f"its {name} differ from eager float32 by {distance:.1e}, and the limit is {limit:.1e}"
+        # In a deep untrained network, rounding can change the gradient's direction, but hardly its norm.
         ours, theirs = (max(float(np.linalg.norm(each.gradients)), 1e-12) for each in (found, self._expected))
         if not 1 / _GRADIENT_NORM_RATIO < ours / theirs < _GRADIENT_NORM_RATIO:
-            return f"its gradient is {ours / theirs:.2g} times as long as the plain program's"
+            return f"its gradient's norm is {ours / theirs:.2g} times that of eager float32"
         return None
 
     def _run_plain(self, rounding: float) -> _Outcome:
@@ -231,7 +231,7 @@ class Reference:
 
 
 def _trial_images(count: int, height: int, width: int) -> np.ndarray:
-    """Shapes of several sizes. White noise would be averaged away before the deep layers."""
+    """Random images with blobs of several sizes. White noise would be averaged away before the deep layers."""
     random = np.random.default_rng(0)
 
     def shapes(cells: int) -> np.ndarray:
@@ -271,7 +271,7 @@ def _joined(arrays: list[np.ndarray]) -> np.ndarray:
 
 
 def _distances(found: _Outcome, expected: _Outcome) -> dict[str, float]:
-    """Relative to what is expected. NaN if anything is not finite."""
+    """The relative error of each part of `found`. NaN if anything is not finite."""
     with np.errstate(all="ignore"):
         return {
             name: float(np.linalg.norm(ours - theirs) / max(float(np.linalg.norm(theirs)), 1e-12))
@@ -296,7 +296,7 @@ def check_pipeline(plan: RunPlan, group: ProcessGroup) -> RunPlan:
     for rank, fault in enumerate(group.all_gather(_pipeline_fault(group.gpu), "the pipeline's self-test", slow=True)):
         if fault:
             group.warn(
-                f"The device pipeline failed its self-test on rank {rank}, so the host does that work. ({fault})"
+                f"The device pipeline failed its self-test on rank {rank}, so the CPU augments instead. ({fault})"
             )
             return dataclasses.replace(plan, pipeline="host")
     return plan
@@ -345,7 +345,7 @@ def _count_difference(ring: PinnedRing, random: np.random.Generator) -> int:
 
 
 def check_network(network: nn.Layer, name: str, inputs: Tensor, class_count: int) -> None:
-    """Runs a copy of the network, which leaves its batch statistics as they are."""
+    """Raise if a user's network breaks the contract. It runs a copy, so the batch statistics do not change."""
     try:
         fault = _contract_fault(copy.deepcopy(network), inputs, [inputs.shape[0], class_count, *inputs.shape[2:]])
     except Exception as error:  # The user's code may raise anything.

@@ -22,13 +22,13 @@ from lanseg.training.plan.program import ProgramPlan
 
 
 class StepResult(NamedTuple):
-    """Still on the device: reading it makes the host wait."""
+    """A step's tensors, still on the device. Reading them makes the host wait."""
 
     loss: Tensor
     """NaN for a step that was skipped."""
     logits: Tensor
     target: Tensor
-    """Both are of this rank's last micro-batch."""
+    """`logits` and `target` are those of this rank's last micro-batch."""
 
 
 class TrainStep:
@@ -47,7 +47,7 @@ class TrainStep:
         self._parallel = self.network
         if group.size > 1:
             with group.monitor.exchanging("the starting weights", slow=True):
-                # This way round: `to_static` cannot trace DataParallel.
+                # Compile first and wrap second: `to_static` cannot trace DataParallel.
                 self._parallel = paddle.DataParallel(self.network)
         self.ema_network = network
         network.eval()
@@ -57,7 +57,7 @@ class TrainStep:
     def __call__(
         self, batches: Sequence[MicroBatch], lr: float, stage_fraction: float, *, slow: bool = False
     ) -> StepResult:
-        """The host only queues work here. It reads nothing back, so it never waits for the device."""
+        """Take one step. The host only queues work and reads nothing back, so it never waits for the device."""
         group, state, monitor = self._group, self.state, self._group.monitor
         syncs_norm = self.program.sync_norm != "off"
         # Without accumulation, making the target once is enough.
@@ -87,7 +87,7 @@ class TrainStep:
         return StepResult(shared[:1] * is_finite / is_finite, logits.detach(), target)
 
     def trial(self, batch: MicroBatch) -> None:
-        """A whole step that changes nothing."""
+        """Take a whole step, and then restore the state."""
         gpu = self._group.gpu
         saved = [tensor.clone() if gpu is None else tensor.cpu() for tensor in self.state.tensors()]
         self([batch], 0.0, 1.0, slow=True).loss.numpy()

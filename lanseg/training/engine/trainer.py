@@ -39,7 +39,7 @@ _HOOKS = ("on_start", "on_step", "on_validation", "on_end")
 
 
 class Trainer:
-    """Each rank has one. Callbacks get it, and may use `run`, `step`, `network` and `stop`."""
+    """One rank's training loop. Callbacks get it, and may use `run`, `step`, `network` and `stop`."""
 
     def __init__(
         self, plan: RunPlan, group: ProcessGroup, callbacks: Sequence[object] = (), losses: LossObjects | None = None
@@ -62,7 +62,7 @@ class Trainer:
             self._recorder = Recorder(plan, self._train_step, self._validator, self._progress, group.monitor)
 
     def fit(self) -> dict[str, Any]:
-        """Returns what `lanseg.Trainer.fit` describes."""
+        """Train to the end, and return the result that `lanseg.Trainer.fit` describes."""
         progress = self._progress
         self._call("on_start")
         self._clock = Clock(progress, self._group)
@@ -79,7 +79,7 @@ class Trainer:
         return {"ending": self._ending, "steps": self.step, "seconds": self._clock.seconds, **best, "iou": self._iou}
 
     def stop(self) -> None:
-        """Save and end the run, as soon as the ranks next agree on it."""
+        """Save and end the run, when the ranks next synchronise."""
         self._monitor.stop_requested = self._was_told_to_stop = True
 
     @property
@@ -101,7 +101,7 @@ class Trainer:
                     self._validate()
 
     def _take_step(self, stage: StagePlan, feed: Feed, teacher: MeanTeacher, *, slow: bool) -> None:
-        """The step's logits and target are freed as this returns. They can take a gigabyte of the device's memory."""
+        """Take one step. Its logits and target, up to a gigabyte of device memory, are freed on return."""
         plan, progress, schedule, batch = self.plan, self._progress, self.plan.schedule, stage.batch.global_batch
         self._monitor.step = progress.step + 1
         if _runs_user_code(plan.config):
@@ -143,10 +143,10 @@ class Trainer:
             self._recorder.after_validation(self._metadata, validation, is_last=self._is_over)
         self._call("on_validation", validation.scores)
         if progress.validated_fraction < 1:
-            schedule.reserve(progress, self._clock.lap())  # If this finds a request to stop, all is saved already.
+            schedule.reserve(progress, self._clock.lap())  # If this sees a stop request, everything is saved already.
 
     def _catch_up(self) -> None:
-        """A resumed run may have a validation due, and may have been lengthened or shortened."""
+        """After a resume, run any validation that is due, and allow for a changed length."""
         progress, fraction = self._progress, self.plan.schedule.fraction_done(self._progress)
         progress.validated_fraction = min(progress.validated_fraction, fraction)
         if fraction >= 1 and not progress.validation_due:
@@ -162,7 +162,7 @@ class Trainer:
 
     @property
     def _ending(self) -> Literal["finished", "stopped", "interrupted", "no progress"]:
-        """A callback stops a run, and a signal interrupts it."""
+        """How the run ended: "stopped" is by a callback, and "interrupted" by a signal."""
         is_done = self.plan.schedule.fraction_done(self._progress) >= 1
         if self._clock.stopping and (self._progress.validation_due or not is_done):
             return "stopped" if self._was_told_to_stop else "interrupted"
@@ -200,7 +200,7 @@ class Clock:
         self._zero = self._synced_at - progress.seconds
         self._unread: list[tuple[dict[str, Any], paddle.Tensor]] = []
         self.stopping = False
-        """Whether any rank had been asked to stop when they last agreed."""
+        """Whether any rank had been asked to stop, at the last synchronisation."""
 
     @property
     def seconds(self) -> float:
@@ -231,7 +231,7 @@ class Clock:
         return rows
 
     def lap(self) -> float:
-        """Rank 0's seconds since the last lap. A request to stop travels with them."""
+        """Share rank 0's clock and any stop request. Returns rank 0's seconds since the last call."""
         now = self._group.monitor.now()
         times = (now - self._zero, now - self._synced_at) if self._group.is_leader else (0, 0)
         own = [self._group.monitor.stop_requested, *times]
@@ -244,7 +244,7 @@ class Clock:
 
 
 def _make_callbacks(names: Sequence[str], objects: Sequence[object]) -> list[object]:
-    """A name is that of a class or function that makes the callback, from no arguments."""
+    """The callback objects. Each name is a class or function that makes one with no arguments."""
     callbacks = [*(import_callable(name, "callback")() for name in names), *objects]
     for callback in callbacks:
         if isinstance(callback, type) or not any(hasattr(callback, hook) for hook in _HOOKS):
@@ -253,7 +253,7 @@ def _make_callbacks(names: Sequence[str], objects: Sequence[object]) -> list[obj
 
 
 def _runs_user_code(config: Config) -> bool:
-    """In a step: the network or a loss."""
+    """Whether a step runs the user's code: their network or their loss."""
     return bool(config.code - {*config.callbacks})
 
 
@@ -309,7 +309,7 @@ def _restore(plan: RunPlan, step: TrainStep, group: ProcessGroup) -> Progress:
 
 
 def _seed_step(seed: int, step: int, rank: int) -> None:
-    """What dropout and its like draw then depends on the step alone, so a resume needs no stored random state."""
+    """Seed the generators from the step, so that dropout resumes exactly with no stored random state."""
     number = int(np.random.SeedSequence([seed, 2, step, rank]).generate_state(1)[0]) % 2**31
     paddle.seed(number)
     np.random.seed(number)

@@ -50,13 +50,13 @@ Scored = tuple[Sample, Counts]
 class Validation:
     confusion: np.ndarray
     worst: list[Frame]
-    """Only rank 0 has them."""
+    """The worst frames. Only rank 0 has them."""
     scores: dict[str, Any]
-    """As the log records them."""
+    """The scores, as they are logged."""
     score: float
-    """The one that chooses best/."""
+    """The score that chooses best/."""
     margin: float
-    """How much that score must differ from another for this validation set to tell them apart."""
+    """The smallest difference in `score` that this validation set can resolve."""
 
 
 class Validator:
@@ -71,7 +71,7 @@ class Validator:
         self._plan, self._ring = plan, PinnedRing(group.gpu)
 
     def run(self, metadata: Metadata) -> Validation | None:
-        """None if any rank was asked to stop meanwhile."""
+        """Validate. Returns None if any rank was asked to stop meanwhile."""
         group, evaluator = self._group, self._evaluator
         group.monitor.enter("validating")
         by_set, ious = [evaluator.nothing() for _ in evaluator.dataset.parts], []
@@ -122,14 +122,14 @@ class Validator:
                 yield scored
 
     def _score_on_host(self, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
-        """As `lanseg eval` does it."""
+        """Score on the CPU, as `lanseg eval` does."""
         return self._map(metadata, samples, lambda frame: (frame.sample, self._evaluator.count(frame)))
 
     def _map(self, metadata: Metadata, samples: Iterable[Sample], use: Callable[[LabelledFrame], Any]) -> Iterator[Any]:
         return self._evaluator.map(Predictor([PaddleBackend(self._forward, metadata)]), samples, use)
 
     def _score_on_device(self, metadata: Metadata, samples: Iterable[Sample]) -> Iterator[Scored]:
-        """The host fetches each frame from the cache and reads back its pixel counts, and for lanes its scores."""
+        """Count pixels on the device. The host reads frames from the cache, and traces lanes if they are scored."""
         evaluator, workers = self._evaluator, self._plan.workers
         dataset, geometry = evaluator.dataset, metadata.geometry
         cache = SampleCache(pack_frame, dataset, geometry, self._plan.config.data.cache, self._group.monitor.warn)
@@ -153,7 +153,7 @@ class Validator:
 
     @paddle.no_grad()
     def _count_on_device(self, metadata: Metadata, frame: CompactFrame) -> tuple[Tensor, Tensor]:
-        """One frame a batch, as `lanseg eval` takes them: cuDNN's rounding follows the batch's shape."""
+        """One frame's probabilities and confusion matrix. The batch is 1, so that cuDNN rounds as in `eval`."""
         arrays = frame.image[None], on_device.frame_sampling(metadata.geometry, frame.frame), *frame.truth
         image, sampling, starts, steps = map(self._ring.upload, arrays)
         logits = self._forward(on_device.normalise(image, metadata.normalisation))
@@ -162,7 +162,7 @@ class Validator:
         return probabilities, on_device.confusion_matrix(starts, steps, mask, len(metadata.classes))
 
     def _pictures(self, metadata: Metadata, samples: Sequence[Sample]) -> list[Frame]:
-        """These few frames are read at full size, even in the device pipeline."""
+        """The frames to draw. They are read at full size, even in the device pipeline."""
 
         def picture(labelled: LabelledFrame) -> Frame:
             frame = self._evaluator.picture(labelled)
@@ -174,13 +174,13 @@ class Validator:
         return [frame for own, of_set in _by_set(metadata, samples) for frame in self._map(own, of_set, picture)]
 
     def _iou(self, confusion: np.ndarray) -> float:
-        """An empty road that is predicted empty is right, though it has no IoU."""
+        """A frame's foreground mIoU, or 1 if both the truth and the prediction are empty."""
         is_empty = confusion.sum() == confusion[0, 0]
         return 1.0 if is_empty else PixelScores(confusion, self._evaluator.classes.names).foreground_miou
 
 
 def standard_error(scores: dict[str, Any], key: str) -> float:
-    """The standard error of `mean_score`, taken as a fraction of the true lanes. For pixels it is negligible."""
+    """The binomial standard error of `mean_score`, over the true lanes. For pixels it is negligible."""
     if key == "foreground_miou":
         return 0.0
     variances = []

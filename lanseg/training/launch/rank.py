@@ -29,9 +29,9 @@ STOP_REQUEST = b"s"
 
 
 class Channel(Monitor):
-    """JSON events go to the supervisor on standard output. The work comes on standard input.
+    """A rank's pipes to its supervisor: JSON events go out on standard output, and work comes on standard input.
 
-    Creating it takes both pipes for itself. What a library prints then goes to the rank's log.
+    Creating it takes over both pipes. What a library prints then goes to the rank's log.
     """
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Channel(Monitor):
         os._exit(1)  # The supervisor is gone.
 
     def _note_pause(self, *_: object) -> None:
-        """The job was suspended, as by Ctrl-Z, soon after the last event. A step sends several."""
+        """On SIGCONT, count the time since the last event as a pause. A step sends several events, so that is close."""
         now = time.monotonic()
         self._paused, self._awake_at = self._paused + now - self._awake_at, now
 
@@ -110,7 +110,7 @@ def main() -> NoReturn:
         signal.signal(signal.Signals[name], signal.SIG_IGN)
     channel = Channel()
     if sys.platform == "linux":
-        # The kernel ends us with the supervisor, even inside a collective that never returns.
+        # The kernel kills this rank when the supervisor dies, even inside a collective that never returns.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGUSR1, all_threads=True)
@@ -142,7 +142,7 @@ def main() -> NoReturn:
 
 
 def work(group: ProcessGroup, given: RunPlan | str | list[str] | None) -> dict[str, Any]:
-    """Under a launcher, the ranks after the first are given only their machine's `--data`, if that."""
+    """Train on this rank. Under a launcher, ranks after the first get the plan from rank 0, and `given` is --data."""
     from lanseg.training.engine.trainer import Trainer
     from lanseg.training.plan.data import data_for_model, load_data
 

@@ -37,7 +37,7 @@ from lanseg.training.plan.devices import Devices
 _POLL_SECONDS = 0.1
 _STACK_SECONDS = 0.3
 _SLOW_PHASE_SECONDS = 300.0
-# Under a launcher each rank has its own supervisor. That of a waiting rank holds back, so the one at fault is named.
+# Under a launcher each rank has its own supervisor. A waiting rank's times out later, so the stalled one is named.
 _UNSEEN_PEER_PATIENCE = 3
 _OTHER_MACHINES_SECONDS = 6 * 3600.0
 _LOG_LINES_SHOWN = 60
@@ -46,7 +46,7 @@ Event = tuple["RankProcess", dict[str, Any] | None]
 
 
 class RankFailure(TrainingError):
-    """A rank raised, was killed or stalled. Unlike a mistake in the settings, a restart may get past it."""
+    """A rank raised, was killed or stalled. Unlike a mistake in the settings, a restart may fix this."""
 
 
 class Supervisor:
@@ -103,7 +103,7 @@ class Supervisor:
                 raise Interrupted("Interrupted without saving. The last checkpoint is unchanged.", signal.SIGINT)
             now = time.monotonic()
             if now - looked_at > self._patience / 2:
-                # We were suspended ourselves, with the whole job or the machine. That time says nothing of the ranks.
+                # This process was suspended too, with the job or the machine, so that time does not count as a stall.
                 for rank in running:
                     rank.heard_at = now
             looked_at = now
@@ -111,7 +111,7 @@ class Supervisor:
                 raise self._explain_stall(ranks, stalled)
 
     def _take_events(self, seconds: float) -> list[RankProcess]:
-        """Returns the ranks that have ended."""
+        """Wait, handle the queued events, and return the ranks that have ended."""
         time.sleep(seconds)
         ended = []
         while not self._events.empty():
@@ -127,7 +127,7 @@ class Supervisor:
         return ended
 
     def _stalled(self, running: Sequence[RankProcess], now: float) -> list[RankProcess]:
-        """Only the ranks that are furthest behind can be at fault: the others are waiting for them."""
+        """The stalled ranks. Only those that are furthest behind count, since the others are waiting for them."""
         overdue = [rank for rank in running if now - rank.heard_at > self._patience]
         if frozen := [rank for rank in overdue if rank.is_frozen]:
             return frozen
@@ -146,8 +146,8 @@ class Supervisor:
         silence = f"for {time.monotonic() - first.heard_at:.0f} s {_where(first)}"
         if first.waiting and not first.is_frozen and len(stalled) == len(ranks) and self._devices.ranks > 1:
             headline = (
-                f"The job made no progress {silence}. Every rank seen from here is in that phase, which needs them "
-                "all. The fault is in a rank whose stack differs, in one with a log of its own, or in their link."
+                f"The job made no progress {silence}. Every rank seen from here is waiting for the others. "
+                "Look for a rank whose stack differs, check the other ranks' logs, and check the network."
             )
         else:
             names = ", ".join(str(rank.rank) for rank in stalled)
@@ -307,7 +307,7 @@ def lacks_shared_memory(devices: Devices) -> bool:
 def rank_environments(devices: Devices) -> list[dict[str, str]]:
     threads = 1 if devices.on_gpu else devices.threads or os.environ.get("OMP_NUM_THREADS") or devices.cores_per_rank
     shared = {**_RANK_DEFAULTS, **fast_math_environment(), **os.environ, "OMP_NUM_THREADS": str(threads)}
-    shared["MPLBACKEND"] = "agg"  # A notebook names its own, which need not be installed in this environment.
+    shared["MPLBACKEND"] = "agg"  # A notebook sets its own backend, which may not be installed here.
     shared["PADDLE_DISTRI_BACKEND"] = "nccl" if devices.on_gpu else "gloo"
     if lacks_shared_memory(devices):
         shared["NCCL_SHM_DISABLE"] = "1"

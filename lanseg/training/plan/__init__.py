@@ -1,1 +1,1 @@
-"""From the config, the data and the devices to a plan with no open choice."""
+"""Resolves the config, the data and the devices into a `RunPlan`."""

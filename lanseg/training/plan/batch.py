@@ -19,7 +19,7 @@ from lanseg.training.plan.program import FEWEST_IMAGES_FOR_OWN_NORM
 _REFERENCE_BATCH = 8
 """The global batch that the default length and learning rates were tuned at."""
 _DEFAULT_LENGTH = {"gpu": (50, 16_000), "cpu": (10, 3000)}
-"""Epochs, and the fewest samples: a few epochs of twenty frames would end before the network has learnt."""
+"""The default epochs, and the fewest samples. A few epochs of twenty frames would be too short to learn from."""
 _STEPS_FOR_A_LARGER_BATCH = 500
 """The default batch grows with the GPUs only while the run's samples fill this many steps."""
 _ENOUGH_STEPS = 2000
@@ -56,7 +56,7 @@ class StagePlan:
 
 
 def stages_of(config: Config) -> list[Stage]:
-    """`geometry.size` is the last stage's, and the other stages are scaled in proportion."""
+    """The run's stages. `geometry.size` is the last one's size, and the others are scaled in proportion."""
     final = config.geometry.size
     assert final is not None, "a planned config has a size"
     stages = config.stages or [Stage(size=final)]
@@ -70,14 +70,14 @@ def stages_of(config: Config) -> list[Stage]:
 
 
 def _with_global_batch(config: Config, batch: int) -> Config:
-    """Fill in `batch` wherever the config states none, so that a resume on other devices keeps it."""
+    """Fill in `batch` wherever the config sets none, so that a resume on other devices keeps it."""
     if config.train.batch_size or not config.stages:
         return config.replace(train=config.train.replace(batch_size=config.train.batch_size or batch))
     return config.replace(stages=[stage.replace(batch_size=stage.batch_size or batch) for stage in config.stages])
 
 
 def plan_stages(config: Config, ranks: int, capacity: Mapping[Size, int]) -> tuple[StagePlan, ...]:
-    """`capacity` has the most images of each size that one device takes at once."""
+    """The batch and learning rate of each stage. `capacity` has the most images of each size on one device."""
     plans = []
     for stage in stages_of(config):
         assert stage.batch_size, "with_batch_and_length has chosen it"
@@ -139,7 +139,7 @@ def with_batch_and_length(
         return config.replace(train=config.train.replace(steps=_OVERFIT_STEPS)), reasons
     batch = max(stage.batch_size or 1 for stage in stages_of(config))
     if (longer := epochs_for_batch(epochs, epoch_length, batch)) > epochs:
-        reasons["Length"] = f"more than the usual {epochs}, because a batch of {batch} takes fewer steps in each"
+        reasons["Length"] = f"more than the usual {epochs}, because a batch of {batch} means fewer steps per epoch"
     return config.replace(train=config.train.replace(epochs=longer)), reasons
 
 
@@ -150,7 +150,7 @@ def default_epochs(config: Config, on_gpu: bool, epoch_length: int) -> int:
 
 
 def epochs_for_batch(epochs: int, epoch_length: int, batch: int) -> int:
-    """In a short run, four times the batch needs twice the samples, and so half the steps, for the same score."""
+    """The epochs for a larger batch. In a short run, four times the batch needs twice the samples to score the same."""
     matching = min(epochs * math.sqrt(batch / _REFERENCE_BATCH), _ENOUGH_STEPS * batch / epoch_length)
     return max(epochs, math.ceil(matching))
 

@@ -33,13 +33,13 @@ class Data:
     class_presence: np.ndarray
     """Training samples × classes. With `--overfit` it has only the chosen few, while the surveys cover them all."""
     fingerprints: dict[str, np.ndarray]
-    """For `train` and `val`, that of each sample's picture: N×FINGERPRINT_BYTES of uint8."""
+    """For `train` and `val`, each sample's fingerprint: N×FINGERPRINT_BYTES of uint8."""
     weights: tuple[float, ...] = (1.0,)
     unlabelled: Data | None = None
 
     @property
     def class_pixels(self) -> np.ndarray:
-        """In training, where each set counts by its weight and not by its size."""
+        """The training pixels of each class, with each set counted by its weight and not by its size."""
         totals = np.array([each.class_pixels for each in self.surveys])
         sizes = totals.sum(axis=1, keepdims=True)
         return np.ceil(np.average(totals * (sizes.sum() / sizes), axis=0, weights=self.weights)).astype(np.int64)
@@ -58,7 +58,7 @@ class Data:
 
     def fingerprint(self) -> str:
         """Digests of the names, the labels and the unlabelled frames, joined by colons. A resume compares them."""
-        # A set's own name follows its folder, which may be renamed.
+        # Use the set's index and not its name, since its folder may be renamed.
         samples = [*self.dataset.train, *self.dataset.val]
         starts = self.dataset.prefixes()
         names = [each.name.replace(start := starts[each.set], start and f"{each.set}/", 1) for each in samples]
@@ -96,12 +96,12 @@ def locate_data(config: DataConfig) -> DataConfig:
 def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, int], None]) -> Data:
     if train.unlabelled and config.path is None:
         raise LansegError(
-            "--unlabelled needs some labels too, given with --data: learning from a model's own answers alone makes a "
+            "--unlabelled needs some labels too, given with --data: training only on a model's predictions makes the "
             "model worse. About twenty are enough, and `lanseg suggest` picks the frames."
         )
     source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
     sets = read_sets(source)
-    # Of the test split, only the pictures matter: their copies are not trained on.
+    # Only the test split's images are needed, to keep their copies out of training.
     pictures = [[Sample(sample.name, sample.image) for sample in each.test] for each in sets]
     found = examine_and_split(
         [dataclasses.replace(each, test=test) for each, test in zip(sets, pictures, strict=True)], progress
@@ -131,7 +131,7 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
 
 
 def data_for_model(data: Data, metadata: Metadata) -> Data:
-    """With the model's own kinds of classes, and no validation image that its starting weights were trained on."""
+    """The data with the model's class kinds, and no validation image that its starting weights were trained on."""
     if metadata.classes.names == data.dataset.classes.names:
         data = dataclasses.replace(data, dataset=dataclasses.replace(data.dataset, classes=metadata.classes))
     frames, config = metadata.frames, metadata.config
@@ -145,7 +145,7 @@ def data_for_model(data: Data, metadata: Metadata) -> Data:
     if len(unseen):
         dataset = dataclasses.replace(dataset, val=[dataset.val[index] for index in unseen.tolist()])
         return dataclasses.replace(data, dataset=dataset, fingerprints={**prints, "val": prints["val"][unseen]})
-    # When a data set grows, its automatic split moves. The earlier model's validation images still serve.
+    # When a data set grows, its automatic split moves. Fall back to the earlier model's validation images.
     nearest = find_copies(prints["train"], known)
     is_val = (nearest >= 0) & (nearest < len(validated))
     if is_val.all() or not is_val.any():

@@ -15,7 +15,7 @@ from lanseg.system.pool import usable_cores
 from lanseg.system.runtime import require_paddle
 
 _MAX_CPU_RANKS = 64
-# Ranks beat threads on the CPU, until batch norm is left with a single image.
+# On the CPU, more ranks are faster than more threads, until batch norm is left with a single image.
 _MOST_AUTOMATIC_CPU_RANKS = 4
 _FEWEST_IMAGES_PER_RANK = 2
 
@@ -23,13 +23,13 @@ _FEWEST_IMAGES_PER_RANK = 2
 @dataclass(frozen=True)
 class Devices:
     ranks: int
-    """In the whole job, on every machine."""
+    """The number of ranks in the whole job, on all machines."""
     gpus: tuple[int, ...] = ()
     """The CUDA device of each rank that this process starts. Empty on the CPU."""
     launched_rank: int | None = None
     """Set under `paddle.distributed.launch`, which runs the command once for each rank."""
     threads: int | None = None
-    """For each CPU rank. By default the ranks divide the cores."""
+    """The threads of each CPU rank. By default the ranks divide the cores."""
     specs: tuple[Gpu, ...] = ()
     """The name, memory and capability of each of `gpus`. The oldest and the smallest set the defaults."""
 
@@ -58,7 +58,7 @@ def launched_rank() -> int | None:
 
 
 def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[str], None]) -> Devices:
-    """`global_batches` are those that the user fixed, which an automatic count of CPU ranks must divide."""
+    """Resolve `--devices`. An automatic number of CPU ranks must divide each of the user's `global_batches`."""
     require_paddle()
     match = re.fullmatch(
         r"auto|cpu(?::(?P<cpus>\d+))?|(?P<count>\d+)|(?P<list>\d+(?:,\d+)*,?)", request.replace(" ", "")
@@ -98,7 +98,7 @@ def choose_devices(request: str, global_batches: Sequence[int], warn: Callable[[
             raise LansegError(f"--devices {request} is over the limit of {_MAX_CPU_RANKS} CPU ranks.")
     if devices.ranks > 1 and not _has_collectives():
         raise LansegError(
-            f"Paddle can join several devices only on Linux, and this would use {devices}. "
+            f"Paddle can use several devices only on Linux, and this would use {devices}. "
             "Give --devices 1 for one GPU, or --devices cpu."
         )
     return devices
@@ -131,12 +131,12 @@ def _gpu_situation(visible: int) -> str:
     return f"Paddle cannot see the {specs[0].name}. Check CUDA_VISIBLE_DEVICES, and run `lanseg doctor`."
 
 
-# A cached sample holds the GIL for about a sixth of its time, so more threads only queue for it and slow the trainer.
+# Reading a cached sample holds the GIL for about a sixth of its time, so more threads only slow the trainer.
 _MOST_WORKERS = 8
 
 
 def default_workers(devices: Devices) -> int:
     if devices.on_gpu:
         return min(devices.cores_per_rank, _MOST_WORKERS)
-    # On the CPU, a reader with no core to spare only makes its rank late for the others.
+    # On the CPU, a reader thread with no free core only delays its rank, and so all the others.
     return min(devices.cores_per_rank - 1, 2)

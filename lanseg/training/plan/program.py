@@ -40,7 +40,7 @@ _PEAK_OVER_SAVED, _LOSS_BYTES, _RESERVED_BYTES, _USABLE_FRACTION = 1.5, 500, 2 <
 
 @dataclass(frozen=True)
 class ProgramPlan:
-    """The defaults are the plain program, which the engine's self-test compares any other with."""
+    """The speed options. The defaults are the plain program, which the self-test uses as its reference."""
 
     compile: bool = False
     precision: Precision = "float32"
@@ -48,11 +48,11 @@ class ProgramPlan:
     cudnn_search: bool = False
     cinn: bool = False
     sync_norm: SyncNorm = "off"
-    """Paddle's own layer, or ours, which works on any device but cannot be compiled."""
+    """"native" is Paddle's layer. "portable" is ours, which works on any device but cannot be compiled."""
 
 
 def choose_program(config: Config, devices: Devices, per_device: int) -> ProgramPlan:
-    """`per_device` is the fewest images that a device will take at once."""
+    """Choose the speed options. `per_device` is the fewest images that a device will take at once."""
     train, model = config.train, config.model
     precision = choose_precision(train, devices)
     has_too_few = devices.on_gpu and per_device < FEWEST_IMAGES_FOR_OWN_NORM
@@ -72,7 +72,7 @@ def choose_program(config: Config, devices: Devices, per_device: int) -> Program
 
 
 def choose_precision(train: TrainConfig, devices: Devices) -> Precision:
-    """The one asked for, if every GPU has it. Else float16, the only half type that has cuDNN's fast batch norm."""
+    """The requested precision if every GPU has it. Else float16, the only half type with cuDNN's fast batch norm."""
     if not devices.on_gpu:
         return "float32"
     capability = min(gpu.capability for gpu in devices.specs)
@@ -82,13 +82,13 @@ def choose_precision(train: TrainConfig, devices: Devices) -> Precision:
 
 
 def saved_bytes_per_pixel(model: ModelConfig) -> int:
-    """A network that we do not know is taken to need as much as U-Net."""
+    """The memory of the saved activations, per input pixel. A user's network is assumed to need as much as U-Net."""
     key = "unet" if is_custom(model.name) else choose_encoder(model.name, model.encoder) or model.name
     return _SAVED_BYTES[key]
 
 
 def device_capacity(size: Size, config: Config, devices: Devices) -> int:
-    """The most images that a device takes at once when the user has not said."""
+    """The most images that a device takes at once, by default."""
     if not devices.on_gpu:
         return _MOST_ON_A_CPU_RANK
     widening = 2 if choose_precision(config.train, devices) == "float32" else 1

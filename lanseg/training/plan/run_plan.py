@@ -1,4 +1,4 @@
-"""From what was asked to what will be done. `make_plan` makes every open choice, and the engine sees only the plan."""
+"""Resolves a config into a `RunPlan`. `make_plan` makes every automatic choice, and the engine sees only the plan."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ from lanseg.training.plan.start import Start, choose_start, with_starter
 
 @dataclass(frozen=True)
 class RunPlan:
-    """Only rank 0 opens `run` and `start_file`, so machines need no shared disk."""
+    """Everything that a run will do. Only rank 0 opens `run` and `start_file`, so machines need no shared disk."""
 
     metadata: Metadata
     run: Path
@@ -91,7 +91,7 @@ class RunPlan:
         return every is not None and step % every == 0
 
     def with_capacity(self, capacity: Mapping[Size, int], per_device: int) -> RunPlan:
-        """Also chooses the global batch, from `per_device`, and the length, unless the user gave them."""
+        """The plan with this capacity, and with a global batch and a length unless the user gave them."""
         config, reasons = with_batch_and_length(self.config, self.devices, per_device, self.sampler.pass_length)
         metadata = self.metadata.model_copy(update={"config": config})
         return dataclasses.replace(self, metadata=metadata, capacity=capacity, reasons=reasons)
@@ -115,7 +115,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     start = Start(config.model, point.file) if point.metadata else choose_start(config, trust_code)
     data = load_data(config.data, config.train, monitor.checking)
     if point.metadata and (names := point.metadata.classes.names) != data.dataset.classes.names and are_made_up(names):
-        # The run numbered its classes, and a table now names them. It keeps the numbers.
+        # The run used generated class names, and a class table has been added since. Keep the run's names.
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
     _say_how_it_was_read(data, config, monitor)
@@ -150,7 +150,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
 
 
 def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
-    """Only what a user might disagree with. config.yaml and `lanseg check` have the rest."""
+    """Print only what a user might disagree with. config.yaml and `lanseg check` have the rest."""
     monitor.say(str(data))
     notes = other_notes(str(data).splitlines(), data.dataset.notes, data.dataset.prefixes(": "))
     if not config.train.overfit:
@@ -194,7 +194,7 @@ def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> 
 
 
 def _resumed_metadata(stored: Metadata, config: Config, data: Data) -> Metadata:
-    """The data sets may have moved."""
+    """The stored metadata, updated with the current config and the data sets' current paths."""
     geometry = with_set_paths([each.path for each in data.dataset.parts], stored.geometry)
     update = {"config": config, "geometry": geometry, "score": None, "whole_lanes": data.whole_lanes}
     return stored.model_copy(update=update)

@@ -19,7 +19,7 @@ _VALIDATION_SPACING = 5
 
 
 def replaces_best(score: float, top: float | None, margin: float) -> bool:
-    """A validation set cannot tell scores within `margin` apart, and then the model that trained for longer wins."""
+    """Whether a score becomes best/. Within `margin` of the top score it is a tie, and the later model wins."""
     return top is None or score > top - margin
 
 
@@ -32,7 +32,7 @@ class Progress(BaseModel):
     """Rank 0's clock, which every rank follows."""
     step_seconds: float = 0.0
     closing_seconds: float = 0.0
-    """What the last validation and save took. A timed run reserves that much for the final ones."""
+    """The seconds that the last validation and save took. A timed run reserves that much at its end."""
     validation_due: bool = False
     validated_fraction: float = 0.0
     best_score: float | None = None
@@ -45,7 +45,7 @@ class Progress(BaseModel):
     data_fingerprint: str = ""
 
     def record_validation(self, score: float, fraction: float, is_early: bool, margin: float = 0.0) -> None:
-        """A score that `is_early`, from before the last stage, does not count towards early stopping."""
+        """Update the best score. One from before the last stage (`is_early`) does not count towards early stopping."""
         top = self.top_score
         if replaces_best(score, top, margin):
             self.best_score, self.best_step = score, self.step
@@ -85,7 +85,7 @@ class Schedule:
         return self._within_stage(progress, self.fraction_done(progress))
 
     def lr_factor(self, progress: Progress, batch: int) -> float:
-        """For the next step. Warm-up looks at where it ends and decay at where it starts, so it is never 0."""
+        """The next step's learning-rate factor. Warm-up uses the step's end and decay its start, so it is never 0."""
         seconds = progress.seconds + progress.step_seconds
         after = self._fraction(progress.step + 1, progress.samples + batch, seconds, progress.closing_seconds)
         warmup, hold, floor = self.optimizer.warmup, self.optimizer.hold, self.optimizer.floor
@@ -102,7 +102,7 @@ class Schedule:
         is_timed = self.unit == "minutes"
         if is_timed and (fraction - before) * self.length * 60 < _VALIDATION_SPACING * progress.closing_seconds:
             return False
-        # Short runs cannot spare the time for many.
+        # A short run has no time for many validations.
         wanted = self.length if is_timed else self._steps(batch) / 100
         count = min(math.ceil(wanted), 5 if wanted < 30 else 20)
         return int(fraction * count + 1e-9) > int(before * count + 1e-9)

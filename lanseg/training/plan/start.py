@@ -31,7 +31,7 @@ class Start:
 
 
 def new_run_config(request: Request) -> Config:
-    """The request, laid over the recipe of the network that it asks for."""
+    """The config of a new run: the request, applied on top of its network's recipe."""
     config = read_request(request)
     name = config.model.name
     if config.train.weights and "name" not in config.model.model_fields_set:
@@ -45,7 +45,7 @@ def new_run_config(request: Request) -> Config:
 
 
 def read_request(request: Request, base: Config | Mapping[str, Any] | None = None) -> Config:
-    """When --model replaces a file's network, the file's encoder stays if the new network can have it."""
+    """The requested config. If --model replaces a file's network, the file's encoder is kept only if it fits."""
     config = request(base)
     model = config.model
     is_replaced = request.origin("model.name") == ON_COMMAND_LINE and request.origin("model.encoder") != ON_COMMAND_LINE
@@ -55,13 +55,13 @@ def read_request(request: Request, base: Config | Mapping[str, Any] | None = Non
 
 
 def choose_start(config: Config, trust_code: bool) -> Start:
-    """This is quick, so a misspelt name is reported before the data is checked."""
+    """Choose the network and its starting weights. It is quick, so a misspelt name fails before the data check."""
     model, given = config.model, config.model.model_fields_set
     if config.train.weights:
         file = find_checkpoint(resolve_weights(config.train.weights)).resolve()
         metadata = read_checkpoint(file).metadata
         source = metadata.config.model
-        # A user who names the module has asked for it.
+        # A user who names the module in the config trusts it.
         require_trust(metadata, file, trust_code or source.name in config.code)
         model = model.replace(**{key: getattr(source, key) for key in ("name", "encoder", "norm") if key not in given})
         if model.name != source.name or model.encoder not in (None, source.encoder):
@@ -74,7 +74,7 @@ def choose_start(config: Config, trust_code: bool) -> Start:
     if model.pretrained is True and catalog.fits_starter(model):
         return Start(model)  # `with_starter` chooses one, when the labels are known.
     if config.data.path is None and "pretrained" not in given:
-        return Start(model.replace(pretrained=False))  # The first run must work with no network.
+        return Start(model.replace(pretrained=False))  # A first run must work offline.
     encoder = catalog.pretrained_file(model)
     pretrained = str(encoder.resolve()) if encoder and model.pretrained is not True else bool(encoder)
     return Start(model.replace(pretrained=pretrained), encoder)

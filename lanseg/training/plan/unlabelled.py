@@ -42,9 +42,9 @@ class _Blank:
 def open_unlabelled(
     paths: Sequence[str], labelled: Dataset, sets: Sequence[Dataset], found: Sequence[Findings], progress: Progress
 ) -> tuple[Dataset, Survey]:
-    """Masks are skipped, and so are frames that look like a validation or test image. The notes say how many.
+    """Open the unlabelled frames, skipping masks and frames that look like a validation or test image.
 
-    `labelled` joins the `sets`, and `found` is what checking each of those found.
+    `labelled` is the join of `sets`, and `found` has the result of checking each set.
     """
     notes: list[str] = []
     config = labelled.config
@@ -85,7 +85,7 @@ def open_unlabelled(
 
 
 def _alphabetical(inputs: Sequence[Input], paths: Sequence[str]) -> Iterator[Input]:
-    """Within each folder or pattern. A resumed run needs the order that it began with, however `infer` sorts files."""
+    """Sort the inputs within each folder or pattern, so that a resume gets the same order however `infer` sorts."""
 
     def argument(each: Input) -> str | None:
         fitting = (path for path in paths if each.path.startswith(path) or fnmatch.fnmatchcase(each.path, f"{path}*"))
@@ -96,9 +96,9 @@ def _alphabetical(inputs: Sequence[Input], paths: Sequence[str]) -> Iterator[Inp
 
 
 def _look_alike(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Booleans. This is wider than a fingerprint: a video also has the frames around a held-out one, which are cheap.
+    """Whether each thumbnail is near a known one. It is looser than a fingerprint, to catch neighbouring frames too.
 
-    A tree over the main components finds candidates, since dropping components never lengthens a distance.
+    A k-d tree over the principal components finds candidates, since dropping components never lengthens a distance.
     """
     from scipy.spatial import KDTree
 
@@ -121,7 +121,7 @@ def _samples(source: Input, space: CacheSpace) -> list[Sample]:
 
 
 def _saved_frames(video: Path, space: CacheSpace) -> list[Path]:
-    """Frames are read in a shuffled order, which a video cannot serve, so they are saved once as pictures."""
+    """A video's frames as cached JPEG files, since training needs random access."""
     folder = cache_folder() / "frames" / digest(__version__, os.path.realpath(video), file_version(str(video)))
     with contextlib.suppress(OSError, ValueError):
         files = [folder / f"{index:06d}.jpg" for index in range(int((folder / "count").read_text()))]
