@@ -27,8 +27,8 @@ from large_frames import LARGE, large_frames
 import lanseg
 from lanseg.config.schema import AugmentConfig, Config
 from lanseg.data.dataset import Dataset
+from lanseg.data.examine import examine_dataset
 from lanseg.data.loader.batches import Stream
-from lanseg.data.survey import examine_dataset
 from lanseg.data.view import choose_geometry
 from lanseg.geometry import Geometry, size_of
 from lanseg.media.images import read_image
@@ -196,7 +196,7 @@ def main() -> None:
     if len(dataset.classes) != 2:
         raise SystemExit(f"{options.data} has {len(dataset.classes)} classes. This compares on background and lane.")
     devices = choose_devices("auto", [], print)
-    geometry = choose_geometry(Config(), dataset, [examine_dataset(dataset).survey()], devices.on_gpu)
+    geometry = choose_geometry(Config(), dataset, [examine_dataset(dataset).stats()], devices.on_gpu)
     with scratch() as folder:
         if "reader" in options.parts:
             reader(dataset, folder / "reader")

@@ -16,10 +16,10 @@ from lanseg import models
 from lanseg.config.load import load_config
 from lanseg.config.request import TRAIN_FLAGS, Request, as_assignments
 from lanseg.data.dataset import Dataset
+from lanseg.data.examine import accept, examine_and_split, examine_dataset
 from lanseg.data.loader.augment import NO_AUGMENTATION
 from lanseg.data.loader.batches import Batch, Sampler, Stream
 from lanseg.data.sets import join, read_sets
-from lanseg.data.survey import accept, examine_and_split, examine_dataset
 from lanseg.data.view import choose_geometry
 from lanseg.models.custom import OBJECT_PREFIX, name_of
 from lanseg.system.errors import LansegError, unknown_name
@@ -150,8 +150,8 @@ def batches(
     if batch_size < 1:
         raise LansegError(f"batch_size is {batch_size}. It must be at least 1.")
     config = load_config(flags={"geometry.size": size, "geometry.crop_top": crop_top, "train.seed": seed})
-    surveys = [examine_dataset(each).survey() for each in dataset.parts]
-    geometry = choose_geometry(config, dataset, surveys, on_gpu=False)
+    set_stats = [examine_dataset(each).stats() for each in dataset.parts]
+    geometry = choose_geometry(config, dataset, set_stats, on_gpu=False)
     augmentation = config.augment if (split == "train" if augment is None else augment) else NO_AUGMENTATION
     workers, sampler = min(usable_cores(), 8), Sampler(np.ones(len(dataset.train)), seed)
     stream = Stream(

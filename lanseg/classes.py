@@ -212,10 +212,10 @@ def _words(name: str) -> list[str]:
         name = f"{_APOLLO_WORDS[apollo[1]]} {_APOLLO_WORDS[apollo[2]]} line"
     for term, english in _CHINESE.items():
         name = re.sub(term, f" {english} ", name)
-    return [part for word in _NAME_PART.findall(name) for part in _unglued(word.lower())]
+    return [part for word in _NAME_PART.findall(name) for part in _split_compound(word.lower())]
 
 
-def _unglued(word: str) -> list[str]:
+def _split_compound(word: str) -> list[str]:
     """Split a word that consists entirely of known words: `stoplines` gives stop and line, but `narrow` stays."""
     parts = []
     rest = word[:_LONGEST_WORD]

@@ -64,10 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--car-width", type=float, metavar="METRES", help="the car's width, for lane departures (default: 1.8)"
     )
     parser.add_argument(
-        "--camera",
-        type=local_path,
-        metavar="FILE",
-        help="the camera's calibration, height and pitch, to measure in metres",
+        "--camera", type=local_path, metavar="FILE", help="a file of the camera's calibration, height and pitch"
     )
     parser.add_argument(
         "--segment-minutes",

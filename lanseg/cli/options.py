@@ -38,7 +38,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_trust_argument(parser)
     parser.add_argument("--tta", action="store_true", help="test-time augmentation: average flips and three scales")
-    parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if there is one")
+    parser.add_argument(
+        "--device", default="auto", metavar="auto|cpu|gpu|gpu:N", help="default: a GPU if one is usable"
+    )
     for side, what in (("top", "sky"), ("bottom", "bonnet")):
         parser.add_argument(
             f"--crop-{side}",

@@ -86,10 +86,10 @@ def _open_data(arguments: argparse.Namespace) -> list[Dataset]:
     """The sets are opened separately, since their classes need not match."""
     from lanseg.config.load import load_config
     from lanseg.data.formats import open_dataset
-    from lanseg.data.sets import for_listing, refuse_stray_sets
+    from lanseg.data.sets import for_listing, refuse_unknown_sets
 
     config = load_config(arguments.config, {"data.path": arguments.data}, arguments.set).data
-    refuse_stray_sets(config)
+    refuse_unknown_sets(config)
     if not config.paths and (arguments.config or arguments.set):
         warn_no_effect("--config" if arguments.config else "--set", "it says how to read --data, and there is none")
     return [open_dataset(for_listing(config.of_set(index))) for index in range(len(config.paths))]

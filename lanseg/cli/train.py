@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="NAME", help="deeplabv3p (default), lanelite, unet, ..., or your own as module:callable")
-    add("--encoder", metavar="NAME", help="resnet18 (default), resnet34, resnet50, xception_slim or xception65")
+    add("--encoder", metavar="NAME", help="resnet18 (default), resnet34, resnet50, ...; for lanelite, shallow or deep")
     add("--no-pretrained", dest="pretrained", action="store_false", default=None, help="start from random weights")
     add("--weights", metavar="RUN", help="fine-tune this run or checkpoint; its classes may differ")
     add("--norm", metavar="batch|group|frozen", help="the normalisation layer (default: batch)")

@@ -168,9 +168,9 @@ class DataConfig(_Reading, _Places):
         """The overrides of the set at this 0-based index. The keys of `sets` count from 1."""
         return self.sets.get(index + 1, SetConfig())
 
-    def own_reading(self, index: int) -> dict[str, Any]:
+    def overrides_of(self, index: int) -> dict[str, Any]:
         return self.own(index).model_dump(include={*_Reading.model_fields, "exclude"}, exclude_none=True)
 
     def of_set(self, index: int) -> DataConfig:
         """The settings of one data set, with its overrides applied."""
-        return self.replace(path=self.paths[index], sets={}, **self.own_reading(index))
+        return self.replace(path=self.paths[index], sets={}, **self.overrides_of(index))

@@ -31,7 +31,7 @@ TRAIN_FLAGS = {
 }
 """The config key of each flag of `lanseg train`, and of each keyword of `lanseg.train`."""
 
-NOT_STATED, IN_FILE, ON_COMMAND_LINE = range(3)
+NOT_SET, IN_FILE, ON_COMMAND_LINE = range(3)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Request:
 
     def origin(self, key: str) -> int:
         """Where the user set a dotted key, such as `loss.0.name`. A higher origin overrides a lower one."""
-        return self._origins.get(key, NOT_STATED)
+        return self._origins.get(key, NOT_SET)
 
     @cached_property
     def _origins(self) -> dict[str, int]:

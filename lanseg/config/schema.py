@@ -234,7 +234,7 @@ class TrainConfig(Section):
         default=None, description="Steps between validations, each with a checkpoint. Default: 5 to 20 in a run."
     )
     preview_every: Count | None = Field(
-        default=None, description="Steps between preview pictures. Default: at each validation."
+        default=None, description="Steps between preview images. Default: at each validation."
     )
     keep_checkpoints: int = Field(default=2, ge=0, description="How many checkpoints to keep besides last/ and best/.")
     stall_seconds: Positive = Field(default=600.0, description="End a job that makes no progress for this long.")

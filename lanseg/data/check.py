@@ -14,11 +14,11 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.config.request import Request, as_assignments
 from lanseg.confusion import PixelScores, confusion_matrix
-from lanseg.data.dataset import Dataset, Sample, Survey, evenly
+from lanseg.data.dataset import Dataset, DataStats, Sample, evenly
 from lanseg.data.decisions import decisions
-from lanseg.data.memo import digest, worker_count
+from lanseg.data.examine import SPLITS, CheckedData, Progress, examine_and_split
+from lanseg.data.file_cache import digest, worker_count
 from lanseg.data.sets import join, read_sets
-from lanseg.data.survey import SPLITS, Findings, Progress, examine_and_split
 from lanseg.data.view import choose_geometry, outlier_notes, suggest_crop
 from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.media.images import image_size
@@ -49,20 +49,20 @@ def check(
     found = examine_and_split(read_sets(asked.data), progress)
     usable = [each.usable() for each in found]
     # A set that has only a validation split is still reported.
-    surveys = [
-        each.survey("train" if own.train else "val")
+    set_stats = [
+        each.stats("train" if own.train else "val")
         for each, own in zip(found, usable, strict=True)
         if own.train or own.val
     ]
     joined = join([dataclasses.replace(each, train=each.train or each.val) for each in usable])
     request.warn_unused(joined.unused_keys, reads=("data", "geometry", "stages"))
-    reports = [_report(findings, joined.prefixes(), index) for index, findings in enumerate(found)]
-    if len(surveys) == len(found):
-        defaults = {device: choose_geometry(asked, joined, surveys, device == "gpu") for device in ("cpu", "gpu")}
-        for index, (report, dataset, survey) in enumerate(zip(reports, joined.parts, surveys, strict=True)):
+    reports = [_report(checked, joined.prefixes(), index) for index, checked in enumerate(found)]
+    if len(set_stats) == len(found):
+        defaults = {device: choose_geometry(asked, joined, set_stats, device == "gpu") for device in ("cpu", "gpu")}
+        for index, (report, dataset, stats) in enumerate(zip(reports, joined.parts, set_stats, strict=True)):
             own = {device: each.of_set(index) for device, each in defaults.items()}
-            report |= _view_report(dataset, survey, own, [stage.size for stage in asked.stages])
-            report["notes"] += outlier_notes(survey, dataset.train)
+            report |= _view_report(dataset, stats, own, [stage.size for stage in asked.stages])
+            report["notes"] += outlier_notes(stats, dataset.train)
     if not joined.sets:
         return reports[0]
     named = dict(zip(joined.sets, reports, strict=True))
@@ -84,8 +84,8 @@ def check(
     }
 
 
-def _report(findings: Findings, prefixes: Sequence[str], index: int) -> dict[str, Any]:
-    dataset, error, bad = findings.usable(), findings.why_untrainable(), findings.bad
+def _report(checked: CheckedData, prefixes: Sequence[str], index: int) -> dict[str, Any]:
+    dataset, error, bad = checked.usable(), checked.why_untrainable(), checked.bad
 
     def pairs(are_exact: bool) -> list[dict[str, str]]:
         return [
@@ -94,7 +94,7 @@ def _report(findings: Findings, prefixes: Sequence[str], index: int) -> dict[str
                 "name": prefixes[each.set] + each.held_out.name,
                 "train": prefixes[index] + each.train.name,
             }
-            for each in findings.copies
+            for each in checked.copies
             if each.is_exact == are_exact
         ]
 
@@ -103,15 +103,15 @@ def _report(findings: Findings, prefixes: Sequence[str], index: int) -> dict[str
         "root": str(dataset.root),
         "format": dataset.format,
         "decisions": decisions(dataset),
-        "counts": {split: len(findings.splits[split]) for split in SPLITS},
-        "classes": _class_counts([findings]),
+        "counts": {split: len(checked.splits[split]) for split in SPLITS},
+        "classes": _class_counts([checked]),
         "whole_lanes": dataset.whole_lanes,
         "bad": [
             {"name": sample.name, "problem": problem}
-            for sample, problem in zip(findings.at(bad), findings.problems(bad), strict=True)
+            for sample, problem in zip(checked.at(bad), checked.problems(bad), strict=True)
         ],
         "errors": [error] if error else [],
-        "notes": [*dataset.notes, *findings.warnings()],
+        "notes": [*dataset.notes, *checked.warnings()],
         "duplicates": pairs(True),
         "near_duplicates": pairs(False),
         "frame": None,
@@ -122,8 +122,8 @@ def _report(findings: Findings, prefixes: Sequence[str], index: int) -> dict[str
     }
 
 
-def _class_counts(found: Sequence[Findings]) -> list[dict[str, Any]]:
-    train, val = (np.concatenate([each.facts.of("pixels", each.good[split]) for each in found]) for split in SPLITS[:2])
+def _class_counts(found: Sequence[CheckedData]) -> list[dict[str, Any]]:
+    train, val = (np.concatenate([one.records.of("pixels", one.good[split]) for one in found]) for split in SPLITS[:2])
     totals = train.sum(axis=0, dtype=np.int64) + val.sum(axis=0, dtype=np.int64)
     return [
         {
@@ -138,15 +138,15 @@ def _class_counts(found: Sequence[Findings]) -> list[dict[str, Any]]:
 
 
 def _view_report(
-    dataset: Dataset, survey: Survey, defaults: Mapping[str, Geometry], stages: Sequence[Size]
+    dataset: Dataset, stats: DataStats, defaults: Mapping[str, Geometry], stages: Sequence[Size]
 ) -> dict[str, Any]:
     """The crop, and what each input size loses. `defaults` has the geometry that training would use on each device."""
     view = defaults["cpu"]
-    report: dict[str, Any] = {"frame": list(survey.frame), "suggested_crop_top": suggest_crop(survey)}
-    report["contact_sheet"] = _write_sheet(dataset, _representatives(dataset.train, survey))
-    if marked := [sample for sample, top in zip(dataset.train, survey.label_tops, strict=True) if not np.isnan(top)]:
+    report: dict[str, Any] = {"frame": list(stats.frame), "suggested_crop_top": suggest_crop(stats)}
+    report["contact_sheet"] = _write_sheet(dataset, _representatives(dataset.train, stats))
+    if marked := [sample for sample, top in zip(dataset.train, stats.label_tops, strict=True) if not np.isnan(top)]:
         sizes = sorted({*_sizes_to_try(view), *(each.size for each in defaults.values()), *stages})
-        samples = evenly(marked, min(max(_ROUND_TRIP_PIXELS // math.prod(survey.frame), 4), 32))
+        samples = evenly(marked, min(max(_ROUND_TRIP_PIXELS // math.prod(stats.frame), 4), 32))
         report["crop_top"] = None if view.birds_eye else view.crop_top
         report["sizes"] = [
             {"size": list(size), "best_iou": iou, "default_on": [on for on in defaults if defaults[on].size == size]}
@@ -173,9 +173,9 @@ def _sizes_to_try(geometry: Geometry) -> list[Size]:
     return [(across, max(round(across * shape / 32), 1) * 32) for across in _WIDTHS if across <= width]
 
 
-def _representatives(samples: Sequence[Sample], survey: Survey) -> list[Sample]:
+def _representatives(samples: Sequence[Sample], stats: DataStats) -> list[Sample]:
     """The samples for the contact sheet: one with each class, rarest first, and then evenly spaced ones."""
-    presence = survey.class_presence
+    presence = stats.class_presence
     examples = [samples[int(presence[:, index].argmax())] for index in np.argsort(presence.sum(axis=0))[: _TILES // 2]]
     return list({sample.name: sample for sample in [*examples, *evenly(samples, _TILES)]}.values())[:_TILES]
 

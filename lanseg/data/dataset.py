@@ -164,7 +164,7 @@ def _are_long(mask: np.ndarray) -> list[bool]:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataStats:
     """Statistics of the training split, gathered while checking its files."""
 
     frame: Size

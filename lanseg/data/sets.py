@@ -26,8 +26,8 @@ from lanseg.data.labels.class_names import (
     folded,
     map_classes,
     mismatch,
+    with_kinds_and_flips,
     with_lines,
-    with_stated_traits,
 )
 from lanseg.system.errors import LansegError, quoted
 from lanseg.system.names import shortest_tails
@@ -53,14 +53,14 @@ def set_names(paths: Sequence[str]) -> list[str]:
     return shortest_tails([home if homes.count(home) == 1 else place for home, place in zip(homes, real, strict=True)])
 
 
-def refuse_stray_sets(config: DataConfig) -> None:
+def refuse_unknown_sets(config: DataConfig) -> None:
     if extra := sorted(number for number in config.sets if number > len(config.paths)):
         raise LansegError(f"data.sets.{extra[0]} is for a set that does not exist: --data gives {len(config.paths)}.")
 
 
 def read_sets(config: DataConfig) -> list[Dataset]:
     """Every set of `config` in its own splits, all with the same classes."""
-    refuse_stray_sets(config)
+    refuse_unknown_sets(config)
     if len(config.paths) < 2:
         return [open_dataset(config.of_set(0) if config.paths else config)]
     if config.class_map:
@@ -68,7 +68,7 @@ def read_sets(config: DataConfig) -> list[Dataset]:
     set_names(config.paths)
     sets = list(_with_one_list_of_classes(config))
     lines = {number for each in sets for number, kind in enumerate(each.classes.kinds) if kind == "line"}
-    classes = with_stated_traits(with_lines(sets[0].classes, lines), config)
+    classes = with_kinds_and_flips(with_lines(sets[0].classes, lines), config)
     return [dataclasses.replace(each, classes=classes, config=config.of_set(at)) for at, each in enumerate(sets)]
 
 
@@ -99,7 +99,7 @@ def _with_one_list_of_classes(config: DataConfig) -> Iterator[Dataset]:
         yield mapped
 
 
-def reading_of_set(config: DataConfig, index: int, classes: Classes) -> DataConfig:
+def config_of_set(config: DataConfig, index: int, classes: Classes) -> DataConfig:
     """Settings that open one of several sets by itself, with the `classes` that `read_sets` gave it."""
     own = config.of_set(index)
     if declared_scheme(config) or (config.classes and len(classes) == 2 and not own.class_map):
@@ -107,10 +107,10 @@ def reading_of_set(config: DataConfig, index: int, classes: Classes) -> DataConf
     return own.replace(classes=list(classes.names), class_map=own.class_map or {})
 
 
-def reading_of_path(config: DataConfig, path: Path, classes: Classes) -> tuple[DataConfig, str]:
+def config_of_path(config: DataConfig, path: Path, classes: Classes) -> tuple[DataConfig, str]:
     """The settings and the name of the set at `path`, in a run with several sets. Other data has an empty name."""
     if (index := find_set(path, config.paths)) is not None:
-        return reading_of_set(config, index, classes), set_names(config.paths)[index]
+        return config_of_set(config, index, classes), set_names(config.paths)[index]
     # A list of every set's classes would rename those of other data by their order.
     kept = config.classes if len(classes) == 2 or declared_scheme(config) else None
     return config.replace(path=None, sets={}, classes=kept), ""

@@ -85,9 +85,7 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
             "smaller, and may be faster on CPUs with int8 instructions (VNNI, or Arm's dot product)."
         )
     if frames.source is None:
-        note(
-            "The int8 model was calibrated on generated scenes. For a more reliable result, give --data your own frames."
-        )
+        note("int8 was calibrated on generated scenes. For a more reliable result, give --data your own frames.")
     return result, {
         "calibrated_on": frames.describe(len(calibration)),
         "scored_on": frames.describe(len(scored)),

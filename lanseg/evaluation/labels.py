@@ -16,11 +16,11 @@ from lanseg.config.load import load_config
 from lanseg.config.request import as_setting
 from lanseg.config.schema import Config
 from lanseg.data.dataset import Dataset
+from lanseg.data.examine import examine_dataset
 from lanseg.data.formats import open_dataset
-from lanseg.data.labels.class_names import are_made_up, numbers_by_name, renumbered
+from lanseg.data.labels.class_names import are_generated, numbers_by_name, renumbered
 from lanseg.data.labels.schemes import SCHEMES
-from lanseg.data.sets import reading_of_path
-from lanseg.data.survey import examine_dataset
+from lanseg.data.sets import config_of_path
 from lanseg.evaluation.metrics.lanes import Renumbering
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError
@@ -35,7 +35,7 @@ def settings_for_set(metadata: Metadata, path: Path | None) -> tuple[DataConfig,
     """
     data = metadata.config.data
     if len(data.paths) > 1 and path:
-        return reading_of_path(data, path, metadata.classes)
+        return config_of_path(data, path, metadata.classes)
     return data.of_set(0) if data.paths else data, ""
 
 
@@ -47,7 +47,7 @@ def open_for_model(
     The user's `recipe` and `assignments` override the model's settings. No `path` means the generated scenes.
     """
     opened, errors = [], []
-    for base in _readings(metadata, path):
+    for base in _configs_to_try(metadata, path):
         config = load_config(
             recipe, {"data.path": str(path or generated_folder())}, assignments, Config(data=base)
         ).data
@@ -85,17 +85,17 @@ def has_classes(dataset: Dataset, model: Classes) -> bool:
 
 
 def _without_bad_files(dataset: Dataset, config: DataConfig) -> Dataset:
-    if not (config.skip_bad and len((findings := examine_dataset(dataset)).bad)):
+    if not (config.skip_bad and len((checked := examine_dataset(dataset)).bad)):
         return dataset
-    return findings.usable().noting(f"Skipped {len(findings.bad):,} bad samples. `lanseg check` lists them.")
+    return checked.usable().noting(f"Skipped {len(checked.bad):,} bad samples. `lanseg check` lists them.")
 
 
-def _readings(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
+def _configs_to_try(metadata: Metadata, path: Path | None) -> Iterator[DataConfig]:
     """The data settings to try in turn: the run's, and then the defaults, in case those do not fit other data."""
     own = settings_for_set(metadata, path)[0]
     if is_own_data(metadata, path):
         yield own
-        if own.classes is None and are_made_up(metadata.classes.names):
+        if own.classes is None and are_generated(metadata.classes.names):
             yield own.replace(classes=list(metadata.classes.names))
         return
     scheme = next((name for name, each in SCHEMES.items() if each.classes.names == metadata.classes.names), None)

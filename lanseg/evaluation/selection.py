@@ -20,13 +20,13 @@ from lanseg.config.request import Request, as_assignments, as_setting
 from lanseg.config.schema import Config
 from lanseg.data.dataset import Dataset, Sample, evenly
 from lanseg.data.discovery.pairing import split_of
+from lanseg.data.examine import SPLITS, examine_and_split
+from lanseg.data.file_cache import worker_count
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of_file
 from lanseg.data.formats.culane import read_lanes
 from lanseg.data.labels.class_names import map_to_write
 from lanseg.data.labels.slots import DEFAULT_WIDTH, draw_slots
-from lanseg.data.memo import worker_count
-from lanseg.data.sets import join, refuse_stray_sets, renamed, set_names
-from lanseg.data.survey import SPLITS, examine_and_split
+from lanseg.data.sets import join, refuse_unknown_sets, renamed, set_names
 from lanseg.evaluation.labels import (
     has_classes,
     is_own_data,
@@ -92,7 +92,7 @@ def select(
     if split not in (None, *SPLITS, "all"):
         raise unknown_name("split", str(split), (*SPLITS, "all"))
     # Read the labels with the settings of the model that is most likely to have been trained on this data.
-    lead = min(
+    reference = min(
         models,
         key=lambda model: (
             sum(not is_own_data(model.metadata, each) for each in paths),
@@ -101,22 +101,20 @@ def select(
             any(map(is_hidden, model.metadata.config.data.paths)),
         ),
     )
-    metadata = lead.metadata
+    metadata = reference.metadata
     if metadata.geometry.any_camera:
         if not paths:
             raise LansegError("A starter model has no data of its own. Say what to score with --data PATH.")
         metadata, same_classes = metadata.model_copy(update={"config": Config()}), False
     asked = load_config(request.recipe, {"data.path": [str(path) for path in paths] or None}, request.assignments).data
     wanted = asked.paths or metadata.config.data.paths
-    refuse_stray_sets(asked.with_paths(wanted))
+    refuse_unknown_sets(asked.with_paths(wanted))
     if not asked.paths and (gone := next((each for each in wanted if not Path(each).exists()), None)):
-        cause = (
-            "does not store where its data is" if is_hidden(gone) else f"was trained on {gone}, which no longer exists"
-        )
-        raise LansegError(f"{lead.path} {cause}. Say what to score with --data PATH.")
+        cause = "does not store where its data is" if is_hidden(gone) else f"was trained on {gone}, which is missing"
+        raise LansegError(f"{reference.path} {cause}. Say what to score with --data PATH.")
     parts = []
     for index, path in enumerate([Path(each) for each in wanted] or [None]):
-        own = {f"data.{key}": value for key, value in asked.own_reading(index).items()}
+        own = {f"data.{key}": value for key, value in asked.overrides_of(index).items()}
         own |= {"data.path": path, "data.sets": None} if len(wanted) > 1 else {}
         assignments = [*request.assignments, *as_assignments(own)]
         if list_file and asked.paths and path:
@@ -331,9 +329,9 @@ def _candidates(
     if not (dataset.val or split or is_own):
         return _of_split(dataset, "all"), "all of them, since there is no validation split"
     if dataset.train and not dataset.val:
-        [findings] = examine_and_split([dataset])
-        notes += findings.dataset.notes[len(dataset.notes) :]
-        train, val = (findings.at(findings.splits[name]) for name in ("train", "val"))
+        [checked] = examine_and_split([dataset])
+        notes += checked.dataset.notes[len(dataset.notes) :]
+        train, val = (checked.at(checked.splits[name]) for name in ("train", "val"))
         dataset = dataclasses.replace(dataset, train=train, val=val)
     return _of_split(dataset, split or "val"), f"--split {split}" if split else "its validation split"
 

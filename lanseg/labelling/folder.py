@@ -13,7 +13,7 @@ import numpy as np
 
 from lanseg.config.data import DataConfig
 from lanseg.data.dataset import Dataset
-from lanseg.data.discovery.pairing import is_picture, stem_of
+from lanseg.data.discovery.pairing import is_image, stem_of
 from lanseg.data.discovery.source import walk
 from lanseg.data.formats import cvat, labelme, open_dataset
 from lanseg.data.formats.drafts import Draft, Shape, write_image
@@ -36,9 +36,9 @@ class LabelFolder:
             raise LansegError(f"--out {root} is a file. Choose a folder.")
         self.root, self.format = root, format_name
         files = walk(f"{root}{os.sep}")[0] if root.exists() else []
-        self.dataset = self._open() if any(map(is_picture, files)) else None
+        self.dataset = self._open() if any(map(is_image, files)) else None
         """The labels of earlier rounds."""
-        self._stems = {file_key(stem_of(name)) for name in files if is_picture(name) or name.lower().endswith(".json")}
+        self._stems = {file_key(stem_of(name)) for name in files if is_image(name) or name.lower().endswith(".json")}
         self._pictures = "images" if format_name == "cvat" else ""
         rounds = ({kind: root / name.format(end) for kind, name in _ROUND_FILES.items()} for end in numbered(""))
         self.files = next(each for each in rounds if not any(map(os.path.lexists, each.values())))
@@ -46,9 +46,7 @@ class LabelFolder:
         self.drafts: list[Draft] = []
 
     def holds(self, file: str) -> bool:
-        return (
-            self.dataset is not None and is_picture(file) and Path(file).resolve().is_relative_to(self.root.resolve())
-        )
+        return self.dataset is not None and is_image(file) and Path(file).resolve().is_relative_to(self.root.resolve())
 
     @contextlib.contextmanager
     def adding(self) -> Iterator[None]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from lanseg.classes import Classes, distinct_color
 from lanseg.data.dataset import Dataset
+from lanseg.data.file_cache import worker_count
 from lanseg.data.fingerprint import find_copies, fingerprint_of_file
 from lanseg.data.formats.drafts import Shape
 from lanseg.data.labels.class_names import folded
-from lanseg.data.memo import worker_count
 from lanseg.labelling.choice import Footage, choose, shortlist, thumbnail_of
 from lanseg.labelling.folder import LabelFolder
 from lanseg.media.images import read_image
@@ -52,8 +52,8 @@ def suggest(
     )
     reserved = _of_each("Held-out frames", held_out, lambda path: fingerprint_of_file(path, depths.get(path)))
     seen = footage.candidates(inputs, count)
-    twins = find_copies(np.array([each.fingerprint for each in seen]), np.array(reserved))
-    allowed = shortlist([candidate for candidate, twin in zip(seen, twins, strict=True) if twin < 0])
+    matches = find_copies(np.array([each.fingerprint for each in seen]), np.array(reserved))
+    allowed = shortlist([candidate for candidate, match in zip(seen, matches, strict=True) if match < 0])
     if not (picks := {pick.place: pick.uncertainty for pick in choose(allowed, count, thumbnails)}):
         return len(seen)
     labels, tiles = draft_labels(footage.predictor.classes, [each.classes for each in labelled]), {}

@@ -26,7 +26,7 @@ from lanseg.system.progress import duration
 from lanseg.system.runtime import import_paddle, require_paddle
 from lanseg.training.launch.supervisor import RankFailure, Supervisor, lacks_shared_memory
 from lanseg.training.monitor import Display, Monitor
-from lanseg.training.plan.batch import stated_batches
+from lanseg.training.plan.batch import fixed_batches
 from lanseg.training.plan.data import locate_data
 from lanseg.training.plan.devices import Devices, choose_devices, launched_rank
 from lanseg.training.plan.program import LEAST_CAPABILITY, choose_precision
@@ -65,9 +65,7 @@ def train_in_process(
     with contextlib.ExitStack() as stack:
         stack.callback(monitor.close)
         stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings(
-            "ignore", "When training, we now always track"
-        )  # Paddle warns of this for every batch norm.
+        warnings.filterwarnings("ignore", "When training, we now always track")  # Every batch norm warns of this.
         stack.callback(cv2.setNumThreads, cv2.getNumThreads())
         plan = stack.enter_context(open_run(request, out, resume, trust_code, monitor, one_process=True))
         # The number of threads changes the rounding, so it must not depend on what this process did before.
@@ -128,7 +126,7 @@ def _first_config(request: Request, run: RunFolder | None, resume: bool) -> Conf
 
 def _devices(config: Config, monitor: Monitor, one_process: bool) -> Devices:
     train = config.train
-    devices = choose_devices(train.devices, stated_batches(config), monitor.warn)
+    devices = choose_devices(train.devices, fixed_batches(config), monitor.warn)
     if one_process and train.devices == "auto" and devices.launched_rank is None:
         devices = devices.first(1)
     if one_process and devices.ranks > 1:

@@ -8,8 +8,8 @@ from PIL import Image
 
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
+from lanseg.data.examine import accept, examine_and_split
 from lanseg.data.formats import open_dataset
-from lanseg.data.survey import accept, examine_and_split
 
 SIZE = (64, 40)
 
@@ -54,8 +54,8 @@ def opened(path, **settings):
 
 
 def check_dataset(dataset, skip_bad=False, progress=None):
-    [findings] = examine_and_split([dataset], progress)
-    return accept(findings, skip_bad=skip_bad), findings.survey()
+    [result] = examine_and_split([dataset], progress)
+    return accept(result, skip_bad=skip_bad), result.stats()
 
 
 def checked(path, skip_bad=False, **settings):

@@ -74,9 +74,9 @@ def test_a_data_set_has_one_bit_depth(tmp_path, setting, depth, grey):
         frame[0, 0] = brightest
         save(tmp_path / f"images/{index}.png", frame)
         save(tmp_path / f"masks/{index}.png", stripes(1))
-    dataset, survey = checked(tmp_path, bit_depth=setting, keep_copies=True)
+    dataset, stats = checked(tmp_path, bit_depth=setting, keep_copies=True)
     assert {read_image(each.image, bit_depth=dataset.bit_depth)[9, 9, 0] for each in everything(dataset)} == {grey}
-    assert survey.mean[0] * 255 == pytest.approx(grey, abs=0.5)
+    assert stats.mean[0] * 255 == pytest.approx(grey, abs=0.5)
     assert self_contained(DataConfig(), dataset).bit_depth == depth
 
 

@@ -79,10 +79,10 @@ def test_one_image_is_not_scored_against_itself(tmp_path):
 def test_a_made_split_keeps_a_rare_class_and_an_images_rows_together(tmp_path):
     write_pairs(tmp_path, [stripes(1)] * 8 + [stripes(1, 2)] * 2)
     save(tmp_path / "all.txt", "".join(f"images/{index}.jpg masks/{index}.png\n" for index in range(10)) * 2)
-    dataset, survey = checked(tmp_path)
+    dataset, stats = checked(tmp_path)
     assert names(dataset.val) == ["images/0.jpg", "images/0.jpg#2", "images/1.jpg", "images/1.jpg#2"]
     assert dataset.skipped["frames next to the validation frames"] == ["images/2.jpg", "images/2.jpg#2"]
-    assert survey.class_presence[:, 2].sum() == 4
+    assert stats.class_presence[:, 2].sum() == 4
 
 
 @pytest.mark.parametrize("others", [{"train": 2, "val": 1}, {"train": 2}, {"drive": 2}])

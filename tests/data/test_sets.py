@@ -11,7 +11,7 @@ from lanseg.config.load import load_config
 from lanseg.config.request import as_assignments
 from lanseg.data.formats import open_dataset
 from lanseg.data.loader.batches import balanced
-from lanseg.data.sets import join, read_sets, reading_of_set, reserved_files, set_names
+from lanseg.data.sets import config_of_set, join, read_sets, reserved_files, set_names
 from tests.data.files import photo, save
 from tests.data.formats.test_culane import write_culane
 from tests.training.runs import write_roads
@@ -57,7 +57,7 @@ def test_classes_are_matched_by_name_merged_or_mapped(folder, names, settings, c
     assert list(joined.classes.names[1:]) == classes
     assert [lines_in(joined, sample) for sample in joined.val] == lines
     for index, sample in enumerate(joined.val):
-        alone = open_dataset(reading_of_set(asked, index, joined.classes))
+        alone = open_dataset(config_of_set(asked, index, joined.classes))
         assert lines_in(alone, alone.val[0]) == lines_in(joined, sample)
 
 

@@ -8,9 +8,9 @@ import lanseg
 from lanseg.config.data import DataConfig
 from lanseg.config.load import load_config
 from lanseg.config.schema import Config, GeometryConfig
-from lanseg.data.dataset import Dataset, Survey
+from lanseg.data.dataset import Dataset, DataStats
+from lanseg.data.examine import examine_dataset
 from lanseg.data.formats import open_dataset
-from lanseg.data.survey import examine_dataset
 from lanseg.data.view import choose_geometry, outlier_notes, suggest_crop
 from lanseg.system.errors import LansegError
 from lanseg.training.monitor import Monitor
@@ -32,8 +32,8 @@ def checked(root, high_marks):
         Image.fromarray(mask).save(root / "train" / "masks" / f"road{index}.png")
         Image.fromarray(mask * 100 + index).save(root / "train" / "images" / f"road{index}.png")
     dataset = open_dataset(DataConfig(path=str(root)))
-    survey = examine_dataset(dataset).survey()
-    return suggest_crop(survey), outlier_notes(survey, dataset.train)
+    stats = examine_dataset(dataset).stats()
+    return suggest_crop(stats), outlier_notes(stats, dataset.train)
 
 
 def test_specks_leave_the_crop_alone_and_are_named(tmp_path):
@@ -49,12 +49,12 @@ def test_markings_that_belong_high_up_are_kept(tmp_path, marks):
 
 
 def test_the_size_has_the_shape_of_the_rows_between_the_crops(roads):
-    dataset, survey = check_dataset(open_dataset(DataConfig(path=str(roads))))
+    dataset, stats = check_dataset(open_dataset(DataConfig(path=str(roads))))
     view = GeometryConfig(frame=(1280, 720), crop_top=300, crop_bottom=100)
-    geometry = choose_geometry(Config(geometry=view), dataset, [survey], on_gpu=False)
+    geometry = choose_geometry(Config(geometry=view), dataset, [stats], on_gpu=False)
     assert (geometry.size, geometry.crop_top, geometry.crop_bottom) == ((512, 128), 300, 100)
     with pytest.raises(LansegError, match="--crop-bottom 420 leaves nothing"):
-        choose_geometry(Config(geometry=view.replace(crop_bottom=420)), dataset, [survey], on_gpu=False)
+        choose_geometry(Config(geometry=view.replace(crop_bottom=420)), dataset, [stats], on_gpu=False)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def test_the_size_has_the_shape_of_the_rows_between_the_crops(roads):
 )
 def test_crop_and_size_come_from_the_data(frame, top, on_gpu, crop, size):
     tops = np.array([0.0, np.nan, *np.linspace(top / frame[1], 0.9, 400)])
-    survey = Survey(frame, tops, np.ones(2), np.ones((402, 2), bool), (0.5,) * 3, (0.2,) * 3)
-    geometry = choose_geometry(Config(), Dataset(Path(), "", None, None, ()), [survey], on_gpu)
+    stats = DataStats(frame, tops, np.ones(2), np.ones((402, 2), bool), (0.5,) * 3, (0.2,) * 3)
+    geometry = choose_geometry(Config(), Dataset(Path(), "", None, None, ()), [stats], on_gpu)
     assert (geometry.crop_top, geometry.size) == (crop, size)
 
 

@@ -81,11 +81,11 @@ def test_an_unknown_layout_is_named(tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_opens_with_no_options_and_has_every_class_in_both_splits():
-    dataset, survey = check_dataset(open_dataset(DataConfig(path=str(generated_folder()))), skip_bad=False)
+    dataset, stats = check_dataset(open_dataset(DataConfig(path=str(generated_folder()))), skip_bad=False)
     assert dataset.classes == SCHEMES["baidu9"].classes
     assert (len(dataset.train), len(dataset.val), len(dataset.test)) == (180, 20, 6)
-    assert survey.class_presence.sum(axis=0).min() >= 40
-    assert set(np.unique([dataset.read_label(sample, survey.frame) for sample in dataset.val])) == set(range(9))
+    assert stats.class_presence.sum(axis=0).min() >= 40
+    assert set(np.unique([dataset.read_label(sample, stats.frame) for sample in dataset.val])) == set(range(9))
 
 
 @pytest.mark.usefixtures("two_scenes")

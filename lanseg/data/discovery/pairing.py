@@ -35,7 +35,7 @@ _FOR_LANES = {"machine", "lane", "lanes", "line", "lines", "ll"}
 _FOR_OTHERS = {"human", "viz", "vis", "visualization", "overlay", "overlays", "preview", "instance", "instances"}
 
 
-def is_picture(name: str) -> bool:
+def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
@@ -139,9 +139,9 @@ def pair(images: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
     for stem in {stem for _, stem in unpaired}:
         for label in set(by_stem[stem]) - taken:
             offers[_surroundings(folder_of(label)), stem].append(label)
-    for key, (image, *rivals) in unpaired.items():
+    for key, (image, *other_images) in unpaired.items():
         best = max(map(preference, offers[key]), default=0)
-        if not rivals and len(chosen := [label for label in offers[key] if preference(label) == best]) == 1:
+        if not other_images and len(chosen := [label for label in offers[key] if preference(label) == best]) == 1:
             pairs[image] = chosen[0]
     return pairs
 

@@ -17,8 +17,8 @@ from lanseg.data.dataset import Dataset, LabelReader, Sample, evenly
 from lanseg.data.discovery.pairing import (
     folder_of,
     is_held_out,
+    is_image,
     is_layout_word,
-    is_picture,
     split_of,
     stem_of,
     words_of,
@@ -33,7 +33,7 @@ OTHER_FOLDERS = "images that are in no split"
 _MANY = 200
 OWN_OUTPUT = "files that lanseg wrote"
 MAX_FILES = 5_000_000
-_LITTER = (".", "__MACOSX", "@eaDir", "lost+found")
+_HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir", "lost+found")
 _RUN_FILES = (
     {"config.yaml", "val.txt", ".lock"},
     {"config.yaml", "metrics.jsonl"},
@@ -216,8 +216,8 @@ class Source:
         paths = {path for sample in samples for path in (sample.image, sample.label)}
         known = self._used.union(*self.skipped.values())
         rest = [name for name in self._files or () if name not in known and self._prefix + name not in paths]
-        self.skipped["images that no sample uses"] = [name for name in rest if is_picture(name)]
-        self.skipped["files that this format does not read"] = [name for name in rest if not is_picture(name)]
+        self.skipped["images that no sample uses"] = [name for name in rest if is_image(name)]
+        self.skipped["files that this format does not read"] = [name for name in rest if not is_image(name)]
 
 
 def probes(files: Sequence[Path]) -> list[Path]:
@@ -261,7 +261,7 @@ def walk(prefix: str) -> tuple[list[str], list[str]]:
         if RECORD_FILE in is_folder:
             own.update(folder + name for name in Results(Path(prefix + folder)).names())
         for name in is_folder:
-            if name.startswith(_LITTER):
+            if name.startswith(_HIDDEN_PREFIXES):
                 continue
             if is_folder[name]:
                 pending.append((f"{folder}{name}/", (*above, real), is_own))

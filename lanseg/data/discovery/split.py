@@ -41,10 +41,10 @@ def split_by_content(
     fraction = fraction or _default_fraction(len(samples))
     target = min(max(fraction * len(samples), 1), len(samples) - 1)
     # The most frames of each class to hold out, so that training keeps at least half of its expected number.
-    spare = np.floor(presence.sum(axis=0) * (1 + fraction) / 2)
+    most_held_out = np.floor(presence.sum(axis=0) * (1 + fraction) / 2)
 
     def lost_classes(split: Split) -> np.ndarray:
-        return presence[np.r_[split.val, split.gap]].sum(axis=0) > spare
+        return presence[np.r_[split.val, split.gap]].sum(axis=0) > most_held_out
 
     # Whole drives give a more reliable score than a part of one, so a default fraction may be missed by more.
     slack, none = 1.5 if asked else 2, np.zeros(0, int)
@@ -56,7 +56,7 @@ def split_by_content(
             members = groups[name]
             total, classes = len(val) + len(members), taken + presence[members].sum(axis=0)
             is_wanted = abs(total - target) < abs(len(val) - target) or len(val) < target / slack
-            if is_wanted and total <= min(target * slack, len(samples) - 1) and (classes <= spare).all():
+            if is_wanted and total <= min(target * slack, len(samples) - 1) and (classes <= most_held_out).all():
                 chosen.append(name)
                 val += members
                 taken = classes

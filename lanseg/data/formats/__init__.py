@@ -14,8 +14,9 @@ from lanseg.config.data import DataConfig
 from lanseg.config.request import as_setting
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.decisions import OWN_SPLIT
-from lanseg.data.discovery.pairing import folder_of, is_picture, role_of, split_of
+from lanseg.data.discovery.pairing import folder_of, is_image, role_of, split_of
 from lanseg.data.discovery.source import Source
+from lanseg.data.file_cache import read_each
 from lanseg.data.formats import apollo, bdd100k, coco, culane, curvelanes, cvat, folders, labelme, lists, tusimple, yolo
 from lanseg.data.formats.drafts import HOW_TO_CONFIRM
 from lanseg.data.formats.patterns import (
@@ -27,9 +28,8 @@ from lanseg.data.formats.patterns import (
     patterns_to_paste,
     what_is_there,
 )
-from lanseg.data.labels.class_names import declared_classes, declared_scheme, map_classes, with_stated_traits
+from lanseg.data.labels.class_names import declared_classes, declared_scheme, map_classes, with_kinds_and_flips
 from lanseg.data.labels.mask_classes import mask_dataset
-from lanseg.data.memo import read_each
 from lanseg.media.images import own_bit_depth
 from lanseg.system.errors import LansegError, unknown_name
 from lanseg.system.names import natural_order, some_of
@@ -86,7 +86,7 @@ def open_dataset(config: DataConfig) -> Dataset:
     source = _open_source(config.replace(classes=None) if declared else config)
     if config.format and config.format not in FORMATS:
         raise LansegError(f"data.format: {unknown_name('format', config.format, FORMATS)}")
-    dataset = _exclude(_read_stated(source) if config.images or config.labels else _recognise(source), source)
+    dataset = _exclude(_read_by_patterns(source) if config.images or config.labels else _recognise(source), source)
     dataset = _without_empty(_without_drafts(dataset, config), config)
     if config.class_map is not None:
         dataset = map_classes(dataset, config.class_map, declared, "data.class_map", is_declared=bool(declared))
@@ -103,7 +103,7 @@ def open_dataset(config: DataConfig) -> Dataset:
     }
     return dataclasses.replace(
         _name_repeats(dataset),
-        classes=with_stated_traits(dataset.classes, config),
+        classes=with_kinds_and_flips(dataset.classes, config),
         path=os.path.realpath(Path(config.paths[0]).expanduser()),
         config=config,
         bit_depth=depth,
@@ -112,7 +112,7 @@ def open_dataset(config: DataConfig) -> Dataset:
     )
 
 
-def _read_stated(source: Source) -> Dataset:
+def _read_by_patterns(source: Source) -> Dataset:
     config = source.config
     if not (config.images and config.labels) or source.file:
         raise LansegError(f"data.images and data.labels must both be set, and --data must be a folder. {PATTERN_HELP}")
@@ -130,7 +130,7 @@ def _read_stated(source: Source) -> Dataset:
     image, label = next(iter(layout.pairs.items()))
     source.decisions["format"] = f"data.images and data.labels pair {image} with {label}, and so on"
     samples = folders.paired_samples(source, layout.images, layout.labels, layout.pairs, layout.splits)
-    if is_picture(label):
+    if is_image(label):
         return mask_dataset(source, "folders", samples)
     source.skip("images with no label", [sample.name for sample in samples if not sample.label])
     read = next(read for suffix, read in _BY_SUFFIX.items() if label.lower().endswith(suffix))
@@ -181,7 +181,7 @@ def _without_empty(dataset: Dataset, config: DataConfig) -> Dataset:
         return labelled.skipping("images with no shapes", empty)
     # A test split may come with no labels at all.
     for samples in () if config.empty_frames else (dataset.train, dataset.val):
-        if sign := _sign_of_unfinished_work(samples):
+        if sign := _why_unfinished(samples):
             raise LansegError(
                 f"In {dataset.root}, {sign}. They may not be labelled yet, or show no lanes. Say which:\n"
                 f"  {as_setting('data.empty_frames', 'skip')}      # not labelled yet: leave them out\n"
@@ -190,7 +190,7 @@ def _without_empty(dataset: Dataset, config: DataConfig) -> Dataset:
     return dataset.noting(f"Images with no shapes count as having no lanes: {some_of(empty)}.")
 
 
-def _sign_of_unfinished_work(samples: Sequence[Sample]) -> str | None:
+def _why_unfinished(samples: Sequence[Sample]) -> str | None:
     empty = [sample.name for sample in samples if sample.state == "empty"]
     if len(empty) > max(len(samples) / 2, 2):
         return f"{len(empty):,} of {len(samples):,} images have no shapes, such as {empty[0]}"

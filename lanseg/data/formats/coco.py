@@ -16,8 +16,8 @@ from lanseg.data.dataset import Dataset, Sample, State
 from lanseg.data.discovery.locate import Locator, files_with_siblings
 from lanseg.data.discovery.pairing import folder_of, role_of, split_of
 from lanseg.data.discovery.source import Source, probes
+from lanseg.data.file_cache import file_version
 from lanseg.data.labels import class_names, shapes
-from lanseg.data.memo import file_version
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, read_json, read_text
 
@@ -38,7 +38,7 @@ class CocoLabels:
         shapes.check_size(sample, size, frame)
         drawn = []
         for number, category, segmentation in annotations:
-            with shapes.blaming(f"{sample.label}: annotation {number} of {sample.name}"):
+            with shapes.errors_in(f"{sample.label}: annotation {number} of {sample.name}"):
                 if category is None:
                     raise ValueError("a category_id that is not among the categories")
                 region = _region(segmentation, self.width, frame)

@@ -17,13 +17,13 @@ from lanseg.config.data import DataConfig
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample, evenly
 from lanseg.data.discovery.locate import Locator, with_siblings
-from lanseg.data.discovery.pairing import folder_of, is_picture, split_of
+from lanseg.data.discovery.pairing import folder_of, is_image, split_of
 from lanseg.data.discovery.source import Source
+from lanseg.data.file_cache import read_each
 from lanseg.data.formats.lists import read_rows
 from lanseg.data.labels import slots
-from lanseg.data.labels.masks import Census, MaskLabels
+from lanseg.data.labels.masks import MaskLabels, MaskStats
 from lanseg.data.labels.shapes import shape_dataset
-from lanseg.data.memo import read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.text import opening_of, text_rows
 
@@ -63,7 +63,7 @@ def read_list(path: Path) -> list[str]:
     """The image at the start of each line, relative to the data set. Rows above the first image are a header."""
     images = []
     for row in read_rows(path):
-        if not is_picture(row.image):
+        if not is_image(row.image):
             raise LansegError(f"{path}, line {row.line} names no image: {row.image!r:.60}. Write /folder/00000.jpg.")
         images.append(row.image.removeprefix("./").lstrip("/"))
     if not images:
@@ -172,7 +172,7 @@ def of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
     if len(numbers) > 4:  # The masks number only four lanes, so the lines are drawn instead.
         samples, masked = [dataclasses.replace(sample, label=_lanes_of(sample)) for sample in samples], []
     labels = CULaneLabels(
-        _masks(source.config, Census(source, masked), numbers), slots.line_width(source.config), numbers
+        _masks(source.config, MaskStats(source, masked), numbers), slots.line_width(source.config), numbers
     )
     if masked:
         source.use(*(_lines_file(sample.image) for sample in masked))  # They give the lanes for scoring.
@@ -182,11 +182,11 @@ def of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
     return shape_dataset(source, "culane", classes, labels, samples)
 
 
-def _masks(config: DataConfig, census: Census, numbers: Sequence[int]) -> MaskLabels:
+def _masks(config: DataConfig, stats: MaskStats, numbers: Sequence[int]) -> MaskLabels:
     if not slots.wants_slots(config):
-        white = 1 if census.white_is_lane() else IGNORE
+        white = 1 if stats.white_is_lane() else IGNORE
         return MaskLabels.from_values({**dict.fromkeys(range(IGNORE), 1), 0: 0, IGNORE: white})
-    lookup = {value: number for scale in _scales(census) for value, number in zip(scale, numbers, strict=False)}
+    lookup = {value: number for scale in _scales(stats) for value, number in zip(scale, numbers, strict=False)}
     advice = (
         "CULane's masks number lanes 1 to 4. To read all lanes as one class, add --set data.slots=false. "
         "To read every value as a class, add --set data.format=list."
@@ -194,11 +194,11 @@ def _masks(config: DataConfig, census: Census, numbers: Sequence[int]) -> MaskLa
     return MaskLabels.from_values({0: 0, IGNORE: IGNORE, **lookup}, advice=advice)
 
 
-def _scales(census: Census) -> list[Sequence[int]]:
+def _scales(stats: MaskStats) -> list[Sequence[int]]:
     """The sets of mask values that may number four lanes: 1 to 4, 5 to 20 in regenerated masks, or the four found."""
-    found, low = census.values, set(range(1, 5))
-    is_mixed = any(5 in values and values & low for values in census.masks)
-    has_fifth = is_mixed or (low & census.holders.keys() and not {10, 15, 20} & census.holders.keys())
+    found, low = stats.values, set(range(1, 5))
+    is_mixed = any(5 in values and values & low for values in stats.masks)
+    has_fifth = is_mixed or (low & stats.mask_counts.keys() and not {10, 15, 20} & stats.mask_counts.keys())
     return [range(1, 5), () if has_fifth else range(5, 21, 5), found if len(found) == 4 and found[0] > 4 else ()]
 
 

@@ -17,12 +17,12 @@ import numpy as np
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Lines, Sample, State
 from lanseg.data.discovery.locate import Locator
-from lanseg.data.discovery.pairing import folder_of, is_picture, split_of, stem_of
+from lanseg.data.discovery.pairing import folder_of, is_image, split_of, stem_of
 from lanseg.data.discovery.source import Source, probes
+from lanseg.data.file_cache import file_version, read_each
 from lanseg.data.formats import drafts
 from lanseg.data.labels import shapes
 from lanseg.data.labels.class_names import class_of_label, classes_of_labels
-from lanseg.data.memo import file_version, read_each
 from lanseg.media.images import MAX_PIXELS
 from lanseg.system.errors import LansegError
 from lanseg.system.names import some_of
@@ -65,13 +65,13 @@ class CvatLabels:
         shapes.check_size(sample, size, frame)
         drawn = []
         for shape in written:
-            with shapes.blaming(f"{sample.label}: a {shape.kind} on {sample.name}", " Correct it in CVAT."):
+            with shapes.errors_in(f"{sample.label}: a {shape.kind} on {sample.name}", " Correct it in CVAT."):
                 layer = int(_numbers(shape, "z_order", default="0")[0])
                 drawn.append(shapes.Shape(class_of_label(shape.label, self.classes), self._region(shape, frame), layer))
         return shapes.paint(drawn, frame)
 
     def lines(self, sample: Sample) -> Lines:
-        with shapes.blaming(f"{sample.label}: a shape on {sample.name}", " Correct it in CVAT."):
+        with shapes.errors_in(f"{sample.label}: a shape on {sample.name}", " Correct it in CVAT."):
             return [
                 (class_of_label(shape.label, self.classes), _points(shape, 1) if shape.kind == "polyline" else None)
                 for shape in sample.shapes[1]
@@ -123,7 +123,7 @@ def read(source: Source) -> Dataset:
             samples.append(Sample(name, path, str(file), shapes=own, state=state, named_split=split))
     _refuse_repeats(samples)
     classes, table = classes_of_labels(source, labels, files[0])
-    reader = CvatLabels(table, shapes.stated_line_width(source))
+    reader = CvatLabels(table, shapes.read_line_width(source))
     written = [shape for sample in samples for shape in sample.shapes[1]]
     has_lines = any(shape.kind in ("polyline", "points") for shape in written)
     widths = f", and lines are {reader.width} px wide" if has_lines else ""
@@ -186,10 +186,10 @@ def _tracked_frames(source: Source, file: Path, root: Element) -> list[Frame]:
             f"{file} has the tracks of several tasks, and does not name their frames. "
             "Export each task on its own, or the project as CVAT for images 1.1."
         )
-    pictures = _pictures_near(source, file)
-    numbered = {int(match[1]): name for name in pictures if (match := _FRAME.fullmatch(stem_of(name)))}
-    if not numbered and str(len(pictures)) == root.findtext("meta//size", "").strip():
-        numbered = dict(enumerate(pictures))
+    images = _images_near(source, file)
+    numbered = {int(match[1]): name for name in images if (match := _FRAME.fullmatch(stem_of(name)))}
+    if not numbered and str(len(images)) == root.findtext("meta//size", "").strip():
+        numbered = dict(enumerate(images))
         source.notes.append(f"The frames of {file} are taken to be the images in alphabetical order, as in CVAT.")
     if not numbered:
         raise LansegError(f"{file} has tracks, but no frame_000000.png and so on are beside it. {_SAVE_IMAGES}")
@@ -236,20 +236,20 @@ def _is_cvat(file: Path) -> bool:
 def _find(source: Source, file: Path, frames: list[Frame]) -> list[str]:
     """Each frame's image path. A project has a folder for each subset, and video frames are named with no suffix."""
     locate, by_stem = Locator(source, file.parent), defaultdict(list)
-    for name in _pictures_near(source, file):
+    for name in _images_near(source, file):
         by_stem[stem_of(name)].append(name.rpartition("/")[2])
     paths = []
     for frame in frames:
         name, folder = frame.name, frame.name[: frame.name.rfind("/") + 1]
-        if not is_picture(name) or not file_version(str(file.parent / "images" / name)):
-            stem = stem_of(name) if is_picture(name) else name.removeprefix(folder).lower()
+        if not is_image(name) or not file_version(str(file.parent / "images" / name)):
+            stem = stem_of(name) if is_image(name) else name.removeprefix(folder).lower()
             name = next((folder + each for each in by_stem[stem] if len(set(by_stem[stem])) == 1), name)
         places = [str(file.parent / "images" / frame.subset / name), str(file.parent / "images" / name)]
         paths.append(next(filter(file_version, places), None) or locate(name))
     return paths
 
 
-def _pictures_near(source: Source, file: Path) -> list[str]:
+def _images_near(source: Source, file: Path) -> list[str]:
     """The images in images/ beside the file, or else below its folder, or else all images."""
     folder = source.name(file).removesuffix(file.name)
     near = ([name for name in source.images if name.startswith(start)] for start in (f"{folder}images/", folder))

@@ -26,7 +26,7 @@ def detect(source: Source) -> bool:
 def read(source: Source) -> Dataset:
     images, masks = pairing.separate(source.images)
     pairs = pairing.pair(images, masks)
-    _refuse_rivals(source, pairs, masks)
+    _refuse_ambiguous(source, pairs, masks)
     source.decisions["format"] = "images and masks pair by name, as {} and {}".format(*next(iter(pairs.items())))
     return mask_dataset(source, "folders", paired_samples(source, images, masks, pairs))
 
@@ -56,11 +56,11 @@ def paired_samples(
     return samples
 
 
-def _refuse_rivals(source: Source, pairs: Mapping[str, str], masks: list[str]) -> None:
+def _refuse_ambiguous(source: Source, pairs: Mapping[str, str], masks: list[str]) -> None:
     """Raise if two mask folders match the images equally well, and their masks differ."""
     folders = set(map(folder_of, pairs.values()))
-    rivals = pairing.pair(list(pairs), [mask for mask in masks if folder_of(mask) not in folders])
-    tied = [(pairs[image], rival) for image, rival in rivals.items() if pairing.fit_equally(pairs[image], rival)]
+    others = pairing.pair(list(pairs), [mask for mask in masks if folder_of(mask) not in folders])
+    tied = [(pairs[image], other) for image, other in others.items() if pairing.fit_equally(pairs[image], other)]
     for one, other in evenly(tied, 3) if 2 * len(tied) > len(pairs) else ():
         if _differ(source.path(one), source.path(other)):
             raise LansegError(

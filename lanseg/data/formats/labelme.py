@@ -20,10 +20,10 @@ from lanseg.data.discovery import pairing
 from lanseg.data.discovery.locate import Locator
 from lanseg.data.discovery.pairing import folder_of
 from lanseg.data.discovery.source import Source
+from lanseg.data.file_cache import digest, file_version, mark_as_used, read_each
 from lanseg.data.formats import drafts
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.tables import NAME_FILES, class_files
-from lanseg.data.memo import digest, file_version, mark_as_used, read_each
 from lanseg.media import images
 from lanseg.system.errors import LansegError
 from lanseg.system.files import cache_folder, write_whole
@@ -63,14 +63,14 @@ class LabelMeLabels:
         shapes.check_size(sample, (document.get("imageWidth"), document.get("imageHeight")), frame)
         drawn = []
         for number, shape in enumerate(document["shapes"], 1):
-            with shapes.blaming(f"{sample.label}: shape {number}", " Correct it in LabelMe."):
+            with shapes.errors_in(f"{sample.label}: shape {number}", " Correct it in LabelMe."):
                 drawn.append(shapes.Shape(self._class_of(shape), self._region(shape, frame), number))
         return shapes.paint(drawn, frame)
 
     def lines(self, sample: Sample) -> Lines:
         lines: Lines = []
         for number, shape in enumerate(_read_document(str(sample.label))["shapes"], 1):
-            with shapes.blaming(f"{sample.label}: shape {number}", " Correct it in LabelMe."):
+            with shapes.errors_in(f"{sample.label}: shape {number}", " Correct it in LabelMe."):
                 lines.append((self._class_of(shape), _points(shape) if _kind(shape) in _LINES else None))
         return lines
 
@@ -119,8 +119,8 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Dataset:
     names = _documents(source)
-    pictures = [] if source.file else pairing.separate(source.images)[0]
-    beside = {label: image for image, label in pairing.pair(pictures, names).items()}
+    image_files = [] if source.file else pairing.separate(source.images)[0]
+    beside = {label: image for image, label in pairing.pair(image_files, names).items()}
     locator = functools.cache(lambda folder: Locator(source, source.root / folder))
     samples, summaries = [], []
     for name, summary in zip(names, _summaries(source, list(map(source.path, names))), strict=True):
@@ -139,7 +139,7 @@ def read(source: Source) -> Dataset:
         samples.append(Sample(sample_name, image, label, named_split=split))
         summaries.append(summary)
     used = {sample.name for sample in samples}
-    source.skip("images with no JSON file", [name for name in pictures if name not in used])
+    source.skip("images with no JSON file", [name for name in image_files if name not in used])
     source.decisions["format"] = 'JSON files have "shapes"'
     return of_samples(source, samples, summaries)
 
@@ -148,25 +148,25 @@ def of_samples(source: Source, samples: Sequence[Sample], summaries: Sequence[_S
     summaries = summaries or _summaries(source, [str(sample.label) for sample in samples])
     flagged = [sample.image for sample, summary in zip(samples, summaries, strict=True) if summary.checksum]
     drafted = dict(zip(flagged, read_each(source.root, drafts.drafted_checksum, flagged), strict=True))
-    stated = []
+    with_state = []
     used: list[tuple[str, str]] = []
     for sample, summary in zip(samples, summaries, strict=True):
         checksum = drafted.get(sample.image)
         is_draft = checksum == summary.checksum if checksum else summary.looks_untouched
-        stated.append(dataclasses.replace(sample, state="draft") if is_draft else sample)
+        with_state.append(dataclasses.replace(sample, state="draft") if is_draft else sample)
         if (source.config.use_drafts or not is_draft) and not source.exclusions(sample):
             used += summary.shapes
     file = next(class_files(source, NAME_FILES), None)
     labels = file.names if file else sorted(sorted({label for label, _ in used} - {""}), key=str.lower)
     classes, table = class_names.classes_of_labels(source, labels, file.path if file else source.root)
-    reader = LabelMeLabels(table, shapes.stated_line_width(source))
+    reader = LabelMeLabels(table, shapes.read_line_width(source))
     has_lines = any(kind not in _AREAS for _, kind in used)
     source.decisions |= {
         "names": f"from {source.use(file.path)}" if file else "from the shapes' labels, in alphabetical order",
         "shapes": "later shapes are on top" + (f", and lines are {reader.width} px wide" if has_lines else ""),
     }
     drawn = ((label, kind in _LINES) for label, kind in used)
-    return shapes.shape_dataset(source, "labelme", classes, reader, stated, labels, drawn, has_lines)
+    return shapes.shape_dataset(source, "labelme", classes, reader, with_state, labels, drawn, has_lines)
 
 
 def _documents(source: Source) -> list[str]:

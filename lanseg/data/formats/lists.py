@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lanseg.data.dataset import Dataset, Sample
 from lanseg.data.discovery.locate import Locator, with_siblings
-from lanseg.data.discovery.pairing import SPLIT_WORDS, is_layout_word, is_picture, split_of, words_of
+from lanseg.data.discovery.pairing import SPLIT_WORDS, is_image, is_layout_word, split_of, words_of
 from lanseg.data.discovery.source import Source
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.media.images import IMAGE_SUFFIXES
@@ -116,7 +116,7 @@ def _parse(line: str) -> tuple[list[str], str | None]:
         cells = [line[start:end] for start, end in itertools.pairwise([0, *ends, len(line)])]
     cells = [cell.strip(PADDING) for cell in cells]
     split = next((SPLIT_WORDS[cell.lower()] for cell in cells if cell.lower() in SPLIT_WORDS), None)
-    return [cell for cell in cells if is_picture(cell)], split
+    return [cell for cell in cells if is_image(cell)], split
 
 
 def _label_comes_first(heading: str) -> bool:

@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from lanseg.data.dataset import Sample, evenly
-from lanseg.data.discovery.pairing import is_picture, preference, split_of
+from lanseg.data.discovery.pairing import is_image, preference, split_of
 from lanseg.data.discovery.source import OWN_OUTPUT, Source, probes
-from lanseg.data.labels.masks import Census, read_raw_mask
+from lanseg.data.labels.masks import MaskStats, read_raw_mask
 from lanseg.data.labels.tables import class_files
 from lanseg.system.errors import LansegError, quoted
 from lanseg.system.names import some_of
@@ -74,8 +74,8 @@ class Pattern:
 class Layout:
     """The files that two patterns match, paired by the fields that both have."""
 
-    def __init__(self, pictures: Sequence[str], files: Sequence[str], images: Pattern, labels: Pattern) -> None:
-        found_images, found_labels = images.matches(pictures), labels.matches(files)
+    def __init__(self, image_files: Sequence[str], files: Sequence[str], images: Pattern, labels: Pattern) -> None:
+        found_images, found_labels = images.matches(image_files), labels.matches(files)
         # Both `{name}.png` and `{name}_gt.png` match a_gt.png. The more specific pattern takes it.
         for name in found_images.keys() & found_labels.keys():
             del (found_labels if images.fixed_length > labels.fixed_length else found_images)[name]
@@ -154,10 +154,10 @@ def patterns_to_paste(source: Source) -> str:
         return f"\nIf each image has a label file, add this, with their folder in place of LABELS:\n  {flags}"
     lines = [f"\n  {_flags(*texts)}  # {len(layout.pairs):,} pairs" for texts, layout in layouts]
     text = f"\nDescribe the layout by adding {'one of these' if len(lines) > 1 else 'this'}:{''.join(lines)}"
-    masks = [Sample(image, "", source.path(label)) for image, label in layouts[0][1].pairs.items() if is_picture(label)]
-    if masks and (census := Census(source, masks)).masks:
+    masks = [Sample(image, "", source.path(label)) for image, label in layouts[0][1].pairs.items() if is_image(label)]
+    if masks and (stats := MaskStats(source, masks)).masks:
         text += (
-            f"\nTo name the values of {'the first' if len(lines) > 1 else 'its'} masks:\n  {census.setting_to_paste()}"
+            f"\nTo name the values of {'the first' if len(lines) > 1 else 'its'} masks:\n  {stats.setting_to_paste()}"
         )
     return text
 
@@ -171,20 +171,20 @@ def _flags(images: str, labels: str) -> str:
 def guess_layouts(source: Source) -> list[tuple[tuple[str, str], Layout]]:
     """Guess patterns from a few images, by pairing each with the label whose path shares its rarest token."""
     files = [*source.images, *source.ending(".txt", ".json")]
-    holders = defaultdict(list)
+    files_with = defaultdict(list)
     for name in files:
         for token in set(filter(str.isalnum, _tokens(name))):
-            holders[token].append(name)
+            files_with[token].append(name)
     # An odd step avoids sampling only the masks, if images and masks alternate.
     spread = source.images[:: len(source.images) // 60 * 2 + 1]
     photos = [name for name in spread if not is_mask(source.path(name))]
     found: dict[tuple[str, str], Layout] = {}
     for photo in evenly(photos, _PROBES):
-        shared = [token for token in _tokens(photo)[::-1] if len(holders.get(token, ())) > 1]
-        if not (token := min(shared, key=lambda token: len(holders[token]), default="")):
+        shared = [token for token in _tokens(photo)[::-1] if len(files_with.get(token, ())) > 1]
+        if not (token := min(shared, key=lambda token: len(files_with[token]), default="")):
             continue
         own = set(_tokens(photo))
-        partners = sorted(holders[token], key=lambda name: -len(own.intersection(_tokens(name))))[:_PARTNERS]
+        partners = sorted(files_with[token], key=lambda name: -len(own.intersection(_tokens(name))))[:_PARTNERS]
         for partner in partners:
             if _is_label(source.path(partner)):
                 for texts in _generalisations(photo, partner, token):
@@ -236,7 +236,7 @@ def _tokens(name: str) -> list[str]:
 
 
 def _is_label(path: str) -> bool:
-    if is_picture(path):
+    if is_image(path):
         return is_mask(path)
     return bool(re.search(r'"shapes"|"Lines"|\A\s*[\d.]+[\s,]+-?[\d.]+[\s,]', opening_of(Path(path))))
 

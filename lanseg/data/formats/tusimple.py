@@ -28,7 +28,7 @@ from lanseg.data.labels.class_names import (
     make_classes,
     with_lines,
 )
-from lanseg.data.labels.shapes import Shape, blaming, paint, shape_dataset, stroke
+from lanseg.data.labels.shapes import Shape, errors_in, paint, shape_dataset, stroke
 from lanseg.system.errors import LansegError
 from lanseg.system.names import some_of
 from lanseg.system.text import opening_of, read_text
@@ -221,7 +221,7 @@ def _of_samples(source: Source, samples: Sequence[Sample]) -> Dataset:
         classes, types = _numbered_types(config, sorted(values, key=int))
     else:
         classes, table = classes_of_labels(source, values, config.path)
-        with blaming(f"A lane in {config.path}", " Add it to data.classes."):
+        with errors_in(f"A lane in {config.path}", " Add it to data.classes."):
             types = {value: class_of_label(value, table) for value in values}
     meanings = ", ".join(f"{value} = {classes.names[number]}" for value, number in types.items() if number != IGNORE)
     source.decisions["shapes"] += f"; {meanings}"
@@ -236,9 +236,9 @@ def _lane_count(record: Record) -> int:
 
 def _numbered_types(config: DataConfig, values: list[str]) -> tuple[Classes, dict[str, int]]:
     """Classes for numeric lane types. Projects count from 0 or from 1, and a small set may lack some numbers."""
-    made_up = ["background", *(f"class_{value}" for value in values)]
-    classes = declared_classes(config) or make_classes(made_up, config.path)
-    if len(classes) == len(made_up):
+    generated = ["background", *(f"class_{value}" for value in values)]
+    classes = declared_classes(config) or make_classes(generated, config.path)
+    if len(classes) == len(generated):
         return classes, {value: number for number, value in enumerate(values, 1)}
     shift = max(1 - int(values[0]), 0)
     if int(values[-1]) + shift >= len(classes):

@@ -19,12 +19,12 @@ from lanseg.data.dataset import Dataset, Sample, evenly
 from lanseg.data.discovery import pairing
 from lanseg.data.discovery.pairing import SPLIT_WORDS, folder_of, split_of, stem_of, words_of
 from lanseg.data.discovery.source import Source
+from lanseg.data.file_cache import file_version, read_each
 from lanseg.data.formats.lists import listed_samples
 from lanseg.data.labels import class_names, shapes
 from lanseg.data.labels.mask_classes import mask_dataset
 from lanseg.data.labels.masks import UNKNOWN
 from lanseg.data.labels.tables import MAX_TABLE_BYTES, NAME_FILES, ClassFile, Entry, class_files, names_by_id
-from lanseg.data.memo import file_version, read_each
 from lanseg.system.errors import LansegError
 from lanseg.system.names import some_of
 from lanseg.system.text import opening_of, read_yaml, text_rows
@@ -47,7 +47,7 @@ class YoloLabels:
     def __call__(self, sample: Sample, frame: Size) -> np.ndarray:
         drawn = []
         for line, fields in _rows(sample.label) if sample.label else ():
-            with shapes.blaming(f"{sample.label}:{line}", " A line is `class x y x y ...`."):
+            with shapes.errors_in(f"{sample.label}:{line}", " A line is `class x y x y ...`."):
                 if not 0 <= (number := _class_id(fields[0])) < len(self.classes):
                     raise ValueError(f"class {fields[0][:20]}, but the names give ids 0 to {len(self.classes) - 1}")
                 if len(fields) == 5:
@@ -99,7 +99,7 @@ def of_samples(
             f"The labels of {file or source.root} are boxes with keypoints, not outlines. Export them as YOLO "
             "segmentation, or as polylines in CVAT's XML or LabelMe's JSON."
         )
-    names, origin = _stated_names(source, file, description, labels)
+    names, origin = _class_names(source, file, description, labels)
     count = str(description.get("nc", "")).strip()
     if names and count.isdecimal() and int(count) != len(names):
         source.notes.append(f"{file} has nc: {count} but {len(names)} names. The names are used.")
@@ -144,9 +144,9 @@ def _refuse_renamed_labels(source: Source, samples: Sequence[Sample]) -> None:
     """Raise if a label seems to be misnamed, since its image would silently count as having no lanes."""
     used = {source.name(sample.label) for sample in samples if sample.label}
     folders = set(map(folder_of, used)) - {""}
-    spare = [name for name in _texts(source) if folder_of(name) in folders and name not in used]
+    unused = [name for name in _texts(source) if folder_of(name) in folders and name not in used]
     by_words = {tuple(words_of(stem_of(each.name))): each.name for each in samples if not each.label}
-    for label in spare if by_words else ():
+    for label in unused if by_words else ():
         words = tuple(words_of(stem_of(label)))
         ends = (part for cut in range(1, len(words) + 1) for part in (words[:cut], words[-cut:]))
         image = next(filter(None, map(by_words.get, ends)), None)
@@ -155,10 +155,10 @@ def _refuse_renamed_labels(source: Source, samples: Sequence[Sample]) -> None:
                 f"{source.path(label)} has no image, and {image} has no label. If they belong together, give them one "
                 "name, or say how the names differ in data.images and data.labels. If not, remove that label."
             )
-    source.skip("label files that no image uses", spare)
+    source.skip("label files that no image uses", unused)
 
 
-def _stated_names(
+def _class_names(
     source: Source, file: Path | None, description: dict[str, Any], labels: Sequence[str]
 ) -> tuple[list[str], Path | None]:
     if names := _names(description.get("names", []), file):

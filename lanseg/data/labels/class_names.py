@@ -108,7 +108,7 @@ def renumbering(source: Source, own: Sequence[str], declared: Classes) -> list[i
             )
     pairs = list(zip(own, declared.names, strict=False))
     renamed = [f"{old} as {new}" for old, new in pairs[1:] if folded(old) != folded(new)]
-    if renamed and not are_made_up(own):
+    if renamed and not are_generated(own):
         source.notes.append(f"data.classes reads {', '.join(renamed)}.")
     return list(range(len(pairs)))
 
@@ -180,7 +180,7 @@ def folded(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold()
 
 
-def are_made_up(names: Sequence[str]) -> bool:
+def are_generated(names: Sequence[str]) -> bool:
     """Whether these are the names that lanseg gives to classes that no file names."""
     return all(re.fullmatch(r"lane|class_\d+", name) for name in names[1:])
 
@@ -227,7 +227,7 @@ def map_classes(
         wanted = make_classes([dataset.classes.names[0], *kept.values()], key)
     if is_declared and len(wanted) == 2:
         names = [new if folded(old) in renames else wanted.names[1] for old, new in zip(own, names, strict=True)]
-    elif is_declared and not renames and len(wanted) == len(dataset.classes) and are_made_up(dataset.classes.names):
+    elif is_declared and not renames and len(wanted) == len(dataset.classes) and are_generated(dataset.classes.names):
         names = names if set(names) == set(wanted.names[1:]) else list(wanted.names[1:])
     numbers = [number_of(name, name_table(wanted.names)) for name in names]
     if None in numbers:
@@ -235,7 +235,7 @@ def map_classes(
     if wanted.names == dataset.classes.names:
         wanted = dataset.classes  # A public set knows its colors and kinds.
     # A renamed line class is still a line, unless lanseg only assumed that unnamed mask values were lanes.
-    is_assumed = are_made_up(dataset.classes.names) and not isinstance(dataset.read_label, LineReader)
+    is_assumed = are_generated(dataset.classes.names) and not isinstance(dataset.read_label, LineReader)
     lines = [number or 0 for number, kind in zip(numbers, dataset.classes.kinds[1:], strict=True) if kind != "other"]
     wanted = wanted if is_assumed else with_lines(wanted, lines)
     result = renumbered(dataset, wanted, [0, *(number or 0 for number in numbers)])
@@ -268,7 +268,7 @@ def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes
     )
 
 
-def with_stated_traits(classes: Classes, config: DataConfig) -> Classes:
+def with_kinds_and_flips(classes: Classes, config: DataConfig) -> Classes:
     """With `data.flip_pairs` and `data.kinds` applied."""
     if config.flip_pairs is not None:
         for name in (name for pair in config.flip_pairs for name in pair if name not in classes.names):

@@ -16,8 +16,8 @@ from lanseg.config.fields import Size
 from lanseg.config.request import as_setting
 from lanseg.data.dataset import Sample, evenly
 from lanseg.data.discovery.source import Source
+from lanseg.data.file_cache import read_each
 from lanseg.data.labels.schemes import MARKINGS, Scheme
-from lanseg.data.memo import read_each
 from lanseg.geometry import runs_of
 from lanseg.media import images
 from lanseg.system.errors import LansegError, quoted
@@ -32,7 +32,7 @@ MAX_SHADES = 16
 """More scattered values than this come from smoothing or a lossy save."""
 MAX_NUMBERED = 64
 
-_CENSUS_MASKS = 256
+_SAMPLED_MASKS = 256
 _ENOUGH_MASKS = 20
 """From this many masks on, a value that is in only one mask, or in 1% of them, is a mistake and not a class."""
 
@@ -143,7 +143,7 @@ class MaskLabels:
             )
         if raw.ndim == 3:
             return self._by_color(raw, sample.label)
-        if self.colors and not self.palette_by_index and self._is_painted(raw, palette):
+        if self.colors and not self.palette_by_index and self._is_color_coded(raw, palette):
             return self._by_color(palette[raw], sample.label)
         lookup = np.frombuffer(self.lookup, np.uint8)
         values, lengths = runs_of(raw)
@@ -154,7 +154,7 @@ class MaskLabels:
             raise LansegError(f"{sample.label} has {_describe(unknown)}, outside the classes. {self.advice}")
         return np.repeat(classes, lengths).reshape(raw.shape)
 
-    def _is_painted(self, raw: np.ndarray, palette: np.ndarray) -> bool:
+    def _is_color_coded(self, raw: np.ndarray, palette: np.ndarray) -> bool:
         """Whether a palette mask should be read by color. A PNG optimiser may have reordered its indices."""
         shown = {tuple(color) for color in palette[count_values(raw) > 0].tolist()}
         in_table = shown & {color for color, _ in self.colors}
@@ -201,28 +201,28 @@ def _table_to_write(commonest_first: list[Color]) -> str:
     return f"Write one with your class names: {quoted('--set', f'data.colors={{{entries}}}')}"
 
 
-class Census:
+class MaskStats:
     """The values and colors in a sample of the masks. The data check later reports any value that it missed."""
 
     def __init__(self, source: Source, samples: Sequence[Sample]):
         paths = list(dict.fromkeys(each.label for each in samples if each.label and not source.exclusions(each)))
-        contents = read_each(source.root, _tally, evenly(paths, _CENSUS_MASKS))
+        contents = read_each(source.root, _tally, evenly(paths, _SAMPLED_MASKS))
         self.masks = [{value for value, _ in values} for values, _, _ in contents if values]
-        self.holders = Counter(value for values in self.masks for value in values)
+        self.mask_counts = Counter(value for values in self.masks for value in values)
         """How many masks hold each value."""
         self.pixels = sum((Counter(dict(values)) for values, _, _ in contents), Counter[int]())
         self.beside_white = {value for values in self.masks if IGNORE in values for value in values}
-        painted = Counter(color for _, packed, _ in contents for color in packed)
-        self.colors = [unpack_color(color) for color in self._common(painted, len(contents))]
+        color_counts = Counter(color for _, packed, _ in contents for color in packed)
+        self.colors = [unpack_color(color) for color in self._common(color_counts, len(contents))]
         self.palette = {unpack_color(color) for _, _, packed in contents for color in packed}
         """The colors in which the values of grey and palette masks are shown."""
         self.is_on_black = 2 * sum(0 in packed or 0 in shown for _, packed, shown in contents) > len(contents)
-        self.values = [value for value in self._common(self.holders, len(self.masks)) if 0 < value < IGNORE]
+        self.values = [value for value in self._common(self.mask_counts, len(self.masks)) if 0 < value < IGNORE]
         """The values that may be foreground classes."""
 
     @staticmethod
-    def _common(holders: Counter[int], masks: int) -> list[int]:
-        return sorted(value for value, count in holders.items() if count > max(masks / 100, 1) or masks < _ENOUGH_MASKS)
+    def _common(counts: Counter[int], masks: int) -> list[int]:
+        return sorted(value for value, count in counts.items() if count > max(masks / 100, 1) or masks < _ENOUGH_MASKS)
 
     @property
     def commonest(self) -> int:
@@ -231,8 +231,8 @@ class Census:
     def white_is_lane(self) -> bool:
         """Whether 255 means lane and not ignore. Palette copies of such masks hold 1, but no mask holds both."""
         if len(self.values) > MAX_SHADES and self.values[-1] >= MAX_NUMBERED:
-            return self.holders[IGNORE] > 0
-        if any(self.holders[value] > 1 for value in self.beside_white.intersection(self.values)):
+            return self.mask_counts[IGNORE] > 0
+        if any(self.mask_counts[value] > 1 for value in self.beside_white.intersection(self.values)):
             return False
         if self.values == [1] and 1 not in self.beside_white:
             return {0, IGNORE} in self.masks

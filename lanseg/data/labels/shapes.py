@@ -56,7 +56,7 @@ def as_points(values: object, least: int) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def blaming(shape: str, advice: str = "") -> Iterator[None]:
+def errors_in(shape: str, advice: str = "") -> Iterator[None]:
     """Turn a ValueError from parsing a shape into a LansegError that names the shape."""
     try:
         yield
@@ -64,11 +64,11 @@ def blaming(shape: str, advice: str = "") -> Iterator[None]:
         raise LansegError(f"{shape} has {error}.{advice}") from None
 
 
-def check_size(sample: Sample, stated: tuple[object, object], frame: Size) -> None:
+def check_size(sample: Sample, size: tuple[object, object], frame: Size) -> None:
     """Raise if the label file gives another image size, since its shapes would land in the wrong place."""
-    if all(stated) and [str(side).strip().removesuffix(".0") for side in stated] != [str(side) for side in frame]:
+    if all(size) and [str(side).strip().removesuffix(".0") for side in size] != [str(side) for side in frame]:
         raise LansegError(
-            f"{sample.label} was drawn on {stated[0]}×{stated[1]} but its image {sample.image} is "
+            f"{sample.label} was drawn on {size[0]}×{size[1]} but its image {sample.image} is "
             f"{frame[0]}×{frame[1]}. Use the image as it was when it was labelled."
         )
 
@@ -114,12 +114,12 @@ def box(points: np.ndarray, degrees: float = 0) -> np.ndarray:
     """The corners of the upright box around the points, turned clockwise about its centre."""
     (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
     corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
-    return _turned(corners, corners.mean(axis=0), degrees) if degrees else corners
+    return _rotated(corners, corners.mean(axis=0), degrees) if degrees else corners
 
 
 def ellipse(centre: np.ndarray, radii: np.ndarray | float, degrees: float = 0) -> np.ndarray:
     angles = np.linspace(0, 2 * np.pi, 64)
-    return _turned(centre + np.column_stack([np.cos(angles), np.sin(angles)]) * radii, centre, degrees)
+    return _rotated(centre + np.column_stack([np.cos(angles), np.sin(angles)]) * radii, centre, degrees)
 
 
 def patch(is_set: np.ndarray, left: int, top: int, frame: Size) -> Region:
@@ -152,7 +152,7 @@ def _area(region: Region) -> int:
     return int((reached - np.maximum(starts, np.r_[0, reached][:-1])).sum())
 
 
-def _turned(points: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
+def _rotated(points: np.ndarray, centre: np.ndarray, degrees: float) -> np.ndarray:
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return centre + (points - centre) @ np.array([[cos, sin], [-sin, cos]])
 
@@ -173,7 +173,7 @@ def _scan(polygons: np.ndarray, frame: Size) -> Region:
     return (np.sort(edge // polygons.shape[1] * span + offsets) % span).reshape(-1, 2)
 
 
-def stated_line_width(source: Source) -> int:
+def read_line_width(source: Source) -> int:
     """The width from `data.line_width`, or else from line_width.txt. LabelMe and CVAT store no width."""
     if source.config.line_width or not (files := source.nearest("line_width.txt")):
         return source.config.line_width or DEFAULT_WIDTH

@@ -64,20 +64,20 @@ def lane_classes(source: Source, usual: int, most_lanes: Callable[[], int]) -> t
 
 def draw_slots(lanes: Sequence[np.ndarray], frame: Size, width: int, slots: Sequence[int]) -> np.ndarray:
     """Draw each lane in its slot's class. `lanes` are in whole pixels, and `slots` has the classes from the left."""
-    feet = sorted((_foot(lane, frame[1]), index) for index, lane in enumerate(lanes) if len(lane))
-    first = len(slots) // 2 - sum(foot < frame[0] / 2 for foot, _ in feet)
+    bottoms = sorted((_bottom_x(lane, frame[1]), index) for index, lane in enumerate(lanes) if len(lane))
+    first = len(slots) // 2 - sum(x < frame[0] / 2 for x, _ in bottoms)
     # A side with too many lanes borrows the other's free slots. Lanes beyond that are ignored, not background.
-    spare = len(slots) - len(feet)
-    first = min(max(first, min(spare, 0)), max(spare, 0))
+    free = len(slots) - len(bottoms)
+    first = min(max(first, min(free, 0)), max(free, 0))
     beyond = slots[0] if len(set(slots)) == 1 else IGNORE
     strokes = [
         Shape(slots[slot] if 0 <= slot < len(slots) else beyond, stroke(lanes[index] + 0.5, width, frame), slot)
-        for slot, (_, index) in enumerate(feet, first)
+        for slot, (_, index) in enumerate(bottoms, first)
     ]
     return paint(strokes, frame)
 
 
-def _foot(lane: np.ndarray, height: int) -> float:
+def _bottom_x(lane: np.ndarray, height: int) -> float:
     """The x at which the lane's nearer half, extended straight, meets the bottom row."""
     ordered = lane[np.argsort(lane[:, 1])]
     (far_x, far_y), (near_x, near_y) = ordered[(len(lane) - 1) // 2], ordered[-1]

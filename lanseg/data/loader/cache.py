@@ -19,7 +19,7 @@ import numpy as np
 from lanseg.classes import IGNORE
 from lanseg.config.fields import Size
 from lanseg.data.dataset import Dataset, Sample
-from lanseg.data.memo import CacheSpace, digest, stamp_of
+from lanseg.data.file_cache import CacheSpace, digest, stamp_of
 from lanseg.geometry import Geometry
 from lanseg.media.images import image_size
 from lanseg.system.errors import LansegError

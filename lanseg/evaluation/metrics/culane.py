@@ -63,7 +63,7 @@ def score_files(truth: Path, pred: Path, list_file: Path | None = None) -> Resul
         )
     missing = {image for image in images if not lanes_path(pred, image).is_file()}
     notes, per_image = notes_on_missing(missing, len(images), truth, pred), {}
-    frames = {image: _pictured_size(lanes_path(truth, image)) for image in images}
+    frames = {image: _image_size_beside(lanes_path(truth, image)) for image in images}
     assumed = _frame_around(lanes_path(truth, image) for image, frame in frames.items() if frame is None)
     for image in images:
         found = [] if image in missing else read_lanes(lanes_path(pred, image))
@@ -102,7 +102,7 @@ def lanes_file(sample: Sample) -> Path:
     return Path(str(sample.label)) if is_label else Path(sample.image).with_suffix(SUFFIX)
 
 
-def _pictured_size(lanes: Path) -> Size | None:
+def _image_size_beside(lanes: Path) -> Size | None:
     """The size of the image beside a lanes file."""
     # A set that was unpacked for its labels may have empty files in the images' places.
     with contextlib.suppress(StopIteration, LansegError):

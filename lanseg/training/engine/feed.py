@@ -78,7 +78,7 @@ class Feed:
         config, batch, geometry, seed = plan.config, stage.batch, plan.metadata.geometry, plan.config.train.seed
         dataset, sampler = plan.data.dataset, plan.sampler
         if unlabelled:
-            geometry, seed = geometry.of_camera(unlabelled.surveys[0].frame), seed + _UNLABELLED_SEEDS
+            geometry, seed = geometry.of_camera(unlabelled.set_stats[0].frame), seed + _UNLABELLED_SEEDS
             dataset, sampler = unlabelled.dataset, unlabelled.sampler(0.0, seed)
         # A later stage has a size of its own, for which the cache is filled again.
         self._left_of_first_pass = sampler.pass_length - (first if stage == plan.stages[0] else 0)

@@ -21,7 +21,7 @@ from lanseg.training.engine.program import forward, make_variant
 from lanseg.training.engine.self_test import check_program
 from lanseg.training.engine.step import new_network
 from lanseg.training.plan.batch import stages_of
-from lanseg.training.plan.program import FEWEST_IMAGES_FOR_OWN_NORM, ProgramPlan, choose_program
+from lanseg.training.plan.program import MIN_BATCH_FOR_LOCAL_NORM, ProgramPlan, choose_program
 from lanseg.training.plan.run_plan import RunPlan
 
 _MOST_SEARCHED = 64
@@ -34,7 +34,7 @@ def fit_to_memory(plan: RunPlan, loss: Loss, group: ProcessGroup) -> RunPlan:
     stages = stages_of(plan.config)
     source, (width, height) = new_network(plan.metadata), stages[0].size
     # Until it is measured, assume a batch that needs no synchronised norm.
-    wanted = choose_program(plan.config, plan.devices, FEWEST_IMAGES_FOR_OWN_NORM)
+    wanted = choose_program(plan.config, plan.devices, MIN_BATCH_FOR_LOCAL_NORM)
     # Run the self-test first, since what it turns off changes the memory that an image takes.
     with advice_on_memory(f"with one image of {width}×{height}", _ADVICE):
         program = check_program(source, wanted, group, (1, 3, height, width)).plan

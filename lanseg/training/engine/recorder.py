@@ -43,7 +43,7 @@ class Recorder:
     ) -> None:
         self._plan, self._state, self._validator = plan, step.state, validator
         self._progress, self._monitor, self._run = progress, monitor, RunFolder(plan.run)
-        self._facts, self._meter = describe(plan, step), Meter(plan.metadata.classes.names)
+        self._summary, self._meter = describe(plan, step), Meter(plan.metadata.classes.names)
         self._validation: Validation | None = None
         self._saved_seconds = progress.seconds
         self._saved_step = progress.step if self._run.last.exists() else None
@@ -57,7 +57,7 @@ class Recorder:
             # Again, since the memory search may have chosen the batch.
             self._run.write_config(plan.config, decision_lines(plan.data.dataset))
             discard_previews_after(plan.run, progress.step)
-        monitor.say("\n".join(f"{name + ':':<10}{fact}" for name, fact in self._facts.items()))
+        monitor.say("\n".join(f"{name + ':':<10}{fact}" for name, fact in self._summary.items()))
 
     def log_steps(self, rows: list[dict[str, Any]], latest: StepResult, batch: int, waited: float) -> None:
         """Log the steps since the last call. `waited` is the seconds that they waited for data."""
@@ -111,7 +111,7 @@ class Recorder:
                 metadata=metadata,
                 confusion=self._validation.confusion if self._validation else None,
                 worst=self._validation.worst if self._validation else [],
-                facts=self._facts,
+                facts=self._summary,
                 best_by=self._plan.best_by,
                 best_step=self._progress.best_step,
             )

@@ -160,7 +160,7 @@ class Supervisor:
         # When one rank dies, those in an exchange with it fail too, and may be heard from first.
         ended = ended + (self._take_events(_STACK_SECONDS) if running else [])
         failed = [rank for rank in ranks if rank.error or (rank in ended and rank.process.returncode)]
-        culprit = min(failed, key=_blame_order)
+        culprit = min(failed, key=_root_cause_order)
         if culprit.error and culprit.error["expected"]:
             expected = TrainingError if culprit.error["exit_status"] == 1 else LansegError
             return expected(
@@ -212,7 +212,7 @@ def _distinct_logs(ranks: Sequence[RankProcess]) -> Iterator[str]:
         yield from group[0][1]
 
 
-def _blame_order(rank: RankProcess) -> tuple[bool, bool, float]:
+def _root_cause_order(rank: RankProcess) -> tuple[bool, bool, float]:
     if rank.error:
         return rank.waiting and not rank.error["expected"], False, rank.error["time"]
     # A library aborts when its peer is gone. Any other signal came from outside.

@@ -14,7 +14,7 @@ from lanseg.config.schema import LENGTH_KEYS, Config, ModelConfig, OptimizerConf
 from lanseg.models import catalog
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.devices import Devices
-from lanseg.training.plan.program import FEWEST_IMAGES_FOR_OWN_NORM
+from lanseg.training.plan.program import MIN_BATCH_FOR_LOCAL_NORM
 
 _REFERENCE_BATCH = 8
 """The global batch that the default length and learning rates were tuned at."""
@@ -92,7 +92,7 @@ def plan_batch(global_batch: int, ranks: int, capacity: int) -> BatchPlan:
     return BatchPlan(per_device, ranks, own // per_device)
 
 
-def stated_batches(config: Config) -> list[int]:
+def fixed_batches(config: Config) -> list[int]:
     """The global batches that the user fixed."""
     stages = [stage.batch_size for stage in config.stages if stage.batch_size]
     return [config.train.batch_size] if config.train.batch_size else stages
@@ -128,7 +128,7 @@ def with_batch_and_length(
     per_device = capacity
     if not isinstance(train.batch_per_device, int) and not train.steps:
         samples = train.samples or (train.epochs or epochs) * epoch_length
-        supported = max(int(samples / _STEPS_FOR_A_LARGER_BATCH / devices.ranks), FEWEST_IMAGES_FOR_OWN_NORM)
+        supported = max(int(samples / _STEPS_FOR_A_LARGER_BATCH / devices.ranks), MIN_BATCH_FOR_LOCAL_NORM)
         per_device = min(capacity, 2 ** int(math.log2(supported)))
     if per_device < capacity and not all(stage.batch_size for stage in stages_of(config)):
         reasons["Batch"] = f"{capacity} per device would fit, but would leave too few steps on this little data"

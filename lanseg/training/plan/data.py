@@ -13,13 +13,13 @@ import numpy as np
 from lanseg.checkpoint import Metadata, Normalisation
 from lanseg.config.data import DataConfig
 from lanseg.config.schema import TrainConfig
-from lanseg.data.dataset import Dataset, Sample, Survey, evenly
+from lanseg.data.dataset import Dataset, DataStats, Sample, evenly
 from lanseg.data.decisions import decision_lines, self_contained
+from lanseg.data.examine import accept, examine_and_split
+from lanseg.data.file_cache import digest
 from lanseg.data.fingerprint import find_copies
 from lanseg.data.loader.batches import Sampler, balanced, repeat_factors
-from lanseg.data.memo import digest
 from lanseg.data.sets import join, read_sets
-from lanseg.data.survey import accept, examine_and_split
 from lanseg.scenes import generated_folder
 from lanseg.system.errors import LansegError
 from lanseg.training.plan.unlabelled import open_unlabelled
@@ -28,10 +28,10 @@ from lanseg.training.plan.unlabelled import open_unlabelled
 @dataclass(frozen=True)
 class Data:
     dataset: Dataset
-    surveys: tuple[Survey, ...]
+    set_stats: tuple[DataStats, ...]
     """One for each of `dataset.parts`."""
     class_presence: np.ndarray
-    """Training samples × classes. With `--overfit` it has only the chosen few, while the surveys cover them all."""
+    """Training samples × classes. With `--overfit` it has only the chosen few, while `set_stats` covers them all."""
     fingerprints: dict[str, np.ndarray]
     """For `train` and `val`, each sample's fingerprint: N×FINGERPRINT_BYTES of uint8."""
     weights: tuple[float, ...] = (1.0,)
@@ -40,13 +40,13 @@ class Data:
     @property
     def class_pixels(self) -> np.ndarray:
         """The training pixels of each class, with each set counted by its weight and not by its size."""
-        totals = np.array([each.class_pixels for each in self.surveys])
+        totals = np.array([each.class_pixels for each in self.set_stats])
         sizes = totals.sum(axis=1, keepdims=True)
         return np.ceil(np.average(totals * (sizes.sum() / sizes), axis=0, weights=self.weights)).astype(np.int64)
 
     @property
     def normalisation(self) -> Normalisation:
-        means, deviations = (np.array([getattr(each, field) for each in self.surveys]) for field in ("mean", "std"))
+        means, deviations = (np.array([getattr(each, field) for each in self.set_stats]) for field in ("mean", "std"))
         mean = np.average(means, axis=0, weights=self.weights)
         std = np.sqrt(np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=self.weights))
         return Normalisation(mean=mean.tolist(), std=np.maximum(std, 0.01).tolist())
@@ -65,7 +65,7 @@ class Data:
         text = "\n".join([str(len(self.dataset.train)), *self.dataset.classes.names, *names])
         listed = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
         unlabelled = self.unlabelled.fingerprint().partition(":")[0] if self.unlabelled else ""
-        labels = [each.label_digest for each in self.surveys]
+        labels = [each.label_digest for each in self.set_stats]
         return f"{listed}:{digest(*labels) if labels[1:] else labels[0]}:{unlabelled}"
 
     def sampler(self, repeat_threshold: float, seed: int) -> Sampler:
@@ -102,16 +102,16 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
     source = config if config.path else config.replace(path=str(generated_folder()), exclude=[])
     sets = read_sets(source)
     # Only the test split's images are needed, to keep their copies out of training.
-    pictures = [[Sample(sample.name, sample.image) for sample in each.test] for each in sets]
+    test_images = [[Sample(sample.name, sample.image) for sample in each.test] for each in sets]
     found = examine_and_split(
-        [dataclasses.replace(each, test=test) for each, test in zip(sets, pictures, strict=True)], progress
+        [dataclasses.replace(each, test=test) for each, test in zip(sets, test_images, strict=True)], progress
     )
     checked = [accept(each, skip_bad=source.skip_bad, with_test=False) for each in found]
     dataset = join([dataclasses.replace(each, test=()) for each in checked])
-    surveys = tuple(each.survey() for each in found)
-    presence = np.concatenate([survey.class_presence for survey in surveys])
+    set_stats = tuple(each.stats() for each in found)
+    presence = np.concatenate([stats.class_presence for stats in set_stats])
     weights = tuple(source.own(index).weight for index in range(len(checked)))
-    prints = {split: np.concatenate([each.fingerprints[split] for each in surveys]) for split in ("train", "val")}
+    prints = {split: np.concatenate([each.fingerprints[split] for each in set_stats]) for split in ("train", "val")}
     if train.overfit:
         chosen: list[int] = evenly(np.flatnonzero(presence[:, 1:].any(axis=1)), train.overfit)
         few = [dataset.train[index] for index in chosen]
@@ -124,10 +124,10 @@ def load_data(config: DataConfig, train: TrainConfig, progress: Callable[[int, i
         )
     unlabelled = None
     if train.unlabelled:
-        frames, survey = open_unlabelled(train.unlabelled, dataset, sets, found, progress)
-        unlabelled = Data(frames, (survey,), survey.class_presence, survey.fingerprints)
+        frames, stats = open_unlabelled(train.unlabelled, dataset, sets, found, progress)
+        unlabelled = Data(frames, (stats,), stats.class_presence, stats.fingerprints)
         dataset = dataset.noting(*frames.notes)
-    return Data(dataset, surveys, presence, prints, weights, unlabelled)
+    return Data(dataset, set_stats, presence, prints, weights, unlabelled)
 
 
 def data_for_model(data: Data, metadata: Metadata) -> Data:

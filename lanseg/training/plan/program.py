@@ -13,7 +13,7 @@ from lanseg.training.plan.devices import Devices
 Precision = Literal["float32", "float16", "bfloat16"]
 SyncNorm = Literal["off", "native", "portable"]
 
-FEWEST_IMAGES_FOR_OWN_NORM = 4
+MIN_BATCH_FOR_LOCAL_NORM = 4
 """With fewer images on a GPU, batch norm takes its statistics over all GPUs."""
 LEAST_CAPABILITY = {"float32": 0.0, "float16": 7.0, "bfloat16": 8.0}
 _MOST_ON_A_CPU_RANK = 8
@@ -55,7 +55,7 @@ def choose_program(config: Config, devices: Devices, per_device: int) -> Program
     """Choose the speed options. `per_device` is the fewest images that a device will take at once."""
     train, model = config.train, config.model
     precision = choose_precision(train, devices)
-    has_too_few = devices.on_gpu and per_device < FEWEST_IMAGES_FOR_OWN_NORM
+    has_too_few = devices.on_gpu and per_device < MIN_BATCH_FOR_LOCAL_NORM
     wants_sync = has_too_few if train.sync_norm is None else train.sync_norm
     syncs = wants_sync and devices.ranks > 1 and model.norm == "batch"
     # Paddle's batch norm reads NHWC only in float16, and otherwise transposes every map there and back. Its

@@ -17,7 +17,7 @@ from lanseg.config.fields import Size
 from lanseg.config.schema import Config
 from lanseg.data.decisions import other_notes, self_contained
 from lanseg.data.fingerprint import FINGERPRINT_BYTES
-from lanseg.data.labels.class_names import are_made_up
+from lanseg.data.labels.class_names import are_generated
 from lanseg.data.loader.batches import Sampler
 from lanseg.data.view import choose_geometry, crop_notes, inherit_view, with_view
 from lanseg.evaluation.evaluator import choose_score
@@ -25,11 +25,11 @@ from lanseg.system.errors import LansegError, command
 from lanseg.training.monitor import Monitor
 from lanseg.training.plan.batch import (
     StagePlan,
+    fixed_batches,
     plan_stages,
     refuse_uneven,
     resolve_optimizer,
     stages_of,
-    stated_batches,
     with_batch_and_length,
 )
 from lanseg.training.plan.data import Data, data_for_model, load_data, locate_data
@@ -105,7 +105,7 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         config = config.replace(data=locate_data(config.data))
     unlabelled = [str(Path(each).expanduser().resolve()) for each in config.train.unlabelled]
     config = config.replace(train=config.train.replace(unlabelled=unlabelled))
-    for batch in stated_batches(config):
+    for batch in fixed_batches(config):
         refuse_uneven(batch, devices.ranks, resumed=bool(point.metadata))
     if config.data.path is None and not config.train.unlabelled:
         monitor.warn(
@@ -114,11 +114,11 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
         )
     start = Start(config.model, point.file) if point.metadata else choose_start(config, trust_code)
     data = load_data(config.data, config.train, monitor.checking)
-    if point.metadata and (names := point.metadata.classes.names) != data.dataset.classes.names and are_made_up(names):
+    if point.metadata and are_generated(names := point.metadata.classes.names) and names != data.dataset.classes.names:
         # The run used generated class names, and a class table has been added since. Keep the run's names.
         config = config.replace(data=config.data.replace(classes=list(names)))
         data = load_data(config.data, config.train, monitor.checking)
-    _say_how_it_was_read(data, config, monitor)
+    _print_data_summary(data, config, monitor)
     start = with_starter(start, config.model, data.whole_lanes)
     if point.metadata:
         metadata = _resumed_metadata(point.metadata, config, data)
@@ -149,12 +149,12 @@ def make_plan(point: ResumePoint, run: Path, devices: Devices, monitor: Monitor,
     return plan.with_capacity(capacity, given or default_per_device(metadata.geometry.size, config, devices))
 
 
-def _say_how_it_was_read(data: Data, config: Config, monitor: Monitor) -> None:
+def _print_data_summary(data: Data, config: Config, monitor: Monitor) -> None:
     """Print only what a user might disagree with. config.yaml and `lanseg check` have the rest."""
     monitor.say(str(data))
     notes = other_notes(str(data).splitlines(), data.dataset.notes, data.dataset.prefixes(": "))
     if not config.train.overfit:
-        notes += crop_notes(config, data.dataset, data.surveys)
+        notes += crop_notes(config, data.dataset, data.set_stats)
     for note in notes:
         _note(monitor, note)
 
@@ -172,11 +172,11 @@ def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> 
                 f"The {term.name} loss has the class_weights {weights}, and the data has {len(classes)} classes: "
                 f"{', '.join(classes.names)}. Give a weight for each, not all 0, or write class_weights: auto."
             )
-    config, learnt_at = asked, None
+    config, starter_size = asked, None
     if learnt := start.metadata:
-        config = inherit_view(asked, learnt, data.surveys[0])
-        learnt_at = learnt.geometry.size if learnt.geometry.any_camera else None
-    geometry = choose_geometry(config, data.dataset, data.surveys, devices.on_gpu, learnt_at)
+        config = inherit_view(asked, learnt, data.set_stats[0])
+        starter_size = learnt.geometry.size if learnt.geometry.any_camera else None
+    geometry = choose_geometry(config, data.dataset, data.set_stats, devices.on_gpu, starter_size)
     return Metadata(
         config=with_view(config, geometry).replace(
             model=start.model,
@@ -188,7 +188,7 @@ def _new_metadata(asked: Config, data: Data, devices: Devices, start: Start) -> 
         geometry=geometry,
         normalisation=start.normalisation(config.data.normalisation, data.normalisation),
         whole_lanes=data.whole_lanes,
-        near_end=max(each.near_end for each in data.surveys),
+        near_end=max(each.near_end for each in data.set_stats),
         frames=SeenFrames.inherited_from(start.metadata, FINGERPRINT_BYTES),
     )
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.data.dataset import Dataset, Sample, Survey, evenly
+from lanseg.data.dataset import Dataset, DataStats, Sample, evenly
+from lanseg.data.examine import CheckedData, Progress, examine_dataset
+from lanseg.data.file_cache import CacheSpace, digest, file_version, mark_as_used
 from lanseg.data.fingerprint import find_copies
-from lanseg.data.memo import CacheSpace, digest, file_version, mark_as_used
 from lanseg.data.sets import Reserved, reserved_files
-from lanseg.data.survey import Findings, Progress, examine_dataset
 from lanseg.media.video import open_video, sample_frames
 from lanseg.predict.inputs import Input, find_inputs
 from lanseg.report import draw
@@ -40,8 +40,8 @@ class _Blank:
 
 
 def open_unlabelled(
-    paths: Sequence[str], labelled: Dataset, sets: Sequence[Dataset], found: Sequence[Findings], progress: Progress
-) -> tuple[Dataset, Survey]:
+    paths: Sequence[str], labelled: Dataset, sets: Sequence[Dataset], found: Sequence[CheckedData], progress: Progress
+) -> tuple[Dataset, DataStats]:
     """Open the unlabelled frames, skipping masks and frames that look like a validation or test image.
 
     `labelled` is the join of `sets`, and `found` has the result of checking each set.
@@ -57,20 +57,20 @@ def open_unlabelled(
     space, wanted = CacheSpace(), [each for each in _alphabetical(inputs, paths) if each.path not in reserved]
     samples = [sample for each in wanted for sample in _samples(each, space)]
     dataset = Dataset(Path(paths[0]), "unlabelled", labelled.classes, _Blank(), samples, bit_depth=labelled.bit_depth)
-    findings = examine_dataset(dataset, progress)
-    if len(findings.bad) and not config.skip_bad:
-        problems = "".join(f"\n  {problem}" for problem in findings.problems(findings.bad[:5]))
+    checked = examine_dataset(dataset, progress)
+    if len(checked.bad) and not config.skip_bad:
+        problems = "".join(f"\n  {problem}" for problem in checked.problems(checked.bad[:5]))
         raise LansegError(
-            f"{len(findings.bad):,} unlabelled frames cannot be read:{problems}\nFix them, or add --skip-bad."
+            f"{len(checked.bad):,} unlabelled frames cannot be read:{problems}\nFix them, or add --skip-bad."
         )
 
     def held_out(field: str) -> np.ndarray:
-        return np.concatenate([each.facts.of(field, each.good[split]) for each in found for split in held_out_splits])
+        return np.concatenate([each.records.of(field, each.good[split]) for each in found for split in held_out_splits])
 
-    good = findings.good["train"]
-    kept = good[~_look_alike(findings.facts.of("thumbnail", good), held_out("thumbnail"))]
+    good = checked.good["train"]
+    kept = good[~_look_alike(checked.records.of("thumbnail", good), held_out("thumbnail"))]
     if not config.keep_copies:
-        kept = kept[find_copies(findings.facts.of("fingerprint", kept), held_out("fingerprint")) < 0]
+        kept = kept[find_copies(checked.records.of("fingerprint", kept), held_out("fingerprint")) < 0]
     if not len(kept):
         raise LansegError(
             f"Every readable frame of --unlabelled {', '.join(paths)} is a mask, or (nearly) a validation or test "
@@ -78,10 +78,10 @@ def open_unlabelled(
         )
     notes.append(
         f"{len(kept):,} unlabelled frames are used. Skipped: {len(inputs) - len(wanted) + len(good) - len(kept):,} "
-        f"that are (nearly) validation or test images, and {len(findings.bad):,} that cannot be read."
+        f"that are (nearly) validation or test images, and {len(checked.bad):,} that cannot be read."
     )
-    findings = dataclasses.replace(findings, splits={**findings.splits, "train": kept})
-    return findings.usable().noting(*notes), findings.survey()
+    checked = dataclasses.replace(checked, splits={**checked.splits, "train": kept})
+    return checked.usable().noting(*notes), checked.stats()
 
 
 def _alphabetical(inputs: Sequence[Input], paths: Sequence[str]) -> Iterator[Input]:

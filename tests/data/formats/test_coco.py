@@ -45,11 +45,11 @@ def write_coco(root, content, file="annotations/instances_{}2017.json", folder="
     ],
 )
 def test_polygons_and_runs_in_each_layout(tmp_path, second, file, folder, path):
-    dataset, survey = checked(write_coco(tmp_path, document(second), file, folder) / path)
+    dataset, stats = checked(write_coco(tmp_path, document(second), file, folder) / path)
     assert (dataset.format, dataset.classes.names) == ("coco", ("background", "solid", "dashed"))
     assert names(dataset.val) == [f"{folder.format('val')}/{index}.jpg" for index in range(2)]
     assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, 2))
-    assert survey.class_presence[:, 1].tolist() == [True, False]
+    assert stats.class_presence[:, 1].tolist() == [True, False]
 
 
 def test_compressed_runs_that_shrink(tmp_path):

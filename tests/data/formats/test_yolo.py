@@ -48,8 +48,8 @@ def test_a_description_kept_elsewhere(root, text):
 
 def test_a_list_may_name_images_elsewhere(root):
     save(root.parent / "job/train.txt", f"{root}/train/images/0.jpg\n{root}/train/images/1.jpg\n")
-    _, survey = checked(save(root.parent / "job/data.yaml", "train: train.txt\nnames: [a, b]"))
-    assert survey.class_presence.all()
+    _, stats = checked(save(root.parent / "job/data.yaml", "train: train.txt\nnames: [a, b]"))
+    assert stats.class_presence.all()
 
 
 def test_with_no_description_the_ids_give_the_classes(root):

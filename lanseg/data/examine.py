@@ -17,11 +17,11 @@ import numpy as np
 
 from lanseg.classes import IGNORE, kind_by_name
 from lanseg.config.request import as_setting
-from lanseg.data.dataset import BANDS, Dataset, Sample, Survey
+from lanseg.data.dataset import BANDS, Dataset, DataStats, Sample
 from lanseg.data.discovery.split import split_by_content, split_by_name
+from lanseg.data.file_cache import cache_file, digest, file_version, stamp_of, worker_count
 from lanseg.data.fingerprint import FINGERPRINT_BYTES, find_copies, fingerprint_of, fingerprint_of_file, reduction_for
 from lanseg.data.labels.masks import count_values
-from lanseg.data.memo import digest, file_version, memo_file, stamp_of, worker_count
 from lanseg.media.images import read_frame
 from lanseg.system.errors import LansegError
 from lanseg.system.files import replacing
@@ -37,7 +37,7 @@ _REDUCTION = 8
 
 
 @dataclass(frozen=True)
-class Facts:
+class SampleRecords:
     table: np.ndarray
     """One record for each distinct sample, with the fields of `_record_type`."""
     rows: np.ndarray
@@ -52,7 +52,7 @@ class Facts:
         return ~np.isin(self.rows, list(self.errors))
 
 
-def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
+def _read_samples(dataset: Dataset, progress: Progress | None = None) -> SampleRecords:
     """Read every sample's statistics. Repeated files are read once, and unchanged valid ones come from the cache."""
     first: dict[str, tuple[int, Sample, bool]] = {}
     positions, labelled = [], len(dataset.train) + len(dataset.val)
@@ -62,10 +62,10 @@ def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
     distinct = list(first.values())
     table = np.zeros(len(first), _record_type(len(dataset.classes)))
     table["key"] = list(first)
-    file = memo_file(".npy", str(dataset.root), repr(dataset.read_label), len(dataset.classes), dataset.bit_depth)
-    remembered = _load(file, table.dtype)
-    _, here, there = np.intersect1d(table["key"], remembered["key"], return_indices=True)
-    table[here] = remembered[there]
+    file = cache_file(".npy", str(dataset.root), repr(dataset.read_label), len(dataset.classes), dataset.bit_depth)
+    cached = _load(file, table.dtype)
+    _, here, there = np.intersect1d(table["key"], cached["key"], return_indices=True)
+    table[here] = cached[there]
     pending = np.setdiff1d(np.arange(len(table)), here).tolist()
 
     def examine(row: int) -> list[str]:
@@ -84,8 +84,8 @@ def gather_facts(dataset: Dataset, progress: Progress | None = None) -> Facts:
         if done > len(errors):  # An interrupted check also saves its results.
             passed = np.delete(table, [*errors, *pending[done:]])
             with contextlib.suppress(OSError), replacing(file) as partial:
-                np.save(partial, np.concatenate([passed, np.delete(remembered, there)[: max(len(table), 10_000)]]))
-    return Facts(table, np.array(positions, np.int64), errors)
+                np.save(partial, np.concatenate([passed, np.delete(cached, there)[: max(len(table), 10_000)]]))
+    return SampleRecords(table, np.array(positions, np.int64), errors)
 
 
 def _record_type(class_count: int) -> np.dtype:
@@ -164,19 +164,19 @@ class Copy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Findings:
+class CheckedData:
     """The result of checking every file of a data set. A position is an index into `samples`."""
 
     dataset: Dataset
     samples: Sequence[Sample]
-    facts: Facts
+    records: SampleRecords
     splits: dict[str, np.ndarray]
     """The positions in each split, including those of bad samples."""
     copies: Sequence[Copy] = ()
 
     @functools.cached_property
     def bad(self) -> np.ndarray:
-        return np.flatnonzero(~self.facts.is_good())
+        return np.flatnonzero(~self.records.is_good())
 
     @functools.cached_property
     def good(self) -> dict[str, np.ndarray]:
@@ -195,7 +195,7 @@ class Findings:
         """A message for each of these bad samples, starting with its line in the list file, if any."""
         messages = []
         for position in positions:
-            origin, text = self.samples[position].origin, " ".join(self.facts.errors[self.facts.rows[position]])
+            origin, text = self.samples[position].origin, " ".join(self.records.errors[self.records.rows[position]])
             messages.append(f"{origin}: {text}" if origin and not text.startswith(origin) else text)
         return messages
 
@@ -210,7 +210,7 @@ class Findings:
             )
         if not len(train):
             return f"{dataset.root} has no usable training images. Put them in a folder or list named train."
-        totals = self.facts.of("pixels", train).sum(axis=0, dtype=np.int64)
+        totals = self.records.of("pixels", train).sum(axis=0, dtype=np.int64)
         if not totals[1:].any():
             return (
                 f"No training label in {dataset.root} has a lane pixel. The background is a class (0) and 255 is "
@@ -231,10 +231,10 @@ class Findings:
     def warnings(self) -> list[str]:
         """Signs that the labels were misread, or that a class cannot be learnt or scored."""
         notes, classes = self._white_lanes(), self.dataset.classes
-        totals = self.facts.of("pixels", self.good["train"]).sum(axis=0, dtype=np.int64)
+        totals = self.records.of("pixels", self.good["train"]).sum(axis=0, dtype=np.int64)
         if not totals[1:].any():
             return notes
-        if len(self.good["val"]) and not self.facts.of("pixels", self.good["val"])[:, 1:].any():
+        if len(self.good["val"]) and not self.records.of("pixels", self.good["val"])[:, 1:].any():
             notes.append("No validation label has a lane pixel, so the score will say nothing. Give another split.")
         if absent := [name for name, pixels in zip(classes.names, totals, strict=True) if not pixels]:
             covered = " If it was drawn, later shapes cover it." if self.dataset.format == "labelme" else ""
@@ -251,8 +251,8 @@ class Findings:
     def _white_lanes(self) -> list[str]:
         """Warn of 0/255 masks among masks of class numbers. The sampled mask values can miss them if they are few."""
         positions = np.concatenate([self.good["train"], self.good["val"]])
-        pixels = self.facts.of("pixels", positions)
-        has_ignored = pixels.sum(axis=1) < self.facts.of("frame", positions).prod(axis=1)
+        pixels = self.records.of("pixels", positions)
+        has_ignored = pixels.sum(axis=1) < self.records.of("frame", positions).prod(axis=1)
         if not has_ignored.any() or pixels[has_ignored, 1:].any():
             return []
         names = some_of([sample.name for sample in self.at(positions[has_ignored])])
@@ -261,117 +261,117 @@ class Findings:
             "If those pixels are markings, save them as their class's number."
         ]
 
-    def survey(self, split: str = "train") -> Survey:
+    def stats(self, split: str = "train") -> DataStats:
         positions = self.good[split]
-        frames, counts = np.unique(self.facts.of("frame", positions), axis=0, return_counts=True)
-        pixels = self.facts.of("pixels", positions)
-        means, stds = (self.facts.of(field, positions).astype(np.float64) for field in ("mean", "std"))
+        frames, counts = np.unique(self.records.of("frame", positions), axis=0, return_counts=True)
+        pixels = self.records.of("pixels", positions)
+        means, stds = (self.records.of(field, positions).astype(np.float64) for field in ("mean", "std"))
         std = np.sqrt((stds**2).mean(axis=0) + means.var(axis=0))
-        bottoms = self.facts.of("bottom", positions)
-        return Survey(
+        bottoms = self.records.of("bottom", positions)
+        return DataStats(
             frame=tuple(frames[counts.argmax()].tolist()),
-            label_tops=self.facts.of("top", positions).astype(np.float64),
+            label_tops=self.records.of("top", positions).astype(np.float64),
             class_pixels=pixels.sum(axis=0, dtype=np.int64),
             class_presence=pixels > 0,
             mean=tuple(means.mean(axis=0).tolist()),
             std=tuple(np.maximum(std, 1 / 255).tolist()),
             near_end=float(np.percentile(bottoms[bottoms > 0], 80)) if bottoms.any() else 1,
-            row_pixels=self.facts.of("bands", positions).sum(axis=0, dtype=np.int64),
-            label_digest=digest(*(self.facts.of("label", self.good[each]).tolist() for each in SPLITS[:2])),
-            fingerprints={each: self.facts.of("fingerprint", self.good[each]) for each in SPLITS},
+            row_pixels=self.records.of("bands", positions).sum(axis=0, dtype=np.int64),
+            label_digest=digest(*(self.records.of("label", self.good[each]).tolist() for each in SPLITS[:2])),
+            fingerprints={each: self.records.of("fingerprint", self.good[each]) for each in SPLITS},
         )
 
 
-def examine_dataset(dataset: Dataset, progress: Progress | None = None) -> Findings:
+def examine_dataset(dataset: Dataset, progress: Progress | None = None) -> CheckedData:
     """Check every file, and keep the data set's own splits."""
     split_of = np.repeat(SPLITS, [len(getattr(dataset, split)) for split in SPLITS])
     splits = {split: np.flatnonzero(split_of == split) for split in SPLITS}
-    return Findings(dataset, dataset.samples, gather_facts(dataset, progress), splits)
+    return CheckedData(dataset, dataset.samples, _read_samples(dataset, progress), splits)
 
 
-def examine_and_split(sets: Sequence[Dataset], progress: Progress | None = None) -> list[Findings]:
+def examine_and_split(sets: Sequence[Dataset], progress: Progress | None = None) -> list[CheckedData]:
     """Check every file, and split as a run does: each set gets a validation split, and held-out copies are dropped."""
     return _without_copies([_with_validation(examine_dataset(each, progress)) for each in sets])
 
 
-def accept(findings: Findings, *, skip_bad: bool, with_test: bool = True) -> Dataset:
+def accept(checked: CheckedData, *, skip_bad: bool, with_test: bool = True) -> Dataset:
     """The data set to train on, with warnings in its notes. Bad samples are an error, or are skipped."""
-    dataset = findings.usable().noting(*findings.warnings())
-    count = len(findings.samples) - (0 if with_test else len(findings.dataset.test))
-    if len(bad := findings.bad[findings.bad < count]):
+    dataset = checked.usable().noting(*checked.warnings())
+    count = len(checked.samples) - (0 if with_test else len(checked.dataset.test))
+    if len(bad := checked.bad[checked.bad < count]):
         summary = f"{len(bad):,} of {count:,} samples"
-        emptied = [split for split in SPLITS[:2] if len(findings.splits[split]) and not getattr(dataset, split)]
+        emptied = [split for split in SPLITS[:2] if len(checked.splits[split]) and not getattr(dataset, split)]
         if emptied or not skip_bad:
-            lines = "".join(f"\n  {problem}" for problem in findings.problems(bad[:_SHOWN_PROBLEMS]))
+            lines = "".join(f"\n  {problem}" for problem in checked.problems(bad[:_SHOWN_PROBLEMS]))
             hidden = len(bad) - _SHOWN_PROBLEMS
             more = f"\n  ... and {hidden:,} more, which `lanseg check` lists." if hidden > 0 else ""
             fix = f"That leaves no {emptied[0]} sample." if emptied else "Or train on the rest with --skip-bad."
             raise LansegError(f"{summary} in {dataset.root} cannot be used:{lines}{more}\nCorrect them. {fix}")
-        names = [sample.name for sample in findings.at(bad)]
+        names = [sample.name for sample in checked.at(bad)]
         dataset = dataset.skipping(
             "bad samples", names, f"Skipped {summary} as bad: {some_of(names)}. `lanseg check` says why."
         )
-    if reason := findings.why_untrainable():
+    if reason := checked.why_untrainable():
         raise LansegError(reason)
     return dataset
 
 
-def _with_validation(findings: Findings) -> Findings:
-    dataset, splits, config = findings.dataset, dict(findings.splits), findings.dataset.config
-    pictures = {split: np.unique(findings.facts.of("picture", findings.good[split])) for split in SPLITS}
+def _with_validation(checked: CheckedData) -> CheckedData:
+    dataset, splits, config = checked.dataset, dict(checked.splits), checked.dataset.config
+    pictures = {split: np.unique(checked.records.of("picture", checked.good[split])) for split in SPLITS}
     for split in SPLITS[1:]:
         # Users sometimes give the same folder for every split, just to get a tool started.
         if not config.keep_copies and len(pictures[split]) and np.array_equal(pictures[split], pictures["train"]):
             dataset = dataset.noting(f"The {split} split has the same images as the train split, so it is not used.")
             splits[split] = splits[split][:0]
-    train, samples = splits["train"], findings.samples
+    train, samples = splits["train"], checked.samples
     # A list may repeat an image, whose rows stay together.
     first = {samples[position].image: position for position in train[::-1].tolist()}
     if len(first) == 1 and not len(splits["val"]):
         dataset = dataset.noting("There is only one image, and a run needs another for validation.")
     if len(splits["val"]) or len(first) < 2:
-        return dataclasses.replace(findings, dataset=dataset, splits=splits)
+        return dataclasses.replace(checked, dataset=dataset, splits=splits)
     distinct = np.array(list(first.values()))
     if config.split_by == "name":
-        made = split_by_name(findings.at(distinct), config.val_share)
+        made = split_by_name(checked.at(distinct), config.val_share)
     else:
-        presence = findings.facts.of("pixels", distinct)[:, 1:] > 0
-        fingerprints = findings.facts.of("fingerprint", distinct)
-        made = split_by_content(findings.at(distinct), config.val_share, presence, fingerprints)
+        presence = checked.records.of("pixels", distinct)[:, 1:] > 0
+        fingerprints = checked.records.of("fingerprint", distinct)
+        made = split_by_content(checked.at(distinct), config.val_share, presence, fingerprints)
     images = [first[samples[position].image] for position in train.tolist()]
     is_val, is_gap = np.isin(images, distinct[made.val]), np.isin(images, distinct[made.gap])
     held = f"{is_val.sum():,} of {len(train):,} images are held out: {made.description}"
     note = f"No validation split was given, so {held}."
     dataset = dataclasses.replace(dataset.noting(note), decisions={**dataset.decisions, "split": note})
-    gap = [each.name for each in findings.at(train[is_gap])]
+    gap = [each.name for each in checked.at(train[is_gap])]
     splits |= {"train": train[~is_val & ~is_gap], "val": train[is_val]}
     return dataclasses.replace(
-        findings, dataset=dataset.skipping("frames next to the validation frames", gap), splits=splits
+        checked, dataset=dataset.skipping("frames next to the validation frames", gap), splits=splits
     )
 
 
-def _without_copies(sets: list[Findings]) -> list[Findings]:
+def _without_copies(sets: list[CheckedData]) -> list[CheckedData]:
     held = [
         (index, split, position)
         for index, each in enumerate(sets)
         for split in SPLITS[1:]
         for position in each.good[split]
     ]
-    known = np.concatenate([each.facts.of("fingerprint", each.good[split]) for each in sets for split in SPLITS[1:]])
+    known = np.concatenate([each.records.of("fingerprint", each.good[split]) for each in sets for split in SPLITS[1:]])
 
-    def cleaned(findings: Findings) -> Findings:
-        if findings.dataset.config.keep_copies:
-            return findings
-        train, copies = findings.good["train"], []
-        twins = find_copies(findings.facts.of("fingerprint", train), known)
-        for own, twin in zip(train[twins >= 0], twins[twins >= 0], strict=True):
-            index, split, position = held[twin]
-            is_exact = findings.facts.of("picture", own) == sets[index].facts.of("picture", position)
-            copies.append(Copy(findings.samples[own], sets[index].samples[position], split, index, bool(is_exact)))
+    def cleaned(checked: CheckedData) -> CheckedData:
+        if checked.dataset.config.keep_copies:
+            return checked
+        train, copies = checked.good["train"], []
+        matches = find_copies(checked.records.of("fingerprint", train), known)
+        for own, match in zip(train[matches >= 0], matches[matches >= 0], strict=True):
+            index, split, position = held[match]
+            is_exact = checked.records.of("picture", own) == sets[index].records.of("picture", position)
+            copies.append(Copy(checked.samples[own], sets[index].samples[position], split, index, bool(is_exact)))
         pairs = some_of([f"{each.train.name} (same as {each.held_out.name})" for each in copies])
         note = f"Copies of validation or test images are not trained on: {pairs}."
-        dataset = findings.dataset.skipping("copies of held-out images", [each.train.name for each in copies], note)
-        splits = {**findings.splits, "train": np.setdiff1d(findings.splits["train"], train[twins >= 0])}
-        return dataclasses.replace(findings, dataset=dataset, splits=splits, copies=copies)
+        dataset = checked.dataset.skipping("copies of held-out images", [each.train.name for each in copies], note)
+        splits = {**checked.splits, "train": np.setdiff1d(checked.splits["train"], train[matches >= 0])}
+        return dataclasses.replace(checked, dataset=dataset, splits=splits, copies=copies)
 
     return list(map(cleaned, sets))

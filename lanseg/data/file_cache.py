@@ -28,7 +28,7 @@ from lanseg.version import __version__
 DEFAULT_LIMIT_GB = 50
 
 _MAX_WORKERS = 16
-_SPARE_DISK_BYTES = 2 << 30
+_RESERVED_DISK_BYTES = 2 << 30
 """Checkpoints often share the disk, and matter more."""
 _MONTH = 30 * 24 * 3600
 _KEPT_FOR = {"samples": 0, "sheets": 0, "checks": _MONTH, "frames": _MONTH, "inline": _MONTH}
@@ -54,7 +54,7 @@ def stamp_of(sample: Sample) -> str:
     return digest(sample.image, sample.label, file_version(sample.image), file_version(sample.label), shapes)
 
 
-def memo_file(suffix: str, *key: object) -> Path:
+def cache_file(suffix: str, *key: object) -> Path:
     return cache_folder() / "checks" / f"{digest(__version__, *key)}{suffix}"
 
 
@@ -64,7 +64,7 @@ def worker_count() -> int:
 
 def read_each(root: Path, read: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
     """Call `read` on each path, in threads, and cache the results. They must be JSON-serialisable."""
-    file = memo_file(".json", str(root), read.__module__, read.__name__)
+    file = cache_file(".json", str(root), read.__module__, read.__name__)
     try:
         known = dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -93,7 +93,7 @@ class CacheSpace:
 
     def __init__(self) -> None:
         self.started = time.time() - 2  # Some file systems round times down by this much.
-        self._limit, self._granted, self._lock = _stated_limit(), 0.0, threading.Lock()
+        self._limit, self._granted, self._lock = _size_limit(), 0.0, threading.Lock()
 
     def store(self, file: Path, content: bytes) -> None:
         try:
@@ -127,7 +127,7 @@ class CacheSpace:
         used = sum(length for _, length, _ in files)
         disk = used + shutil.disk_usage(root).free
         limit = min(
-            min(DEFAULT_LIMIT_GB * 1e9, disk / 2) if self._limit is None else self._limit, disk - _SPARE_DISK_BYTES
+            min(DEFAULT_LIMIT_GB * 1e9, disk / 2) if self._limit is None else self._limit, disk - _RESERVED_DISK_BYTES
         )
         # Measuring the folder is slow, so a cache that is 99% full frees a tenth at once.
         if used + size > 0.99 * limit >= size:
@@ -140,7 +140,7 @@ class CacheSpace:
         return limit - used if used + size <= 0.99 * limit else 0
 
 
-def _stated_limit() -> float | None:
+def _size_limit() -> float | None:
     if not (text := os.environ.get("LANSEG_CACHE_GB", "").strip()):
         return None
     with contextlib.suppress(ValueError):

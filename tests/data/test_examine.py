@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from lanseg.data import survey as checking
+from lanseg.data import examine as checking
 from lanseg.system.errors import LansegError
 from tests.data.files import check_dataset, checked, names, opened, pasted, photo, save, stripes, write_pairs
 
@@ -30,14 +30,14 @@ def test_the_survey_describes_the_training_split(root):
     mask = stripes(0, 1, 2)
     mask[:3] = 255
     save(root / "masks/1.png", mask)
-    _, survey = checked(root)
-    assert survey.frame == (64, 40)
-    np.testing.assert_array_equal(survey.label_tops, [0.5, 0.5, np.nan, 0.5])
-    assert survey.class_pixels.tolist() == [4 * 64 * 40 - 3 * 64 - 400, 240, 160]
-    assert survey.class_presence.tolist() == [[1, 1, 0], [1, 1, 1], [1, 0, 0], [1, 1, 1]]
+    _, stats = checked(root)
+    assert stats.frame == (64, 40)
+    np.testing.assert_array_equal(stats.label_tops, [0.5, 0.5, np.nan, 0.5])
+    assert stats.class_pixels.tolist() == [4 * 64 * 40 - 3 * 64 - 400, 240, 160]
+    assert stats.class_presence.tolist() == [[1, 1, 0], [1, 1, 1], [1, 0, 0], [1, 1, 1]]
     pixels = np.concatenate([photo(index).reshape(-1, 3) for index in range(4)]) / 255
-    np.testing.assert_allclose(survey.mean, pixels.mean(axis=0), atol=0.01)
-    np.testing.assert_allclose(survey.std, pixels.std(axis=0), atol=0.06)
+    np.testing.assert_allclose(stats.mean, pixels.mean(axis=0), atol=0.01)
+    np.testing.assert_allclose(stats.std, pixels.std(axis=0), atol=0.06)
 
 
 @pytest.mark.parametrize("stretch", [bytes(512), b"\xff\x42 other data" * 9])
@@ -56,9 +56,9 @@ def test_missing_and_cut_short_files_are_reported_together_or_skipped(root):
         LansegError, match=r"(?s)train\.txt:1: \S+0\.jpg is missing.*train\.txt:3: \S+2\.jpg is cut.*--skip-bad"
     ):
         checked(root)
-    dataset, survey = checked(root, skip_bad=True)
+    dataset, stats = checked(root, skip_bad=True)
     assert names(dataset.train) == ["images/1.jpg", "images/3.jpg"]
-    assert len(survey.label_tops) == 2
+    assert len(stats.label_tops) == 2
     assert any("Skipped 2 of 5" in note for note in dataset.notes)
 
 
@@ -103,8 +103,8 @@ def test_other_classes_are_checked_afresh(root):
 
 def test_repeated_rows_are_kept_and_read_once(root, decoded):
     save(root / "train.txt", (root / "train.txt").read_text() * 500)
-    dataset, survey = checked(root)
-    assert len(set(names(dataset.train))) == len(survey.label_tops) == 2000
+    dataset, stats = checked(root)
+    assert len(set(names(dataset.train))) == len(stats.label_tops) == 2000
     assert len(decoded) == 5
 
 
