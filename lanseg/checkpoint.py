@@ -247,7 +247,7 @@ def is_hidden(path: str) -> bool:
 
 
 def _hidden_sets(paths: list[str]) -> list[str]:
-    """Each of several sets keeps its folder's name, which identifies its scores and its crop."""
+    """The sets' paths, hidden. With several, each keeps its folder's name, which identifies its scores and crop."""
     if len(paths) == 1:
         return [HIDDEN]
     return [path if is_hidden(path) else f"{HIDDEN}{at}/{home_of(path).name}" for at, path in enumerate(paths, 1)]

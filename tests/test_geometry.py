@@ -81,7 +81,7 @@ def test_a_crop_applies_in_proportion():
     [{"size": (0, 0)}, {"size": (10**6, 10**6)}, {"frame": (0, 40)}, {"crop_bottom": -1}, {"crop_bottom": 30}],
 )
 def test_an_impossible_geometry_is_refused(fields):
-    with pytest.raises(ValueError, match=r"a side has|leaves nothing"):
+    with pytest.raises(ValueError, match=r"each side must have|leaves nothing"):
         Geometry(**{"size": (8, 8), "frame": (40, 40), "crop_top": 10} | fields)
 
 

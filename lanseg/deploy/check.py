@@ -42,7 +42,7 @@ class Frames:
     for_calibration: Sequence[Any]
     for_scoring: Sequence[Any]
     evaluator: Evaluator | None = None
-    """Only if the items are samples that are labelled with the model's classes."""
+    """None unless the items are samples that are labelled with the model's classes."""
 
     def describe(self, count: int) -> str:
         frames = "frames" if count > 1 else "frame"

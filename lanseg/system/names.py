@@ -22,7 +22,7 @@ def as_paths(paths: PathLike | Sequence[PathLike] | None) -> list[Path]:
 
 
 def printable(text: str) -> str:
-    """One line, with no control character and none of the lone surrogates that stand for a file name's bad bytes."""
+    """The text on one line, with control characters and a file name's undecodable bytes replaced."""
     hidden = ("Cc", "Cs", "Cn", "Zl", "Zp")
     return "".join("\ufffd" if unicodedata.category(letter) in hidden else letter for letter in text)
 

@@ -92,7 +92,7 @@ def test_an_onnx_export_runs_where_paddle_cannot_be_imported(tmp_path):
     words += ["--crop-top", "48"]
     done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "no other scales" in done.stderr and len(done.stderr.splitlines()) == 1
+    assert "only flips the frames" in done.stderr and len(done.stderr.splitlines()) == 1
     assert iou(np.asarray(Image.open(tmp_path / "out/masks/a.png")), truth) > 0.7
 
 

@@ -177,7 +177,7 @@ def test_a_folder_that_would_no_longer_read_is_refused(tmp_path, capsys):
     assert suggest(source, "--count", 1, "--format", "cvat", out=tmp_path / "cvat") == 0
     write_dataset(tmp_path / "masks")
     before = contents(tmp_path)
-    causes = {"cvat": "Give --format cvat", "masks": "as --data", "in": "holds pictures", "in/1.png": "is a file"}
+    causes = {"cvat": "Give --format cvat", "masks": "as --data", "in": "holds images", "in/1.png": "is a file"}
     for out, cause in causes.items():
         assert suggest(source, out=tmp_path / out) == 2
         assert cause in capsys.readouterr().err

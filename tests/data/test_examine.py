@@ -26,7 +26,7 @@ def decoded(monkeypatch):
     return paths
 
 
-def test_the_survey_describes_the_training_split(root):
+def test_the_statistics_describe_the_training_split(root):
     mask = stripes(0, 1, 2)
     mask[:3] = 255
     save(root / "masks/1.png", mask)

@@ -57,7 +57,7 @@ def test_tracking_settles_on_a_crop_with_no_future_frame():
 
 @pytest.mark.parametrize("rows", [-1, 1.5, "half", True])
 def test_a_crop_that_is_no_number_of_rows_is_refused(rows):
-    with pytest.raises(LansegError, match="--crop-top is a number of rows"):
+    with pytest.raises(LansegError, match="--crop-top must be a number of rows"):
         Predictor("unread", crop_top=rows)
 
 

@@ -77,7 +77,7 @@ def test_a_narrower_car_does_not_reach_the_line(tmp_path):
 
 @pytest.mark.parametrize("width", [0, -1, 180, math.nan, math.inf, "1.8", True, 3.0])
 def test_a_car_width_that_cannot_be_is_refused(width):
-    with pytest.raises(LansegError, match="car's width is in metres"):
+    with pytest.raises(LansegError, match="car's width must be in metres"):
         Predictor(car_width=width, lane_width=3.0)
 
 

@@ -195,7 +195,7 @@ def test_the_index_follows_the_pages_and_never_replaces_the_users(quickly, tmp_p
     (tmp_path / "results/reports/10.html").unlink()
     assert listed_after("9") == ["9", "index"]
     index.write_text("mine")
-    assert listed_after("8") == [] and index.read_text() == "mine" and "so it stays" in capsys.readouterr().err
+    assert listed_after("8") == [] and index.read_text() == "mine" and "so it is kept" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("out", ["data", "data/results"])

@@ -38,7 +38,7 @@ class Row(NamedTuple):
     image: str
     label: str | None
     split: str | None
-    """From a column that says train, val or test."""
+    """The split, if a column says train, val or test."""
 
 
 def detect(source: Source) -> bool:

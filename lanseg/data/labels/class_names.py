@@ -136,7 +136,7 @@ def fixed_classes(source: Source, own: Classes) -> tuple[Classes, list[int]]:
 
 
 def classes_of_labels(source: Source, labels: Sequence[str], origin: object) -> tuple[Classes, dict[str, int]]:
-    """For formats whose shapes carry names: the classes, and the table for `class_of_label`."""
+    """The classes of a format whose shapes have names, and the table for `class_of_label`."""
     names = {folded(label): label for label in labels if not is_background(label) and not is_ignore(label)}
     declared = declared_classes(source.config)
     classes = declared or make_classes(["background", *(names.values() or ["lane"])], origin)
@@ -269,7 +269,7 @@ def map_to_write(dataset: Dataset, class_map: Mapping[str, str], wanted: Classes
 
 
 def with_kinds_and_flips(classes: Classes, config: DataConfig) -> Classes:
-    """With `data.flip_pairs` and `data.kinds` applied."""
+    """The classes with `data.flip_pairs` and `data.kinds` applied."""
     if config.flip_pairs is not None:
         for name in (name for pair in config.flip_pairs for name in pair if name not in classes.names):
             raise LansegError(f"data.flip_pairs: {unknown_name('class', name, classes.names)}")

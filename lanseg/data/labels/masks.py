@@ -96,7 +96,7 @@ class MaskLabels:
 
     @classmethod
     def from_scheme(cls, scheme: Scheme) -> MaskLabels:
-        """For masks of ApolloScape's ids or colors."""
+        """A reader for masks of ApolloScape's ids or colors."""
         return cls.from_values(
             {marking.id: int(scheme.lookup[marking.id]) for marking in MARKINGS},
             colors=tuple((marking.color, int(scheme.lookup[marking.id])) for marking in MARKINGS),

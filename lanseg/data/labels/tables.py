@@ -68,7 +68,7 @@ class Entry(NamedTuple):
 
 
 def read_table(file: Path, *, of_colors: bool = False) -> list[Entry]:
-    """With `of_colors`, every row must have a color."""
+    """Read a class table from JSON, YAML, CSV or text. With `of_colors`, every row must have a color."""
     if file.suffix.lower() == ".json":
         return entries_of(read_json(file, MAX_TABLE_BYTES), str(file), of_colors=of_colors)
     if file.suffix.lower() in (".yaml", ".yml"):
@@ -303,7 +303,7 @@ def matching_preset(seen: Collection[Color]) -> str | None:
 
 
 def load_table(setting: str | Mapping[str, str]) -> Table:
-    """From `data.colors`: a preset's name, a file, or a map of colors to names."""
+    """The color table in `data.colors`, which is a preset's name, a file, or a map of colors to names."""
     if not isinstance(setting, str):
         return table_of(entries_of(setting, "data.colors", of_colors=True))
     if setting.strip().lower() in PRESETS:

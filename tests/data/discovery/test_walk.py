@@ -33,7 +33,7 @@ def test_predicted_masks_are_no_labels_until_they_are_edited(tmp_path):
     write_pairs(tmp_path, [stripes(1)] * 3)
     for file in sorted((tmp_path / "masks").iterdir()):
         Results(tmp_path).record(file, file)
-    with pytest.raises(LansegError, match=r"What lanseg wrote there is never data: masks/0\.png"):
+    with pytest.raises(LansegError, match=r"lanseg's own results are not read as data: masks/0\.png"):
         opened(tmp_path)
     save(tmp_path / "masks/1.png", stripes(1, 1))
     assert [bool(sample.label) for sample in everything(opened(tmp_path))] == [False, True, False]

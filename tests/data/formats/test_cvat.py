@@ -98,7 +98,7 @@ def test_a_track_with_only_its_keyframes_is_refused(tmp_path):
         (document(image('<mask label="road" left="0" top="0" width="2" height="2" rle="1, 9"/>')), "do not add up"),
         (
             document(image('<mask label="road" left="0" top="0" width="999999" height="999999" rle="1"/>')),
-            "no mask has",
+            "invalid size or invalid run lengths",
         ),
         (document(image(ROAD.replace("road", "rode"))), "label 'rode'"),
     ],

@@ -71,7 +71,7 @@ def test_other_fields_tell_drives_apart_and_a_missing_mask_is_bad(tmp_path):
 @pytest.mark.parametrize(
     ("images", "masks", "cause"),
     [
-        ("images/{name}.jpg", None, "go together"),
+        ("images/{name}.jpg", None, "must both be set"),
         ("images/*.jpg", "masks/{name}.png", "lacks {name}"),
         ("images/{name}.jpg", "mask/{name}.png", r"(?s)matches 2 images.* 0 labels.*masks/\{name\}\.png"),
         ("images/{name}.jpg", "masks/*/*/*/*/*/{name}", "more than 5 wildcards"),

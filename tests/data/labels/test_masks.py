@@ -117,8 +117,8 @@ def test_a_few_masks_of_0_and_255_among_those_of_0_and_1_are_lanes(tmp_path):
     assert all(np.array_equal(mask, stripes(1)) for mask in labels(dataset))
 
 
-def test_a_mask_of_0_and_255_that_the_census_misses_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("lanseg.data.labels.masks._CENSUS_MASKS", 2)
+def test_a_mask_of_0_and_255_that_the_sampled_masks_miss_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("lanseg.data.labels.masks._SAMPLED_MASKS", 2)
     dataset, _ = checked(write_pairs(tmp_path, [stripes(1), stripes(255), stripes(1)]))
     assert any("(255): those of images/1.jpg" in note for note in dataset.notes)
 

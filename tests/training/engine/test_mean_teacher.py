@@ -70,7 +70,7 @@ def test_validation_images_their_near_copies_and_masks_are_never_used(roads, fra
 
 def test_unlabelled_frames_alone_are_refused(frames, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(lanseg.LansegError, match="makes a model worse"):
+    with pytest.raises(lanseg.LansegError, match="makes the model worse"):
         lanseg.Trainer(unlabelled=frames, **SMALL).fit()
 
 
