@@ -40,7 +40,7 @@ Peer = Callable[..., dict[str, Any]]
 
 PARTS = ("reader", "loop", "accuracy")
 PEER_NETWORKS = ("Fast-SCNN", "BiSeNetV2", "PP-LiteSeg", "DeepLabV3+")
-PEER_RATES = (2e-3, 6e-3, 2e-2)
+PEER_LRS = (2e-3, 6e-3, 2e-2)
 READER_FRAMES, READER_ROUNDS = 24, 3
 
 
@@ -77,7 +77,7 @@ def reader(dataset: Dataset, folder: Path) -> None:
 
 
 def prepare_peer(dataset: Dataset, geometry: Geometry, folder: Path) -> dict[str, Any]:
-    """Crop and resize PaddleSeg's copy beforehand, off its clock. Validation masks stay at source size."""
+    """Crop and resize PaddleSeg's copy beforehand, untimed. Validation masks stay at source size."""
     for split in ("train", "val"):
         lines = []
         for index, sample in enumerate(getattr(dataset, split)):
@@ -108,18 +108,8 @@ def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
     speeds["without our MKL and allocator settings"] = deeplab(layouts(devices)[-1], as_installed=True)[
         "images_per_second"
     ]
-    train(
-        folder / "loop",
-        "--data",
-        data,
-        "--no-pretrained",
-        "--set",
-        "optimizer.name=adamw",
-        "--steps",
-        300 if devices.on_gpu else 24,
-        "--save-every",
-        10**6,
-    )
+    flags = ["--no-pretrained", "--set", "optimizer.name=adamw", "--save-every", 10**6]
+    train(folder / "loop", "--data", data, "--steps", 300 if devices.on_gpu else 24, *flags)
     ours = images_per_second(folder / "loop", warm_up=4)
     print_table(
         ("DeepLabV3+ ResNet-18", "images/s", "lanseg's ratio"),
@@ -133,20 +123,20 @@ def loop(data: Path, peer: Peer, devices: Devices, folder: Path) -> None:
 def tuned_peer_runs(peer: Peer, devices: Devices, seconds: float, seeds: range) -> tuple[str, list[dict[str, Any]]]:
     """PaddleSeg's best settings, and their run for each seed.
 
-    Networks and rates are compared at full length, because short runs favour the quick networks.
+    Networks and learning rates are compared at full length, because short runs favour the quick networks.
     """
 
     @functools.cache
     def run(network: str, lr: float, seed: int) -> dict[str, Any]:
         result = peer(layout, network=network, lr=lr, seconds=seconds, seed=seed)
-        print(f"  {network}, rate {lr:g}, seed {seed}: {result['steps']} steps, IoU {result['iou']:.3f}", flush=True)
+        print(f"  {network}, lr {lr:g}, seed {seed}: {result['steps']} steps, IoU {result['iou']:.3f}", flush=True)
         return result
 
-    trial = functools.partial(peer, network=PEER_NETWORKS[0], lr=PEER_RATES[1], seconds=seconds / 10)
+    trial = functools.partial(peer, network=PEER_NETWORKS[0], lr=PEER_LRS[1], seconds=seconds / 10)
     layout = max(layouts(devices), key=lambda each: trial(each)["images_per_second"])
-    finalists = sorted(PEER_NETWORKS, key=lambda each: run(each, PEER_RATES[1], 0)["iou"])[-2:]
-    network, lr = max(itertools.product(finalists, PEER_RATES), key=lambda each: run(*each, 0)["iou"])
-    return f"PaddleSeg {network}, rate {lr:g}, {layout}", [run(network, lr, seed) for seed in seeds]
+    finalists = sorted(PEER_NETWORKS, key=lambda each: run(each, PEER_LRS[1], 0)["iou"])[-2:]
+    network, lr = max(itertools.product(finalists, PEER_LRS), key=lambda each: run(*each, 0)["iou"])
+    return f"PaddleSeg {network}, lr {lr:g}, {layout}", [run(network, lr, seed) for seed in seeds]
 
 
 def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: argparse.Namespace) -> None:
@@ -172,9 +162,9 @@ def accuracy(data: Path, peer: Peer, devices: Devices, folder: Path, options: ar
     table.append(summary(name, theirs))
     print(" ", *table[-1], flush=True)
     verdict = "lanelite did not reach PaddleSeg's IoU in the shorter runs."
-    for share in (0.05, 0.075, 0.12, 0.2, 0.4):
-        runs = [ours(options.minutes * share, seed) for seed in seeds]
-        table.append(summary(f"lanelite, --minutes {options.minutes * share:g}", runs))
+    for fraction in (0.05, 0.075, 0.12, 0.2, 0.4):
+        runs = [ours(options.minutes * fraction, seed) for seed in seeds]
+        table.append(summary(f"lanelite, --minutes {options.minutes * fraction:g}", runs))
         if statistics.mean(run["iou"] for run in runs) >= statistics.mean(run["iou"] for run in theirs):
             sooner = sum(run["wall"] for run in theirs) / sum(run["wall"] for run in runs)
             verdict = (

@@ -2,7 +2,7 @@
 
     python benchmarks/drive_report.py --video clip.mp4 --out two-hours.html
 
-It sets their CPU time against that of the rest of the default command, for the video's frames. It then feeds the
+It compares their CPU time with that of the rest of the default command, for the video's frames. It then feeds the
 report made-up drives of up to eight hours, with an event every 15 s whose thumbnail is a frame of the video.
 """
 
@@ -24,11 +24,11 @@ from lanseg.predict.outputs import OutputFolder
 from lanseg.predict.predictor import Predictor
 from lanseg.report.drive import DriveReport
 
-RATE, LANE_WIDTH = 25, 3.6
+FPS, LANE_WIDTH = 25, 3.6
 
 
 def made_up_drive(seconds: float) -> Iterator[tuple[float, Road]]:
-    for moment in (number / RATE for number in range(round(seconds * RATE))):
+    for moment in (number / FPS for number in range(round(seconds * FPS))):
         turn, since = divmod(moment, 15)
         offset: float | None = 0.15 * math.sin(moment / 1.3) + 0.1 * math.sin(moment / 97)
         sign, phase, event = (-1) ** (turn % 3), min(max((since - 5) / 5, 0), 1), None
@@ -68,7 +68,7 @@ def main() -> None:
     pictures = itertools.cycle([each.overlay() for each in frames[:: len(frames) // 10 + 1]])
     for hours in (0.1, 2, 8):
         tracemalloc.start()
-        report = DriveReport("made-up.mp4", 1 / RATE)
+        report = DriveReport("made-up.mp4", 1 / FPS)
         for moment, road in made_up_drive(3600 * hours):
             report.add(moment, road, lambda: next(pictures))
         held = tracemalloc.get_traced_memory()[0]

@@ -17,7 +17,7 @@ import lanseg
 from lanseg.lanes import Event, Road
 from lanseg.scenes.drive import Drive
 
-SIZE, RATE, SECONDS = (640, 360), 10, 60
+SIZE, FPS, SECONDS = (640, 360), 10, 60
 TOLERANCE = 0.5
 FIRST_SEED = 110
 """The tracker was tuned on drives before this one."""
@@ -63,8 +63,8 @@ def main() -> None:
     predictor, counts = lanseg.Predictor(arguments.weights), Counter[str]()
     for seed in range(FIRST_SEED, FIRST_SEED + arguments.minutes):
         drive = Drive(seed, SIZE, SECONDS)
-        frames = (drive.frame(number / RATE).image for number in range(SECONDS * RATE))
-        own = score_events(drive.events, events_of([each.road for each in predictor.track(frames, fps=RATE)]))
+        frames = (drive.frame(number / FPS).image for number in range(SECONDS * FPS))
+        own = score_events(drive.events, events_of([each.road for each in predictor.track(frames, fps=FPS)]))
         print(f"drive {seed}: {own['found']} of {own['true']} events, {own['false']} false", flush=True)
         counts.update(own)
     print(

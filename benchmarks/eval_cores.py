@@ -54,18 +54,8 @@ def main() -> None:
             tiny = "--model", "lanelite", "--size", "320x96", "--steps", 20, "--batch-size", 2, "--devices", "cpu"
             write_frames(arguments.data, folder / "few", 10)
             train(weights := folder / "run", "--data", folder / "few", "--overfit", 4, *tiny)
-        words = [
-            "eval",
-            "--weights",
-            weights,
-            "--data",
-            folder / "frames",
-            "--split",
-            "all",
-            "--device",
-            "cpu",
-            "--json",
-        ]
+        words = ["eval", "--weights", weights, "--data", folder / "frames"]
+        words += ["--split", "all", "--device", "cpu", "--json"]
         words += ["--out", folder / "review"] * arguments.out
         seconds, scores = {}, {}
         for cores in (1, arguments.cores):

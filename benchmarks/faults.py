@@ -48,28 +48,28 @@ def outcome(run: Path) -> tuple[object, ...]:
     return tensors, log, best.metadata.step, best.metadata.score
 
 
-def wait_for_moment(process: subprocess.Popen[str], run: Path, moment: str, chance: random.Random) -> None:
+def wait_for_moment(process: subprocess.Popen[str], run: Path, moment: str, rng: random.Random) -> None:
     def until(happened: Callable[[], bool]) -> None:
         while process.poll() is None and not happened():
             time.sleep(0.0005)
 
     if moment == "starting":
-        time.sleep(chance.uniform(0, 3))
+        time.sleep(rng.uniform(0, 3))
         return
     log, now = run / "metrics.jsonl", time.time()
     until(lambda: log.exists() and log.stat().st_mtime > now)
-    time.sleep(chance.uniform(0, 1.5))
+    time.sleep(rng.uniform(0, 1.5))
     if moment == "saving":
         until(lambda: any(run.glob(f"*/{PARTIAL_PREFIX}*.safetensors")))
 
 
-def kill(process: subprocess.Popen[str], chance: random.Random) -> bool:
+def kill(process: subprocess.Popen[str], rng: random.Random) -> bool:
     """False if the run had ended by itself."""
     if process.poll() is not None:
         return False
     supervisor = psutil.Process(process.pid)
     family = [supervisor, *supervisor.children()]
-    for victim in chance.choice([[supervisor], [chance.choice(family[1:] or family)], family]):
+    for victim in rng.choice([[supervisor], [rng.choice(family[1:] or family)], family]):
         with contextlib.suppress(psutil.NoSuchProcess):
             victim.kill()
     process.wait(timeout=30)
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    chance, kills, runs, torn = random.Random(options.seed), collections.Counter[str](), 0, 0
+    rng, kills, runs, interrupted_saves = random.Random(options.seed), collections.Counter[str](), 0, 0
     with scratch() as folder:
         write_competition(folder / "data", size=(338, 171))
         flags = [*FLAGS, "--data", folder / "data", "--resume"]
@@ -97,13 +97,13 @@ def main() -> None:
             while saved < STEPS and kills.total() < options.kills:
                 process, moment = (
                     start_training(run, *flags),
-                    chance.choice(["starting", "running", "running", "saving"]),
+                    rng.choice(["starting", "running", "running", "saving"]),
                 )
-                wait_for_moment(process, run, moment, chance)
-                killed = kill(process, chance)
+                wait_for_moment(process, run, moment, rng)
+                killed = kill(process, rng)
                 require(killed or process.returncode == 0, process.communicate()[0])
                 kills[moment] += killed
-                torn += any(run.glob(f"*/{PARTIAL_PREFIX}*.safetensors")) and moment != "starting"
+                interrupted_saves += any(run.glob(f"*/{PARTIAL_PREFIX}*.safetensors")) and moment != "starting"
                 require(saved_step(run) >= saved, f"the checkpoint of step {saved} was lost")
                 saved = saved_step(run)
             train(run, *flags)
@@ -111,7 +111,7 @@ def main() -> None:
             runs += 1
     print_table(("Killed while", "Kills"), sorted(kills.items()))
     print(
-        f"{kills.total()} kills, {torn} of which cut a save short. "
+        f"{kills.total()} kills, {interrupted_saves} of which cut a save short. "
         f"No checkpoint was lost, and all {runs} runs ended bit-identical."
     )
 

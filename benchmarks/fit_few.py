@@ -26,18 +26,18 @@ from lanseg.system.runtime import import_paddle
 
 SAMPLES, WIDTH, HEIGHT = 3, 64, 32
 SCENE_SIZE = (640, 360)
-PAINTED_SHARE = 0.15
+PAINTED_FRACTION = 0.15
 WARMUP_STEPS = 3
 
 
 def close_up(seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The window near the car whose share of paint is nearest PAINTED_SHARE, and its 0/1 mask."""
+    """The window near the car whose fraction of paint is nearest PAINTED_FRACTION, and its 0/1 mask."""
     image, ids = render_scene(seed, SCENE_SIZE)
     near = SCENE_SIZE[1] * 2 // 3
     image, classes = image[near:], SCHEMES["baidu9"].lookup[ids[near:]]
     mask = ((classes > 0) & (classes != IGNORE)).astype(np.uint8)
-    shares = cv2.matchTemplate(mask, np.ones((HEIGHT, WIDTH), np.uint8), cv2.TM_CCORR) / (HEIGHT * WIDTH)
-    top, left = np.unravel_index(np.abs(shares - PAINTED_SHARE).argmin(), shares.shape)
+    fractions = cv2.matchTemplate(mask, np.ones((HEIGHT, WIDTH), np.uint8), cv2.TM_CCORR) / (HEIGHT * WIDTH)
+    top, left = np.unravel_index(np.abs(fractions - PAINTED_FRACTION).argmin(), fractions.shape)
     window = np.s_[top : top + HEIGHT, left : left + WIDTH]
     return image[window], mask[window]
 
@@ -54,7 +54,7 @@ def fit(variant: str, images: np.ndarray, masks: np.ndarray, steps: int) -> floa
     target = paddle.to_tensor(np.stack([1 - masks, masks], axis=1).astype(np.float32))
     loss = Loss(Config().loss, np.bincount(masks.ravel()))
     optimizer = paddle.optimizer.AdamW(parameters=network.parameters())
-    peak = default_lr(ModelConfig(name=name))
+    peak = default_lr(ModelConfig(name=name, pretrained=False), "adamw")
     for step in range(steps):
         optimizer.set_lr(peak * min((step + 1) / WARMUP_STEPS, 1, 3 * (1 - step / steps)))
         loss(network(inputs), target, loss.counts(target), step / steps).backward()

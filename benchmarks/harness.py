@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import venv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,17 @@ def run_peer(devices: Devices, *, as_installed: bool = False, **task: Any) -> di
     if failed:
         raise SystemExit(text[-4000:])
     return {**json.loads(text.rpartition("RESULT ")[2].splitlines()[0]), "wall": time.monotonic() - started}
+
+
+def median_seconds(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """The median time of each function. They take turns, so that a change in the machine's load affects all."""
+    seconds: dict[str, list[float]] = {name: [] for name in work}
+    for _ in range(rounds):
+        for name, function in work.items():
+            started = time.perf_counter()
+            function()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(each) for name, each in seconds.items()}
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -18,7 +18,6 @@ import argparse
 import itertools
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -31,6 +30,7 @@ from typing import NamedTuple
 import av
 import cv2
 import numpy as np
+from harness import median_seconds
 
 from lanseg.deploy.check import compare
 from lanseg.deploy.export import export
@@ -102,7 +102,7 @@ def infer(scratch: Path, *words: object, checkout: Path = ROOT) -> Cost:
 
 
 def compare_costs(work: Mapping[str, Callable[[], Cost]], rounds: int) -> None:
-    """Medians, taken in turns so that a change in the machine's load meets all, and the first over the last."""
+    """Print the median costs and their ratio. Commands take turns, so that a change in load affects all."""
     taken = [[function() for function in work.values()] for _ in range(rounds)]
     costs = [Cost(*each) for each in np.median(taken, axis=0)]
     for name, cost in zip(work, costs, strict=True):
@@ -128,19 +128,9 @@ def repeated(video: Path, file: Path, copies: int) -> Path:
     return file
 
 
-def side_by_side(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Median seconds of each, taking turns so that a change in the machine's load meets both."""
-    seconds: dict[str, list[float]] = {name: [] for name in work}
-    for _, (name, function) in itertools.product(range(rounds), work.items()):
-        start = time.perf_counter()
-        function()
-        seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each) for name, each in seconds.items()}
-
-
-def print_rates(label: str, count: int, seconds: Mapping[str, float]) -> None:
-    rates = "   ".join(f"{name} {count / each:7.1f}/s" for name, each in seconds.items())
-    print(f"{label:<38}{rates}   ONNX is {seconds['checkpoint'] / seconds['ONNX']:.2f}×")
+def print_speeds(label: str, count: int, seconds: Mapping[str, float]) -> None:
+    speeds = "   ".join(f"{name} {count / each:7.1f}/s" for name, each in seconds.items())
+    print(f"{label:<38}{speeds}   ONNX is {seconds['checkpoint'] / seconds['ONNX']:.2f}×")
 
 
 def against_export(weights: Path, images: list[Input], scratch: Path) -> None:
@@ -153,10 +143,10 @@ def against_export(weights: Path, images: list[Input], scratch: Path) -> None:
     print(f"  {compare(*networks.values(), (read_image(each.path) for each in images))}")
     batch = networks["ONNX"].metadata.geometry.to_network(read_image(images[0].path))[None]
     calls = {name: partial(network, batch) for name, network in networks.items()}
-    print_rates("  Network alone", 1, side_by_side(calls, 15))
+    print_speeds("  Network alone", 1, median_seconds(calls, 15))
     jobs = {name: Job(Predictor([each]), OutputFolder(scratch / name)) for name, each in networks.items()}
-    seconds = side_by_side({name: partial(job.run, images) for name, job in jobs.items()}, 3)
-    print_rates("  Images to masks, overlays, lanes", len(images), seconds)
+    seconds = median_seconds({name: partial(job.run, images) for name, job in jobs.items()}, 3)
+    print_speeds("  Images to masks, overlays, lanes", len(images), seconds)
 
 
 def growth(weights: Path, images: list[Input], count: int, scratch: Path) -> None:

@@ -9,15 +9,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from harness import print_table, scratch, train
 
 import lanseg
-from benchmarks.harness import print_table, scratch, train
 from lanseg.data.formats.tusimple import at_rows
 from lanseg.data.labels.masks import read_raw_mask
 from lanseg.media.images import image_size

@@ -36,7 +36,7 @@ def print_accuracy(data: Path) -> None:
 
 def print_metres() -> None:
     errors = measure.metre_errors(SEEDS)
-    names = ("offset, m", "offset by the lane's width alone, m", "heading, degrees", "curvature, share")
+    names = ("offset, m", "offset by the lane's width alone, m", "heading, degrees", "curvature, relative")
     for name, column, target in zip(names, errors.T, (0.1, 0.1, 0.5, 0.2), strict=True):
         median, worst = np.nanmedian(column), np.nanmax(column)
         within = f"{np.count_nonzero(column < target)} of {len(column)} within {target}, {np.isnan(column).sum()} null"

@@ -60,9 +60,9 @@ class TimedDecay(paddle.optimizer.lr.LRScheduler):
         elapsed = paddle.to_tensor([self.times[-1] - self.times[0]])
         if paddle.distributed.get_world_size() > 1:
             paddle.distributed.broadcast(elapsed, 0)
-        if (share := float(elapsed.numpy()[0]) / self.seconds) >= 1:
+        if (progress := float(elapsed.numpy()[0]) / self.seconds) >= 1:
             raise TimeUp
-        return self.base_lr * min(0.1 + share / 0.03, 1) * (1 - share) ** 0.9
+        return self.base_lr * min(0.1 + progress / 0.03, 1) * (1 - progress) ** 0.9
 
 
 def dataset(list_file: str, size: list[int], first: list[Any]) -> Any:

@@ -12,13 +12,11 @@ import dataclasses
 import functools
 import os
 import statistics
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import log_rows, on_cores, print_table, scratch, train
+from harness import log_rows, median_seconds, on_cores, print_table, scratch, train
 from large_frames import LARGE, large_frames
 
 import lanseg
@@ -40,22 +38,10 @@ FRAMES, BATCH, ROUNDS = 12, 4, 5
 TINY = Geometry(size=(16, 16), frame=(16, 16))
 
 
-def milliseconds(work: dict[str, Callable[[], object]], count: int) -> dict[str, float]:
-    """For each of `count` items: the median of rounds that take turns, after one that fills the caches."""
-    seconds: dict[str, list[float]] = {name: [] for name in work}
-    for _ in range(ROUNDS + 1):
-        for name, function in work.items():
-            started = time.perf_counter()
-            function()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(each[1:]) * 1e3 / count for name, each in seconds.items()}
-
-
 def costs(frames: Dataset) -> None:
     """The device pipeline is also charged for queueing its operations, timed on pictures too small to take work."""
     paddle = import_paddle()
     from lanseg.models import on_device
-    from lanseg.models.on_device import augment
     from lanseg.training.engine.feed import PinnedRing
 
     samples, ring, classes = [*frames.train, *frames.val], PinnedRing(None), len(frames.classes)
@@ -88,7 +74,7 @@ def costs(frames: Dataset) -> None:
     work = {
         "host": functools.partial(read, "host"),
         "device": functools.partial(read, "device"),
-        "queueing": lambda: [augment(CompactBatch(*map(ring.upload, batch)), classes) for batch in tiny],
+        "queueing": lambda: [on_device.augment(CompactBatch(*map(ring.upload, batch)), classes) for batch in tiny],
         "host validation": validate_on_host,
         "device validation": validate_on_device,
         "host uncached": functools.partial(read, "host", cache=False),
@@ -97,7 +83,8 @@ def costs(frames: Dataset) -> None:
     images = [LARGE.to_network(read_image(sample.image)) for sample in samples]
     work["jpeg"] = lambda: [_through_jpeg(image) for image in images]
     with on_cores(1):
-        times = milliseconds(work, FRAMES)
+        median_seconds(work, 1)  # It fills the caches.
+        times = {name: seconds * 1e3 / FRAMES for name, seconds in median_seconds(work, ROUNDS).items()}
     doubled = dataclasses.replace(
         frames, classes=Classes.from_names([*frames.classes.names, *map(str, range(classes))])
     )
@@ -114,7 +101,7 @@ def costs(frames: Dataset) -> None:
         ("Host ms a sample, uncached", times["host uncached"], times["device uncached"] + times["queueing"]),
     ]
     print_table(("", "`host`", "`device`", "Ratio"), [(n, f"{a:.2f}", f"{b:.2f}", f"{b / a:.2f}") for n, a, b in rows])
-    print(f"Queueing is {times['queueing']:.2f} ms of a sample. The trip through JPEG takes {times['jpeg']:.1f} ms.\n")
+    print(f"Queueing is {times['queueing']:.2f} ms of a sample. The JPEG round trip takes {times['jpeg']:.1f} ms.\n")
 
 
 def _perfect_scores(dataset: Dataset, sample: Sample) -> np.ndarray:
@@ -146,7 +133,7 @@ def accuracy(data: Path, folder: Path, steps: int, devices: str) -> None:
 
 
 def jpeg(data: Path, folder: Path, steps: int, devices: str) -> None:
-    """A model that was trained at a size that takes the trip is scored on frames with and without it."""
+    """Train at a size whose frames are cached as JPEG, and score on frames with and without that compression."""
     trained(data, folder / "jpeg", steps, "--devices", devices, "--size", "640x160")
     backend, dataset = load_backend(folder / "jpeg", "cpu"), lanseg.open_dataset(data)
     geometry, confusion, noise = backend.metadata.geometry, {"as they are": 0, "through JPEG": 0}, []
@@ -161,7 +148,7 @@ def jpeg(data: Path, folder: Path, steps: int, devices: str) -> None:
         (name, f"{PixelScores(each, dataset.classes.names).foreground_miou:.4f}") for name, each in confusion.items()
     ]
     print_table(("Validation frames", "Lane IoU"), rows)
-    print(f"PSNR of the trip: {statistics.mean(noise):.1f} dB\n")
+    print(f"PSNR of the JPEG round trip: {statistics.mean(noise):.1f} dB\n")
 
 
 def main() -> None:

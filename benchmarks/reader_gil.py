@@ -45,7 +45,7 @@ def measure(frames: Dataset, probe: ctypes.CDLL) -> None:
             held = total - released.value
             figures = total / count * 1e3, held / count * 1e3, releases.value / count, total / held, count / held
             rows.append((f"`{pipeline}`, {name}", *(f"{figure:.1f}" for figure in figures)))
-    print_table(("", "CPU ms", "With the GIL", "Times it is let go", "Threads that fill it", "Most samples/s"), rows)
+    print_table(("", "CPU ms", "With the GIL", "Releases", "Threads that fill it", "Most samples/s"), rows)
 
 
 def main() -> None:

@@ -35,21 +35,18 @@ from lanseg.system.process import keep_freed_memory
 BATCH, FRAMES = 4, 12
 
 
-class Pace(NamedTuple):
-    samples_a_second: float
-    sleeps_a_sample: float
-    faults_a_sample: float
+class Speed(NamedTuple):
+    samples_per_second: float
+    sleeps_per_sample: float
 
 
-def read(frames: Dataset, pipeline: str, workers: int, seconds: float, reuse: bool = True) -> Pace:
-    """With `reuse`, batches are filled in buffers that come round again, as they are on a GPU."""
+def read(frames: Dataset, pipeline: str, workers: int, seconds: float) -> Speed:
+    """Batches are filled in a ring of reused buffers, as they are on a GPU."""
     samples, ahead = [*frames.train, *frames.val], max(2 * BATCH, 2 * workers)
     stream = Stream(frames, lambda position: samples[position % len(samples)], LARGE, AugmentConfig(), seed=0)
     rings: dict[tuple[int, ...], Iterator[np.ndarray]] = {}
 
     def allocate(shape: tuple[int, ...]) -> np.ndarray:
-        if not reuse:
-            return np.empty(shape, np.uint8)
         if shape not in rings:
             rings[shape] = itertools.cycle([np.ones(shape, np.uint8) for _ in range(ahead // BATCH + 3)])
         return next(rings[shape])
@@ -64,19 +61,19 @@ def read(frames: Dataset, pipeline: str, workers: int, seconds: float, reuse: bo
         while (elapsed := time.perf_counter() - started) < seconds:
             count += len(next(batches).images)
         after = resource.getrusage(resource.RUSAGE_SELF)
-    return Pace(
-        count / elapsed, (after.ru_nvcsw - before.ru_nvcsw) / count, (after.ru_minflt - before.ru_minflt) / count
-    )
+    return Speed(count / elapsed, (after.ru_nvcsw - before.ru_nvcsw) / count)
 
 
 def in_processes(frames: Dataset, pipeline: str, count: int, seconds: float) -> float:
     with multiprocessing.get_context("fork").Pool(count) as pool:
-        return sum(pace.samples_a_second for pace in pool.starmap(read, [(frames, pipeline, 0, seconds)] * count, 1))
+        return sum(
+            speed.samples_per_second for speed in pool.starmap(read, [(frames, pipeline, 0, seconds)] * count, 1)
+        )
 
 
 @contextlib.contextmanager
 def queueing_operations() -> Iterator[list[float]]:
-    """A thread like a trainer's, which lets go of the GIL in each short call. The list gets its seconds a call."""
+    """A thread like a trainer's, which releases the GIL in each short call. The list gets the seconds per call."""
     stop, result, block = threading.Event(), [], bytes(16_000)
 
     def work() -> None:
@@ -105,10 +102,10 @@ def measure(frames: Dataset, counts: list[int], seconds: float) -> None:
         read(frames, pipeline, max(counts), 0.01)
         rows = []
         for count in counts:
-            pace, apart = read(frames, pipeline, count, seconds), in_processes(frames, pipeline, count, seconds)
+            speed, apart = read(frames, pipeline, count, seconds), in_processes(frames, pipeline, count, seconds)
             with queueing_operations() as call:
-                shared = read(frames, pipeline, count, seconds).samples_a_second
-            figures = pace.samples_a_second, apart, pace.sleeps_a_sample, shared, call[0] * 1e6
+                shared = read(frames, pipeline, count, seconds).samples_per_second
+            figures = speed.samples_per_second, apart, speed.sleeps_per_sample, shared, call[0] * 1e6
             rows.append((count, *(f"{figure:.0f}" for figure in figures)))
         columns = "Samples/s, threads", "Processes", "Sleeps a sample", "Beside a trainer", "Its µs a call"
         print_table((f"`{pipeline}`", *columns), rows)

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
-from harness import LANSEG, images_per_second, on_cores, print_table, scratch, start_training, train
+from harness import LANSEG, images_per_second, median_seconds, on_cores, print_table, scratch, start_training, train
 
 from lanseg.scenes import generated_folder
 from lanseg.training.plan.devices import choose_devices
@@ -93,14 +93,9 @@ def memory(data: Path, folder: Path) -> None:
 
 
 def help_time() -> None:
-    def seconds(command: list[str]) -> float:
-        started = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        return time.perf_counter() - started
-
     commands = {"python -c pass": [sys.executable, "-c", "pass"], "lanseg --help": [*LANSEG, "--help"]}
     commands["lanseg train --help"] = [*LANSEG, "train", "--help"]
-    medians = {name: statistics.median(seconds(command) for _ in range(9)) for name, command in commands.items()}
+    medians = median_seconds({name: partial(subprocess.check_output, command) for name, command in commands.items()}, 9)
     print_table(("Command", "Seconds"), [(f"`{name}`", f"{value:.3f}") for name, value in medians.items()])
 
 

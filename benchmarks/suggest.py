@@ -24,7 +24,7 @@ from lanseg.media.images import read_image
 from lanseg.models.starter import STARTER
 from lanseg.report.draw import save_image, save_mask
 
-POOL_SHARE = 0.8
+POOL_FRACTION = 0.8
 RECIPE = {"model": "lanelite", "size": "384x160", "crop_top": 160, "batch_size": 4}
 
 
@@ -40,12 +40,12 @@ def halve(camvid: Path, root: Path) -> None:
 
 
 def picks(frames: Sequence[Candidate], count: int, seed: int) -> dict[str, list[Candidate]]:
-    random = np.random.default_rng(seed)
-    pool = [frames[index] for index in sorted(random.permutation(len(frames))[: round(POOL_SHARE * len(frames))])]
+    rng = np.random.default_rng(seed)
+    pool = [frames[index] for index in sorted(rng.permutation(len(frames))[: round(POOL_FRACTION * len(frames))])]
     return {
         "suggested": choose(pool, count),
-        "random": [pool[index] for index in random.permutation(len(pool))[:count]],
-        "evenly spaced": [pool[int(at * len(pool) / count)] for at in np.arange(count) + random.random()],
+        "random": [pool[index] for index in rng.permutation(len(pool))[:count]],
+        "evenly spaced": [pool[int(at * len(pool) / count)] for at in np.arange(count) + rng.random()],
     }
 
 
