@@ -15,7 +15,7 @@ from lanseg.system.files import write_whole
 
 
 def write_graph(starter: Path) -> Path:
-    """For images of any size. Its weights are references into the checkpoint, so the package holds them once."""
+    """Write a graph for images of any size. Its weights refer to the checkpoint, so the package holds them once."""
     convert.require_converter()
     checkpoint = backends.read_trusted(starter, trust_code=False)
     network = backends.build_backend(checkpoint, "cpu")

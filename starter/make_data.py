@@ -36,15 +36,15 @@ def lane_mask(lanes: list[TrueLane], size: Size) -> np.ndarray:
     for points, style, color, is_hidden in sorted(lanes, key=lambda lane: not lane.is_hidden):
         steps = np.gradient(points, axis=0)
         width = np.interp(points[:, 1], (top, top + 0.3 * size[1]), _LINE_WIDTHS[::-1]) - 0.5 + 6 * is_hidden
-        aside = steps[:, ::-1] * (1, -1) * (width / 2 / np.maximum(np.hypot(*steps.T), 1e-6))[:, None]
-        outline = np.vstack([points - aside, (points + aside)[::-1]]) * 2
+        normals = steps[:, ::-1] * (1, -1) * (width / 2 / np.maximum(np.hypot(*steps.T), 1e-6))[:, None]
+        outline = np.vstack([points - normals, (points + normals)[::-1]]) * 2
         label = IGNORE if is_hidden else CLASSES.index(f"{style}_{color}")
         cv2.fillPoly(mask, [np.round(outline * 8).astype(np.int32)], label, shift=3)
     return np.ascontiguousarray(mask[1::2, 1::2])
 
 
 def without_far_edges(setting: Setting) -> Setting:
-    """A solid line far to the side is painted, but is no lane. In real frames, what looks like one is a kerb."""
+    """Leave solid lines far to the side unlabelled. In real frames, what looks like one is a kerb."""
     road = setting.road
     reach = _FARTHEST_SOLID * (road.boundaries[1] - road.boundaries[0])
     lines = [
@@ -76,7 +76,7 @@ def is_in_mountains(frame: Path) -> bool:
 
 
 def dashcam_sample(frame: Path, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-    """Only the car's own two lines are labelled, so the side that has more lanes is ignored."""
+    """A real frame and its mask. Only the ego lines are labelled, so the side with more lanes is ignored."""
     lines = []
     for row in (frame.parents[1] / "labels" / f"{frame.stem}.txt").read_text().splitlines():
         polygon = np.zeros((720, 1280), np.uint8)

@@ -15,7 +15,7 @@ from lanseg.models.starter import STARTER
 
 
 def packed(trained: Checkpoint) -> Checkpoint:
-    """The recipe is left out: it names this folder's loss, and a user's run should not inherit it."""
+    """The checkpoint without its training config, which names this folder's loss. A user's run must not inherit it."""
     metadata = Metadata(
         config=Config(model=trained.metadata.config.model, geometry=GeometryConfig(size=VIEW, crop_top=0)),
         classes=trained.metadata.classes,

@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 
 def compare(name: str, found: np.ndarray, expected: np.ndarray, tolerance: float) -> Finding:
-    """By relative distance. NaN fails, and so does an expected value of all zeros, which would show nothing."""
+    """Compare by relative error. NaN fails, and so does an expected value of all zeros, which would show nothing."""
     with np.errstate(all="ignore"):
         error = float(np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected))
     return Finding(
@@ -44,9 +44,9 @@ def check_machine(request: str) -> Iterator[Finding]:
     """`request` is the value of --devices."""
     yield from check_installation()
     build = builds.installed_gpu_build()
-    # Of a build that is missing or does not fit, the findings above have said what to do.
-    is_unfit = build and request == "auto" and build.mismatch(hardware.nvidia_gpus(), hardware.driver_cuda())
-    if hardware.paddle_builds() and not is_unfit:
+    # If the build is missing or wrong, the findings above already say what to do.
+    is_wrong_build = build and request == "auto" and build.mismatch(hardware.nvidia_gpus(), hardware.driver_cuda())
+    if hardware.paddle_builds() and not is_wrong_build:
         yield from check_devices(request)
 
 
@@ -116,20 +116,20 @@ def check_libraries() -> Finding:
 
 Settings = dict[str, Any]
 # Timings of one program differ by a few percent.
-_REAL_GAIN = 1.05
+_MIN_GAIN = 1.05
 _STALL_SECONDS = 120.0
 
 
 class Timing(NamedTuple):
     program: str
-    """What was in effect."""
+    """A description of the options that were in effect."""
     images_per_second: float
     passed: bool
     """False if an option failed its self-test."""
 
 
 def alternatives(devices: Devices, has_cinn: bool) -> dict[str, Settings]:
-    """The other ways to run, by flag. None of them changes more than the rounding."""
+    """The settings to time against the defaults, by flag. They change the results only by rounding."""
     if not devices.on_gpu:
         return {"--compile": {"train.compile": True}, "--layout nhwc": {"train.layout": "nhwc"}}
     capability = min(gpu.capability for gpu in devices.specs)
@@ -144,14 +144,14 @@ def alternatives(devices: Devices, has_cinn: bool) -> dict[str, Settings]:
 
 
 def find_best(options: dict[str, Settings], default: Timing, time: Callable[[Settings], Timing]) -> Iterator[Finding]:
-    """Each option is tried on top of those that were kept before it."""
+    """Search greedily for the fastest flags: each option is tried on top of those that were kept before it."""
     best = default
     flags: list[str] = []
     kept: Settings = {}
     for flag, settings in options.items():
-        finding, timing = _timed(" ".join([*flags, flag]), kept | settings, default, time)
+        finding, timing = _try_flags(" ".join([*flags, flag]), kept | settings, default, time)
         yield finding
-        if timing and timing.images_per_second > best.images_per_second * _REAL_GAIN:
+        if timing and timing.images_per_second > best.images_per_second * _MIN_GAIN:
             best, flags, kept = timing, [*flags, flag], kept | settings
     gain = best.images_per_second / default.images_per_second
     advice = (
@@ -160,7 +160,7 @@ def find_best(options: dict[str, Settings], default: Timing, time: Callable[[Set
     yield Finding("best flags for `lanseg train`", "info", advice)
 
 
-def _timed(
+def _try_flags(
     flags: str, settings: Settings, default: Timing, time: Callable[[Settings], Timing]
 ) -> tuple[Finding, Timing | None]:
     name = f"speed with {flags}"
@@ -181,23 +181,23 @@ def check_devices(request: str) -> Iterator[Finding]:
     devices = choose_devices(request, [], lambda _: None)
     if devices.launched_rank is not None:
         raise LansegError("Run `lanseg doctor` on each machine by itself, not under a launcher.")
-    most, global_batch = devices.ranks, 2 * devices.ranks
+    max_ranks, global_batch = devices.ranks, 2 * devices.ranks
     try:
-        results = {most: _run("examine_devices", devices, global_batch)}
-        findings = [Finding(*fields) for fields in results[most]["findings"]]
+        results = {max_ranks: _run("check_and_measure", devices, global_batch)}
+        findings = [Finding(*fields) for fields in results[max_ranks]["findings"]]
         yield from findings
-        for ranks in range(1, most):
-            results[ranks] = _run("examine", devices.first(ranks), global_batch if ranks == 1 else 0)
+        for ranks in range(1, max_ranks):
+            results[ranks] = _run("measure", devices.first(ranks), global_batch if ranks == 1 else 0)
     except Interrupted:
         raise
     except LansegError as error:
         yield Finding(f"training on {devices}", "FAILED", str(error))
         return
-    for norm, update in results[most]["updates"].items() if most > 1 else ():
+    for norm, update in results[max_ranks]["updates"].items() if max_ranks > 1 else ():
         name, tolerance = f"{devices} against one, {norm} norm", TOLERANCE["gpu" if devices.on_gpu else "cpu"]
         yield compare(name, np.array(update), np.array(results[1]["updates"][norm]), tolerance)
     timings = {ranks: Timing(*result["timing"]) for ranks, result in sorted(results.items())}
-    if not timings[most].passed:
+    if not timings[max_ranks].passed:
         yield Finding("the default program", "FAILED", "an option failed its self-test, as the warning above says")
     for ranks, (program, speed, _) in timings.items():
         detail = f"{speed:.1f} images/s, {speed / timings[1].images_per_second:.2f}× ({program})"
@@ -208,16 +208,16 @@ def check_devices(request: str) -> Iterator[Finding]:
     def time(settings: Settings) -> Timing:
         return Timing(*_run("time_program", devices, settings))
 
-    if most > 1:
+    if max_ranks > 1:
         # This changes the batch statistics, so it is timed but never advised.
-        is_on = "synchronised" in timings[most].program
+        is_on = "synchronised" in timings[max_ranks].program
         flag = "--no-sync-norm" if is_on else "--sync-norm"
-        yield _timed(flag, {"train.sync_norm": not is_on}, timings[most], time)[0]
-    yield from find_best(alternatives(devices, results[most]["has_cinn"]), timings[most], time)
+        yield _try_flags(flag, {"train.sync_norm": not is_on}, timings[max_ranks], time)[0]
+    yield from find_best(alternatives(devices, results[max_ranks]["has_cinn"]), timings[max_ranks], time)
 
 
 def _run(probe: str, devices: Devices, argument: object) -> Any:
-    """In new ranks each time, so that a crash or a cache of one test cannot touch the next."""
+    """Run a probe in new processes, so that a crash or a cache cannot affect the next one."""
     supervisor = Supervisor(dataclasses.replace(devices, threads=1), _STALL_SECONDS, Display(), None)
     result = supervisor.run(f"lanseg.doctor.probes:{probe}", argument)
     if supervisor.signals:

@@ -52,16 +52,17 @@ def _kind(group: ProcessGroup) -> str:
     return "gpu" if group.devices.on_gpu else "cpu"
 
 
-def examine(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
-    """Speed on these ranks. With a `global_batch`, also the update that it gives with each norm."""
+def measure(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
+    """The speed on these ranks. With a `global_batch`, also one step's weight update with each norm."""
     updates = {norm: _update(group, norm, global_batch) for norm in ("group", "batch") if global_batch}
     return {"updates": updates, "timing": time_program(group, {})}
 
 
-def examine_devices(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
+def check_and_measure(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
     group.monitor.enter("checking the device", slow=True)
     label = paddle.get_device() if group.devices.on_gpu else f"cpu rank {group.rank}"
-    own = [finding._replace(name=f"{label}, {finding.name}") for finding in (_against_numpy(group), *_passes(group))]
+    checked = [_check_convolution(group), *_check_passes(group)]
+    own = [finding._replace(name=f"{label}, {finding.name}") for finding in checked]
     findings = list(itertools.chain.from_iterable(group.all_gather(own, "the findings", slow=True)))
     if group.size > 1:
         ramp = np.arange(1, 100_001, dtype=np.float32) % 251
@@ -72,24 +73,24 @@ def examine_devices(group: ProcessGroup, global_batch: int) -> dict[str, Any]:
     return {
         "findings": findings,
         "has_cinn": paddle.is_compiled_with_cinn() and not is_paddle_2(),
-        **examine(group, global_batch),
+        **measure(group, global_batch),
     }
 
 
-def _against_numpy(group: ProcessGroup) -> Finding:
-    random = np.random.default_rng(0)
-    image, kernel = (random.standard_normal(shape, np.float32) for shape in ((2, 16, 20, 24), (8, 16, 3, 3)))
+def _check_convolution(group: ProcessGroup) -> Finding:
+    rng = np.random.default_rng(0)
+    image, kernel = (rng.standard_normal(shape, np.float32) for shape in ((2, 16, 20, 24), (8, 16, 3, 3)))
     expected = np.einsum("nchwij,ocij->nohw", np.lib.stride_tricks.sliding_window_view(image, (3, 3), (2, 3)), kernel)
     found = F.conv2d(paddle.to_tensor(image), paddle.to_tensor(kernel)).numpy()
     return compare("convolution against NumPy", found, expected, TOLERANCE[_kind(group)] / 20)
 
 
-def _passes(group: ProcessGroup) -> Iterator[Finding]:
+def _check_passes(group: ProcessGroup) -> Iterator[Finding]:
     metadata, device = _metadata("deeplabv3p", "group", {}), paddle.get_device()
     batch = blank_batch(metadata, _SMALL, 2)
     paddle.set_device("cpu")
     weights = weights_of(new_network(metadata))
-    expected = _both_passes(metadata, weights, batch, ProgramPlan())
+    expected = _forward_and_backward(metadata, weights, batch, ProgramPlan())
     paddle.set_device(device)
     for mixed, compiled in itertools.product((False, True), repeat=2):
         name = f"{'mixed' if mixed else 'full'} precision, {'compiled' if compiled else 'eager'}"
@@ -101,7 +102,8 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
             yield Finding(name, "skipped", "Paddle turns it off for a GPU this old")
             continue
         try:
-            found = _both_passes(metadata, weights, batch, ProgramPlan(compiled, "float16" if mixed else "float32"))
+            plan = ProgramPlan(compiled, "float16" if mixed else "float32")
+            found = _forward_and_backward(metadata, weights, batch, plan)
         except Exception as error:
             yield Finding(name, "FAILED", summary_of(error))
             continue
@@ -110,7 +112,7 @@ def _passes(group: ProcessGroup) -> Iterator[Finding]:
             yield compare(f"{name}, {direction} against the CPU", ours, theirs, tolerance)
 
 
-def _both_passes(
+def _forward_and_backward(
     metadata: Metadata, weights: dict[str, np.ndarray], batch: Batch, plan: ProgramPlan
 ) -> tuple[np.ndarray, np.ndarray]:
     network, loss = new_network(metadata), Loss(metadata.config.loss, _CLASS_PIXELS)
@@ -127,7 +129,7 @@ def _both_passes(
 
 
 def _below_classifier(network: nn.Layer) -> list[paddle.Tensor]:
-    """The classifier's gradient is most of the whole, and would hide an error in the layers under it."""
+    """The trainable tensors, except the classifier's: its large gradient would hide an error in the others."""
     named = network.named_parameters()
     return [tensor for name, tensor in named if not (tensor.stop_gradient or name.startswith("classifier."))]
 
@@ -158,7 +160,7 @@ def _update(group: ProcessGroup, norm: str, global_batch: int) -> list[float]:
 
 
 def time_program(group: ProcessGroup, settings: Settings) -> Timing:
-    """The step with no reader behind it: deeplabv3p on a GPU, lanelite on the CPU."""
+    """Time the training step without data loading: deeplabv3p on a GPU, lanelite on the CPU."""
     on_gpu = group.devices.on_gpu
     metadata = _metadata("deeplabv3p" if on_gpu else "lanelite", "batch", settings)
     size = suggest_size((3384, 1020), on_gpu)

@@ -1,4 +1,4 @@
-"""Takes wide-gamut and HDR pixels to the sRGB that models are trained on."""
+"""Converts wide-gamut and HDR pixels to the sRGB that models are trained on."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WHITE_NITS, _HLG_PEAK_NITS = 203, 1000
 _KNEE = 0.75
 """Light above this fraction of white is compressed and not clipped, so that paint stays brighter than a sunlit road."""
 _WHITE = 8192
-"""In the 16-bit linear light that the conversion works in."""
+"""The level of white in the 16-bit linear light that the conversion works in."""
 
 
 def is_hdr(transfer: int) -> bool:
@@ -28,14 +28,14 @@ def is_hdr(transfer: int) -> bool:
 
 
 def to_sdr(pixels: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
-    """RGB of 8 or 16 bits with these tags, as 8-bit BT.709. Pixels that are that already are returned as they are."""
+    """RGB of 8 or 16 bits with these tags, as 8-bit BT.709. BT.709 input is returned unchanged."""
     if not is_hdr(transfer) and primaries not in _TO_BT709:
         return pixels
-    to_light, to_signal = _tables(transfer, np.iinfo(pixels.dtype).max + 1)
-    light = to_light[pixels]
+    to_linear, to_signal = _tables(transfer, np.iinfo(pixels.dtype).max + 1)
+    linear = to_linear[pixels]
     if primaries in _TO_BT709:
-        light = cv2.transform(light, np.array(_TO_BT709[primaries]))
-    return to_signal[light]
+        linear = cv2.transform(linear, np.array(_TO_BT709[primaries]))
+    return to_signal[linear]
 
 
 def profile_to_srgb(pixels: np.ndarray, profile: bytes | None) -> np.ndarray:
@@ -50,7 +50,7 @@ def profile_to_srgb(pixels: np.ndarray, profile: bytes | None) -> np.ndarray:
 
 @functools.cache
 def _tables(transfer: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The curves are those of ITU-R BT.2100. HLG's system gamma is applied to each channel, not to the luminance."""
+    """Lookup tables to linear light and back, by ITU-R BT.2100. HLG's system gamma is applied per channel."""
     signal, shown = np.linspace(0, 1, levels), np.arange(1 << 16) / _WHITE
     if transfer == _PQ:
         root = signal ** (1 / 78.84375)
@@ -63,13 +63,13 @@ def _tables(transfer: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
     if is_hdr(transfer):
         over = np.maximum(shown - _KNEE, 0)
         shown = np.minimum(shown, _KNEE) + over / (1 + over / (1 - _KNEE))
-    to_light = np.rint(nits / _WHITE_NITS * _WHITE).clip(0, 65535).astype(np.uint16)
-    return to_light, np.rint(255 * shown.clip(0, 1) ** (1 / _GAMMA)).astype(np.uint8)
+    to_linear = np.rint(nits / _WHITE_NITS * _WHITE).clip(0, 65535).astype(np.uint16)
+    return to_linear, np.rint(255 * shown.clip(0, 1) ** (1 / _GAMMA)).astype(np.uint8)
 
 
 @functools.lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is damaged or is not for this mode: viewers ignore those too."""
+    """The transform to sRGB. None for sRGB itself, and for a damaged or mismatched profile, which viewers ignore."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if ImageCms.getProfileDescription(source).startswith("sRGB"):

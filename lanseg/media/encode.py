@@ -19,14 +19,14 @@ from lanseg.geometry import size_of
 from lanseg.media.video import Clip
 
 _BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with. Untagged, players guess by the frame's size.
-# With these two tools back on, the quickest preset gives the next one's size and quality in half the time.
+# With CABAC and deblocking on, the fastest preset gives the next one's size and quality in half the time.
 _OPTIONS = {"preset": "ultrafast", "crf": "25", "x264-params": "cabac=1:deblock=1"}
 # Fragments keep a recording playable after a kill or a power cut. On a normal end it becomes a plain MP4.
 _LIVE_FLAGS, _LIVE_OPTIONS = "+frag_keyframe+hybrid_fragmented", {"tune": "zerolatency", "g": "50"}
 
 
 def to_planes(picture: np.ndarray, size: Size) -> np.ndarray:
-    """RGB as the encoder takes it, in a video of that size. It is apart from the writer, so that threads can do it."""
+    """RGB as YUV planes for a video of that size. It is separate from the writer, so that threads can run it."""
     width, height = size
     if size_of(picture) != size:
         picture = np.asarray(ImageOps.pad(Image.fromarray(picture), size, Image.Resampling.BILINEAR))
@@ -65,7 +65,7 @@ def _add_stream(container: Any, first: Any, clip: Clip, options: dict[str, str])
     stream = container.add_stream("libx264", clip.rate, options)
     context = stream.codec_context
     context.width, context.height, context.pix_fmt = first.width, first.height, "yuv420p"
-    # Ticks that divide a frame exactly, and are fine enough for a phone's uneven timing.
+    # A time base that divides a frame exactly, and is fine enough for a phone's variable frame rate.
     context.time_base = Fraction(1, clip.rate.numerator * math.ceil(10_000 / clip.rate.numerator))
     context.colorspace = _BT601
     context.thread_type = "SLICE" if "tune" in options else "FRAME"

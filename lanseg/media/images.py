@@ -46,7 +46,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 def read_image(path: str | Path, reduction: int = 1, *, bit_depth: int | None = None) -> np.ndarray:
     """Upright RGB. A `reduction` of 2, 4 or 8 divides the size, rounding up, and makes a JPEG quicker to decode.
 
-    `bit_depth` is how many bits the camera filled, in a file that has room for more than 8.
+    `bit_depth` is how many bits the camera used, in a file that stores more than 8.
     """
     return read_frame(path, reduction, bit_depth=bit_depth)[0]
 
@@ -64,7 +64,7 @@ def read_frame(
         if is_jpeg(image) and image.mode in ("RGB", "L") and orientation(image) == 1:
             pixels = eighth if eighth is not None and reduction == 8 else _decode_rgb(data, _REDUCED[reduction])
             return profile_to_srgb(pixels, image.info.get("icc_profile")), size
-        if _is_deep_color_png(image):
+        if _is_16_bit_color_png(image):
             pixels = _to_eight_bits(_decode_rgb(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH), bit_depth)
             pixels = profile_to_srgb(pixels, image.info.get("icc_profile"))
         elif image.mode == "RGB" and is_plain_png(image, data):
@@ -83,12 +83,12 @@ def is_animation(path: str | Path) -> bool:
 
 
 def own_bit_depth(path: str) -> int | None:
-    """The usual depth that holds this file's brightest pixel. None for an 8-bit file, or one that cannot be read."""
+    """The smallest common bit depth that holds the brightest pixel. None for an 8-bit or unreadable file."""
     with contextlib.suppress(LansegError), opened(path) as image:
         if image.mode[0] in "IF":
-            return _depth_of(np.nan_to_num(np.asarray(image)))
-        if _is_deep_color_png(image):
-            return _depth_of(decode_with_opencv(read_bytes(path), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH))
+            return _guess_bit_depth(np.nan_to_num(np.asarray(image)))
+        if _is_16_bit_color_png(image):
+            return _guess_bit_depth(decode_with_opencv(read_bytes(path), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH))
     return None
 
 
@@ -116,7 +116,7 @@ def read_bytes(path: str | Path) -> bytes:
 
 @contextlib.contextmanager
 def opened(path: str | Path, data: bytes | None = None) -> Iterator[Image.Image]:
-    """The image with its header read and its size allowed. Whatever a decoder raises inside names the file."""
+    """Open an image and check its size. A decoder's error in the block becomes a LansegError that names the file."""
     too_large = f"over the limit of {MAX_PIXELS:,} pixels. Scale it down."
     try:
         with Image.open(path if data is None else io.BytesIO(data), formats=_DECODERS) as image:
@@ -136,7 +136,7 @@ def is_jpeg(image: Image.Image) -> bool:
 
 
 def is_plain_png(image: Image.Image, data: bytes) -> bool:
-    """Whether OpenCV, the faster decoder, reads it right and without printing complaints."""
+    """Whether OpenCV, the faster decoder, reads it correctly and without printing warnings."""
     has_extras = "icc_profile" in image.info or "exif" in image.info
     return image.format == "PNG" and data.endswith(_PNG_END) and not has_extras
 
@@ -162,7 +162,7 @@ def orientation(image: Image.Image) -> int:
 def _decode_strictly(data: bytes) -> np.ndarray | None:
     """RGB at an eighth of the size, or None for a kind of JPEG that this decoder lacks. Raises OSError for damage.
 
-    OpenCV and Pillow go on when the codes and the pixels do not end together, as after a lost byte.
+    OpenCV and Pillow do not notice when the compressed data ends too early or too late, as after a lost byte.
     """
     if data.endswith(bytes(_CAMERA_PADDING) + _JPEG_END):
         return None
@@ -177,29 +177,29 @@ def _decode_strictly(data: bytes) -> np.ndarray | None:
 
 
 def _upright_size(image: Image.Image) -> Size:
-    # Pillow has already turned a TIFF's size.
-    on_its_side = image.format != "TIFF" and orientation(image) in (5, 6, 7, 8)
-    return (image.height, image.width) if on_its_side else image.size
+    # Pillow has already rotated a TIFF's size.
+    is_sideways = image.format != "TIFF" and orientation(image) in (5, 6, 7, 8)
+    return (image.height, image.width) if is_sideways else image.size
 
 
-def _is_deep_color_png(image: Image.Image) -> bool:
+def _is_16_bit_color_png(image: Image.Image) -> bool:
     """Pillow keeps only the high byte of these, which is nearly black in 12-bit data."""
     is_color_png = image.format == "PNG" and image.mode[0] == "R"
     return is_color_png and ";16" in str(image.tile) and orientation(image) == 1  # type: ignore[attr-defined]
 
 
-def _depth_of(values: np.ndarray) -> int:
+def _guess_bit_depth(values: np.ndarray) -> int:
     """Files do not say how many of their bits the camera filled. A depth of 1 is floating-point data in 0-1."""
     brightest = values.max()
     return next((depth for depth in (1, 8, 12) if brightest <= 2**depth - 1), 16)
 
 
 def _to_eight_bits(values: np.ndarray, bit_depth: int | None) -> np.ndarray:
-    return cv2.convertScaleAbs(values, alpha=255 / (2 ** (bit_depth or _depth_of(values)) - 1))
+    return cv2.convertScaleAbs(values, alpha=255 / (2 ** (bit_depth or _guess_bit_depth(values)) - 1))
 
 
 def as_rgb(image: Image.Image, bit_depth: int | None = None) -> np.ndarray:
-    if image.mode[0] in "IF":  # Pillow's own conversion clips deep grey images to white.
+    if image.mode[0] in "IF":  # Pillow's own conversion clips 16-bit grey images to white.
         grey = _to_eight_bits(np.nan_to_num(np.asarray(image, np.float32)), bit_depth)
         return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     image.info.pop("transparency", None)
@@ -207,7 +207,7 @@ def as_rgb(image: Image.Image, bit_depth: int | None = None) -> np.ndarray:
     pixels = profile_to_srgb(pixels, image.info.get("icc_profile"))
     if tags := image.info.get("nclx_profile"):
         pixels = to_sdr(pixels, tags["transfer_characteristics"], tags["color_primaries"])
-    # What an editor erased is still stored. Simulators, though, save whole frames with an alpha of 0.
+    # Transparent pixels still store what an editor erased. But simulators save whole frames with an alpha of 0.
     if image.mode in ("RGBA", "LA") and (alpha := np.asarray(image.getchannel("A"))).any():
         pixels[alpha == 0] = 0
     return pixels

@@ -1,4 +1,4 @@
-"""Cameras and streams. Each frame that is handed out is the newest, so a slow model drops frames and never lags."""
+"""Cameras and streams. The newest frame is always returned, so a slow model drops frames and never lags."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _RETRY_SECONDS, _POLL_SECONDS = 0.5, 0.1
 _UNDECODABLE_SECONDS = 15.0
 """A receiver may have to wait 10 s for a key frame. After that, a stream with no frame is not video."""
 _MAX_WAITING = 2000
-"""Packets. Each key frame clears them, but some streams have none."""
+"""The most packets to queue. Each key frame clears the queue, but some streams have none."""
 
 
 def is_live(word: str) -> bool:
@@ -27,7 +27,7 @@ def is_live(word: str) -> bool:
 
 
 class LiveSource(Clip):
-    """A thread only receives. Decoding is left to the caller, and skips to the last key frame when it is behind."""
+    """A thread receives packets. The caller's thread decodes them, and skips to the last key frame if it is behind."""
 
     def __init__(self, address: str, note: Callable[[str], None]) -> None:
         super().__init__(hide_password(address))
@@ -41,7 +41,7 @@ class LiveSource(Clip):
         self.is_endless = True
         """False once the URL turns out to be a file on a web server."""
         self.stopped = False
-        """Set it to end the frames. It is no Event, because a signal handler must not wait for a lock."""
+        """Set it to end the frames. It is not a threading.Event, because a signal handler must not wait for a lock."""
         self._arrived = threading.Condition()
         self._waiting: list[tuple[Any, Any, float]] = []
         self._skipped = 0
@@ -62,9 +62,9 @@ class LiveSource(Clip):
         if self._scheme.startswith("http") and container.duration and container.size > 0:
             container.close()
             self.is_endless = False
-            yield from self._recording()
+            yield from self._remote_file()
             return
-        self._describe(stream)
+        self._read_properties(stream)
         receiver = threading.Thread(target=self._receive, args=(container, stream), name="receiver", daemon=True)
         receiver.start()
         try:
@@ -73,7 +73,7 @@ class LiveSource(Clip):
             self.stopped = True
             receiver.join(1)
 
-    def _recording(self) -> Iterator[Frame]:
+    def _remote_file(self) -> Iterator[Frame]:
         """A file on a web server has an end and can wait, so no frame of it is dropped."""
         with VideoFile(self._address, self.name, _SILENCE_SECONDS) as video:
             for frame in video:
@@ -91,7 +91,7 @@ class LiveSource(Clip):
                 if not self._waiting:
                     self._arrived.wait(_POLL_SECONDS)
                 packets, self._waiting = self._waiting, []
-                passed, self._skipped = self._skipped, 0
+                skipped, self._skipped = self._skipped, 0
             newest = None
             for decoder, packet, arrival in packets:
                 if decoder is not self._decoder and count:  # A new connection has its own wait for a key frame.
@@ -99,12 +99,12 @@ class LiveSource(Clip):
                 self._decoder = decoder
                 try:
                     for picture in decoder.decode(packet):
-                        passed += newest is not None
+                        skipped += newest is not None
                         newest = picture, arrival
                 except av.FFmpegError:
-                    passed += 1  # Damaged on the way, or it refers to a frame from before we joined.
-            # What had piled up while the stream was being opened is no sign of a slow model.
-            self.dropped += passed if count else 0
+                    skipped += 1  # Damaged on the way, or it refers to a frame from before we joined.
+            # Frames that queued while the stream was opening do not count as dropped.
+            self.dropped += skipped if count else 0
             if newest:
                 start = newest[1] if start is None else start
                 yield Frame(count + self.dropped, newest[1] - start, self._to_rgb(newest[0]))
@@ -134,7 +134,7 @@ class LiveSource(Clip):
             container, stream = self._reconnect()
 
     def _demux(self, container: Any, stream: Any) -> str:
-        """Returns why it ended."""
+        """Queue packets until the stream ends. Returns the reason."""
         import av
 
         decoder = stream.codec_context
@@ -144,10 +144,10 @@ class LiveSource(Clip):
                     break
                 if not packet.size:
                     continue
-                if not self._scheme:  # A camera lends its few buffers, and stalls until they are back.
-                    packet, lent = av.Packet(bytes(packet)), packet
-                    packet.is_keyframe = lent.is_keyframe
-                    del lent
+                if not self._scheme:  # A camera has few buffers, and stalls until they are released.
+                    packet, borrowed = av.Packet(bytes(packet)), packet
+                    packet.is_keyframe = borrowed.is_keyframe
+                    del borrowed
                 with self._arrived:
                     if packet.is_keyframe or len(self._waiting) >= _MAX_WAITING:
                         self._skipped += len(self._waiting)
@@ -155,7 +155,7 @@ class LiveSource(Clip):
                     self._waiting.append((decoder, packet, time.monotonic()))
                     self._arrived.notify()
         except av.ExitError:
-            return "it fell silent"
+            return "it timed out"
         except av.FFmpegError as error:
             return str(error.strerror)
         return "it ended"

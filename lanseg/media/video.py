@@ -23,8 +23,8 @@ VIDEO_SUFFIXES = (
     *(".m2t", ".m2v", ".y4m", ".dv", ".dav"),
 )
 
-_FALLBACK_RATE, _MAX_RATE = 25, 1000
-_SLACK_SECONDS, _SLACK_FRAMES = Fraction(1, 4), 3  # Writers disagree on how long the last frames last.
+_FALLBACK_FPS, _MAX_FPS = 25, 1000
+_TOLERANCE_SECONDS, _TOLERANCE_FRAMES = Fraction(1, 4), 3  # Writers disagree on how long the last frames last.
 _SEEK_FROM_FRAMES = 500
 """A shorter video may have too few key frames to sample by seeking."""
 _BROADCAST_FORMATS = ("mpegts", "mpeg", "h264", "hevc")
@@ -56,7 +56,7 @@ def sample_frames(path: Path, count: int, most: int = _SEEK_FROM_FRAMES) -> Iter
 
 
 def open_stream(address: str, name: str, **options: Any) -> tuple[Any, Any]:
-    """FFmpeg's container and its video stream. `name` is what errors call it."""
+    """FFmpeg's container and its video stream. `name` is used in error messages."""
     import av
 
     # Cameras write tags that are not UTF-8. PyAV 19 accepts them, and no longer has the option.
@@ -76,26 +76,26 @@ class Clip:
     """A source of frames: a file, a camera or a stream. Each frame keeps its own size."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.rate = name, Fraction(_FALLBACK_RATE)
+        self.name, self.rate = name, Fraction(_FALLBACK_FPS)
         self.pixel_aspect: Fraction | None = None
         self.length: int | None = None
         """The number of frames, if the source states it."""
         self._converter: Any = None
 
-    def _describe(self, stream: Any, *, is_bare: bool = False) -> None:
-        # A bare stream has no container to give an average, and FFmpeg reports 25 whatever the stream says.
-        rate = (None if is_bare else stream.average_rate) or stream.guessed_rate
-        self.rate = Fraction(rate if rate and rate <= _MAX_RATE else _FALLBACK_RATE).limit_denominator(1001)
+    def _read_properties(self, stream: Any, *, is_raw: bool = False) -> None:
+        # A raw stream has no container to give an average, and FFmpeg reports 25 whatever the stream says.
+        rate = (None if is_raw else stream.average_rate) or stream.guessed_rate
+        self.rate = Fraction(rate if rate and rate <= _MAX_FPS else _FALLBACK_FPS).limit_denominator(1001)
         self.pixel_aspect, self._decoder = stream.sample_aspect_ratio, stream.codec_context
 
     def _to_rgb(self, picture: Any) -> np.ndarray:
-        """As a player shows it, except that pixels that are not square stay so."""
+        """The frame as a player shows it, except that non-square pixels are not resized."""
         self._check_size(picture)
         if self._converter is None:
             from av.video.reformatter import VideoReformatter
 
-            self._converter, self._turn = VideoReformatter(), _turn_of(picture)
-            if self._turn[0] and self.pixel_aspect:
+            self._converter, self._orientation = VideoReformatter(), _orientation_of(picture)
+            if self._orientation[0] and self.pixel_aspect:
                 self.pixel_aspect = 1 / self.pixel_aspect
         # PyAV 16 and older ignore the frame's matrix and range unless the result's differ. For RGB, they mean nothing.
         tags = {"dst_colorspace": "FCC", "src_color_range": "JPEG" if picture.color_range == _FULL_RANGE else None}
@@ -104,7 +104,7 @@ class Clip:
         if picture.interlaced_frame:
             image = _top_field(image)
         image = to_sdr(image, self._decoder.color_trc, self._decoder.color_primaries)
-        is_transposed, across, down = self._turn
+        is_transposed, across, down = self._orientation
         if is_transposed:
             image = cv2.transpose(image)
         if (flip := {(-1, 1): 1, (1, -1): 0, (-1, -1): -1}.get((across, down))) is not None:
@@ -116,8 +116,8 @@ class Clip:
             raise LansegError(f"{self.name} has frames over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
 
 
-def _turn_of(picture: Any) -> tuple[bool, int, int]:
-    """Whether to transpose, and then the steps across and down. The display matrix can mirror as well as turn."""
+def _orientation_of(picture: Any) -> tuple[bool, int, int]:
+    """Whether to transpose, and then the steps across and down. The display matrix can mirror as well as rotate."""
     if (matrix := picture.side_data.get("DISPLAYMATRIX")) is None:
         return False, 1, 1
     # It shows the point (x, y) at (a·x + c·y, b·x + d·y).
@@ -127,7 +127,7 @@ def _turn_of(picture: Any) -> tuple[bool, int, int]:
 
 
 def _top_field(image: np.ndarray) -> np.ndarray:
-    """The odd rows are from another moment, which doubles a line that moves. They are interpolated instead."""
+    """Deinterlace by interpolating the odd rows. They are from another moment, which doubles a line that moves."""
     image, even = image.copy(), image[::2]
     between = cv2.addWeighted(even, 0.5, np.concatenate([even[1:], even[-1:]]), 0.5, 0)
     image[1::2] = between[: len(image) // 2]
@@ -154,7 +154,7 @@ class Video(Clip):
         return self.frames()
 
     def frames(self, keep: Callable[[int], bool] = lambda _: True) -> Generator[Frame, None, None]:
-        """Those whose number `keep` is true of. The others are spared the conversion to RGB."""
+        """The frames for which `keep(number)` is true. The others are not converted to RGB."""
         number = -1
         for number, (time, picture) in enumerate(self._pictures()):
             if keep(number):
@@ -189,7 +189,7 @@ class Animation(Video):
         with opened(self.file) as image:
             for picture in ImageSequence.Iterator(image):
                 picture.load()  # WebP states a frame's duration only then.
-                seconds = Fraction(round(picture.info.get("duration") or 0) or 1000 // _FALLBACK_RATE, 1000)
+                seconds = Fraction(round(picture.info.get("duration") or 0) or 1000 // _FALLBACK_FPS, 1000)
                 if not time:
                     self.rate = 1 / seconds
                 yield time, picture
@@ -213,7 +213,7 @@ class VideoFile(Video):
         self._closing.enter_context(self._container)
         self._stream.codec_context.thread_type = "AUTO"  # FFmpeg then decodes ahead while Python works.
         self._format = self._container.format.name.partition(",")[0]
-        self._describe(self._stream, is_bare=self._format in ("h264", "hevc"))
+        self._read_properties(self._stream, is_raw=self._format in ("h264", "hevc"))
         self._seconds = Fraction(self._container.duration or 0, av.time_base)
         # A file that was trimmed with no encoding counts the frames that its edit list hides.
         self.expected_length = min(filter(None, [self._stream.frames, round(self._seconds * self.rate)]), default=0)
@@ -233,8 +233,8 @@ class VideoFile(Video):
                 yield from map(self._to_rgb, itertools.islice(self._container.decode(self._stream), 1))
 
     def _pictures(self) -> Iterator[tuple[Fraction, Any]]:
-        """Uneven timing is kept, but not a container's rounding to milliseconds, nor a clock that starts again."""
-        step, slack = 1 / self.rate, Fraction(1, 1000)
+        """Frames with their times. A variable frame rate is kept; rounding to milliseconds and clock resets are not."""
+        step, tolerance = 1 / self.rate, Fraction(1, 1000)
         time, origin, is_joinable = -step, None, self._format in _BROADCAST_FORMATS
         for picture in self._decode():
             previous, time = time, time + step
@@ -243,7 +243,7 @@ class VideoFile(Video):
                 stamp = picture.pts * self._stream.time_base
                 if origin is None or (is_joinable and not 0 <= stamp - origin - previous <= _MAX_GAP_SECONDS):
                     origin = stamp - time
-                if stamp - origin >= previous + slack and abs(stamp - origin - time) > slack:
+                if stamp - origin >= previous + tolerance and abs(stamp - origin - time) > tolerance:
                     time = stamp - origin
             yield time, picture
 
@@ -267,7 +267,7 @@ class VideoFile(Video):
                     yield from packet.decode()
         except av.FFmpegError as error:
             raise self._unreadable(f"{error.strerror}, at frame {packets}") from None
-        if (stated := self._stated_seconds()) - end > max(_SLACK_SECONDS, _SLACK_FRAMES / self.rate):
+        if (stated := self._stated_seconds()) - end > max(_TOLERANCE_SECONDS, _TOLERANCE_FRAMES / self.rate):
             raise self._unreadable(f"it is cut short, at {float(end):.1f} of {float(stated):.1f} seconds")
 
     def _stated_seconds(self) -> Fraction:

@@ -17,10 +17,10 @@ RESIDUAL_SCALE = 0.25
 
 
 class MapLayer(nn.Layer):
-    """A layer that works on feature maps itself. It uses these methods, which follow the layout (NCHW or NHWC)."""
+    """A layer with feature-map operations that follow its layout, NCHW or NHWC."""
 
     _data_format = "NCHW"
-    """Paddle's own layers keep theirs under the same name."""
+    """Paddle's own layers have the same attribute."""
 
     def concat(self, maps: list[Tensor]) -> Tensor:
         return paddle.concat(maps, axis=self._data_format.index("C"))
@@ -41,7 +41,7 @@ class MapLayer(nn.Layer):
 
 
 def put_channels_last(network: nn.Layer) -> None:
-    """In place, for a GPU's tensor cores. The weights, the input and the logits keep their layout.
+    """Switch to NHWC in place, for a GPU's tensor cores. The weights, the input and the logits keep their layout.
 
     Only for lanseg's own networks: other code may take axis 1 for the channels anywhere.
     """
@@ -81,7 +81,7 @@ class Network(MapLayer):
 class FrozenNorm(MapLayer):
     """Batch norm that keeps its statistics, and still learns its scale and shift.
 
-    It has batch norm's state but not its type, because converting to SyncBatchNorm would thaw it.
+    It has batch norm's state but not its type, because converting to SyncBatchNorm would unfreeze it.
     """
 
     def __init__(self, channels: int, weight_attr: paddle.ParamAttr) -> None:
@@ -105,7 +105,7 @@ class FrozenNorm(MapLayer):
 
 
 class GroupNorm(nn.GroupNorm):
-    """Spelt out for exports, because paddle2onnx 2.1 misreads the native operation's epsilon from Paddle 3.3."""
+    """Exported as basic operations, because paddle2onnx 2.1 misreads the native one's epsilon from Paddle 3.3."""
 
     channels_last = False
 
@@ -134,7 +134,7 @@ def make_norm(kind: str, channels: int, scale: float = 1.0) -> nn.Layer:
 
 
 def he_uniform(fan_in: int, gain: float = 1.0) -> paddle.ParamAttr:
-    """Paddle's default overlooks groups, and would start a depthwise filter far too small."""
+    """He initialisation. Paddle's default ignores groups, and would start a depthwise filter far too small."""
     limit = gain * math.sqrt(6 / fan_in)
     return paddle.ParamAttr(initializer=Uniform(-limit, limit))
 
@@ -161,7 +161,7 @@ def make_classifier(inputs: int, class_count: int, *, upscale: int = 1, kernel: 
 
 
 class ConvNorm(nn.Layer):
-    """Convolution, norm and ReLU. `scale` is the norm's first weight. An even kernel takes patches, unpadded."""
+    """Convolution, norm and ReLU. `scale` is the norm's initial weight. An even kernel is not padded."""
 
     def __init__(
         self,
@@ -234,7 +234,7 @@ def basic_block(
     return Residual(branch, inputs, outputs, norm, stride)
 
 
-class Pooled(MapLayer):
+class GlobalContext(MapLayer):
     """Two 1×1 convolutions on the mean of the whole map, giving N×C×1×1.
 
     There is no norm, because one image gives batch norm only one value. For the same reason the result must not be
@@ -255,7 +255,7 @@ class SCSE(nn.Layer):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.channel_gate = Pooled(channels, channels // 2, channels)
+        self.channel_gate = GlobalContext(channels, channels // 2, channels)
         self.pixel_gate = pointwise(channels, 1, gain=0.1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -22,12 +22,12 @@ class Entry:
     lr: float = 1e-3
     """AdamW's learning rate at a global batch of 8."""
     pretrained_lr: float | None = None
-    """The same, from pretrained weights. It is higher for the hub's ResNets, whose large weights move less at a given
-    learning rate, and lower for the starter, which has little left to learn."""
+    """The same, from pretrained weights. It is higher for the hub's ResNets, whose weights are large, and lower for
+    the starter, which has little left to learn."""
     muon_lr_factor: float = 4.0
     """Muon's updates are orthogonal, and stay stable at this many times AdamW's learning rate."""
     recipe: Mapping[str, Any] = field(default_factory=lambda: {"optimizer": {"name": "adamw"}})
-    """The network's own defaults. They are the lowest layer of the config, so a setting replaces only its own key."""
+    """The network's own config defaults. A user's setting overrides only its own key."""
 
 
 NETWORKS = {
@@ -113,7 +113,7 @@ def fits_starter(config: ModelConfig) -> bool:
 
 
 def default_lr(config: ModelConfig, optimizer: str) -> float:
-    """At a global batch of 8."""
+    """The default learning rate at a global batch of 8."""
     if optimizer == "sgd":
         return 0.02
     entry = find_entry(config.name)
@@ -159,5 +159,5 @@ def _from_hub(encoder: str) -> Path:
             cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
         raise LansegError(
             f"Cannot download the ImageNet weights {repository} from the Hugging Face hub: {cause.rstrip('.')}. "
-            f"Fetch {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
+            f"Download {url} on another machine and give --set model.pretrained=FILE, {_FROM_SCRATCH}."
         ) from None

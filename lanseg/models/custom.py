@@ -14,7 +14,7 @@ from lanseg.models.catalog import is_custom
 from lanseg.system.errors import LansegError
 
 OBJECT_PREFIX = "<object>:"
-"""Begins the recorded name of a loss that was given as a Python object."""
+"""The prefix of the recorded name of a loss that was given as a Python object."""
 LossObjects = Mapping[str, Callable[..., Any]]
 """Those objects, by their recorded names."""
 
@@ -33,7 +33,7 @@ def refuse_untrusted(names: Iterable[str], source: object, trust_code: bool) -> 
 
 
 def import_callable(name: str, kind: str) -> Callable[..., Any]:
-    """`kind` is what errors call it."""
+    """The callable that `package.module:callable` names. `kind` describes it in error messages."""
     if name.startswith(OBJECT_PREFIX):
         raise LansegError(f"The {kind} {name!r} was given as a Python object. Give it again, to lanseg.Trainer.")
     # Last on the path, so that a user's file cannot shadow a library.

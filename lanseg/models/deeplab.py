@@ -5,10 +5,10 @@ from __future__ import annotations
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.models.blocks import ConvNorm, MapLayer, Network, Pooled, make_classifier, separable
+from lanseg.models.blocks import ConvNorm, GlobalContext, MapLayer, Network, make_classifier, separable
 from lanseg.models.encoders import build_encoder, xception
 
-WIDTH = 256
+WIDTH, SKIP_WIDTH = 256, 48
 ATROUS_RATES = (6, 12, 18)
 
 
@@ -20,7 +20,7 @@ class ASPP(MapLayer):
         atrous = [separable(inputs, WIDTH, norm, dilation=rate) for rate in ATROUS_RATES]
         self.branches = nn.LayerList([ConvNorm(inputs, WIDTH, 1, norm), *atrous])
         self.project = ConvNorm(WIDTH * len(self.branches), WIDTH, 1, norm, relu=False)
-        self.image_pooling = Pooled(inputs, WIDTH, WIDTH)
+        self.image_pooling = GlobalContext(inputs, WIDTH, WIDTH)
 
     def forward(self, x: Tensor) -> Tensor:
         local = self.concat([branch(x) for branch in self.branches])
@@ -29,12 +29,12 @@ class ASPP(MapLayer):
 
 
 class DecoderStep(MapLayer):
-    """Enlarge a coarse map, join it with a narrowed earlier one, and refine the two."""
+    """Upsample a coarse map, concatenate it with a projected skip connection, and refine the result."""
 
-    def __init__(self, inputs: int, skip_inputs: int, outputs: int, norm: str, skip_width: int = 48) -> None:
+    def __init__(self, inputs: int, skip_inputs: int, outputs: int, norm: str) -> None:
         super().__init__()
-        self.narrow = ConvNorm(skip_inputs, skip_width, 1, norm)
-        self.refine = nn.Sequential(separable(inputs + skip_width, outputs, norm), separable(outputs, outputs, norm))
+        self.narrow = ConvNorm(skip_inputs, SKIP_WIDTH, 1, norm)
+        self.refine = nn.Sequential(separable(inputs + SKIP_WIDTH, outputs, norm), separable(outputs, outputs, norm))
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         return self.refine(self.concat([self.resize_like(x, skip), self.narrow(skip)]))

@@ -35,10 +35,11 @@ def build_encoder(name: str, norm: str) -> Encoder:
         return xception(norm)
     if name == "xception_slim":
         return xception(norm, entry=(64, 128, 256), middle_blocks=8, exit_widths=(512, 512, 768))
-    return resnet(_RESNET_DEPTHS[name], norm, bottleneck=name == "resnet50")
+    return _resnet(name, norm)
 
 
-def resnet(depths: tuple[int, ...], norm: str, *, bottleneck: bool) -> Encoder:
+def _resnet(name: str, norm: str) -> Encoder:
+    depths, bottleneck = _RESNET_DEPTHS[name], name == "resnet50"
     block = _bottleneck_block if bottleneck else basic_block
     channels = [64, 256, 512, 1024, 2048] if bottleneck else [64, 64, 128, 256, 512]
     stem = ConvNorm(3, channels[0], 7, norm, stride=2)

@@ -3,7 +3,7 @@
 Each term is a sum over images, divided by a count that depends on the labels alone. So whatever compares pixels with
 each other (Dice, Tversky, Lovász, OHEM) does so within one image.
 
-Targets are coverage: the fraction of each pixel that each class covers. What the classes leave of a pixel is ignored.
+Targets are coverage: the fraction of each pixel that each class covers. The rest of the pixel is ignored.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from lanseg.models.custom import LossObjects, import_callable
 from lanseg.models.ops import log_softmax, spread
 from lanseg.system.errors import LansegError
 
-_TINY = 1e-6
+_EPSILON = 1e-6
 _SMOOTHING = 1.0
 _MIN_AREA = 0.5
 """A class that covers fewer pixels of an image than this is absent from it."""
@@ -38,7 +38,7 @@ class _Labels:
 
     @cached_property
     def area(self) -> Tensor:
-        """N×C."""
+        """N×C: the pixels of each class in each image."""
         return self.target.sum(axis=2)
 
     @cached_property
@@ -53,7 +53,7 @@ class _Labels:
         return (self.area > _MIN_AREA).astype("float32") * is_foreground.astype("float32")
 
     def ohem_quota(self, keep: float) -> Tensor:
-        """N×1."""
+        """N×1: how many pixels OHEM keeps of each image."""
         return self.area.sum(axis=1, keepdim=True).clip(max=self.pixels) * keep
 
 
@@ -77,7 +77,7 @@ def _cross_entropy(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
 
 def _focal(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
     # Clipped, because a power below 1 has an infinite gradient at 0.
-    miss = (1 - batch.probability).clip(min=_TINY) ** term.gamma
+    miss = (1 - batch.probability).clip(min=_EPSILON) ** term.gamma
     return -(batch.target * miss * batch.log_probability).sum(axis=2) * weights
 
 
@@ -96,7 +96,7 @@ def _ohem(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
 def _overlap_loss(batch: _Batch, alpha: float, beta: float) -> Tensor:
     predicted = batch.probability * batch.valid
     # Hits are min(predicted, target). On whole pixels that is the usual product; on partly covered ones the product
-    # would reward answering 0 or 1, and lose where in the pixel the edge lies.
+    # would reward predicting 0 or 1, and lose where in the pixel the edge lies.
     missed = F.relu(batch.target - predicted).sum(axis=2)
     hits = batch.area - missed
     errors = alpha * (predicted.sum(axis=2) - hits) + beta * missed
@@ -122,7 +122,7 @@ def _lovasz(batch: _Batch, term: LossTerm, weights: Tensor) -> Tensor:
     order = errors.detach().argsort(axis=1, descending=True)
     missed = rows(batch.target, nothing).index_sample(order).cumsum(axis=1)
     added = rows(nothing, batch.valid - batch.target).index_sample(order).cumsum(axis=1)
-    jaccard_loss = (missed + added) / (missed[:, -1:] + added).clip(min=_TINY)
+    jaccard_loss = (missed + added) / (missed[:, -1:] + added).clip(min=_EPSILON)
     steps = paddle.concat([jaccard_loss[:, :1], jaccard_loss[:, 1:] - jaccard_loss[:, :-1]], axis=1)
     losses = (errors.index_sample(order) * steps).sum(axis=1).reshape([batch.images, batch.classes - 1])
     return losses * (batch.present * weights)[:, 1:]
@@ -144,25 +144,25 @@ def _kept_pixels(labels: _Labels, term: LossTerm, weights: Tensor) -> Tensor:
     return labels.ohem_quota(term.keep)
 
 
-class _Ratio(NamedTuple):
-    """Each gives a tensor of any shape, to be summed."""
+class _Term(NamedTuple):
+    """A loss term's numerator and denominator. Each returns a tensor of any shape, to be summed."""
 
     losses: Callable[[_Batch, LossTerm, Tensor], Tensor]
     counts: Callable[[_Labels, LossTerm, Tensor], Tensor]
 
 
-_RATIOS = {
-    "cross_entropy": _Ratio(_cross_entropy, _labelled_pixels),
-    "bce": _Ratio(_bce, _binary_decisions),
-    "focal": _Ratio(_focal, _labelled_pixels),
-    "dice": _Ratio(_dice, _present_classes),
-    "tversky": _Ratio(_tversky, _present_classes),
-    "lovasz": _Ratio(_lovasz, _present_classes),
-    "ohem": _Ratio(_ohem, _kept_pixels),
+_TERMS = {
+    "cross_entropy": _Term(_cross_entropy, _labelled_pixels),
+    "bce": _Term(_bce, _binary_decisions),
+    "focal": _Term(_focal, _labelled_pixels),
+    "dice": _Term(_dice, _present_classes),
+    "tversky": _Term(_tversky, _present_classes),
+    "lovasz": _Term(_lovasz, _present_classes),
+    "ohem": _Term(_ohem, _kept_pixels),
 }
 
 
-def _custom_ratio(name: str, given: Callable[..., Any] | None) -> _Ratio:
+def _custom_term(name: str, given: Callable[..., Any] | None) -> _Term:
     """The mean over images of the user's `function(logits, target)`. A class is called first, with no arguments."""
     function = import_callable(name, "loss") if given is None else given
     function = function() if isinstance(function, type) else function
@@ -177,7 +177,7 @@ def _custom_ratio(name: str, given: Callable[..., Any] | None) -> _Ratio:
             )
         return value.mean() * batch.images
 
-    return _Ratio(losses, lambda labels, *_: paddle.full([1], float(labels.images)))
+    return _Term(losses, lambda labels, *_: paddle.full([1], float(labels.images)))
 
 
 def class_weights(term: LossTerm, class_pixels: np.ndarray) -> np.ndarray:
@@ -197,7 +197,7 @@ class Loss:
         self._terms = [
             (
                 term,
-                _RATIOS.get(term.name) or _custom_ratio(term.name, (objects or {}).get(term.name)),
+                _TERMS.get(term.name) or _custom_term(term.name, (objects or {}).get(term.name)),
                 paddle.to_tensor(class_weights(term, class_pixels).astype(np.float32)),
             )
             for term in terms
@@ -207,15 +207,15 @@ class Loss:
         """Each term's denominator for these labels. Their sum over the global batch is `totals`."""
         labels = _Labels(target)
         with paddle.amp.auto_cast(enable=False):
-            return paddle.stack([ratio.counts(labels, term, weights).sum() for term, ratio, weights in self._terms])
+            return paddle.stack([parts.counts(labels, term, weights).sum() for term, parts, weights in self._terms])
 
     def __call__(self, logits: Tensor, target: Tensor, totals: Tensor, progress: float) -> Tensor:
         """These images' part of the global batch's loss. `progress` runs from 0 to 1, and turns on late terms."""
         with paddle.amp.auto_cast(enable=False):
             batch = _Batch(logits, target)
-            divisors = totals.astype("float32").clip(min=_TINY).unbind()
+            divisors = totals.astype("float32").clip(min=_EPSILON).unbind()
             return sum(
-                ratio.losses(batch, term, weights).sum() * term.weight / divisor
-                for (term, ratio, weights), divisor in zip(self._terms, divisors, strict=True)
+                parts.losses(batch, term, weights).sum() * term.weight / divisor
+                for (term, parts, weights), divisor in zip(self._terms, divisors, strict=True)
                 if progress >= term.start
             )

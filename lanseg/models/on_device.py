@@ -33,7 +33,7 @@ def normalise(images: Tensor, normalisation: Normalisation) -> Tensor:
 
 
 def augment(batch: CompactBatch, class_count: int) -> tuple[Tensor, Tensor]:
-    """What the host pipeline would have sent: uint8 images N×H×W×3, and uint8 coverage N×C×H×W."""
+    """The same augmentation as the host pipeline's: uint8 images N×H×W×3, and uint8 coverage N×C×H×W."""
     count, height, width, _ = batch.images.shape
     grid = affine_grid(batch.sampling, range(height), width)
     images = batch.images.astype("float32").transpose([0, 3, 1, 2])
@@ -42,7 +42,7 @@ def augment(batch: CompactBatch, class_count: int) -> tuple[Tensor, Tensor]:
     images = images * F.interpolate(light, size=[height, width], mode="bilinear", align_corners=False)
     if batch.blurred.shape[0]:
         images = paddle.scatter(images, batch.blurred, _blur(paddle.gather(images, batch.blurred), batch.blur_weights))
-    images = _change_colour(images, batch.hue, batch.tones)
+    images = _change_color(images, batch.hue, batch.tones)
 
     planes = decode_runs(batch.starts, batch.steps, [count, class_count, height, width])
     background = (255 - planes.sum(axis=1, keepdim=True)).clip(min=0)
@@ -52,7 +52,7 @@ def augment(batch: CompactBatch, class_count: int) -> tuple[Tensor, Tensor]:
 
 
 def decode_runs(starts: Tensor, steps: Tensor, shape: list[int]) -> Tensor:
-    """float32 planes. The sums are small whole numbers, so they are exact in any order."""
+    """Decode run-length labels to float32 planes. The sums are small integers, so they are exact in any order."""
     flat = paddle.scatter_nd_add(
         paddle.zeros([math.prod(shape)], "float32"), starts.unsqueeze(1), steps.astype("float32")
     )
@@ -80,10 +80,10 @@ def _blur(images: Tensor, weights: Tensor) -> Tensor:
     return paddle.add_n([across[:, :, shift : shift + height] * tap for shift, tap in enumerate(taps)])
 
 
-def _change_colour(images: Tensor, hue: Tensor, tones: Tensor) -> Tensor:
+def _change_color(images: Tensor, hue: Tensor, tones: Tensor) -> Tensor:
     weights = hue.unsqueeze([3, 4]).unbind(axis=2)
-    turned = paddle.add_n([channel * weights[index] for index, channel in enumerate(images.split(3, axis=1))])
-    levels = (turned + 0.5).clip(0, 255).astype("int32")
+    rotated = paddle.add_n([channel * weights[index] for index, channel in enumerate(images.split(3, axis=1))])
+    levels = (rotated + 0.5).clip(0, 255).astype("int32")
     return paddle.index_sample(tones.astype("float32"), levels.flatten(1)).reshape(images.shape)
 
 
@@ -91,7 +91,7 @@ def _change_colour(images: Tensor, hue: Tensor, tones: Tensor) -> Tensor:
 
 # A frame goes in bands of this many scores, so that memory does not grow with the number of classes.
 _BAND_VALUES = 1 << 25
-# Nearly every pixel adds to one count, and a GPU's threads would queue for it. Each count has this many copies.
+# Nearly every pixel adds to the same cell, so a GPU's atomic adds would contend. Each cell has this many copies.
 _COUNTERS = 256
 
 
@@ -102,13 +102,13 @@ def frame_sampling(geometry: Geometry, frame: Size) -> np.ndarray:
 
 
 def source_mask(probabilities: Tensor, sampling: Tensor, geometry: Geometry, frame: Size) -> Tensor:
-    """From 1×C×H×W to the frame's int32 mask, given `frame_sampling`. What the network did not see is background."""
+    """The frame's int32 mask from 1×C×H×W probabilities and `frame_sampling`. Cropped pixels are background."""
     width, rows = frame[0], range(geometry.first_row(frame), geometry.end_row(frame))
     band = max(_BAND_VALUES // (probabilities.shape[1] * width), 1)
     masks = []
     for first in range(0, len(rows), band):
         grid = affine_grid(sampling, rows[first : first + band], width)
-        scores = _sample_view(probabilities, grid) if geometry.birds_eye else _sample_scores(probabilities, grid)
+        scores = _sample_birds_eye(probabilities, grid) if geometry.birds_eye else _sample_scores(probabilities, grid)
         masks.append(scores.argmax(axis=0, dtype="int32"))
     return paddle.concat([*_background(rows.start, width), *masks, *_background(frame[1] - rows.stop, width)])
 
@@ -128,7 +128,7 @@ def _sample_scores(probabilities: Tensor, grid: Tensor) -> Tensor:
     return F.grid_sample(probabilities, grid, mode="bilinear", padding_mode="border", align_corners=False)[0]
 
 
-def _sample_view(probabilities: Tensor, homogeneous: Tensor) -> Tensor:
+def _sample_birds_eye(probabilities: Tensor, homogeneous: Tensor) -> Tensor:
     x, y, depth = homogeneous.unbind(axis=3)
     seen = paddle.maximum(x.abs(), y.abs()) < depth.abs()
     depth = paddle.where(seen, depth, paddle.ones_like(depth))  # It is 0 on the horizon.

@@ -26,7 +26,7 @@ def _bilinear_matrix(source: int, target: int) -> Tensor:
 
 
 def resize(x: Tensor, height: int, width: int, data_format: str = "NCHW") -> Tensor:
-    """Bilinear, with pixel centres at +0.5."""
+    """Bilinear resizing, with pixel centres at +0.5."""
     rows, columns = x.shape[data_format.index("H")], x.shape[data_format.index("W")]
     if rows == height and columns == width:
         return x
@@ -37,7 +37,7 @@ def resize(x: Tensor, height: int, width: int, data_format: str = "NCHW") -> Ten
 
 
 def spread(plane: Tensor, channels: int) -> Tensor:
-    """Make a tensor with one channel ready to combine with one that has `channels`.
+    """A one-channel tensor that is ready to combine with one that has `channels`.
 
     On the CPU, copying it is several times quicker than broadcasting it.
     """

@@ -5,7 +5,7 @@ from __future__ import annotations
 from paddle import Tensor, nn
 from paddle.nn import functional as F
 
-from lanseg.models.blocks import ConvNorm, MapLayer, Network, Pooled, make_classifier
+from lanseg.models.blocks import ConvNorm, GlobalContext, MapLayer, Network, make_classifier
 from lanseg.models.encoders import build_encoder
 
 WIDTH = 128
@@ -22,7 +22,7 @@ class FeaturePyramidAttention(MapLayer):
         # The pyramid reaches stride 128, where an image may be one pixel: too few for batch statistics.
         self.down = nn.LayerList([ConvNorm(WIDTH, WIDTH, kernel, "group", stride=2) for kernel in kernels])
         self.across = nn.LayerList([ConvNorm(WIDTH, WIDTH, kernel, "group") for kernel in kernels])
-        self.image_pooling = Pooled(inputs, WIDTH, WIDTH)
+        self.image_pooling = GlobalContext(inputs, WIDTH, WIDTH)
 
     def forward(self, x: Tensor) -> Tensor:
         level = self.narrow(x)
@@ -42,7 +42,7 @@ class GlobalAttentionUpsample(MapLayer):
     def __init__(self, skip_inputs: int, norm: str) -> None:
         super().__init__()
         self.narrow = ConvNorm(skip_inputs, WIDTH, 3, norm)
-        self.gate = Pooled(WIDTH, WIDTH, WIDTH)
+        self.gate = GlobalContext(WIDTH, WIDTH, WIDTH)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         return self.resize_like(x, skip) + self.narrow(skip) * F.sigmoid(self.gate(x))

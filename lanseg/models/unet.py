@@ -20,7 +20,7 @@ from lanseg.models.blocks import (
 )
 
 
-class _UNetFrame(Network):
+class _UNetTemplate(Network):
     """Five levels, with pooling down and transposed convolutions up. Subclasses choose the blocks and the skips."""
 
     stride = 16
@@ -57,7 +57,7 @@ def _transposed(inputs: int, outputs: int) -> nn.Layer:
     return nn.Conv2DTranspose(inputs, outputs, 2, stride=2, weight_attr=he_uniform(inputs, gain=0.5), bias_attr=False)
 
 
-class UNet(_UNetFrame):
+class UNet(_UNetTemplate):
     """arXiv 1505.04597, with padding and norms."""
 
     def __init__(self, class_count: int, norm: str) -> None:
@@ -94,7 +94,7 @@ class _ResPathStep(nn.Layer):
         return F.relu(self.wide(x) + self.shortcut(x))
 
 
-class MultiResUNet(_UNetFrame):
+class MultiResUNet(_UNetTemplate):
     """arXiv 1902.04049, with scSE after each block."""
 
     def __init__(self, class_count: int, norm: str) -> None:
@@ -121,7 +121,7 @@ class _DenseBlock(MapLayer):
         return self.transition(x)
 
 
-class DenseUNet(_UNetFrame):
+class DenseUNet(_UNetTemplate):
     def __init__(self, class_count: int, norm: str) -> None:
         super().__init__(class_count, norm, (32, 64, 128, 256, 512), _DenseBlock)
 

@@ -46,9 +46,9 @@ def load_for_fine_tuning(
 ) -> list[str]:
     """Load weights that were trained on other classes. Returns the names of the classes that start from random weights.
 
-    `build` makes the same network for another class count. What that changes is the head, whatever its layers' names.
+    `build` makes the same network for another class count. The tensors whose shapes then change are the head.
     """
-    origins = _origins(source_names, target_names)
+    origins = _source_indices(source_names, target_names)
     if not any(name.endswith(tuple(_STATISTICS)) for name in network.state_dict()):  # Group norm has no statistics.
         weights = {name: value for name, value in weights.items() if not name.endswith(tuple(_STATISTICS))}
     if origins == list(range(len(source_names))):
@@ -64,29 +64,29 @@ def load_for_fine_tuning(
     # With no class in common, each new one starts as the mean of the old: lanes under other names are still lanes.
     choices = [origins] if any(origins) else [[0] + [old] * len(origins[1:]) for old in range(1, len(source_names))]
 
-    def follow(name: str, choice: Sequence[int | None]) -> np.ndarray:
-        return _follow_classes(weights[name], _on_host(tensors[name]), probe[name].shape, choice, len(source_names))
+    def remap(name: str, choice: Sequence[int | None]) -> np.ndarray:
+        return _copy_class_rows(weights[name], _on_host(tensors[name]), probe[name].shape, choice, len(source_names))
 
-    moved = {name: np.mean([follow(name, each) for each in choices], axis=0) for name in head if name in weights}
+    moved = {name: np.mean([remap(name, each) for each in choices], axis=0) for name in head if name in weights}
     load_weights(network, {**weights, **moved})
     return [name for name, origin in zip(target_names, choices[0], strict=True) if origin is None]
 
 
-def _origins(source_names: Sequence[str], target_names: Sequence[str]) -> list[int | None]:
-    """For each class, its number in the source. The background is class 0 under any name."""
+def _source_indices(source_names: Sequence[str], target_names: Sequence[str]) -> list[int | None]:
+    """For each target class, its index in the source, or None. The background is class 0 under any name."""
 
-    def spelling(name: str) -> str:
+    def normalised(name: str) -> str:
         return re.sub(r"[\s_-]+", "", name).casefold()
 
     source, target = source_names[1:], target_names[1:]
     is_unnamed = any(all(re.fullmatch(r"class_\d+", name) for name in names) for names in (source, target))
     if len(source) == len(target) and (len(source) == 1 or is_unnamed) and not set(source) & set(target):
         return list(range(len(source_names)))
-    numbers = {spelling(name): number for number, name in enumerate(source, 1)}
-    return [0, *(source.index(name) + 1 if name in source else numbers.get(spelling(name)) for name in target)]
+    numbers = {normalised(name): number for number, name in enumerate(source, 1)}
+    return [0, *(source.index(name) + 1 if name in source else numbers.get(normalised(name)) for name in target)]
 
 
-def _follow_classes(
+def _copy_class_rows(
     trained: np.ndarray, fresh: np.ndarray, probe_shape: Sequence[int], origins: Sequence[int | None], source_count: int
 ) -> np.ndarray:
     """`fresh`, with the rows of the known classes taken from `trained`. A pixel shuffle has several rows a class."""
@@ -111,7 +111,7 @@ def _follow_classes(
 def load_encoder(network: nn.Layer, file: Path) -> None:
     """Load a ResNet from a safetensors file with the tensor names of timm and torchvision."""
     advice = "Give a safetensors file of the ResNet that --encoder names, or train with --no-pretrained."
-    tensors = {_published_name(name): tensor for name, tensor in network.encoder.state_dict().items()}
+    tensors = {_timm_name(name): tensor for name, tensor in network.encoder.state_dict().items()}
     unused: tuple[str, ...] = ("fc.weight", "fc.bias", "num_batches_tracked")
     if "bn1.running_mean" not in tensors:  # Group norm has no statistics.
         unused += tuple(_STATISTICS.values())
@@ -128,8 +128,8 @@ def load_encoder(network: nn.Layer, file: Path) -> None:
     _assign(tensors, weights)
 
 
-def _published_name(name: str) -> str:
-    """`stages.0.1.branch.0.norm._mean` is published as `layer1.1.bn1.running_mean`."""
+def _timm_name(name: str) -> str:
+    """`stages.0.1.branch.0.norm._mean` is, in timm, `layer1.1.bn1.running_mean`."""
     place, layer, tensor = name.rsplit(".", 2)
     kind = "conv" if layer == "conv" else "bn"
     if not (block := re.fullmatch(r"stages\.(\d)\.(\d+)\.(?:shortcut|branch\.(\d))", place)):
@@ -141,7 +141,7 @@ def _published_name(name: str) -> str:
 
 
 def _describe_mismatch(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> str:
-    faults = {
+    problems = {
         "missing": [name for name in tensors if name not in weights],
         "unexpected": [name for name in weights if name not in tensors],
         "wrong shape": [
@@ -150,7 +150,7 @@ def _describe_mismatch(tensors: Mapping[str, Tensor], weights: Mapping[str, np.n
             if name in weights and list(weights[name].shape) != list(tensor.shape)
         ],
     }
-    return "; ".join(f"{fault} {some_of(names)}" for fault, names in faults.items() if names)
+    return "; ".join(f"{problem} {some_of(names)}" for problem, names in problems.items() if names)
 
 
 def _assign(tensors: Mapping[str, Tensor], weights: Mapping[str, np.ndarray]) -> None:

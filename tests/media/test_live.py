@@ -113,7 +113,7 @@ def test_motion_jpeg_goes_on_after_the_server_hangs_up(tmp_path):
     assert "Lost" in notes[0] and "Reconnected" in notes[1] and "hunter2" not in str(notes) + source.label
 
 
-def test_a_file_on_a_web_server_is_marked_whole_and_ends(tmp_path, capsys):
+def test_a_file_on_a_web_server_is_read_whole_and_ends(tmp_path, capsys):
     write_video(tmp_path / "a.mp4", [road(0)[0]] * 9)
     words = ["--weights", str(trained_run()), "--outputs", "none", "--json", "--out", str(tmp_path / "out")]
     with http_camera(tmp_path) as url:

@@ -119,11 +119,11 @@ def test_a_batch_that_is_all_ignored_teaches_nothing(name):
 
 @every_loss
 @pytest.mark.parametrize("lanes", [False, True])
-@pytest.mark.parametrize("sureness", [1, 1e4])
-def test_finite_with_no_lanes_saturated_logits_and_coverage_rounded_up(name, lanes, sureness):
+@pytest.mark.parametrize("confidence", [1, 1e4])
+def test_finite_with_no_lanes_saturated_logits_and_coverage_rounded_up(name, lanes, confidence):
     target = samples.coverage(samples.fine_labels(2, 5, 7) % 255 * lanes) * 1.01
     term = LossTerm(name=name, gamma=0.5, keep=1)
-    value, gradient = evaluate([term], samples.logits(2, 5, 7) * sureness, target)
+    value, gradient = evaluate([term], samples.logits(2, 5, 7) * confidence, target)
     assert 0 <= value < np.inf
     assert np.isfinite(gradient).all()
 
