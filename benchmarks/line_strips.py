@@ -14,7 +14,7 @@ from harness import print_table, scratch, train
 from new_cameras import hits, labelled_frames
 
 import lanseg
-from lanseg.lanes.polylines import evenly
+from lanseg.lanes.polylines import resample
 
 Frames = list[tuple[Path, list[list[list[float]]]]]
 
@@ -42,7 +42,7 @@ def write_labelme(frames: Frames, folder: Path) -> Path:
 def f1_at_culane_size(predictor: lanseg.Predictor, frames: Frames) -> float:
     right = counted = 0
     for image, lanes in frames:
-        found, truth = predictor(image), [evenly(np.array(lane, float), 200) for lane in lanes if len(lane) > 1]
+        found, truth = predictor(image), [resample(np.array(lane, float), 200) for lane in lanes if len(lane) > 1]
         right += len(hits(truth, [lane.points for lane in found.lanes], found.frame))
         counted += len(truth) + len(found.lanes)
     return 2 * right / counted

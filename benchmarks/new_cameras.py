@@ -21,7 +21,7 @@ import lanseg
 from lanseg.data.formats.culane import draw_lane
 from lanseg.evaluation.metrics.lanes import match
 from lanseg.lanes import Lane
-from lanseg.lanes.polylines import evenly
+from lanseg.lanes.polylines import resample
 from lanseg.lanes.road import place_car
 from lanseg.scenes.render import Setting, render
 
@@ -71,7 +71,7 @@ def lane_scores(predictor: lanseg.Predictor, folder: Path, half: int, counts: Co
         found = predictor(image)
         own["right"] += len(hits(truth, [lane.points for lane in found.lanes], found.frame))
         own.update(true=len(truth), found=len(found.lanes))
-        for line in place_car([Lane(evenly(each), 1, "", 1) for each in truth], found.frame).lanes:
+        for line in place_car([Lane(resample(each), 1, "", 1) for each in truth], found.frame).lanes:
             mine = [lane.points for lane in found.lanes if line.ego and lane.ego == line.ego]
             own.update({"ego": bool(line.ego), "ego right": len(hits([line.points], mine, found.frame))})
         if truth and (top := int(min(each[:, 1].min() for each in truth) - 0.08 * found.frame[1])) > 100:

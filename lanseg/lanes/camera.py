@@ -13,11 +13,10 @@ from xml.etree import ElementTree
 
 import cv2
 import numpy as np
-import yaml
 
 from lanseg.config.fields import Size
 from lanseg.system.errors import LansegError
-from lanseg.system.text import read_text
+from lanseg.system.text import parse_yaml, read_text
 
 _UNDISTORTION = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-6)
 
@@ -34,14 +33,14 @@ class Camera:
     yaw: float = 0.0
     roll: float = 0.0
     size: Size | None = None
-    """Of the frames that it was calibrated on."""
+    """The size of the calibration's frames."""
     is_fisheye: bool = False
     source: str = "the camera file"
 
-    def level(self, points: np.ndarray, frame: Size) -> np.ndarray:
-        """Pixels as an ideal camera would see them that looks level and straight ahead: right and down, over ahead.
+    def rays(self, points: np.ndarray, frame: Size) -> np.ndarray:
+        """Each pixel's direction as (right, down) / ahead, with the distortion and the camera's rotation undone.
 
-        NaN for those that are behind it, or where the lens model cannot be inverted.
+        NaN for pixels that are behind the camera, or where the lens model cannot be inverted.
         """
         pixels = (points * self.scale_from(frame) - 0.5).reshape(-1, 1, 2)
         ideal = self._undistorted(pixels).reshape(-1, 2)
@@ -50,11 +49,11 @@ class Camera:
             project = cv2.fisheye.projectPoints if self.is_fisheye else cv2.projectPoints
             again = project(rays[:, None], np.zeros(3), np.zeros(3), self.matrix, self.distortion)[0]
             rays[np.abs(again - pixels).max(axis=(1, 2)) > 1] = np.nan
-        rays = rays @ (_turn(1, self.yaw) @ _turn(0, -self.pitch) @ _turn(2, self.roll)).T
+        rays = rays @ (_rotation(1, self.yaw) @ _rotation(0, -self.pitch) @ _rotation(2, self.roll)).T
         return rays[:, :2] / np.where(rays[:, 2:] > 0.05, rays[:, 2:], np.nan)
 
     def scale_from(self, frame: Size) -> np.ndarray:
-        """What takes a frame's pixels to the calibration's. A frame may be resized, but not cropped."""
+        """The factors from a frame's pixels to the calibration's. A frame may be resized, but not cropped."""
         if self.size is None:
             if abs(self.matrix[0, 2] / frame[0] - 0.5) > 0.1:
                 raise LansegError(
@@ -78,18 +77,17 @@ class Camera:
         return undistort(pixels, self.matrix, self.distortion, R=None, P=None, criteria=_UNDISTORTION)
 
 
-def _turn(axis: int, degrees: float) -> np.ndarray:
-    """About x (right), y (down) or z (ahead)."""
+def _rotation(axis: int, degrees: float) -> np.ndarray:
+    """The matrix of a rotation about x (right), y (down) or z (ahead)."""
     return cv2.Rodrigues(np.eye(3)[axis] * math.radians(degrees))[0]
 
 
 # Reading a camera file: what OpenCV's or ROS's calibration writes, with the height and pitch added
 
 
-MAX_BYTES = 1 << 20
-_MAX_PARSED = 32 << 10
-"""Characters. PyYAML takes 15 seconds for a megabyte."""
-_CALIBRATION_POINTS = re.compile(r"\[[^][]{1000,}\]")
+_MAX_BYTES = 1 << 20
+# OpenCV also stores the calibration's corner points, which would take seconds to parse.
+_LONG_LISTS = re.compile(r"\[[^][]{1000,}\]")
 # OpenCV up to version 4 begins with a directive that is not YAML, and users add their keys above or below it.
 _YAML_MARKERS = re.compile(r"(?m)^(%YAML.*|---|\.\.\.) *$")
 
@@ -107,74 +105,62 @@ _ALIASES = {
     **dict.fromkeys(_INTRINSICS + _COEFFICIENTS, ()),
 }
 _IS_FISHEYE = {"plumb_bob": False, "rational_polynomial": False, "equidistant": True, "fisheye": True}
-_MAX_VALUES = 64
+_MAX_SPELL_CHECKED = 64
 
 
-def _plain(key: str) -> str:
+def _normalised(key: str) -> str:
     return re.sub(r"[\s_-]", "", key.lower())
 
 
-_KEYS = {_plain(alias): key for key, aliases in _ALIASES.items() for alias in (key, *aliases)}
+_KEYS = {_normalised(alias): key for key, aliases in _ALIASES.items() for alias in (key, *aliases)}
 
 
 def read_camera(path: Path) -> Camera:
-    text = read_text(path, MAX_BYTES).replace("\xa0", " ").strip()
+    text = read_text(path, _MAX_BYTES).replace("\xa0", " ").strip()
     try:
-        return _camera(_known(_entries(text)), str(path))
-    except (ValueError, RecursionError, yaml.YAMLError, ElementTree.ParseError) as error:
+        return _camera(_known_keys(_entries(text, path)), str(path))
+    except (ValueError, RecursionError, ElementTree.ParseError) as error:
         cause = " ".join(str(error).split())
         raise LansegError(f"Cannot use the camera file {path}: {cause}. docs/lanes.md has an example.") from None
 
 
-def _entries(text: str) -> Iterable[tuple[str, Any]]:
-    """The top level's keys, with their values as the format's own parser gives them."""
+def _entries(text: str, path: Path) -> Iterable[tuple[str, Any]]:
+    """The top-level keys and values of XML or YAML, which includes JSON."""
     if text.startswith("<"):
-        return [(element.tag, element) for element in ElementTree.fromstring(text)]
-    text = _YAML_MARKERS.sub("", _CALIBRATION_POINTS.sub("[]", text.expandtabs(2)))
-    if len(text) > _MAX_PARSED:
-        raise ValueError(f"it is over the limit of {_MAX_PARSED:,} characters. Keep only the camera's own keys")
-    # YAML includes JSON. Its nodes need no constructor for the tag that OpenCV gives a matrix.
-    root = yaml.compose(text, yaml.SafeLoader)
-    if not isinstance(root, yaml.MappingNode):
+        return [(element.tag, element.findtext("data") or element.text) for element in ElementTree.fromstring(text)]
+    root = parse_yaml(_YAML_MARKERS.sub("", _LONG_LISTS.sub("[]", text.expandtabs(2))), path)
+    if not isinstance(root, dict):
         raise ValueError("it is not YAML, JSON or XML with keys such as height and pitch")
-    return [(key.value, value) for key, value in root.value if isinstance(key, yaml.ScalarNode)]
+    return root.items()
 
 
-def _known(entries: Iterable[tuple[str, Any]]) -> dict[str, list[str]]:
-    """Calibration programs write many other keys, so only those that look misspelt are refused."""
+def _known_keys(entries: Iterable[tuple[str, Any]]) -> dict[str, list[str]]:
+    """The values by standard key. Calibration programs write many other keys, so only a misspelt one is an error."""
     found: dict[str, list[str]] = {}
-    strangers = []
+    unknown = []
     for name, value in entries:
-        if (key := _KEYS.get(_plain(name))) is None:
-            strangers.append(name)
+        if (key := _KEYS.get(_normalised(name))) is None:
+            unknown.append(name)
         elif key in found:
             raise ValueError(f"it gives {key} twice")
         else:
-            found[key] = _words(value, key)
+            found[key] = _tokens(value, key)
     missing = [alias for alias, key in _KEYS.items() if key not in found]
-    for name in strangers[:_MAX_VALUES]:
-        if near := difflib.get_close_matches(_plain(name), missing, 1, 0.85):
+    for name in unknown[:_MAX_SPELL_CHECKED]:
+        if near := difflib.get_close_matches(_normalised(name), missing, 1, 0.85):
             raise ValueError(f"{name} is not a key. Did you mean {_KEYS[near[0]]}")
     return found
 
 
-def _words(value: ElementTree.Element | yaml.Node, key: str) -> list[str]:
-    """A single value, those in a list of any depth, or the `data` of one of OpenCV's or ROS's matrices."""
-    if isinstance(value, ElementTree.Element):
-        return (value.findtext("data") or value.text or "").split()
-    words, queue = [], [value]
-    for count, node in enumerate(queue):
-        if count > _MAX_VALUES:
-            raise ValueError(f"{key} holds too many values")
-        if isinstance(node, yaml.MappingNode):
-            if not (data := [part for name, part in node.value if name.value == "data"]):
-                raise ValueError(f"{key} must be a number or a list of them")
-            queue += data
-        elif isinstance(node, yaml.SequenceNode):
-            queue += node.value
-        else:
-            words += node.value.split()
-    return words
+def _tokens(value: Any, key: str) -> list[str]:
+    """A value as a flat list. OpenCV and ROS write a matrix as a mapping, with its numbers in `data`."""
+    if isinstance(value, dict):
+        if "data" not in value:
+            raise ValueError(f"{key} must be a number or a list of them")
+        return _tokens(value["data"], key)
+    if isinstance(value, list):
+        return [token for item in value for token in _tokens(item, key)]
+    return (value or "").split()
 
 
 def _numbers(found: dict[str, list[str]], key: str, *counts: int) -> np.ndarray:
@@ -199,7 +185,7 @@ def _number(found: dict[str, list[str]], key: str, low: float, high: float, unit
 def _camera(found: dict[str, list[str]], source: str) -> Camera:
     if "height" not in found or "pitch" not in found:
         raise ValueError("it needs both height (metres above the road) and pitch (degrees down from level)")
-    height = _number(found, "height", 0.02, 20, "metres above the road (the picture's is image_height)")
+    height = _number(found, "height", 0.02, 20, "metres above the road (for the image's height, use image_height)")
     found = {"yaw": ["0"], "roll": ["0"], **found}
     pitch, yaw, roll = (_number(found, key, -60, 60, "degrees") for key in ("pitch", "yaw", "roll"))
     model = " ".join(found.get("distortion_model", ["plumb_bob"])).lower()
@@ -210,7 +196,7 @@ def _camera(found: dict[str, list[str]], source: str) -> Camera:
     has_four = len(distortion) == 4 or found.keys() & set(_COEFFICIENTS) == {"k1", "k2", "k3", "k4"}
     if has_four and not found.keys() & {"distortion_model", "fisheye_model"}:
         raise ValueError(
-            "it has four distortion coefficients, as both of OpenCV's lens models can. Add `distortion_model: "
+            "it has four distortion coefficients, which fits both of OpenCV's lens models. Add `distortion_model: "
             "equidistant` if cv2.fisheye made them, or else `distortion_model: plumb_bob`"
         )
     return Camera(_matrix(found), distortion, height, pitch, yaw, roll, _size(found), is_fisheye, source)

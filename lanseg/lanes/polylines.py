@@ -20,11 +20,11 @@ def length(points: np.ndarray) -> float:
     return float(np.abs(line[1:] - line[:-1]).sum())
 
 
-def evenly(points: np.ndarray, count: int = POINT_COUNT) -> np.ndarray:
+def resample(points: np.ndarray, count: int = POINT_COUNT) -> np.ndarray:
     """Points at equal steps along a polyline."""
-    line, run = _complex(points), np.zeros(len(points))
-    np.abs(line[1:] - line[:-1]).cumsum(out=run[1:])
-    return np.interp(np.arange(count) * (run[-1] / (count - 1)), run, line).view(float).reshape(-1, 2)
+    line, distance = _complex(points), np.zeros(len(points))
+    np.abs(line[1:] - line[:-1]).cumsum(out=distance[1:])
+    return np.interp(np.arange(count) * (distance[-1] / (count - 1)), distance, line).view(float).reshape(-1, 2)
 
 
 def offsets(points: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,22 +41,22 @@ def offsets(points: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return apart.take(at)[..., None].view(float), nearest + along.take(at)
 
 
-def distances(lines: np.ndarray, others: np.ndarray, horizon: float, least: float) -> np.ndarray:
-    """L×O×K: how far K points of each line are from each other line, about in camera heights across the road.
+def distances(lines: np.ndarray, others: np.ndarray, horizon: float, min_scale: float) -> np.ndarray:
+    """L×O×K lateral distances from K points of each line to each of `others`, roughly in camera heights.
 
-    On a flat road, one camera height is as many pixels along a row as that row is below the horizon. `least` bounds
-    that from below, for the far distance and for lines that run sideways.
+    On a flat road, one camera height spans d pixels in the row that is d below the horizon. `min_scale` is the
+    lower limit of that scale, for distant points and for lines that run sideways.
     """
     points, corners = _complex(lines)[:, None, 1::4], _complex(others)[:, ::2]
     steps = (corners[:, 1:] - corners[:, :-1] + 1e-9)[:, None]
     apart = points[..., None] - corners[:, None, :-1]
     pixels = np.abs(apart - (apart / steps).real.clip(0, 1) * steps).min(axis=3)
     chords = points[..., :1] - points[..., -1:]
-    return pixels / np.maximum((points.imag - horizon) * np.abs(chords.imag) / (np.abs(chords) + 1e-9), least)
+    return pixels / np.maximum((points.imag - horizon) * np.abs(chords.imag) / (np.abs(chords) + 1e-9), min_scale)
 
 
-def extended(points: np.ndarray, size: tuple[float, float], reach: float) -> np.ndarray:
-    """With a straight near end carried on to the picture's edge, if that is within `reach` times its length."""
+def extend_to_edge(points: np.ndarray, size: tuple[float, float], reach: float) -> np.ndarray:
+    """The line with its near end, if straight, extended to the image's edge, by at most `reach` times its length."""
     (x, y), (dx, dy) = points[1].tolist(), (points[1] - points[len(points) // 3]).tolist()
     if dy <= 0 or math.hypot(dx, dy) < 0.95 * length(points[1 : len(points) // 3 + 1]):
         return points
@@ -66,16 +66,16 @@ def extended(points: np.ndarray, size: tuple[float, float], reach: float) -> np.
     return np.vstack([(x + steps * dx, y + steps * dy), points[1:]])
 
 
-def inside(points: np.ndarray, size: Size) -> np.ndarray | None:
-    """POINT_COUNT points of the part that is in the picture."""
+def clip_to_frame(points: np.ndarray, size: Size) -> np.ndarray | None:
+    """POINT_COUNT points of the part that is in the frame, or None if too little is."""
     if ((points > -1) & (points < (size[0] + 1, size[1] + 1))).all():
-        return evenly(points).clip(0, size)
-    dense = evenly(points, 400)
+        return resample(points).clip(0, size)
+    dense = resample(points, 400)
     kept = np.flatnonzero(((dense >= 0) & (dense <= size)).all(axis=1))
-    return evenly(dense[kept[0] : kept[-1] + 1]).clip(0, size) if len(kept) > 20 else None
+    return resample(dense[kept[0] : kept[-1] + 1]).clip(0, size) if len(kept) > 20 else None
 
 
 def rising_part(points: np.ndarray) -> np.ndarray:
-    """From the near end to where the line first stops rising in the picture."""
+    """The part from the near end to where the line first stops rising in the image."""
     stops = np.flatnonzero(points[1:, 1] >= points[:-1, 1])
     return points[: stops[0] + 1] if len(stops) else points

@@ -1,7 +1,7 @@
-"""Finds the lines in a picture of probabilities, in any direction.
+"""Finds the lines in a probability map, in any direction.
 
-Thin the picture to its ridges, cut those into strokes, join the strokes end to end, and smooth each chain.
-Lengths are in pixels of a picture about 640 wide, and `unit` scales them.
+Thin the map to its ridges, cut those into strokes, join the strokes end to end, and smooth each chain.
+Lengths are in pixels of a map about 640 wide, and `unit` scales them.
 """
 
 from __future__ import annotations
@@ -15,49 +15,49 @@ import numpy as np
 
 from lanseg.lanes.polylines import POINT_COUNT
 
-MAX_STROKES = 256
-"""The shorter ones past this many are noise, and would make the time grow with its square."""
+_MAX_STROKES = 256
+"""Any more strokes are noise, and the time to join them grows with the square of their number."""
 
-_FAINTEST = 0.25
+_MIN_PROBABILITY = 0.25
 _CORNER_SPAN, _CORNER_COSINE = 6, 0.65
-_AIM_POINTS = (40, 200)
-"""An end points the way that this many of its last points do: few on a bend, and then many, past ragged paint."""
+_DIRECTION_POINTS = (40, 200)
+"""An end's direction is fitted to this many points: first few, to follow bends, then many, to cross ragged paint."""
 _MAX_DEVIATIONS = 2.1
-_TOUCHING = 9
-_STRAY = 2.5
+_TOUCHING_GAP = 9
+_OUTLIER_DISTANCE = 2.5
 _STRAIGHT_DEPTH = 40
 """From about this many rows below its far end, a lane resists bending."""
 _KNOTS = np.arange(POINT_COUNT)
-_BENDS = np.diff(np.eye(POINT_COUNT), 2, axis=0)
+_SECOND_DIFFERENCES = np.diff(np.eye(POINT_COUNT), 2, axis=0)
 
 
 def find_chains(plane: np.ndarray, unit: float, whole_lanes: bool) -> list[np.ndarray]:
     """N×2 ridge pixels of each line, with gaps, from its lower end. The longest comes first."""
     # A far dash is a dot, but a dot of a whole lane is noise.
     chains = _strokes(_ridges(plane, unit), max(round(7 * unit), 2) if whole_lanes else 2, unit)
-    for aim_points in _AIM_POINTS[:1] if whole_lanes else _AIM_POINTS:
-        chains = _join(chains, functools.partial(_link_costs, aim_points * unit, whole_lanes, unit))
+    for fit_points in _DIRECTION_POINTS[:1] if whole_lanes else _DIRECTION_POINTS:
+        chains = _join(chains, functools.partial(_link_costs, fit_points * unit, whole_lanes, unit))
     chains = [part for chain in chains for part in _split_at_peak(chain, unit)]
     return sorted((chain if chain[0, 1] >= chain[-1, 1] else chain[::-1] for chain in chains), key=len, reverse=True)
 
 
 def _ridges(plane: np.ndarray, unit: float) -> np.ndarray:
-    """1 where the probability peaks across a line, with a margin of two pixels around the picture."""
+    """1 where the probability peaks across a line, with a margin of two pixels around the map."""
     ridges = np.zeros((plane.shape[0] + 4, plane.shape[1] + 4), np.uint8)
-    if not len(rows := np.flatnonzero(plane.max(axis=1) > _FAINTEST)):
+    if not len(rows := np.flatnonzero(plane.max(axis=1) > _MIN_PROBABILITY)):
         return ridges
     band = cv2.copyMakeBorder(plane[rows[0] : rows[-1] + 1], 2, 2, 2, 2, cv2.BORDER_CONSTANT)
     # The wide blur gives a thick line, whose top is flat, a peak along its middle.
     wide = (round(6 * unit) * 2 + 1,) * 2
     fine, coarse = cv2.GaussianBlur(band, (5, 5), 1.1), cv2.blur(cv2.blur(band, wide), wide)
     height = cv2.scaleAdd(coarse, 0.7, fine).ravel()
-    at, pitch = np.flatnonzero(band > _FAINTEST), band.shape[1]
-    here, left, right, above, below = (height[at + step] for step in (0, -1, 1, -pitch, pitch))
+    at, row_stride = np.flatnonzero(band > _MIN_PROBABILITY), band.shape[1]
+    here, left, right, above, below = (height[at + step] for step in (0, -1, 1, -row_stride, row_stride))
     across, down = 2 * here - left - right, 2 * here - above - below
     is_peak = (here >= left) & (here > right) & (across > 0.6 * down)
     is_peak |= (here >= above) & (here > below) & (down > 0.6 * across)
-    ridges.ravel()[at[is_peak] + rows[0] * pitch] = 1
-    # Half of a line is missing at the picture's edge, and its ridge would turn to follow the edge.
+    ridges.ravel()[at[is_peak] + rows[0] * row_stride] = 1
+    # Half of a line is missing at the image's edge, and its ridge would turn to follow the edge.
     ridges[:4] = ridges[-4:] = ridges[:, :4] = ridges[:, -4:] = 0
     return ridges
 
@@ -89,23 +89,23 @@ def _arcs(ridges: np.ndarray, shortest: int, unit: float) -> list[np.ndarray]:
 
 def _strokes(ridges: np.ndarray, shortest: int, unit: float) -> list[np.ndarray]:
     """Stretches of ridge with no corner. An outline runs along a ridge twice, and only the longer pass is kept."""
-    strokes, pitch = [], ridges.shape[1]
-    is_free, around = np.ones(ridges.size, bool), np.add.outer((-pitch, 0, pitch), (-1, 0, 1)).reshape(-1, 1)
-    for arc in sorted(_arcs(ridges, shortest, unit), key=len, reverse=True)[: 2 * MAX_STROKES]:
-        at = arc[:, 1] * pitch + arc[:, 0]
+    strokes, row_stride = [], ridges.shape[1]
+    is_free, around = np.ones(ridges.size, bool), np.add.outer((-row_stride, 0, row_stride), (-1, 0, 1)).reshape(-1, 1)
+    for arc in sorted(_arcs(ridges, shortest, unit), key=len, reverse=True)[: 2 * _MAX_STROKES]:
+        at = arc[:, 1] * row_stride + arc[:, 0]
         if np.count_nonzero(free := is_free[at]) >= shortest:
             changes = [0, *(np.flatnonzero(free[1:] != free[:-1]) + 1).tolist(), len(arc)]
             strokes += [arc[a:b] - 1.5 for a, b in itertools.pairwise(changes) if free[a] and b - a >= shortest]
             is_free[at + around] = False
-    if len(strokes) > MAX_STROKES:
+    if len(strokes) > _MAX_STROKES:
         # In this much clutter, only what stands out from it is a line.
-        least = 8 * sorted(map(len, strokes))[-MAX_STROKES]
-        return [stroke for stroke in strokes if len(stroke) > least]
+        min_length = 8 * sorted(map(len, strokes))[-_MAX_STROKES]
+        return [stroke for stroke in strokes if len(stroke) > min_length]
     return strokes
 
 
 def _join(chains: list[np.ndarray], link_costs: Callable[[list[np.ndarray]], np.ndarray]) -> list[np.ndarray]:
-    """Join the ends that are each other's best continuation, round after round, since a longer chain aims better."""
+    """Join the ends that are each other's best continuation, round after round, since longer chains fit better."""
     while len(chains) > 1:
         costs = link_costs(chains)
         best, is_possible = costs.argmin(axis=1).tolist(), np.isfinite(costs.min(axis=1)).tolist()
@@ -125,32 +125,35 @@ def _join(chains: list[np.ndarray], link_costs: Callable[[list[np.ndarray]], np.
     return chains
 
 
-def _ends(chains: list[np.ndarray], aim_points: float) -> tuple[np.ndarray, ...]:
-    """For each chain's start and finish, as complex numbers: its tip, a point on the line fitted there, and that
-    line's direction outwards. Then the length that the fit rests on."""
+def _ends(chains: list[np.ndarray], fit_points: float) -> tuple[np.ndarray, ...]:
+    """Fit a line to both ends of each chain.
+
+    Returns, as complex numbers, each end's tip, a point on its line and its outward direction; then the fitted length.
+    """
     sizes = np.array([len(chain) for chain in chains])
-    lasts, counts = sizes.cumsum() - 1, np.minimum(sizes - 1, round(aim_points))
+    lasts, counts = sizes.cumsum() - 1, np.minimum(sizes - 1, round(fit_points))
     tips, inwards = np.column_stack([lasts - sizes + 1, lasts]).ravel(), np.column_stack([counts, -counts]).ravel()
     points = np.concatenate(chains).view(complex)[:, 0][tips[:, None] + inwards[:, None] * np.arange(12) // 11]
     run = np.abs(points - points[:, :1])
-    weights = np.exp(-((run / (1.5 * aim_points)) ** 2))
+    weights = np.exp(-((run / (1.5 * fit_points)) ** 2))
     weights[:, 0] *= 0.3
     weights /= weights.sum(axis=1, keepdims=True)
     middle, centre = (weights * run).sum(axis=1), (weights * points).sum(axis=1)
     run -= middle[:, None]
-    aim = -(weights * run * points).sum(axis=1)
-    aim /= np.abs(aim) + 1e-9
-    return points[:, 0], centre + 0.7 * middle * aim, aim, 3.5 * np.sqrt((weights * run**2).sum(axis=1)) + 1e-3
+    direction = -(weights * run * points).sum(axis=1)
+    direction /= np.abs(direction) + 1e-9
+    length = 3.5 * np.sqrt((weights * run**2).sum(axis=1)) + 1e-3
+    return points[:, 0], centre + 0.7 * middle * direction, direction, length
 
 
-def _link_costs(aim_points: float, with_corners: bool, unit: float, chains: list[np.ndarray]) -> np.ndarray:
-    """For each pair of ends: how far the line would have to swerve, in standard deviations, and how long the gap is."""
+def _link_costs(fit_points: float, with_corners: bool, unit: float, chains: list[np.ndarray]) -> np.ndarray:
+    """The cost of joining each pair of ends: the turn needed, in standard deviations, plus the log of the gap."""
     size = np.repeat([len(chain) for chain in chains], 2)
-    tip, outer, aim, reach = _ends(chains, aim_points)
+    tip, outer, direction, reach = _ends(chains, fit_points)
     chord, gap = outer - outer[:, None], np.abs(tip - tip[:, None])
-    turn = np.angle(chord * aim.conj()[:, None])
-    # Lines that lie flat in the picture are crowded together, and so are their directions.
-    upright = np.abs(aim.imag)
+    turn = np.angle(chord * direction.conj()[:, None])
+    # Lines that lie flat in the image are crowded together, and so are their directions.
+    upright = np.abs(direction.imag)
     # A road bends most in the distance.
     bend = (0.02 + 0.1 * upright[:, None]) * np.where(chord.imag > 0, 3, 1)
     bend *= 1 + 20 * unit / (np.abs(tip.imag - tip.imag[size > size.max() / 4].min()) + 20 * unit)[:, None]
@@ -165,14 +168,14 @@ def _link_costs(aim_points: float, with_corners: bool, unit: float, chains: list
     is_possible = (gap < 4.5 * np.sqrt(np.minimum(shorter * longer, 3 * shorter**2))) & (deviations < _MAX_DEVIATIONS)
     costs = np.where(is_possible, deviations + np.log(gap + 4 * unit), np.inf)
     # Ends that touch may meet at a corner.
-    corner, is_touching = np.abs(np.angle(-aim * aim.conj()[:, None])), gap < _TOUCHING * unit
+    corner, is_touching = np.abs(np.angle(-direction * direction.conj()[:, None])), gap < _TOUCHING_GAP * unit
     costs = np.where(
         is_touching & (corner < (2.75 if with_corners else 0.5)) & (shorter > 8),
         np.minimum(costs, 4 + 4 * corner),
         costs,
     )
     # Two ends that both rise are those of lanes that meet at the vanishing point.
-    costs[(np.maximum(aim.imag, aim.imag[:, None]) < -0.05) & ~(is_touching & (corner < 0.5))] = np.inf
+    costs[(np.maximum(direction.imag, direction.imag[:, None]) < -0.05) & ~(is_touching & (corner < 0.5))] = np.inf
     owner = np.arange(len(tip)) // 2
     costs[owner == owner[:, None]] = np.inf
     return costs
@@ -190,30 +193,30 @@ def _split_at_peak(chain: np.ndarray, unit: float) -> list[np.ndarray]:
 
 def smooth(chains: list[np.ndarray], weights: list[np.ndarray], unit: float) -> np.ndarray:
     """L×POINT_COUNT×2 points of smoothing splines, at about equal steps. Where the weights are low they go straight."""
-    # All chains at once, each as the same number of its pixels.
+    # Each chain is sampled to the same number of pixels, so that all are solved at once.
     sizes, count = np.array([len(chain) for chain in chains])[:, None], 128 if unit > 0.6 else 64
     samples = np.arange(count) / (count - 1)
     chosen = sizes.cumsum()[:, None] - sizes + np.rint(samples * (sizes - 1)).astype(int)
-    points, trust = np.concatenate(chains)[chosen], np.concatenate(weights)[chosen] + 1e-3
-    trust *= (np.minimum(samples, 1 - samples) * sizes / 5).clip(0.1, 1) ** 2  # A ridge curls at its tips.
-    run = np.zeros_like(trust)
+    points, weight = np.concatenate(chains)[chosen], np.concatenate(weights)[chosen] + 1e-3
+    weight *= (np.minimum(samples, 1 - samples) * sizes / 5).clip(0.1, 1) ** 2  # A ridge curls at its tips.
+    run = np.zeros_like(weight)
     # No step is 0, or a chain that stays on one spot would have no solution.
     (np.hypot(*(points[:, 1:] - points[:, :-1]).T).T + 1e-6).cumsum(axis=1, out=run[:, 1:])
     lengths = run[:, -1:]
     along = run * ((POINT_COUNT - 1) / lengths)
     basis = np.maximum(1 - np.abs(along[:, None] - _KNOTS[:, None]), 0)
     # Bends shorter than a few pixels are noise.
-    supple = 0.3 + np.minimum(6 * unit * POINT_COUNT / lengths, 5) ** 4
+    low_stiffness = 0.3 + np.minimum(6 * unit * POINT_COUNT / lengths, 5) ** 4
     # In perspective, an ordinary lane is the straighter the nearer it is. That carries it behind cars and the bonnet.
     rows = points[..., 1] - points[..., 1].min(axis=1, keepdims=True)
     depth = np.array([np.interp(_KNOTS[1:-1], *each) for each in zip(along, rows, strict=True)])
-    stiff = supple + (depth / (_STRAIGHT_DEPTH * unit)) ** 4
+    high_stiffness = low_stiffness + (depth / (_STRAIGHT_DEPTH * unit)) ** 4
 
-    def fit(trust: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
-        weighted = basis * (trust * (POINT_COUNT / trust.sum(axis=1, keepdims=True)))[:, None]
-        bending = _BENDS.T * stiffness[:, None] @ _BENDS
+    def fit(weight: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+        weighted = basis * (weight * (POINT_COUNT / weight.sum(axis=1, keepdims=True)))[:, None]
+        bending = _SECOND_DIFFERENCES.T * stiffness[:, None] @ _SECOND_DIFFERENCES
         return np.linalg.solve(weighted @ basis.swapaxes(1, 2) + bending, weighted @ points)
 
-    errors = np.hypot(*(basis.swapaxes(1, 2) @ fit(trust, stiff) - points).T).T / unit
-    is_bent = ((trust * (errors > _STRAY)).sum(axis=1) > 0.1 * trust.sum(axis=1))[:, None]
-    return fit(np.where(is_bent, trust, trust / (1 + errors**2)), np.where(is_bent, supple, stiff))
+    errors = np.hypot(*(basis.swapaxes(1, 2) @ fit(weight, high_stiffness) - points).T).T / unit
+    is_bent = ((weight * (errors > _OUTLIER_DISTANCE)).sum(axis=1) > 0.1 * weight.sum(axis=1))[:, None]
+    return fit(np.where(is_bent, weight, weight / (1 + errors**2)), np.where(is_bent, low_stiffness, high_stiffness))

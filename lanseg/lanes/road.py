@@ -98,9 +98,9 @@ class Road:
     departure: Side | None = None
     """The side on which the car reaches a line, or will within a second."""
     event: Event | None = None
-    """The one that is going on, as far as it is known. Its `start` identifies it, and its `kind` may still change."""
+    """The event in progress, as far as it is known. Its `start` identifies it, and its `kind` may still change."""
     in_metres: bool = False
-    """Whether the rest was asked for. Each is still None where it cannot be determined."""
+    """Whether the measurements below were requested. Each is still None where it cannot be determined."""
     offset_m: float | None = None
     lane_width_m: float | None = None
     heading_deg: float | None = None
@@ -125,12 +125,12 @@ class Road:
 
 
 class Foot(NamedTuple):
-    """A lane's nearest third, extended to the bottom row."""
+    """Where a lane meets the bottom row, if its nearest third is extended."""
 
     x: float
     """In pixels to the right of the middle."""
     slope: float
-    """Columns a row. On a flat road, this is how many camera heights the line lies to the right of the camera."""
+    """Columns per row. On a flat road, this is how many camera heights the line lies to the right of the camera."""
 
     @classmethod
     def of(cls, points: np.ndarray, frame: Size) -> Foot:
@@ -141,14 +141,14 @@ class Foot(NamedTuple):
 
 
 def place_car(lanes: Iterable[Lane], frame: Size) -> Road:
-    """The camera is taken to be at the middle of the bottom row, and the nearest line on each side bounds its lane."""
+    """A road with its ego lines and offset. The ego lines are those nearest the middle of the bottom row."""
     feet = {lane: Foot.of(lane.points, frame) for lane in lanes}
     if not feet:
         return Road(frame=frame)
     ordered = sorted(feet, key=lambda lane: feet[lane].x)
-    tops = {lane: float(lane.points[:, 1].min()) for lane in feet}
-    depth = max(frame[1] - min(tops.values()), 1)
-    # What stays in the distance is not beside the car, wherever it points.
+    top_rows = {lane: float(lane.points[:, 1].min()) for lane in feet}
+    depth = max(frame[1] - min(top_rows.values()), 1)
+    # A lane that stays in the distance is no ego line, wherever it points.
     near = [lane for lane in ordered if lane.points[0, 1] > frame[1] - 0.87 * depth]
     near = [lane for lane in near if abs(feet[lane].x) < 0.85 * _WIDEST_LANE * depth]
     left = _innermost([lane for lane in reversed(near) if feet[lane].x < 0], feet, -1, depth)
@@ -160,7 +160,7 @@ def place_car(lanes: Iterable[Lane], frame: Size) -> Road:
 
 
 def _innermost(lanes: list[Lane], feet: dict[Lane, Foot], side: int, depth: float) -> Lane | None:
-    """The branches of a fork have one foot. The one that ends further in bounds the lane that the car is in."""
+    """The nearest of the lanes on one side. The branches of a fork share a foot, so their far ends decide."""
     branches = [lane for lane in lanes if abs(feet[lane].x - feet[lanes[0]].x) < 0.15 * depth]
     if len(branches) < 2:
         return next(iter(branches), None)

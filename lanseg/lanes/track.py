@@ -1,4 +1,4 @@
-"""Follows lanes from frame to frame, and the car's own lane as one state. No later frame is looked at."""
+"""Tracks lanes from frame to frame, and the ego lane as one state. It uses no future frames."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ _DEFAULT_STEP = 1 / 25
 _MEMORY = 2.0
 """How long a lane may be out of sight and keep its track."""
 _CARRY, _CARRY_EGO, _CARRY_BY_PARTNER = 0.5, 1.0, 8.0
-"""How long a line that is out of sight is still reported: any, both of the car's, and one of the car's."""
+"""How long a hidden line is still reported: any line; an ego line; an ego line whose partner is visible."""
 _SMOOTHING, _WIDTH_SMOOTHING, _TYPE_SMOOTHING = 0.1, 1.0, 0.5
-_STEADY = 1.0
-"""How long a line must have been seen to replace one of the car's."""
-_GATES = (0.4, 0.75)
-"""How far a lane may be from its track, in camera heights: at once, and at most. Lines are 1.5 to 3 apart."""
-_TOP_SPEED = 0.6
-"""In lanes a second. A measurement that would move the car faster sideways is followed no faster."""
-_SWITCH = 0.52
+_STEADY_SECONDS = 1.0
+"""How long a line must have been seen to replace an ego line."""
+_MATCH_DISTANCES = (0.4, 0.75)
+"""How far a lane may be from its track, in camera heights: just seen, and long hidden. Lines are 1.5 to 3 apart."""
+_MAX_SPEED = 0.6
+"""The limit on the car's lateral speed, in lanes per second."""
+_LANE_CHANGE_OFFSET = 0.52
 """In lanes from the centre. A little past the line, so that driving along it does not flicker between two lanes."""
 
 
@@ -35,15 +35,15 @@ _SWITCH = 0.52
 class _Track:
     number: int
     lane: Lane
-    """Its type, steadied, and its last confidence."""
+    """Its smoothed type, and its last confidence."""
     points: np.ndarray
-    """Where it is thought to be now. They may leave the frame."""
+    """Its estimated position now, which may be outside the frame."""
     last_seen: float
     seen_for: float = 0.0
     """Seconds in sight, less those out of sight."""
     sightings: int = 1
     votes: dict[int, float] = field(default_factory=dict)
-    """For each class, by how recently and often it was seen."""
+    """A moving average of how often each class was seen."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class _EgoLane:
     width: float
     """In camera heights."""
     position: float
-    """Of the camera, in lanes to the right of the centre."""
+    """The camera's position, in lanes to the right of the centre."""
     speed: float = 0.0
     measurements: int = 1
 
@@ -75,23 +75,23 @@ class _EgoLane:
 class Tracker:
     """Gives each lane of a video a `track`, and each frame its `departure` and `event`.
 
-    With `smooth`, it also steadies the lanes, bridges gaps, and takes `ego` and the offset from the lane it follows.
+    With `smooth`, it also smooths the lanes, bridges gaps, and takes `ego` and the offset from the lane it follows.
     """
 
     def __init__(self, smooth: bool = True, ruler: Ruler | None = None, car_width: float = CAR_WIDTH) -> None:
         self._smooth, self._ruler, self._keeping = smooth, ruler, LaneKeeping(car_width)
         self._lane_width = (ruler and ruler.lane_width) or LANE_WIDTH
-        self._numbers, self._cuts = itertools.count(1), CutDetector()
+        self._ids, self._cuts = itertools.count(1), CutDetector()
         self._time, self._frame = -_DEFAULT_STEP, (0, 0)
         self._tracks: list[_Track] = []
         self._ego: _EgoLane | None = None
         self._lane_seen: float | None = None
 
-    def update(self, road: Road, picture: np.ndarray | None = None, time: float | None = None) -> Road:
-        """The next frame's road, with tracks. Without the frame's `picture`, a cut is not looked for."""
+    def update(self, road: Road, image: np.ndarray | None = None, time: float | None = None) -> Road:
+        """The next frame's road, with tracks. Without the frame's `image`, scene cuts are not detected."""
         time = self._time + _DEFAULT_STEP if time is None else float(time)
         step = max(time - self._time, 1e-3)
-        is_cut = picture is not None and self._cuts.is_cut(picture, step)
+        is_cut = image is not None and self._cuts.is_cut(image, step)
         if is_cut or road.frame != self._frame or time < self._time:
             self._tracks, self._ego = [], None
             self._keeping.lose(time, time)
@@ -103,7 +103,7 @@ class Tracker:
         self._follow_ego(step)
 
         if self._smooth:
-            road = self._steadied(is_first)
+            road = self._smoothed(is_first)
         else:
             road = replace(road, lanes=[replace(lane, track=tracks[lane].number) for lane in road.lanes])
         road = self._ruler.measure(road) if self._ruler else road
@@ -129,24 +129,26 @@ class Tracker:
                 track.points = ego.beside(track, -moved)
 
     def _match(self, lanes: list[Lane], step: float) -> dict[Lane, _Track]:
-        """By position alone: a slot changes in a lane change, and paint changes its type."""
+        """Each lane's track, matched by position alone, because a lane's slot and type can both change."""
         pairs: dict[Lane, _Track] = {}
         if lanes and self._tracks:
             found, known = (np.array([each.points for each in lines]) for lines in (lanes, self._tracks))
             horizon = self._ego.horizon if self._ego else min(found[..., 1].min(), known[..., 1].min())
             distances = np.median(polylines.distances(found, known, horizon, 0.015 * max(self._frame)), axis=2)
-            # One of the car's lines is where its partner says, however long it has been hidden.
+            # A hidden ego line moves with its partner, so its position stays accurate.
             is_ego = np.array([bool(self._ego and track in self._ego.tracks) for track in self._tracks])
             last_seen = np.array([track.last_seen for track in self._tracks])
             unseen = self._time - np.where(is_ego, self._ego.last_seen if self._ego else 0, last_seen)
-            # A track that has lasted is not robbed by one that a stray lane began beside it.
-            handicap = 0.3 / np.sqrt([track.sightings for track in self._tracks]) - _GATES[1] * is_ego
-            costs = np.where(distances < np.minimum(_GATES[0] + unseen, _GATES[1]), distances + handicap, np.inf)
+            # An old track wins over a new one that a false detection started beside it.
+            penalty = 0.3 / np.sqrt([track.sightings for track in self._tracks]) - _MATCH_DISTANCES[1] * is_ego
+            limits = np.minimum(_MATCH_DISTANCES[0] + unseen, _MATCH_DISTANCES[1])
+            costs = np.where(distances < limits, distances + penalty, np.inf)
             while np.isfinite(costs.min()):
                 row, column = np.unravel_index(costs.argmin(), costs.shape)
                 pairs[lanes[row]], costs[row], costs[:, column] = self._tracks[column], np.inf, np.inf
         for track in self._tracks:
-            track.seen_for = min(max(track.seen_for + (step if track in pairs.values() else -step), 0), 2 * _STEADY)
+            change = step if track in pairs.values() else -step
+            track.seen_for = min(max(track.seen_for + change, 0), 2 * _STEADY_SECONDS)
         for lane in lanes:
             if lane in pairs:
                 self._correct(pairs[lane], lane, step)
@@ -155,7 +157,7 @@ class Tracker:
         return pairs
 
     def _start(self, lane: Lane, points: np.ndarray, last_seen: float) -> _Track:
-        self._tracks.append(track := _Track(next(self._numbers), lane, points, last_seen))
+        self._tracks.append(track := _Track(next(self._ids), lane, points, last_seen))
         return track
 
     def _correct(self, track: _Track, lane: Lane, step: float) -> None:
@@ -184,22 +186,20 @@ class Tracker:
             # An alpha-beta filter, which follows a steady drift with no lag.
             ego.measurements += 1
             gain = max(1 - math.exp(-step / _SMOOTHING), 1 / ego.measurements)
-            limit = max(_TOP_SPEED * step / gain, 0.3 / ego.measurements)
+            limit = max(_MAX_SPEED * step / gain, 0.3 / ego.measurements)
             error = min(max(fit.position - ego.position, -limit), limit)
             ego.position += gain * error
             ego.speed += (1 - math.exp(-step / _SMOOTHING)) ** 2 * 0.33 * error / step
             slow = max(1 - math.exp(-step / _WIDTH_SMOOTHING), 1 / ego.measurements)
-            ego.horizon, ego.width = (
-                ego.horizon + slow * (fit.horizon - ego.horizon),
-                ego.width + slow * (fit.width - ego.width),
-            )
-        if abs(ego.position) > _SWITCH:
+            ego.horizon += slow * (fit.horizon - ego.horizon)
+            ego.width += slow * (fit.width - ego.width)
+        if abs(ego.position) > _LANE_CHANGE_OFFSET:
             self._change_lane(ego, 1 if ego.position > 0 else -1)
 
     def _choose_lines(self) -> None:
-        """Start from the lines in view. Later, only a steady line replaces a lost one, or splits a double lane."""
+        """Choose the ego lines. Once chosen, only a steady line replaces a lost one, or splits a double lane."""
         ego = self._ego
-        needed = min(_STEADY, *(track.sightings * _DEFAULT_STEP for track in ego.tracks)) if ego else 0
+        needed = min(_STEADY_SECONDS, *(track.sightings * _DEFAULT_STEP for track in ego.tracks)) if ego else 0
         steady = [track for track in self._tracks if track.last_seen == self._time and track.seen_for >= needed]
         if ego and all(track in ego.tracks for track in steady):
             return
@@ -214,7 +214,7 @@ class Tracker:
         if (ego and (left, right) == ego.tracks) or not (fit := LaneFit.of(left.points, right.points)):
             return
         if ego is None:
-            if abs(fit.position) < _SWITCH:
+            if abs(fit.position) < _LANE_CHANGE_OFFSET:
                 self._ego = _EgoLane(left, right, *fit)
             return
         ratio, dropped = fit.width / ego.width, [track for track in ego.tracks if track not in (left, right)]
@@ -245,17 +245,14 @@ class Tracker:
     def _shown_ego(self) -> _EgoLane | None:
         return self._ego if self._ego and self._time - self._ego.last_seen <= _CARRY_EGO else None
 
-    def _steadied(self, is_first: bool) -> Road:
+    def _smoothed(self, is_first: bool) -> Road:
         ego, lanes = self._shown_ego, {}
+        sides: dict[_Track, Side] = {ego.right: "right", ego.left: "left"} if ego else {}
         for track in self._tracks:
             # A lane is carried for no longer than it was seen, and shown from its second frame, so nothing flickers.
             is_due = self._time - track.last_seen <= min(_CARRY, track.seen_for) and (track.sightings > 1 or is_first)
-            if (is_due or (ego and track in ego.tracks)) and (
-                points := polylines.inside(track.points, self._frame)
-            ) is not None:
-                side: Side | None = (
-                    None if not ego or track not in ego.tracks else "left" if track is ego.left else "right"
-                )
+            side = sides.get(track)
+            if (is_due or side) and (points := polylines.clip_to_frame(track.points, self._frame)) is not None:
                 seen = track.last_seen == self._time
                 lanes[track] = replace(track.lane, points=points, track=track.number, seen=seen, ego=side)
         if ego is None:
@@ -280,15 +277,15 @@ class Tracker:
         return replace(road, in_video=True, departure=self._keeping.departure, event=self._keeping.event)
 
 
-# Finding the cuts in a video, at which all tracks end
+# Scene cuts, at which all tracks end
 
 
 _TILES, _TILE = (6, 4), 8
 _SAMPLES = 4
-"""Pixels each way that are averaged into one of the thumbnail's."""
+"""A thumbnail's pixel is the mean of this many samples in each direction."""
 _MIN_CONTRAST = 1.0
-# A change is 0 between equal pictures, about 0.02 between frames of a drive, and 0.9 between unrelated ones.
-_LEAST_CUT, _LEAST_PLAIN_CUT = 0.22, 0.7
+# A change is 0 between equal images, about 0.02 between frames of a drive, and 0.9 between unrelated ones.
+_MIN_CUT, _MIN_PLAIN_CUT = 0.22, 0.7
 _TIMES_USUAL, _OVER_USUAL = 6, 0.45
 
 
@@ -300,10 +297,10 @@ class CutDetector:
         self._usual: float | None = None
         self._seconds = self._step = 0.0
 
-    def is_cut(self, picture: np.ndarray, step: float) -> bool:
-        """`picture` is the frame `step` seconds after the last, in grey or in colour."""
+    def is_cut(self, image: np.ndarray, step: float) -> bool:
+        """`image` is the frame `step` seconds after the last, in grey or in colour."""
         self._seconds += step
-        if not (tiles := _tiles(detail := _detail(picture))).any():
+        if not (tiles := _tiles(detail := _detail(image))).any():
             return False  # A blank frame hides the road, and the next is compared with the one before it.
         before, self._before = self._before, detail
         seconds, self._seconds = self._seconds, 0.0
@@ -312,36 +309,36 @@ class CutDetector:
         change = _change(_tiles(before), tiles)
         if self._usual is None:
             self._usual, self._step = change, seconds
-            return False  # Nothing says yet what is usual.
-        # More changes over frames that were dropped, and at one frame a second nearly all does.
+            return False  # There is no usual change to compare with yet.
+        # The usual change grows with the time between frames, as when some were dropped.
         usual = self._usual * max(seconds / self._step, 1)
-        least = _LEAST_CUT if _is_detailed(tiles) else _LEAST_PLAIN_CUT
-        limit = max(least, min(_TIMES_USUAL * usual, usual + _OVER_USUAL))
+        minimum = _MIN_CUT if _is_detailed(tiles) else _MIN_PLAIN_CUT
+        limit = max(minimum, min(_TIMES_USUAL * usual, usual + _OVER_USUAL))
         self._usual += 0.25 * (min(change, limit) - self._usual)
         self._step += 0.25 * (seconds - self._step)
-        # A bump shifts the whole picture.
+        # A bump shifts the whole image.
         shifts = itertools.product((0, -1, 1), repeat=2)
         return change > limit and all(_change(_tiles(np.roll(before, by, (0, 1))), tiles) > limit for by in shifts)
 
 
-def _detail(picture: np.ndarray) -> np.ndarray:
-    """Any two roads share a bright sky over dark ground, so only the finer detail tells them apart."""
+def _detail(image: np.ndarray) -> np.ndarray:
+    """A high-pass thumbnail. All roads have a bright sky over dark ground, so only detail tells them apart."""
     width, height = _TILES[0] * _TILE, _TILES[1] * _TILE
-    small = cv2.resize(picture, (width * _SAMPLES, height * _SAMPLES), interpolation=cv2.INTER_NEAREST)
+    small = cv2.resize(image, (width * _SAMPLES, height * _SAMPLES), interpolation=cv2.INTER_NEAREST)
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY) if small.ndim == 3 else small
     grey = cv2.resize(grey.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
     return grey - cv2.blur(grey, (5, 5))
 
 
 def _tiles(detail: np.ndarray) -> np.ndarray:
-    """Each as a unit vector, or as zeros where it has no pattern."""
+    """Each tile as a unit vector, or as zeros where it has no pattern."""
     tiles = detail.reshape(_TILES[1], _TILE, _TILES[0], _TILE).swapaxes(1, 2).reshape(-1, _TILE**2)
     norms = np.linalg.norm(tiles, axis=1, keepdims=True)
     return tiles / np.where(norms > _MIN_CONTRAST * _TILE, norms, np.inf)
 
 
 def _is_detailed(tiles: np.ndarray) -> bool:
-    """In a plain picture, the few tiles with a pattern are those of the lines, which move."""
+    """In a plain image, the few tiles with a pattern are those of the lines, which move."""
     return 3 * int(tiles.any(axis=1).sum()) >= 2 * len(tiles)
 
 

@@ -18,15 +18,16 @@ import numpy as np
 
 from lanseg.lanes import Event, Road
 from lanseg.report.markup import Html, asset, definitions, note, page, section, table, tag, text
+from lanseg.system.progress import duration
 
 MAX_POINTS = 30_000
-"""Of the chart. Two hours have one every 0.4 s."""
+"""The limit for the chart. A drive of two hours has a point every 0.4 s."""
 MAX_LISTED_EVENTS = 1000
 _THUMBNAIL_PIXELS, _THUMBNAIL_QUALITY = 192, 40
-_LONGEST_FRAME = 2.0
-"""Seconds. A longer wait for a frame is a break in the recording."""
-_STEERING = 2.0
-"""Seconds before and after a lane change in which the car is off centre on purpose."""
+_MAX_FRAME_SECONDS = 2.0
+"""A longer wait for a frame is a break in the recording."""
+_STEERING_SECONDS = 2.0
+"""For this long before and after a lane change, the car is off centre on purpose."""
 _DISCLAIMER = "For analysis only. This is not a safety system: it can miss events, and report false ones."
 _KINDS = {"lane_change": "Lane change", "departure": "Departure", "no_lane": "No lane"}
 _FIGURES = ("Length", "Frames with a lane", "Time in lane", "Lateral position SD", "Lane changes", "Departures")
@@ -34,7 +35,7 @@ _SUMMARY_START, _SUMMARY_END = "<!-- lanseg drive ", " -->\n"
 
 
 class Events:
-    """Gathers a video's events from its frames, each of which has the one in progress as far as it is known."""
+    """Collects a video's events. Each frame gives the event in progress, as far as it is known."""
 
     def __init__(self) -> None:
         self.all: list[Event] = []
@@ -48,12 +49,12 @@ class Events:
         if event is None:
             return False
         # The lane can be lost in the very frame in which a crossing starts.
-        goes_on = before and before.start == event.start and (before.kind == "no_lane") == (event.kind == "no_lane")
-        if goes_on:
+        continues = before and before.start == event.start and (before.kind == "no_lane") == (event.kind == "no_lane")
+        if continues:
             self.all.pop()
         # It may have begun in a live recording's previous segment.
         self.all.append(event._replace(start=max(event.start, self._first_time), end=max(event.end, self._first_time)))
-        return not goes_on
+        return not continues
 
 
 class Summary(NamedTuple):
@@ -75,7 +76,7 @@ class Summary(NamedTuple):
             deviation = f"{self.deviation:.2f} m" if self.in_metres else f"{self.deviation:.1%}"
         with_lane = _percent(self.frames_with_lane, self.frames)
         in_lane = _percent(self.seconds_in_lane, self.seconds_with_lane)
-        values = _clock(self.seconds), with_lane, in_lane, deviation, f"{self.lane_changes:,}", f"{self.departures:,}"
+        values = duration(self.seconds), with_lane, in_lane, deviation, f"{self.lane_changes:,}", f"{self.departures:,}"
         return dict(zip(_FIGURES, values, strict=True))
 
 
@@ -95,7 +96,7 @@ class DriveReport:
         """`picture` is called only if an event begins."""
         if self._events.add(time, road.event) and len(self._thumbnails) < MAX_LISTED_EVENTS:
             self._thumbnails.append(_thumbnail(picture()))
-        seconds = time - self._time if self.frames and time - self._time < _LONGEST_FRAME else self._frame_seconds
+        seconds = time - self._time if self.frames and time - self._time < _MAX_FRAME_SECONDS else self._frame_seconds
         self._in_metres, self._time, self.frames = road.in_metres, time, self.frames + 1
         if road.offset is not None or road.offset_m is not None:
             self._frames_with_lane += 1
@@ -117,18 +118,18 @@ class DriveReport:
         chart = {
             "seconds": summary.seconds,
             "inMetres": self._in_metres,
-            "longestStep": max(_LONGEST_FRAME, 3 * float(np.median(np.diff(times, prepend=0)))),
+            "longestStep": max(_MAX_FRAME_SECONDS, 3 * float(np.median(np.diff(times, prepend=0)))),
             # Whole hundredths of a second and thousandths of the offset make short text.
             "steps": np.diff(np.rint(100 * times), prepend=0).astype(int).tolist(),
             "offsets": [None if np.isnan(each) else round(1000 * each) for each in offsets.tolist()],
             "events": [(event.kind, round(event.start, 2), round(event.end, 2)) for event in events],
         }
-        place = f", from {_clock(start)} into the recording" if start else ""
+        place = f", from {duration(start)} into the recording" if start else ""
         whole = page(
             name,
             text(self._source + place, Html("<br>"), tag("strong", _DISCLAIMER)),
             summary.figures(),
-            [_player(video, self._in_metres), _event_list(events, self._thumbnails), _explained(summary)],
+            [_player(video, self._in_metres), _event_list(events, self._thumbnails), _definitions(summary)],
             f"const drive = {json.dumps(chart, separators=(',', ':'))};\n{asset('drive.js')}",
             style=asset("drive.css"),
             media=True,
@@ -140,7 +141,8 @@ class DriveReport:
         times, offsets = np.array(self._times), np.array(self._offsets)
         for event in self._events.all:
             if event.kind == "lane_change":
-                offsets[slice(*times.searchsorted([event.start - _STEERING, event.end + _STEERING]))] = np.nan
+                first, end = times.searchsorted([event.start - _STEERING_SECONDS, event.end + _STEERING_SECONDS])
+                offsets[first:end] = np.nan
         offsets, counts = offsets[~np.isnan(offsets)], Counter(event.kind for event in self._events.all)
         return Summary(
             source=self._source,
@@ -165,7 +167,7 @@ def read_summary(file: Path) -> Summary | None:
 
 
 def index_page(folder: str, drives: Mapping[str, Summary]) -> str:
-    """`drives` are by name, and their pages are in `folder`, beside the index."""
+    """The page that lists `drives`, which are by name. Their pages are in `folder`, beside the index."""
     rows = [
         [
             text(tag("a", name, href=_url(f"{folder}/{name}.html")), _source_of(name, summary)),
@@ -175,7 +177,7 @@ def index_page(folder: str, drives: Mapping[str, Summary]) -> str:
     ]
     totals = {
         "Drives": f"{len(drives):,}",
-        "Length": _clock(sum(each.seconds for each in drives.values())),
+        "Length": duration(sum(each.seconds for each in drives.values())),
         "Lane changes": f"{sum(each.lane_changes for each in drives.values()):,}",
         "Departures": f"{sum(each.departures for each in drives.values()):,}",
     }
@@ -236,7 +238,7 @@ def _event_row(event: Event, thumbnail: bytes) -> Html:
         tag(
             "span",
             tag("b", _KINDS[event.kind], f", {event.side}" if event.side else ""),
-            f"at {_clock(event.start, 1)}, for {event.end - event.start:.1f} s",
+            f"at {_with_tenths(event.start)}, for {event.end - event.start:.1f} s",
             text(Html("<br>"), f"{line} line") if line else "",
         ),
         value=f"{event.start:.3f}",
@@ -244,14 +246,14 @@ def _event_row(event: Event, thumbnail: bytes) -> Html:
     )
 
 
-def _explained(summary: Summary) -> Html:
+def _definitions(summary: Summary) -> Html:
     unit = "in metres" if summary.in_metres else "as a percentage of the lane's width. --lane-width gives metres"
     meanings = {
         "Frames with a lane": f"The car's lane was found in {summary.frames_with_lane:,} of {summary.frames:,} frames.",
-        "Time in lane": f"The car was between its lines for {_clock(summary.seconds_in_lane, 1)} "
-        f"of the {_clock(summary.seconds_with_lane, 1)} with a lane.",
+        "Time in lane": f"The car was between its lines for {_with_tenths(summary.seconds_in_lane)} "
+        f"of the {_with_tenths(summary.seconds_with_lane)} with a lane.",
         "Lateral position SD": f"The standard deviation of the offset, {unit}. "
-        f"Lane changes are left out, with {_STEERING:g} s before and after.",
+        f"Lane changes are left out, with {_STEERING_SECONDS:g} s before and after.",
         "Lane change": "A side of the car reached a line, and the car went on into the next lane.",
         "Departure": "A side of the car reached a line, and the car came back.",
     }
@@ -266,10 +268,9 @@ def _thumbnail(picture: np.ndarray) -> bytes:
     return cv2.imencode(".webp", small, [cv2.IMWRITE_WEBP_QUALITY, _THUMBNAIL_QUALITY])[1].tobytes()
 
 
-def _clock(seconds: float, digits: int = 0) -> str:
-    minutes, rest = divmod(round(seconds, digits), 60)
-    start = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
-    return f"{start}:{rest:0{3 + digits if digits else 2}.{digits}f}"
+def _with_tenths(seconds: float) -> str:
+    whole, tenths = divmod(round(10 * seconds), 10)
+    return f"{duration(whole)}.{tenths}"
 
 
 def _percent(part: float, whole: float) -> str:

@@ -1,4 +1,4 @@
-"""Generated road scenes and drives with known truth: the starter learns from them, and the demo trains on them."""
+"""Generated road scenes and drives with ground truth. The starter and the demo are trained on them."""
 
 from lanseg.scenes.competition import generated_folder, render_scene, write_competition
 

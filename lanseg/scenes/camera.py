@@ -38,11 +38,11 @@ class Camera:
     curvature: float = 0.0
     """1 / radius in metres, positive to the right."""
     bend: tuple[float, float] = (0.0, 0.0)
-    """From this distance on, this is added to the curvature."""
+    """A second bend: the distance at which it starts, and the curvature that it adds."""
     hill: float = 0.0
-    """The curvature upwards."""
+    """The vertical curvature, negative on a crest."""
     travelled: float = 0.0
-    """Metres since a drive's start. What lies on the road comes nearer by as much."""
+    """Metres driven since the start of a drive."""
 
     @classmethod
     def choose(cls, size: Size, rng: Rng) -> Camera:
@@ -55,16 +55,16 @@ class Camera:
         horizon = rng.choice(rng.uniform(0.3, 0.6), rng.uniform(0.42, 0.72), rng.uniform(0.12, 0.82))
         # The bottom row must show the road within a few car lengths.
         horizon = min(horizon * size[1], size[1] - down * height / 9)
-        bendiness = rng.weighted({0.0003: 4, 0.0015: 3, 0.005: 2, 0.018: 1.2})
+        curvature_spread = rng.weighted({0.0003: 4, 0.0015: 3, 0.005: 2, 0.018: 1.2})
         return cls(
             size,
             focal=(focal, down),
             centre=(size[0] * rng.normal(0.5, 0.035), horizon),
             height=height,
             offset=rng.normal(0, 0.4) if rng.chance(0.75) else rng.uniform(-1.9, 1.9),
-            heading=rng.normal(0, rng.weighted({0.015: 6, 0.05: 3, 0.18: 0.6}) + 2 * bendiness),
-            curvature=rng.normal(0, bendiness),
-            bend=(rng.uniform(8, 45), rng.normal(0, 2 * bendiness) * rng.chance(0.4)),
+            heading=rng.normal(0, rng.weighted({0.015: 6, 0.05: 3, 0.18: 0.6}) + 2 * curvature_spread),
+            curvature=rng.normal(0, curvature_spread),
+            bend=(rng.uniform(8, 45), rng.normal(0, 2 * curvature_spread) * rng.chance(0.4)),
             hill=rng.normal(0, rng.choice(0, 0.0001, 0.0005)),
         )
 
@@ -77,7 +77,7 @@ class Camera:
     def far(self) -> float:
         """Metres to where the road goes over a crest, or has turned out of sight."""
         crest = math.sqrt(-2 * self.height / self.hill) * 0.9 if self.hill < 0 else FAR
-        is_sideways = np.abs(np.gradient(self._drift(STATIONS), STATIONS)) > 1.5
+        is_sideways = np.abs(np.gradient(self._centre_line(STATIONS), STATIONS)) > 1.5
         return float(min(crest, FAR, *STATIONS[is_sideways]))
 
     @cached_property
@@ -85,17 +85,17 @@ class Camera:
         """The first row of `ground`."""
         return int(np.clip(self.project((0, self.far))[1], 0, self.size[1] - 1))
 
-    def passing(self, ahead: float, period: float = 60) -> float:
-        """Where something is now that was `ahead` at the start. Once passed, it comes round again."""
+    def distance_to(self, ahead: float, period: float = 60) -> float:
+        """The distance now to something that was `ahead` at the drive's start. It repeats every `period` metres."""
         return (ahead - self.travelled) % period if self.travelled else ahead
 
     def project(self, points: ArrayLike) -> np.ndarray:
-        """Pixels of (across, ahead, up), or of (across, ahead) on the ground, along the last axis."""
+        """The pixel coordinates of points. The last axis is (across, ahead, up), or (across, ahead) on the ground."""
         points = np.asarray(points, np.float32)
         ahead = np.maximum(points[..., 1], _NEAREST)
         up = (points[..., 2] if points.shape[-1] == 3 else 0) + self.hill / 2 * ahead**2
         pixels = np.empty((*points.shape[:-1], 2), np.float32)
-        pixels[..., 0] = self.centre[0] + self.focal[0] * (points[..., 0] + self._drift(ahead)) / ahead
+        pixels[..., 0] = self.centre[0] + self.focal[0] * (points[..., 0] + self._centre_line(ahead)) / ahead
         pixels[..., 1] = self.centre[1] + self.focal[1] * (self.height - up) / ahead
         return pixels
 
@@ -109,19 +109,19 @@ class Camera:
         """From row `top` down: each pixel's `across` (H×W) and each row's `ahead` (H×1)."""
         columns = np.arange(self.size[0], dtype=np.float32) + 0.5
         ahead = self.ahead_at(np.arange(self.top, self.size[1])[:, None] + 0.5)
-        return ((columns - self.centre[0]) / self.focal[0] * ahead - self._drift(ahead)).astype(np.float32), ahead
+        return ((columns - self.centre[0]) / self.focal[0] * ahead - self._centre_line(ahead)).astype(np.float32), ahead
 
     @property
     def ground_size(self) -> Size:
         return self.size[0], self.size[1] - self.top
 
     def fill(self, ground: np.ndarray, polygons: ArrayLike, value: object) -> None:
-        """Fill one polygon, or several with as many corners each, on any multiple of `ground_size`."""
+        """Fill a polygon, or several with equally many corners. `ground` may be any multiple of `ground_size`."""
         pixels = (self.project(polygons) - (0, self.top)) * (ground.shape[1] / self.size[0]) - 0.5
         fixed = (pixels.clip(-8000, 8000) * 2**_SUBPIXEL_BITS).astype(np.int32)
         cv2.fillPoly(ground, list(fixed.reshape(-1, *fixed.shape[-2:])), value, shift=_SUBPIXEL_BITS)
 
-    def _drift(self, ahead: np.ndarray) -> np.ndarray:
+    def _centre_line(self, ahead: np.ndarray) -> np.ndarray:
         later = self.bend[1] / 2 * np.maximum(ahead - self.bend[0], 0) ** 2
         return (self.heading + self.curvature / 2 * ahead) * ahead + later - self.offset
 
@@ -139,14 +139,14 @@ def band(left: float | np.ndarray, right: float | np.ndarray, near: float = 0, f
 def bars(starts: ArrayLike, ends: ArrayLike, width: float) -> np.ndarray:
     """N×4×2: a rectangle from each start to its end."""
     starts, ends = np.broadcast_arrays(np.atleast_2d(starts), np.atleast_2d(ends))
-    aside = _aside(ends - starts, width)
-    return np.stack([starts - aside, ends - aside, ends + aside, starts + aside], axis=1)
+    normals = _normals(ends - starts, width)
+    return np.stack([starts - normals, ends - normals, ends + normals, starts + normals], axis=1)
 
 
 def stroke(path: np.ndarray, width: float) -> np.ndarray:
     """The outline of a path."""
-    aside = _aside(np.gradient(path, axis=0), width)
-    return np.concatenate([path - aside, (path + aside)[::-1]])
+    normals = _normals(np.gradient(path, axis=0), width)
+    return np.concatenate([path - normals, (path + normals)[::-1]])
 
 
 def dashes(path: np.ndarray, width: float, dash: float, gap: float) -> np.ndarray:
@@ -172,5 +172,5 @@ def disc(at: tuple[float, float], radius: float) -> np.ndarray:
     return at + radius * np.column_stack([np.cos(turn), np.sin(turn)])
 
 
-def _aside(steps: np.ndarray, width: float) -> np.ndarray:
+def _normals(steps: np.ndarray, width: float) -> np.ndarray:
     return steps[:, ::-1] * (1, -1) * (width / 2) / np.maximum(np.hypot(*steps.T), 1e-6)[:, None]

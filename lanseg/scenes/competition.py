@@ -1,4 +1,4 @@
-"""A stand-in for the Baidu competition's data, which may not be passed on: its camera, ids and folders."""
+"""Generated data with the Baidu competition's camera, ids and folders. The real data may not be redistributed."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def render_scene(seed: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
     # Features take turns, so that any few scenes in a row hold every class.
     features = (("stop", "zebra"), ("arrows",), (rng.choice("box", "bars", "diamonds"),))[seed % 3]
     if seed % 2:
-        road = replace(with_fork(road, -1, -14, 45, False, True, rng), features=features)
+        road = replace(with_fork(road, -1, -14, 45, is_merge=False, has_gore=True, rng=rng), features=features)
     else:
         edges = road.edges[0], np.full_like(road.edges[1], road.boundaries[-1] + 2.7)
         road = replace(road, kind="avenue", edges=edges, features=(*features, "parking"))
@@ -85,7 +85,7 @@ def write_competition(
     test_frames: int = 2,
     bonnet_id: int = BONNET_ID,
 ) -> Path:
-    """Write `frames` scenes in each of `records` records of each road, with palette and grey labels by turns."""
+    """Write `frames` scenes in each of `records` records of each road, alternating palette and grey labels."""
     if layout not in LAYOUTS:
         raise unknown_name("layout", layout, LAYOUTS)
     places = list(itertools.product(roads, range(1, records + 1), range(frames)))
@@ -96,8 +96,8 @@ def write_competition(
         camera, name = _camera_and_name(seed)
         draw.save_image(images / camera / f"{name}.jpg", image)
         ids[ids == BONNET_ID] = bonnet_id
-        for turn, folder in enumerate(labels, seed):
-            write_whole(folder / camera / f"{name}_bin.png", draw.encode_png(ids, _PALETTE if turn % 2 else None))
+        for index, folder in enumerate(labels, seed):
+            write_whole(folder / camera / f"{name}_bin.png", draw.encode_png(ids, _PALETTE if index % 2 else None))
     for seed in range(len(places), len(places) + test_frames):
         _, name = _camera_and_name(seed)
         draw.save_image(root / "TestSet" / "ColorImage" / f"{name}.jpg", render_scene(seed, size)[0])
@@ -115,7 +115,7 @@ def _write_demo_once(folder: Path) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     remove_leftovers(folder.parent, recursive=False)
     with scratch_folder(folder.parent) as scratch:
-        # A model may answer anything where pixels are ignored, so the demo's bonnet is labelled as background.
+        # A model may predict anything where pixels are ignored, so the demo's bonnet is labelled as background.
         write_competition(
             scratch / "scenes",
             layout="apolloscape",

@@ -1,4 +1,4 @@
-"""Whole drives with known truth: weaving, lane changes, departures, bends, gaps in the paint and passing cars."""
+"""Whole drives with ground truth: weaving, lane changes, departures, bends, gaps in the paint and passing cars."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ from lanseg.scenes.render import Scene, Setting, render
 from lanseg.scenes.rng import Rng
 from lanseg.scenes.road import plain_road
 
-_TICKS = 100
-"""A second, at which the path is laid out."""
+_TICKS_PER_SECOND = 100
 
 
 class Drive:
@@ -39,7 +38,7 @@ class Drive:
         self._speed, self._bends = rng.uniform(18, 32), (rng.uniform(0.0005, 0.002), rng.uniform(30, 60))
         self._gaps = [(rng.integer(0, 3), at + rng.uniform(0, 200), rng.uniform(10, 45)) for at in range(0, 10**5, 250)]
         self._cars = [(lane, rng.uniform(0, 160), rng.choice(-1, 1) * rng.uniform(2, 7)) for lane in (0, 1, 2, 0, 2)]
-        self._times = np.arange(round(seconds * _TICKS) + 1) / _TICKS
+        self._times = np.arange(round(seconds * _TICKS_PER_SECOND) + 1) / _TICKS_PER_SECOND
         self._across = self._steer(rng)
 
     def _steer(self, rng: Rng) -> np.ndarray:
@@ -66,7 +65,7 @@ class Drive:
 
     @property
     def events(self) -> list[Event]:
-        """Each lasts while a side of the car is over the middle of a line."""
+        """The true events. Each lasts while a side of the car is over the middle of a line."""
         events = []
         for line in (line for line in self._road.lines if line.is_lane):
             apart = self._across - line.across[0]
@@ -96,7 +95,7 @@ class Drive:
         traffic = []
         for lane, start, speed in self._cars:
             centre, ahead = self._road.centres[lane], (start + speed * time) % 160 - 12
-            # Others keep their distance from a car that comes into their lane.
+            # Other vehicles keep their distance when the car enters their lane.
             closeness = np.clip((3.2 - abs(centre - across)) / 0.8, 0, 1)
             traffic.append((centre, ahead + closeness * max(22 - ahead, 0)))
         return render(replace(self._setting, camera=camera, road=replace(self._road, lines=lines), traffic=traffic))

@@ -31,7 +31,7 @@ class Panel:
     bottom: float = 0.0
 
     def draw(self, camera: Camera, image: np.ndarray, in_view: np.ndarray) -> None:
-        """`in_view` becomes 0 behind it."""
+        """Draw it on `image`, and set `in_view` to 0 where it hides the ground."""
         top, foot = self.height, self.bottom
         corners = camera.project([(*self.start, top), (*self.end, top), (*self.end, foot), (*self.start, foot)])
         low, high = corners.min(axis=0), corners.max(axis=0)
@@ -92,13 +92,13 @@ def render_sky(camera: Camera, photos: Sequence[np.ndarray], is_sunny: bool, rng
 
 
 class Objects:
-    """`panels` are in the order to draw them in. `vehicles` are the rectangles of ground under each."""
+    """A scene's upright objects. `panels` are in drawing order, and `vehicles` are the vehicles' footprints."""
 
     def __init__(self, camera: Camera, road: Road, traffic: Sequence[Spot], photos: Sequence[np.ndarray], rng: Rng):
         self._camera, self._road, self._photos = camera, road, photos
         self.vehicles: list[np.ndarray] = []
         self.panels: list[Panel] = []
-        self._loose: list[list[Panel]] = []
+        self._unsorted: list[list[Panel]] = []
         self._skyline(rng.fork())
         walls = []
         for side, edge, verge in zip((-1, 1), road.edges, road.verges, strict=True):
@@ -110,7 +110,7 @@ class Objects:
             self._roadside(edge, side, verge, rng.fork())
             if is_median or rng.chance(0.7 if road.kind == "highway" else 0.35):
                 walls.append(edge + side * rng.uniform(0.05, 0.6))
-        self._stand_up()
+        self._append_far_to_near()
         for line in walls:
             self._barrier(line, rng.fork())
         if rng.chance(0.1):
@@ -119,18 +119,19 @@ class Objects:
             self._vehicle(at, rng.normal(0, 0.02), rng.fork())
         if road.has_kerbs and rng.chance(0.25):
             for _ in range(rng.integer(1, 3)):
-                self._stand(sprites.person(rng), road.spot(rng, 6, 30), 0.85, 1.75, rng)
+                self._place(sprites.person(rng), road.spot(rng, 6, 30), 0.85, 1.75, rng)
         if road.junction and road.junction[0] > -2:
             for _ in range(rng.integer(0, 2)):
                 self._vehicle((rng.normal(0, 7), road.junction[0] + rng.uniform(8, 14)), rng.normal(1.5, 0.4), rng)
-        self._stand_up()
+        self._append_far_to_near()
 
-    def _stand_up(self) -> None:
-        for panels in sorted(self._loose, key=lambda panels: -np.hypot(2 * panels[-1].start[0], panels[-1].start[1])):
+    def _append_far_to_near(self) -> None:
+        self._unsorted.sort(key=lambda panels: -np.hypot(2 * panels[-1].start[0], panels[-1].start[1]))
+        for panels in self._unsorted:
             self.panels += panels
-        self._loose = []
+        self._unsorted = []
 
-    def _finish(self, sprite: sprites.Sprite, strength: float, rng: Rng) -> np.ndarray:
+    def _weathered(self, sprite: sprites.Sprite, strength: float, rng: Rng) -> np.ndarray:
         return sprite.weathered(cut_scenery(self._photos, sprite.size, rng), rng.uniform(0, strength))
 
     def _skyline(self, rng: Rng) -> None:
@@ -143,7 +144,7 @@ class Objects:
         built, height = rng.choice(0.4, 1) if self._road.has_kerbs else 0.08, rng.log_uniform(2, 12)
         for far, near in itertools.pairwise(_path(line, np.geomspace(min(100, self._camera.far), 2.5, 8))):
             if rng.chance(built):
-                pixels = self._finish(rng.choice(sprites.facade, sprites.facade, sprites.tower)(rng), 1, rng)
+                pixels = self._weathered(rng.choice(sprites.facade, sprites.facade, sprites.tower)(rng), 1, rng)
             else:
                 pixels = cv2.cvtColor(cut_scenery(self._photos, (200, 128), rng), cv2.COLOR_RGB2RGBA)
                 pixels[np.arange(128)[:, None] < 22 + 14 * rng.clouds((14, 1), (200, 1))] = 0
@@ -151,18 +152,19 @@ class Objects:
 
     def _overhead(self, line: np.ndarray, rng: Rng) -> None:
         """Wires, or a viaduct. They meet at the vanishing point, but above it."""
-        pixels, bottom = self._finish(sprites.barrier(rng), 0.5, rng), rng.uniform(4, 9)
+        pixels, bottom = self._weathered(sprites.barrier(rng), 0.5, rng), rng.uniform(4, 9)
         depth, count = rng.choice((0.04, 4), (rng.uniform(1, 4), 1))
         for index in range(count):
             path = _path(line + index * 0.6, np.geomspace(self._camera.far, 3, 7))
             self.panels += [Panel(pixels, near, far, bottom + depth, bottom) for far, near in itertools.pairwise(path)]
 
     def _bridge(self, rng: Rng) -> None:
-        ahead, pixels = self._camera.passing(rng.log_uniform(10, 70), 400), self._finish(sprites.barrier(rng), 0.5, rng)
-        self._loose.append([Panel(pixels, (-50, ahead), (50, ahead + rng.normal(0, 3)), rng.uniform(6.5, 9), 5)])
+        ahead = self._camera.distance_to(rng.log_uniform(10, 70), 400)
+        pixels = self._weathered(sprites.barrier(rng), 0.5, rng)
+        self._unsorted.append([Panel(pixels, (-50, ahead), (50, ahead + rng.normal(0, 3)), rng.uniform(6.5, 9), 5)])
 
     def _barrier(self, line: np.ndarray, rng: Rng) -> None:
-        pixels, height = self._finish(sprites.barrier(rng), 0.5, rng), rng.uniform(0.55, 1.2)
+        pixels, height = self._weathered(sprites.barrier(rng), 0.5, rng), rng.uniform(0.55, 1.2)
         if rng.chance(0.12):  # A hedge.
             pixels = cv2.cvtColor(cut_scenery(self._photos, (160, 48), rng), cv2.COLOR_RGB2RGBA)
         elif rng.chance(0.12):  # A noise barrier, or a tunnel's wall.
@@ -177,10 +179,11 @@ class Objects:
         if rng.chance(0.45):  # A row of trees or lamp posts.
             sprite, width, height = rng.choice((sprites.tree(rng), 5, 8.0), (sprites.post(rng), 0.18, 9.0))
             aside, scale, pitch = rng.uniform(0.8, 4), rng.uniform(0.6, 1.4), rng.uniform(6, 25)
-            for at in _path(edge + side * aside, np.arange(self._camera.passing(rng.uniform(3, 9), pitch), 80, pitch)):
-                self._stand(sprite, at, width * scale, height * scale, rng.fork())
+            first = self._camera.distance_to(rng.uniform(3, 9), pitch)
+            for at in _path(edge + side * aside, np.arange(first, 80, pitch)):
+                self._place(sprite, at, width * scale, height * scale, rng.fork())
         for _ in range(rng.integer(0, 7 if busy else 3)):
-            at = _path(edge + side * rng.uniform(0.5, verge), [self._camera.passing(rng.log_uniform(4, 45))])[0]
+            at = _path(edge + side * rng.uniform(0.5, verge), [self._camera.distance_to(rng.log_uniform(4, 45))])[0]
             draw, width, height = rng.choice(
                 (sprites.post, rng.uniform(0.07, 0.25), rng.choice(0.9, 1.1, 3, 5)),
                 (sprites.sign, *rng.choice((1, 2.8), (3.5, 7))),
@@ -188,16 +191,16 @@ class Objects:
                 (sprites.tangle, rng.uniform(1, 2.5), 1.1),
                 (sprites.facade, rng.uniform(0.4, 1.5), rng.uniform(0.6, 2)),
             )
-            self._stand(draw(rng), at, width, height, rng)
+            self._place(draw(rng), at, width, height, rng)
         if busy and rng.chance(0.25):  # Parked cars.
             inset, angle = rng.uniform(-0.7, 1), rng.choice(0, 0, 0, side * 1.4)
             for ahead in rng.uniform(2.5, 12) + np.arange(rng.integer(1, 5)) * (2.6 if angle else 5.5):
                 self._vehicle(_path(edge + side * inset, [ahead])[0], angle, rng.fork())
 
-    def _stand(self, sprite: sprites.Sprite, at: Spot, width: float, height: float, rng: Rng) -> None:
-        pixels, ends = self._finish(sprite, 0.7, rng), ((at[0] - width / 2, at[1]), (at[0] + width / 2, at[1]))
+    def _place(self, sprite: sprites.Sprite, at: Spot, width: float, height: float, rng: Rng) -> None:
+        pixels, ends = self._weathered(sprite, 0.7, rng), ((at[0] - width / 2, at[1]), (at[0] + width / 2, at[1]))
         if 2 < at[1] < self._camera.far:
-            self._loose.append([Panel(pixels, *ends, height)])
+            self._unsorted.append([Panel(pixels, *ends, height)])
 
     def _vehicle(self, at: Spot, angle: float, rng: Rng) -> None:
         body = rng.choice(rng.color(), rng.color(10, 80), rng.grey(rng.uniform(150, 255)))
@@ -213,17 +216,17 @@ class Objects:
         if height > 3:
             side, end = (sprites.lorry(body, is_side, rng) for is_side in (True, False))
         else:
-            side, end = sprites.vehicle_side(shade(body, 0.9), 0.62, rng), sprites.vehicle_end(body, 0.62, rng)
-        self._loose.append(
+            side, end = sprites.vehicle_side(shade(body, 0.9), rng), sprites.vehicle_end(body, rng)
+        self._unsorted.append(
             [
-                Panel(self._finish(side, 0.9, rng), flank[0], flank[1], height),
-                Panel(self._finish(end, 0.9, rng), near_left, near_right, height),
+                Panel(self._weathered(side, 0.9, rng), flank[0], flank[1], height),
+                Panel(self._weathered(end, 0.9, rng), near_left, near_right, height),
             ]
         )
 
 
 def choose_traffic(camera: Camera, road: Road, rng: Rng) -> list[Spot]:
-    """Where each vehicle's near end is: from an empty road to a jam."""
+    """The position of each vehicle's near end. The density ranges from an empty road to a jam."""
     spacing, traffic = rng.weighted({1000: 2.5, 150: 3.5, 50: 2.5, 14: 0.8}), []
     for centre in road.centres:
         ahead = 6.0 if abs(centre - camera.offset) < 2.3 else -2.0

@@ -34,7 +34,7 @@ _ARROWS = {
 
 
 class Painter:
-    """`contrast` is how many times brighter than the road new paint is, and `wear` how much of it may be lost."""
+    """Draws the markings. `contrast` is new paint's brightness over the road's, and `wear` the most that is lost."""
 
     def __init__(self, camera: Camera, road: Road, contrast: float, wear: float, rng: Rng) -> None:
         self._camera, self._road, self._contrast, self._wear, self._rng = camera, road, contrast, wear, rng
@@ -47,7 +47,7 @@ class Painter:
         """The surface with paint on it, and the paint's ids."""
         road = self._road
         for feature in road.features:
-            getattr(self, f"_{feature}")(self._rng.fork())
+            getattr(self, f"_{feature}")(self._rng.fork())  # Each feature has a method below, such as _arrows.
         if road.gore:
             self._chevrons(*road.gore, self._rng.fork())
         if road.junction:
@@ -55,13 +55,13 @@ class Painter:
         layer = cv2.resize(self._layer, self._camera.ground_size, interpolation=cv2.INTER_AREA)
         bare = cv2.multiply(surface, cv2.cvtColor(255 - layer[..., 3], cv2.COLOR_GRAY2RGB), scale=1 / 255)
         fresh = cv2.add(bare, cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB))
-        has_studs, has_border = self._rng.chance(0.3), road.is_concrete and self._rng.chance(0.25)
+        has_reflectors, has_border = self._rng.chance(0.3), road.is_concrete and self._rng.chance(0.25)
         for line in road.lines:
-            self._line(fresh, line, has_studs, has_border, self._rng.fork())
-        left = self._what_wear_leaves()
-        return cv2.blendLinear(fresh, surface, left, 1 - left), self._ids
+            self._line(fresh, line, has_reflectors, has_border, self._rng.fork())
+        remaining = self._remaining_paint()
+        return cv2.blendLinear(fresh, surface, remaining, 1 - remaining), self._ids
 
-    def _what_wear_leaves(self) -> np.ndarray:
+    def _remaining_paint(self) -> np.ndarray:
         rng, (across, ahead) = self._rng, self._camera.ground
         scale, road = rng.log_uniform(15, 120), ahead + self._camera.travelled
         flakes = rng.noise(across * scale, road * (scale / 4)) * np.minimum(8 / ahead, 1)
@@ -75,7 +75,7 @@ class Painter:
             return shade((1, 1 - depth * self._orange, 1 - depth), max(level * rng.uniform(0.85, 1), ASPHALT * 1.25))
         return rng.grey(level, 0.015)
 
-    def _line(self, image: np.ndarray, line: Line, has_studs: bool, has_border: bool, rng: Rng) -> None:
+    def _line(self, image: np.ndarray, line: Line, has_reflectors: bool, has_border: bool, rng: Rng) -> None:
         color, phase = self._color(rng, line.color == "yellow"), rng.uniform(0, 100)
         apart = line.width * rng.uniform(0.85, 1.4) * (len(line.stripes) - 1)
         for side, kind in zip((-1, 1), line.stripes, strict=False):
@@ -97,7 +97,7 @@ class Painter:
                 after = (phase - line.dash[0] * rng.choice(0, 1), *pattern[0][1:])
                 stripe(line.width * (2 if after[0] == phase else 1), rng.grey(45), [after])
             stripe(line.width, color, pattern, label=_ID[_LINE_IDS[f"{kind} {line.color}"]])
-            if pattern and has_studs:
+            if pattern and has_reflectors:
                 stripe(0.1, shade(color, 1.1), [(phase + line.dash[1] / 2, 0.25, sum(line.dash))])
 
     def _stripe(
@@ -111,8 +111,10 @@ class Painter:
         strength: float = 1.0,
         label: int = 0,
     ) -> None:
-        """Paint where every (phase, length, period) is on. Each pixel's coverage is computed, as a far line is
-        far thinner than a pixel and a filled polygon would make it too easy to see."""
+        """Draw a stripe along the line, wherever every (phase, length, period) pattern is on.
+
+        Each pixel's coverage is computed. A far line is thinner than a pixel, and a polygon would make it too visible.
+        """
         camera = self._camera
         edges = camera.ahead_at(np.arange(camera.top, camera.size[1] + 1)).astype(float)
         ahead, depth = camera.ground[1][:, 0], np.maximum(edges[:-1] - edges[1:], 1e-6)
@@ -142,7 +144,7 @@ class Painter:
         self._camera.fill(self._ids, polygons, _ID[name])
 
     def _distance(self, rng: Rng) -> float:
-        return self._camera.passing(self._camera.near * rng.log_uniform(0.8, 2) + rng.log_uniform(1, 12), 150)
+        return self._camera.distance_to(self._camera.near * rng.log_uniform(0.8, 2) + rng.log_uniform(1, 12), 150)
 
     def _arrows(self, rng: Rng) -> None:
         color, ahead = self._color(rng), self._distance(rng)
@@ -171,16 +173,13 @@ class Painter:
             self._fill(placed(np.array([disc(hub, 0.28), disc(hub, 0.22)]) * scale, at, 0), color, "om_n_n")
 
     def _diamonds(self, rng: Rng) -> None:
-        corners, color, ahead = (
-            np.array([(0, -1.6), (0.7, 0), (0, 1.6), (-0.7, 0)]),
-            self._color(rng),
-            self._distance(rng),
-        )
+        color, ahead = self._color(rng), self._distance(rng)
+        corners = np.array([(0, -1.6), (0.7, 0), (0, 1.6), (-0.7, 0)])
         for centre in self._road.centres:
             self._fill(placed(np.array([corners, corners * 0.62]), (centre, ahead), 0), color, "d_wy_za")
 
     def _bars(self, rng: Rng) -> None:
-        """They warn of a bend or a toll."""
+        """Bars across the lane, which warn of a bend or a toll."""
         color, ahead = self._color(rng, rng.chance(0.5)), self._distance(rng)
         for centre in self._road.centres:
             self._fill(dashes(along(centre, ahead, ahead + 3), 2.3, 0.45, 0.6), color, "b_n_sr")
@@ -204,7 +203,7 @@ class Painter:
         for ahead in (start + 2, end - 7):
             if rng.chance(0.75) and ahead > -2:
                 self._zebra(rng, ahead)
-        if rng.chance(0.2):  # It guides those who turn.
+        if rng.chance(0.2):  # A guide line for turning traffic.
             turn = np.linspace(0, 1.3, 20)
             path = np.column_stack(
                 [rng.choice(-14, 14) * (1 - np.cos(turn)) - 1.6, max(start, 0) + 6 + 14 * np.sin(turn)]
@@ -212,7 +211,7 @@ class Painter:
             self._fill(dashes(path, 0.15, 0.8, 1), self._color(rng), "om_n_n")
 
     def _box(self, rng: Rng) -> None:
-        """No stopping."""
+        """A box junction."""
         color, ahead, length = self._color(rng, rng.chance(0.85)), self._distance(rng), rng.uniform(4, 10)
         left, right = self._road.boundaries[0] + 0.3, self._road.boundaries[-1] - 0.3
         steps = np.linspace(left, right, max(round((right - left) / 2.5), 1) + 1)

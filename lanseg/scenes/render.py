@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 
 from lanseg.config.fields import Size
-from lanseg.lanes.polylines import evenly
-from lanseg.scenes import lens, light, sprites
+from lanseg.lanes.polylines import resample
+from lanseg.scenes import effects, sprites
 from lanseg.scenes.camera import STATIONS, Camera
 from lanseg.scenes.objects import Objects, Panel, Spot, choose_traffic, cut_scenery, render_sky
 from lanseg.scenes.paint import Painter
@@ -23,7 +23,7 @@ from lanseg.scenes.road import Line, Road, choose_road
 from lanseg.scenes.surface import render_surface
 
 BONNET_ID = 255
-_LANE_ROWS = 0.012
+_HORIZON_MARGIN = 0.012
 """A lane ends this fraction of the frame's height below the horizon, where its neighbours are a few pixels away."""
 
 
@@ -68,7 +68,7 @@ class Setting:
     """`sun`, `cloud` or `rain`."""
     is_night: bool = False
     bonnet: float | None = None
-    """The row of its top."""
+    """The bonnet's top row."""
     contrast: float = 2.3
     wear: float = 0.1
     exposure: float = 105.0
@@ -91,7 +91,7 @@ class Setting:
             bonnet=np.clip(bonnet, size[1] * rng.uniform(0.62, 0.85), size[1] * rng.uniform(0.88, 0.98))
             if rng.chance(0.6)
             else None,
-            contrast=contrast * (rng.uniform(1, 1.3) if is_night else 1),  # Paint throws headlights back.
+            contrast=contrast * (rng.uniform(1, 1.3) if is_night else 1),  # Paint is retroreflective.
             wear=rng.choice(0.1, 0.1, 0.2, 0.3, 0.5, 0.8),
             exposure=rng.uniform(55, 130) if is_night else rng.uniform(100, 175) if road.is_concrete else daylight,
             is_pinhole=rng.chance(0.3),
@@ -107,35 +107,35 @@ def render(setting: Setting, photos: Photos = NO_PHOTOS) -> Scene:
 
     ground = render_surface(camera, road, cut_scenery(photos.scenery, camera.ground_size, rng), rng.fork())
     ground, ids[camera.top :] = Painter(camera, road, setting.contrast, setting.wear, rng.fork()).paint(ground)
-    image[camera.top :] = light.light_ground(
+    image[camera.top :] = effects.light_ground(
         ground, camera, road, objects.vehicles, photos.asphalt, is_sunny, rng.fork()
     )
     in_view = np.ones_like(ids)
     for panel in objects.panels:
         panel.draw(camera, image, in_view)
     if is_wet:
-        light.make_wet(image, camera, rng.fork())
+        effects.make_wet(image, camera, rng.fork())
     if setting.is_night:
-        image = light.make_night(image, camera, objects.vehicles, is_wet, rng.fork())
+        image = effects.make_night(image, camera, objects.vehicles, is_wet, rng.fork())
     ids *= in_view
     if setting.bonnet is not None:
-        covered = lens.add_bonnet(image, setting.bonnet, setting.is_night, rng.fork()) > 0
+        covered = effects.add_bonnet(image, setting.bonnet, setting.is_night, rng.fork()) > 0
         ids[covered], in_view[covered] = BONNET_ID, 0
     if is_wet and rng.chance(0.6):
-        image = lens.add_raindrops(image, rng.fork())
-    image = lens.photograph(image, setting.exposure, setting.is_night, rng.fork())
+        image = effects.add_raindrops(image, rng.fork())
+    image = effects.photograph(image, setting.exposure, setting.is_night, rng.fork())
 
     brightness = np.where(in_view, cv2.max(image[..., 0], image[..., 1]), np.float32(np.nan))
     lanes = [lane for line in road.lines if line.is_lane and (lane := _true_lane(camera, line, brightness))]
     if not setting.is_pinhole:
-        optics = lens.Lens(camera.size, rng)
-        image, ids = optics.picture(image), optics.picture(ids, cv2.INTER_NEAREST)
-        lanes = [lane._replace(points=optics.points(lane.points)) for lane in lanes]
+        lens = effects.Lens(camera.size, rng)
+        image, ids = lens.warp_image(image), lens.warp_image(ids, cv2.INTER_NEAREST)
+        lanes = [lane._replace(points=lens.warp_points(lane.points)) for lane in lanes]
     return Scene(image, ids, lanes)
 
 
 def _true_lane(camera: Camera, line: Line, brightness: np.ndarray) -> TrueLane | None:
-    far = min(line.far, camera.far, camera.focal[1] * camera.height / (_LANE_ROWS * camera.size[1]), 110)
+    far = min(line.far, camera.far, camera.focal[1] * camera.height / (_HORIZON_MARGIN * camera.size[1]), 110)
     near = max(line.near, camera.near * 0.9)
     if far <= near:
         return None
@@ -149,8 +149,8 @@ def _true_lane(camera: Camera, line: Line, brightness: np.ndarray) -> TrueLane |
 
 
 def _visible_length(points: np.ndarray, brightness: np.ndarray) -> float:
-    """Pixels of a line that are brighter than the road on both sides. Hidden ground has a `brightness` of NaN."""
-    points = evenly(points, 400)
+    """The length in pixels that is brighter than the road on both sides. Hidden ground has a `brightness` of NaN."""
+    points = resample(points, 400)
     steps = np.gradient(points, axis=0)
     spacing = float(np.hypot(*steps[0]))
     aside = steps[:, ::-1] * (1, -1) / (spacing + 1e-6) * np.linspace(12, 3, 400)[:, None] * len(brightness) / 352
@@ -161,7 +161,7 @@ def _visible_length(points: np.ndarray, brightness: np.ndarray) -> float:
 
 
 def render_no_road(seed: int, size: Size, photos: Photos = NO_PHOTOS) -> np.ndarray:
-    """Trees, walls, rooms, pages and patterns, from any side."""
+    """An image with no road: trees, walls, rooms, pages and patterns, from any side."""
     rng = Rng(f"no road {seed}")
     if rng.chance(0.35):  # What a camera sees when it is tipped up.
         setting = Setting.choose(seed, size)
@@ -180,5 +180,5 @@ def render_no_road(seed: int, size: Size, photos: Photos = NO_PHOTOS) -> np.ndar
         for _ in range(rng.choice(0, 0, 3, 12)):
             ends = [(rng.integer(0, size[0]), rng.integer(0, size[1])) for _ in range(2)]
             cv2.line(image, *ends, rng.color(), rng.integer(1, 8), cv2.LINE_AA)
-        image = lens.photograph(image, rng.uniform(50, 140), False, rng)
+        image = effects.photograph(image, rng.uniform(50, 140), False, rng)
     return np.ascontiguousarray(image[::-1]) if rng.chance(0.25) else image

@@ -49,20 +49,20 @@ class Rng:
         return self._random.choices(list(options), list(options.values()))[0]
 
     def grey(self, level: float, tint: float = 0.03) -> Color:
-        """Warmer or cooler by about `tint`."""
+        """A grey that is warmer or cooler by about `tint`."""
         warmth = self.normal(0, tint)
         return level * (1 + warmth), level * self.normal(1, tint / 3), level * (1 - warmth)
 
     def color(self, low: float = 10, high: float = 250) -> Color:
-        """As in a street, where most things are nearly grey."""
+        """A random colour. Most are nearly grey, as in a street."""
         level = self.uniform(low, high)
         if self.chance(0.75):
             return self.grey(level, 0.08)
         return tuple(level * self.uniform(0.15, 1) for _ in range(3))
 
     def noise(self, x: np.ndarray, y: np.ndarray, tile: np.ndarray | None = None) -> np.ndarray:
-        """A mirrored `tile` at these coordinates. By default, noise with detail from one unit up to dozens."""
-        tile = _fractal() if tile is None else tile
+        """`tile`, repeated by mirroring, sampled at these coordinates. The default tile is fractal noise."""
+        tile = _fractal_noise() if tile is None else tile
         # OpenCV wraps a far coordinate slowly.
         x, y = (
             np.abs(each - np.rint(each / period) * period).astype(np.float32, copy=False)
@@ -75,13 +75,13 @@ class Rng:
         return cv2.remap(tile, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def clouds(self, cells: Size, size: Size) -> np.ndarray:
-        """Smooth noise of a little under unit deviation."""
+        """Smooth noise, with a standard deviation a little under 1."""
         return cv2.resize(self.grain(cells), size, interpolation=cv2.INTER_CUBIC)
 
     def grain(self, size: Size) -> np.ndarray:
-        """White noise of unit deviation, height×width. Do not write to it."""
+        """Read-only white noise, height×width, with a standard deviation of 1."""
         length = size[0] * size[1]
-        pool = _white() if 2 * length <= len(_white()) else np.resize(_white(), 2 * length)
+        pool = _white_noise() if 2 * length <= len(_white_noise()) else np.resize(_white_noise(), 2 * length)
         start = self.integer(0, len(pool) - length)
         return pool[start : start + length].reshape(size[::-1])
 
@@ -91,14 +91,14 @@ def shade(color: Color, gain: float) -> Color:
 
 
 @functools.cache
-def _white() -> np.ndarray:
+def _white_noise() -> np.ndarray:
     pool = np.random.default_rng(0).standard_normal(2**20, np.float32)
     pool.flags.writeable = False
     return pool
 
 
 @functools.cache
-def _fractal() -> np.ndarray:
+def _fractal_noise() -> np.ndarray:
     rng = Rng(0)
     tile = np.sum([rng.clouds((cells, cells), (_TILE, _TILE)) for cells in (8, 16, 32, 64, 128, 256)], axis=0)
     return (tile - tile.mean()) / tile.std()

@@ -18,7 +18,7 @@ _FEATURES = {"arrows": 6, "word": 2, "bicycle": 0.5, "diamonds": 0.7, "bars": 0.
 @dataclass(frozen=True, eq=False)
 class Line:
     across: np.ndarray
-    """At each of STATIONS."""
+    """The lateral position at each of STATIONS."""
     color: str
     stripes: tuple[str, ...]
     """`solid`, `dashed` or `dots` (raised, with no paint). A double line has two."""
@@ -41,14 +41,14 @@ class Road:
     kind: str
     """`street`, `avenue`, `highway` or `country`."""
     boundaries: list[float]
-    """Between the lanes, from the left, painted or not."""
+    """The lateral position of each lane boundary, from the left, painted or not."""
     lines: list[Line]
     edges: tuple[np.ndarray, np.ndarray]
     """Where the asphalt ends on the left and right, at each of STATIONS."""
     verges: tuple[float, float]
     """Metres from each edge to what stands beside the road."""
     features: tuple[str, ...] = ()
-    """The paint that is no lane."""
+    """The markings other than lane lines."""
     gore: tuple[np.ndarray, np.ndarray] | None = None
     """The hatched area between the lines of a fork or a merge."""
     junction: tuple[float, float] | None = None
@@ -65,7 +65,7 @@ class Road:
         return [(left + right) / 2 for left, right in itertools.pairwise(self.boundaries)]
 
     def spot(self, rng: Rng, near: float, far: float) -> tuple[float, float]:
-        """Somewhere on the road, and likely to be in view."""
+        """A random point on the road that is likely to be in view."""
         reach = rng.choice(2, 6)
         across = rng.uniform(max(self.boundaries[0], -reach), min(self.boundaries[-1], reach))
         return across, rng.log_uniform(near, far)
@@ -91,13 +91,13 @@ def choose_road(rng: Rng) -> Road:
 
 
 def plain_road(kind: str, left: int, right: int, rng: Rng) -> Road:
-    """With that many lanes on each side of the car's."""
+    """A road with no fork or junction, and with `left` and `right` lanes beside the car's."""
     width = rng.uniform(3.3, 3.9) if kind == "highway" else rng.uniform(2.7, 3.7)
     steps = np.array([width * rng.uniform(0.95, 1.05) for _ in range(left + right + 1)])
     boundaries = (np.append(0, steps.cumsum()) - steps[:left].sum() - steps[left] / 2).tolist()
     has_kerbs, is_concrete = kind in ("street", "avenue"), rng.chance(0.4 if kind == "highway" else 0.08)
     paint, dash = rng.uniform(0.1, 0.16 if has_kerbs else 0.21), rng.weighted(_DASHES)
-    broken = "dots" if kind == "highway" and rng.chance(0.4 if is_concrete else 0.1) else "dashed"
+    divider = "dots" if kind == "highway" and rng.chance(0.4 if is_concrete else 0.1) else "dashed"
     is_two_way = left + right > 0 and rng.chance({"street": 0.75, "avenue": 0.35, "highway": 0, "country": 1}[kind])
     middle = (rng.integer(1, left) if left else 1) if is_two_way else None
 
@@ -115,7 +115,7 @@ def plain_road(kind: str, left: int, right: int, rng: Rng) -> Road:
             stripes = ("solid",) if rng.chance(0.93) else ("dashed",)
         else:
             color = "yellow" if rng.chance(0.04) else "white"
-            stripes = rng.weighted({(broken,): 17, ("solid",): 2.5, ("solid", "solid"): 0.3, ("solid", "dashed"): 0.4})
+            stripes = rng.weighted({(divider,): 17, ("solid",): 2.5, ("solid", "solid"): 0.3, ("solid", "dashed"): 0.4})
         start = rng.log_uniform(2, 25)
         worn = (start, start + rng.uniform(1, 8)) if rng.chance(0.12) else (0.0, 0.0)
         line = Line(np.full_like(STATIONS, across), color, stripes, paint, dash, worn=worn)

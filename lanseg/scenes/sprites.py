@@ -1,4 +1,4 @@
-"""Flat pictures, in RGBA, of what stands on and beside a road."""
+"""Flat RGBA images of the objects that stand on and beside a road."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from lanseg.config.fields import Size
 from lanseg.scenes.rng import Color, Rng, shade
 
 _DARK = (14.0, 14.0, 16.0)
+_WAIST = 0.62
+"""The fraction of a car's height that is below its windows."""
 
 
 class Sprite:
@@ -51,21 +53,21 @@ class Sprite:
         return round(x * self.size[0]), round((1 - y) * self.size[1])
 
 
-def vehicle_end(body: Color, waist: float, rng: Rng) -> Sprite:
-    """From behind or in front. `waist` is the fraction of the height below the windows."""
+def vehicle_end(body: Color, rng: Rng) -> Sprite:
+    """A car from behind or in front."""
     sprite, taper = Sprite((112, 96)), rng.uniform(0.03, 0.16)
     for left in (0.03, 0.82):
         sprite.box(left, left + 0.15, 0, 0.3, _DARK)
-    lower = [(0.04, 0.13), (0, 0.25), (0.01, waist), (taper, 0.96), (0.3, 1)]
+    lower = [(0.04, 0.13), (0, 0.25), (0.01, _WAIST), (taper, 0.96), (0.3, 1)]
     sprite.polygon(lower + [(1 - x, y) for x, y in reversed(lower)], body)
-    glass = [(0.09, waist + 0.03), (taper + 0.05, 0.92), (0.95 - taper, 0.92), (0.91, waist + 0.03)]
+    glass = [(0.09, _WAIST + 0.03), (taper + 0.05, 0.92), (0.95 - taper, 0.92), (0.91, _WAIST + 0.03)]
     sprite.polygon(glass, rng.color(15, 130))
     for _ in range(rng.integer(2, 6)):  # Bumpers, grilles and chrome.
-        inset, bottom = rng.choice(0.02, rng.uniform(0, 0.3)), rng.uniform(0.13, waist)
+        inset, bottom = rng.choice(0.02, rng.uniform(0, 0.3)), rng.uniform(0.13, _WAIST)
         color = rng.choice(_DARK, shade(body, rng.uniform(0.4, 1.5)), rng.grey(rng.uniform(120, 255)))
         sprite.box(inset, 1 - inset, bottom, bottom + rng.log_uniform(0.005, 0.1), color)
     sprite.box(0.05, 0.95, 0.05, 0.16, _DARK)
-    lamp, up = rng.choice((190, 30, 25), (190, 30, 25), (240, 240, 230)), waist * rng.uniform(0.7, 0.9)
+    lamp, up = rng.choice((190, 30, 25), (190, 30, 25), (240, 240, 230)), _WAIST * rng.uniform(0.7, 0.9)
     for x in (0.13, 0.87):
         sprite.oval(x, up, 0.1, 0.05, lamp)
     up = rng.uniform(0.2, 0.45)
@@ -74,18 +76,18 @@ def vehicle_end(body: Color, waist: float, rng: Rng) -> Sprite:
     return sprite
 
 
-def vehicle_side(body: Color, waist: float, rng: Rng) -> Sprite:
-    """Its near end is on the left."""
+def vehicle_side(body: Color, rng: Rng) -> Sprite:
+    """A car from the side, with its near end on the left."""
     sprite, nose = Sprite((192, 80)), rng.uniform(0.65, 0.9)
-    sprite.polygon([(0, 0.13), (0, waist), (0.06, 0.97), (nose - 0.15, 1), (nose, waist), (1, 0.5), (1, 0.13)], body)
-    glass = [(0.07, waist + 0.03), (0.12, 0.92), (nose - 0.18, 0.92), (nose - 0.05, waist + 0.03)]
+    sprite.polygon([(0, 0.13), (0, _WAIST), (0.06, 0.97), (nose - 0.15, 1), (nose, _WAIST), (1, 0.5), (1, 0.13)], body)
+    glass = [(0.07, _WAIST + 0.03), (0.12, 0.92), (nose - 0.18, 0.92), (nose - 0.05, _WAIST + 0.03)]
     sprite.polygon(glass, rng.color(15, 120))
     for _ in range(rng.integer(2, 5)):
-        bottom = rng.uniform(0.13, waist)
+        bottom = rng.uniform(0.13, _WAIST)
         color = rng.choice(_DARK, shade(body, rng.uniform(0.5, 1.5)), rng.grey(rng.uniform(100, 250)))
         sprite.box(rng.uniform(0, 0.3), rng.uniform(0.7, 1), bottom, bottom + rng.log_uniform(0.005, 0.1), color)
-    sprite.box(0.38, 0.4, waist, 0.95, body)
-    sprite.line((0.39, 0.15), (0.39, waist), shade(body, 0.4))
+    sprite.box(0.38, 0.4, _WAIST, 0.95, body)
+    sprite.line((0.39, 0.15), (0.39, _WAIST), shade(body, 0.4))
     hub = rng.grey(rng.uniform(70, 230))
     for x in (0.18, 0.8):
         sprite.oval(x, 0.22, 0.088, 0.24, _DARK)
@@ -96,7 +98,7 @@ def vehicle_side(body: Color, waist: float, rng: Rng) -> Sprite:
 
 
 def lorry(body: Color, is_side: bool, rng: Rng) -> Sprite:
-    """Or a bus. The stripes along its side run to the vanishing point, as lines do."""
+    """A lorry or a bus. The stripes along its side run to the vanishing point, as lines do."""
     sprite, floor = Sprite((192, 80) if is_side else (96, 112)), rng.uniform(0.1, 0.3)
     sprite.box(0.04, 0.96, 0.05, floor, _DARK)
     sprite.box(0, 1, floor, 1, body)
@@ -139,7 +141,7 @@ def tower(rng: Rng) -> Sprite:
 
 
 def sign(rng: Rng) -> Sprite:
-    """On its pole."""
+    """A sign on its pole."""
     sprite, bottom = Sprite((72, 112)), rng.uniform(0.55, 0.8)
     sprite.line((pole := rng.choice(0.05, 0.5, 0.95), 0), (pole, 0.95), rng.grey(rng.uniform(40, 200)), 2)
     sprite.box(0.05, 0.95, bottom, 0.98, rng.choice((20, 70, 160), (20, 110, 70), rng.color()))
@@ -148,7 +150,7 @@ def sign(rng: Rng) -> Sprite:
 
 
 def person(rng: Rng) -> Sprite:
-    """On foot or on a bicycle."""
+    """A pedestrian or a cyclist."""
     sprite = Sprite((56, 112))
     if rng.chance(0.35):
         across = rng.uniform(0.03, 0.24)

@@ -1,4 +1,4 @@
-"""The bare ground, with all that is bright, thin or straight on it and is no marking."""
+"""The ground without its markings. It has joints, cracks and kerbs, which a network could take for lines."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ ASPHALT = 95.0
 
 
 def render_surface(camera: Camera, road: Road, texture: np.ndarray, rng: Rng) -> np.ndarray:
-    """RGB, of the camera's `ground_size`, as is the `texture` of the verges."""
+    """The ground as RGB. `texture` covers the verges. Both have the camera's `ground_size`."""
     width, height = camera.ground_size
     fine = np.empty((height * 2, width * 2, 3), np.uint8)
     asphalt = rng.grey(ASPHALT)
@@ -56,7 +56,7 @@ def _lanes(fine: np.ndarray, camera: Camera, road: Road, asphalt: Color, rng: Rn
                 fine, band(joint, joint + width, far=rng.uniform(20, 70)), shade(asphalt, rng.uniform(0.4, 0.9))
             )
     if road.is_concrete and rng.chance(0.5):
-        slabs = dashes(along(0.0, camera.passing(rng.uniform(0, 4.5), 4.5), 25), 20, 0.005, 4.5)
+        slabs = dashes(along(0.0, camera.distance_to(rng.uniform(0, 4.5), 4.5), 25), 20, 0.005, 4.5)
         camera.fill(fine, slabs, shade(asphalt, rng.uniform(0.7, 0.92)))
     if road.kind == "highway" and rng.chance(0.15):  # A rumble strip.
         across = rng.choice(road.boundaries[0] - 0.5, road.boundaries[-1] + 0.5)
@@ -66,7 +66,7 @@ def _lanes(fine: np.ndarray, camera: Camera, road: Road, asphalt: Color, rng: Rn
 def _repairs(fine: np.ndarray, camera: Camera, road: Road, asphalt: Color, rng: Rng) -> None:
     for _ in range(rng.choice(0, 0, 1, 2, 4)):
         across, ahead = road.spot(rng, 2, 25)
-        ahead, color = camera.passing(ahead), rng.grey(ASPHALT * rng.normal(1, 0.16), 0.04)
+        ahead, color = camera.distance_to(ahead), rng.grey(ASPHALT * rng.normal(1, 0.16), 0.04)
         if rng.chance(0.1):  # A cycle or bus lane.
             color = shade(rng.choice((125, 85, 80), (150, 80, 70), (80, 110, 90)), rng.uniform(0.8, 1.2))
         if rng.chance(0.35):
@@ -76,7 +76,7 @@ def _repairs(fine: np.ndarray, camera: Camera, road: Road, asphalt: Color, rng: 
         camera.fill(fine, patch + rng.grain(patch.shape[::-1]) * rng.choice(0, 0.02), color)
     for _ in range(rng.choice(0, 0, 1, 3, 7)):  # Tar seams and cracks. Against the sun, tar shines.
         heading, (across, ahead) = rng.choice(0, 0, np.pi / 2, rng.normal(0, 1)), road.spot(rng, 1.5, 14)
-        path = arc((across, camera.passing(ahead)), heading, rng.normal(0, 0.005), rng.log_uniform(2, 35))
+        path = arc((across, camera.distance_to(ahead)), heading, rng.normal(0, 0.005), rng.log_uniform(2, 35))
         path += (rng.grain(path.shape[::-1]) * rng.choice(0, 0.015, 0.04)).cumsum(axis=0)
         gain = rng.uniform(1.05, 1.25) if rng.chance(0.12) else rng.uniform(0.35, 0.85)
         camera.fill(fine, stroke(path, rng.log_uniform(0.008, 0.09 if gain < 1 else 0.02)), shade(asphalt, gain))
@@ -85,14 +85,14 @@ def _repairs(fine: np.ndarray, camera: Camera, road: Road, asphalt: Color, rng: 
 def _blemishes(fine: np.ndarray, camera: Camera, road: Road, asphalt: Color, rng: Rng) -> None:
     for _ in range(rng.choice(0, 0, 1, 2) if road.has_kerbs else 0):  # Manholes.
         (across, ahead), half = road.spot(rng, camera.near, 18), rng.uniform(0.12, 0.4)
-        at = across, camera.passing(ahead)
+        at = across, camera.distance_to(ahead)
         cover = rng.choice(placed(bars((0, -half), (0, half), 2 * half)[0], at, 0), disc(at, half))
         camera.fill(fine, (cover - at) * 1.2 + at, shade(asphalt, rng.uniform(0.5, 1.3)))
         camera.fill(fine, cover, rng.grey(ASPHALT * rng.uniform(0.5, 1.6)))
     if rng.chance(0.2):  # Leaves and litter.
         count = rng.integer(3, 60)
         across = rng.choice(road.edges[0][0], road.edges[1][0], 0) + rng.grain((count, 1))[0] * 0.7
-        distances = [camera.passing(rng.uniform(camera.near, 16)) for _ in range(count)]
+        distances = [camera.distance_to(rng.uniform(camera.near, 16)) for _ in range(count)]
         specks = np.column_stack([across, distances])[:, None] + rng.grain((8, count)).reshape(-1, 4, 2) * 0.02
         camera.fill(fine, specks, rng.choice((170, 140, 70), rng.color(40, 200)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from lanseg.geometry import Geometry
 from lanseg.lanes import Lane, trace_scores
 from lanseg.lanes.camera import Camera
-from lanseg.lanes.polylines import evenly
+from lanseg.lanes.polylines import resample
 from lanseg.lanes.road import place_car
 from tests.lanes.roads import BINARY
 
@@ -72,7 +72,7 @@ class Shot:
     def true_lines(self):
         lines = [self.project(place * self.lane_width, np.geomspace(1, self.reach, 200)) for place in self.lines]
         lines = [line[((line >= 0) & (line <= self.size)).all(axis=1)] for line in lines]
-        return [evenly(line) for line in lines if len(line) > 1]
+        return [resample(line) for line in lines if len(line) > 1]
 
     def exact_road(self):
         return place_car([Lane(line, 1, "lane", 1.0) for line in self.true_lines()], self.size)

@@ -111,7 +111,7 @@ def test_a_slot_is_one_lane_through_a_gap_and_despite_a_stray_patch():
 
 
 @given(st.floats(-0.4, 0.4))
-def test_the_offset_is_the_share_of_the_lane_to_the_right_of_its_centre(offset):
+def test_the_offset_is_the_fraction_of_the_lane_to_the_right_of_its_centre(offset):
     road = Painter()
     for place in (-1.5, -0.5, 0.5, 1.5):
         road.line((place - offset) * 3.5, "dashed" if abs(place) < 1 else "solid", start=6)

@@ -12,7 +12,7 @@ from lanseg.classes import Classes
 from lanseg.config.schema import BirdsEye
 from lanseg.geometry import Geometry
 from lanseg.lanes import Ruler, Tracker, trace_scores
-from lanseg.lanes.polylines import evenly, length, offsets
+from lanseg.lanes.polylines import length, offsets, resample
 from lanseg.lanes.ridges import smooth
 from tests.lanes.drives import Shot, views_of
 from tests.lanes.roads import BINARY, SLOTS, TYPED
@@ -74,7 +74,7 @@ def test_a_lane_is_joined_through_a_car(planes):
     assert np.ptp(lane.points[:, 1]) > 240 and error(lane, SHOT.true_lines()[2]) < 3
 
 
-def test_a_weak_scrap_is_no_lane(planes):
+def test_a_weak_fragment_is_no_lane(planes):
     planes[3] *= 0.55 * (np.arange(160)[:, None] // 15 == 2)
     assert len(traced(planes)) == 3
 
@@ -94,8 +94,8 @@ def test_a_lane_that_fades_over_the_bonnet_goes_on_to_the_frames_edge(planes):
 
 def shape(*corners):
     """A smooth line near these corners."""
-    points = evenly(np.array(corners, float), 200)
-    return evenly(cv2.blur(np.pad(points, ((20, 20), (0, 0)), "reflect", reflect_type="odd"), (1, 31))[20:-20], 60)
+    points = resample(np.array(corners, float), 200)
+    return resample(cv2.blur(np.pad(points, ((20, 20), (0, 0)), "reflect", reflect_type="odd"), (1, 31))[20:-20], 60)
 
 
 def road_of(*lines):
@@ -209,7 +209,7 @@ def test_lanes_are_in_the_frames_pixels_whatever_the_geometry(geometry, averaged
     st.sampled_from([(SLOTS, True), (TYPED, False), (TYPED, True)]),
 )
 @pytest.mark.filterwarnings("error")
-def test_any_probabilities_give_sound_lanes_tracks_and_metres(cells, frame, model):
+def test_any_probabilities_give_valid_lanes_tracks_and_metres(cells, frame, model):
     classes, whole_lanes = model
     shot = Shot(size=frame, focal=100)
     tracker = Tracker(smooth=True, ruler=Ruler(shot.camera()))

@@ -9,7 +9,7 @@ import pytest
 import lanseg
 from lanseg.checkpoint import read_checkpoint
 from lanseg.config.schema import Config, ModelConfig
-from lanseg.lanes.polylines import evenly, offsets
+from lanseg.lanes.polylines import offsets, resample
 from lanseg.models.starter import STARTER, STARTER_PAINT, STARTERS
 from lanseg.scenes import render_scene
 from lanseg.scenes.render import Setting, render, render_no_road
@@ -36,7 +36,7 @@ def test_the_starter_finds_whole_lanes_and_their_types_in_scenes_that_it_never_s
         lanes, truth = predictor(image).lanes, [true for true in truth if not true.is_hidden]
         counted += len(lanes) + len(truth)
         for lane, true in itertools.product(lanes, truth):
-            if np.median(np.hypot(*offsets(lane.points, evenly(true.points))[0].T)) < 4:
+            if np.median(np.hypot(*offsets(lane.points, resample(true.points))[0].T)) < 4:
                 right, typed = right + 1, typed + ((lane.style, lane.color) == (true.style, true.color))
     assert 2 * right / counted > 0.6 and typed / right > 0.7
 

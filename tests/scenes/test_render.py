@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanseg.scenes.drive import Drive
-from lanseg.scenes.lens import Lens
+from lanseg.scenes.effects import Lens
 from lanseg.scenes.render import BONNET_ID, Photos, Setting, render, render_no_road
 from lanseg.scenes.rng import Rng
 
@@ -42,9 +42,9 @@ def test_true_lanes_lie_on_paint_of_their_type_and_run_through_its_gaps():
 def test_a_lens_moves_points_as_it_moves_the_picture(seed):
     lens, dot = Lens(SIZE, Rng(seed)), np.zeros(SIZE[::-1], np.float32)
     dot[128:132, 238:242] = 1
-    moments = cv2.moments(lens.picture(dot))
+    moments = cv2.moments(lens.warp_image(dot))
     centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
-    np.testing.assert_allclose(lens.points(np.array([[240.0, 130]]))[0], centre, atol=0.3)
+    np.testing.assert_allclose(lens.warp_points(np.array([[240.0, 130]]))[0], centre, atol=0.3)
 
 
 def test_a_drives_events_are_where_its_pictures_show_the_car_over_a_line():

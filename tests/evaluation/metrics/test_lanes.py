@@ -8,7 +8,7 @@ from lanseg.data.formats.tusimple import Record
 from lanseg.evaluation.metrics import culane, tusimple
 from lanseg.evaluation.metrics.lanes import LabelledFrame, sort_lanes
 from lanseg.lanes import Lane, Road
-from lanseg.lanes.polylines import evenly
+from lanseg.lanes.polylines import resample
 from tests.evaluation.frames import LEFT, RIGHT, SIZE, drawn, labelled
 from tests.predict.test_submissions import eight_lanes
 
@@ -54,7 +54,7 @@ def test_a_line_strip_is_scored_with_its_corners_as_it_is_trained():
             return [(1, corners * SIZE)]
 
     frame = labelled(drawn(), drawn(), reader=Lines())
-    frame.prediction.known_road = Road([Lane(evenly(corners * SIZE), 1, "lane", 1)], frame=SIZE)
+    frame.prediction.known_road = Road([Lane(resample(corners * SIZE), 1, "lane", 1)], frame=SIZE)
     assert list(map(len, sort_lanes(frame))) == [1, 0, 0]
 
 
