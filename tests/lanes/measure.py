@@ -57,7 +57,7 @@ def sharpest_turn(points):
 
 
 def metre_errors(seeds):
-    """For each random bend, the errors in: offset, offset by the lane's width alone, heading, and curvature's share."""
+    """Each random bend's errors: offset, offset by the lane's width alone, heading, and relative curvature."""
     rows = []
     for shot in map(random_shot, seeds):
         road = shot.road()

@@ -12,8 +12,8 @@ from lanseg.lanes.camera import read_camera
 from lanseg.system.errors import LansegError
 
 MATRIX, DISTORTION = [[800.0, 0, 486], [0, 810, 266], [0, 0, 1]], [-0.2, 0.05, 0.001, 0, 0]
-MOUNT = "height: 1.35\npitch: -2.5\n"
-PLAIN = f"{MOUNT}image_width: 960\nimage_height: 540\ncamera_matrix: {MATRIX}\ndistortion_coefficients: {DISTORTION}\n"
+POSE = "height: 1.35\npitch: -2.5\n"
+PLAIN = f"{POSE}image_width: 960\nimage_height: 540\ncamera_matrix: {MATRIX}\ndistortion_coefficients: {DISTORTION}\n"
 ROS = f"""image_width: 960
 image_height: 540
 camera_name: front
@@ -21,8 +21,8 @@ camera_matrix: {{rows: 3, cols: 3, data: {np.ravel(MATRIX).tolist()}}}
 distortion_model: plumb_bob
 distortion_coefficients: {{rows: 1, cols: 5, data: {DISTORTION}}}
 rectification_matrix: {{rows: 3, cols: 3, data: [1, 0, 0, 0, 1, 0, 0, 0, 1]}}
-{MOUNT}"""
-SINGLES = f"{MOUNT}image_size: [960, 540]\nfx: 800\nfy: 810\ncx: 486\ncy: 266\nk1: -0.2\nk2: 5e-2\np1: 1e-3\n"
+{POSE}"""
+SINGLES = f"{POSE}image_size: [960, 540]\nfx: 800\nfy: 810\ncx: 486\ncy: 266\nk1: -0.2\nk2: 5e-2\np1: 1e-3\n"
 
 
 def from_opencv(suffix):
@@ -94,7 +94,7 @@ def test_four_coefficients_are_read_by_the_stated_model(read, line, is_fisheye):
     ("text", "cause"),
     [
         ("", "not YAML"),
-        (PLAIN.replace(MOUNT, ""), "needs both height"),
+        (PLAIN.replace(POSE, ""), "needs both height"),
         (PLAIN.replace("1.35", "540"), "image_height"),
         (PLAIN.replace("1.35", "1,35"), "plain numbers"),
         (PLAIN.replace("1.35", "nan"), "finite"),

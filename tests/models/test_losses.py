@@ -60,13 +60,15 @@ def reference(term, logits, masks):
     return term.weight * np.average(losses, weights=shares)
 
 
-def region_loss(term, chance, truth):
-    hits = chance[truth].sum()
+def region_loss(term, probability, truth):
+    hits = probability[truth].sum()
     if term.name == "dice":
-        return 1 - (2 * hits + 2) / (chance.sum() + truth.sum() + 2)
+        return 1 - (2 * hits + 2) / (probability.sum() + truth.sum() + 2)
     if term.name == "tversky":
-        return 1 - (hits + 1) / (hits + term.alpha * chance[~truth].sum() + term.beta * (1 - chance[truth]).sum() + 1)
-    return lovasz_extension(np.abs(truth - chance), truth)
+        return 1 - (hits + 1) / (
+            hits + term.alpha * probability[~truth].sum() + term.beta * (1 - probability[truth]).sum() + 1
+        )
+    return lovasz_extension(np.abs(truth - probability), truth)
 
 
 @pytest.mark.core
