@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_int8(report: dict[str, Any]) -> None:
-    against = "their labels" if report["labelled"] else "the float export's probabilities, since they have no labels"
+    against = "their labels" if report["labelled"] else "the float export, for lack of held-out labels of its classes"
     print(f"Calibrated on {report['calibrated_on']}. Scored on {report['scored_on']}, against {against}:")
     forms = {name: report[name] for name in ("float", "int8")}
     rows = [[name, each["lane_iou"], f"{each['bytes'] / 1e6:.2f}", f"{each['ms']:.1f}"] for name, each in forms.items()]

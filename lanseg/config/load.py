@@ -119,7 +119,7 @@ def find_recipe(name: str) -> Path:
 
 
 def read_file(file: Path) -> ConfigFile:
-    tree = read_yaml(file, MAX_CONFIG_BYTES) or {}
+    tree = read_yaml(file, MAX_CONFIG_BYTES, with_null=True) or {}
     if not isinstance(tree, dict):
         raise LansegError(f"{file} must hold sections of keys, such as `train:` with `steps: 1000` below it.")
     try:
@@ -158,7 +158,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     patterns = r"""(?<![^\[{, ])(?:'[^']*'|"[^"]*")|(?<=[\[,]) *(\*[^,\]']*)"""
     escaped = re.sub(patterns, lambda found: f" '{found[1].strip()}'" if found[1] else found[0], typed)
     try:
-        value = parse_yaml(escaped, f"--set {text}")
+        value = parse_yaml(escaped, f"--set {text}", with_null=True)
     except LansegError:
         if typed[0] in "[{" and "," in typed:  # A malformed list, as opposed to a pattern such as [0-9]*.
             raise

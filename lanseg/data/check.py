@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from lanseg.geometry import Geometry, round_trip, size_of
 from lanseg.media.images import image_size
 from lanseg.report import draw
 from lanseg.system.files import cache_folder
-from lanseg.system.names import PathLike, as_path, as_paths
+from lanseg.system.names import PathLike, as_paths
 from lanseg.system.pool import ordered_map
 
 _WIDTHS = (256, 512, 768, 1024, 1536)
@@ -44,25 +45,25 @@ def check(
 
     Bad samples are listed in the result, whose "ok" is then false. Data that cannot be opened raises `LansegError`.
     """
-    request = Request(as_path(config), {"data": list(map(str, as_paths(path)))}, as_assignments(settings or {}))
+    paths = list(map(str, as_paths(path)))
+    request = Request(None if config is None else os.fspath(config), {"data": paths}, as_assignments(settings or {}))
     asked = request()
     found = examine_and_split(read_sets(asked.data), progress)
-    usable = [each.usable() for each in found]
-    # A set that has only a validation split is still reported.
-    set_stats = [
-        each.stats("train" if own.train else "val")
-        for each, own in zip(found, usable, strict=True)
-        if own.train or own.val
-    ]
-    joined = join([dataclasses.replace(each, train=each.train or each.val) for each in usable])
+    # A set that has only a validation split is described by that.
+    joined = join([dataclasses.replace(each, train=each.train or each.val) for each in map(CheckedData.usable, found)])
     request.warn_unused(joined.unused_keys, reads=("data", "geometry", "stages"))
-    reports = [_report(checked, joined.prefixes(), index) for index, checked in enumerate(found)]
-    if len(set_stats) == len(found):
+    reports, set_stats = [_report(checked, joined.prefixes(), index) for index, checked in enumerate(found)], []
+    for report, checked, dataset in zip(reports, found, joined.parts, strict=True):
+        if dataset.train:
+            set_stats.append(stats := checked.stats("train" if len(checked.good["train"]) else "val"))
+            report |= {"frame": list(stats.frame), "suggested_crop_top": suggest_crop(stats)}
+            report["contact_sheet"] = _write_sheet(dataset, _representatives(dataset.train, stats))
+            report["notes"] += outlier_notes(stats, dataset.train)
+    if len(set_stats) == len(found):  # The input size depends on every set.
         defaults = {device: choose_geometry(asked, joined, set_stats, device == "gpu") for device in ("cpu", "gpu")}
         for index, (report, dataset, stats) in enumerate(zip(reports, joined.parts, set_stats, strict=True)):
             own = {device: each.of_set(index) for device, each in defaults.items()}
             report |= _view_report(dataset, stats, own, [stage.size for stage in asked.stages])
-            report["notes"] += outlier_notes(stats, dataset.train)
     if not joined.sets:
         return reports[0]
     named = dict(zip(joined.sets, reports, strict=True))
@@ -141,18 +142,16 @@ def _view_report(
     dataset: Dataset, stats: DataStats, defaults: Mapping[str, Geometry], stages: Sequence[Size]
 ) -> dict[str, Any]:
     """The crop, and what each input size loses. `defaults` has the geometry that training would use on each device."""
+    if not (marked := [each for each, top in zip(dataset.train, stats.label_tops, strict=True) if not np.isnan(top)]):
+        return {}
     view = defaults["cpu"]
-    report: dict[str, Any] = {"frame": list(stats.frame), "suggested_crop_top": suggest_crop(stats)}
-    report["contact_sheet"] = _write_sheet(dataset, _representatives(dataset.train, stats))
-    if marked := [sample for sample, top in zip(dataset.train, stats.label_tops, strict=True) if not np.isnan(top)]:
-        sizes = sorted({*_sizes_to_try(view), *(each.size for each in defaults.values()), *stages})
-        samples = evenly(marked, min(max(_ROUND_TRIP_PIXELS // math.prod(stats.frame), 4), 32))
-        report["crop_top"] = None if view.birds_eye else view.crop_top
-        report["sizes"] = [
-            {"size": list(size), "best_iou": iou, "default_on": [on for on in defaults if defaults[on].size == size]}
-            for size, iou in zip(sizes, _best_ious(dataset, samples, list(map(view.resized, sizes))), strict=True)
-        ]
-    return report
+    sizes = sorted({*_sizes_to_try(view), *(each.size for each in defaults.values()), *stages})
+    samples = evenly(marked, min(max(_ROUND_TRIP_PIXELS // math.prod(stats.frame), 4), 32))
+    rows = [
+        {"size": list(size), "best_iou": iou, "default_on": [on for on in defaults if defaults[on].size == size]}
+        for size, iou in zip(sizes, _best_ious(dataset, samples, list(map(view.resized, sizes))), strict=True)
+    ]
+    return {"crop_top": None if view.birds_eye else view.crop_top, "sizes": rows}
 
 
 def _best_ious(dataset: Dataset, samples: Sequence[Sample], geometries: Sequence[Geometry]) -> list[float]:

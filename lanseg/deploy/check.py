@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from lanseg.config.request import Request
 from lanseg.data.dataset import evenly
+from lanseg.data.examine import examine_dataset
 from lanseg.evaluation.evaluator import Evaluator
 from lanseg.evaluation.labels import has_classes
 from lanseg.evaluation.selection import Model, select
@@ -27,6 +28,7 @@ from lanseg.system.progress import quiet
 
 MAX_DIFFERENCE = 0.005
 MIN_LANE_IOU = 0.995
+CHECKED_FRAMES, CALIBRATION_FRAMES, SCORED_FRAMES = 5, 48, 100
 _ROUNDING = 1e-5
 _BATCH = 2  # With an odd number of frames, two batch sizes are tried.
 _GENERATED = 64
@@ -42,7 +44,7 @@ class Frames:
     for_calibration: Sequence[Any]
     for_scoring: Sequence[Any]
     evaluator: Evaluator | None = None
-    """None unless the items are samples that are labelled with the model's classes."""
+    """None unless the items are samples that are labelled with the model's classes, and were not trained on."""
 
     def describe(self, count: int) -> str:
         frames = "frames" if count > 1 else "frame"
@@ -53,12 +55,12 @@ def find_frames(model: Model, data: Path | None, *, for_int8: bool) -> Frames:
     """Frames from `data`, else from the run's data, else generated. Only a starter may calibrate on generated ones."""
     metadata, cause = model.metadata, "it names none"
     # Only int8 needs held-out frames. Agreement can be checked on any, which avoids fingerprinting them.
-    for split in ("val", "all") if for_int8 else ("all",):
+    for split in ("val", None, "all") if for_int8 else ("all",):
         try:
             if data or metadata.config.data.path:
-                return _of_dataset(model, data, split)
+                return _of_dataset(model, data, split, for_int8)
         except (LansegError, OSError) as error:
-            cause = str(error).rstrip(".")
+            cause = str(error).partition(". ")[0].rstrip(".")
     if data:
         return _of_files(data, metadata.config.data.bit_depth)
     if for_int8 and not metadata.geometry.any_camera:
@@ -70,19 +72,26 @@ def find_frames(model: Model, data: Path | None, *, for_int8: bool) -> Frames:
     return Frames(None, lambda seed: render_scene(seed, metadata.geometry.frame)[0], seeds[1::2], seeds[::2])
 
 
-def _of_dataset(model: Model, data: Path | None, split: str) -> Frames:
-    """The frames that `lanseg eval` would score, and the other training frames for calibration."""
+def _of_dataset(model: Model, data: Path | None, split: str | None, for_int8: bool) -> Frames:
+    """A few of the frames that `lanseg eval` would score, and others for calibration. Bad samples are skipped."""
     with quiet():
         selection = select([model], as_paths(data), split, Request(), same_classes=False)
     dataset, samples, config = selection.dataset, selection.samples, model.metadata.config.data
-    scored, evaluator = {sample.image for sample in samples}, None
-    if split == "val" and has_classes(dataset, model.metadata.classes):
-        evaluator = Evaluator.of(dataset, samples, lanes=False, benchmark=None, keep_crop=selection.keep_crop[0])
+    scored = {sample.image for sample in samples}
+    if not (others := [sample for sample in dataset.train if sample.image not in scored]):
+        others, samples = list(samples[1::2]), samples[::2]
+    train = evenly(others, CALIBRATION_FRAMES if for_int8 else 0)
+    val = evenly(samples, SCORED_FRAMES if for_int8 else CHECKED_FRAMES)
+    if not (few := examine_dataset(replace(dataset, train=train, val=val, test=())).usable()).val:
+        raise LansegError(f"{dataset.root} has no usable sample.")
+    evaluator = None
+    if split != "all" and has_classes(dataset, model.metadata.classes):
+        evaluator = Evaluator.of(few, few.val, lanes=False, benchmark=None, keep_crop=selection.keep_crop[0])
     return Frames(
         data or ", ".join(config.paths),
         lambda sample: read_image(sample.image, bit_depth=config.bit_depth or dataset.bit_depth),
-        [sample for sample in dataset.train if sample.image not in scored] or samples,
-        samples,
+        few.train or few.val,
+        few.val,
         evaluator,
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lanseg.data.dataset import evenly
 from lanseg.deploy import convert
-from lanseg.deploy.check import compare, find_frames
+from lanseg.deploy.check import CHECKED_FRAMES, compare, find_frames
 from lanseg.evaluation.selection import Model
 from lanseg.models.starter import is_starter, resolve_weights
 from lanseg.predict import backends
@@ -18,7 +18,6 @@ from lanseg.system.files import remove_leftovers, require_room, scratch_folder
 from lanseg.system.names import PathLike, as_path
 
 FORMATS = ("onnx", "paddle")
-_CHECK_FRAMES = 5
 _GRAPH_BYTES = 1 << 20
 _PADDLE_FILES = {
     backends.PADDLE_METADATA_FILE,
@@ -61,7 +60,7 @@ def export(
     # On the CPU, the comparison is free of TF32's rounding.
     network = backends.load_backend(source, "cpu") if has_graph else backends.build_backend(checkpoint, "cpu")
     frames = find_frames(Model(network.metadata, source), as_path(data), for_int8=int8)
-    checked = evenly(frames.for_scoring, _CHECK_FRAMES)
+    checked = evenly(frames.for_scoring, CHECKED_FRAMES)
     checked_on = frames.describe(len(checked))
     notes, quantised = [STARTER_NOTE] if weights is None else [], None
 

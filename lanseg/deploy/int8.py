@@ -15,7 +15,7 @@ import numpy as np
 from lanseg.checkpoint import Metadata
 from lanseg.confusion import PixelScores
 from lanseg.data.dataset import evenly
-from lanseg.deploy.check import Frames
+from lanseg.deploy.check import CALIBRATION_FRAMES, SCORED_FRAMES, Frames
 from lanseg.predict.backends import (
     INPUT_NAME,
     ONNX_METADATA_KEY,
@@ -29,7 +29,6 @@ from lanseg.predict.predictor import Predictor
 from lanseg.system.errors import LansegError
 
 MAX_LOSS = 0.005
-_CALIBRATION_FRAMES, _SCORED_FRAMES = 48, 100
 _FLOAT_ENDS = ((0, 0), (0.1, 0.2), (0.25, 0.35), (0.45, 0.45))
 """The fractions of the convolutions, at the start and at the end, that stay float in each try. The last always does.
 
@@ -48,8 +47,8 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
     """Quantise `file`, losing less IoU than MAX_LOSS. Returns the new file, beside it, and a report on both."""
     exact = OnnxBackend(file, "cpu")
     calibration, scored = (
-        evenly(frames.for_calibration, _CALIBRATION_FRAMES),
-        evenly(frames.for_scoring, _SCORED_FRAMES),
+        evenly(frames.for_calibration, CALIBRATION_FRAMES),
+        evenly(frames.for_scoring, SCORED_FRAMES),
     )
     # Cropped as `infer` would crop them.
     predictions = Predictor([exact]).stream(map(frames.read, calibration))
@@ -81,7 +80,7 @@ def quantise(file: Path, frames: Frames, note: Callable[[str], None]) -> tuple[P
     float_ms, int8_ms = milliseconds([exact, OnnxBackend(result, "cpu")], frames.read(scored[0]))
     if int8_ms >= float_ms:
         note(
-            f"On this processor int8 is slower than float: {int8_ms:.1f} ms per frame against {float_ms:.1f}. It is "
+            f"On this processor int8 is no faster than float: {int8_ms:.1f} ms per frame against {float_ms:.1f}. It is "
             "smaller, and may be faster on CPUs with int8 instructions (VNNI, or Arm's dot product)."
         )
     if frames.source is None:

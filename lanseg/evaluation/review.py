@@ -98,6 +98,7 @@ def write_review(out: OutFolder, scored: Scored, subject: str, notes: Sequence[s
         iou, f1 = tallies["foreground_miou"], tallies["lane_f1"]
         ranked.append(eval_page.Ranked(score, name, place, cause, diagnosis.kind, sequence, lanes, iou, f1))
     ranked.sort()
+    worst = [each.place for each in ranked[: eval_page.MAX_FRAMES] if rows[each.place].diagnosis.error]
     page = eval_page.render(
         " + ".join(model_names(scored.scorer.predictor.paths)),
         subject,
@@ -107,6 +108,6 @@ def write_review(out: OutFolder, scored: Scored, subject: str, notes: Sequence[s
         confusion=scored.total.confusion,
         bands=scored.total.bands,
         ranked=ranked,
-        pictures=scored.pictures([each.place for each in ranked[: eval_page.MAX_FRAMES] if each.score < 1]),
+        pictures=dict(zip(worst, scored.pictures(worst), strict=True)),
     )
     return out.write([page, eval_page.as_csv(ranked)]), Counter(filter(None, why))

@@ -56,9 +56,9 @@ def render(
     confusion: np.ndarray,
     bands: np.ndarray,
     ranked: Sequence[Ranked],
-    pictures: Sequence[Frame],
+    pictures: Mapping[int, Frame],
 ) -> str:
-    """The HTML of eval.html. `pictures` are for the first of the `ranked` frames."""
+    """The HTML of eval.html. `pictures` has the worst frames, by their `place`."""
     counts = Counter(each.cause for each in ranked if each.cause)
     headlines = {title: score_text(scores[key]) for key, title in SCORE_TITLES.items() if key in scores}
     headlines[f"bad frames (score under {1 - BAD:g}), of {len(ranked):,}"] = f"{counts.total():,}"
@@ -133,14 +133,14 @@ def _group_table(ranked: Sequence[Ranked]) -> Html:
     return text(note(which), table(["Name", "IoU", "", "Lane F1", "Frames", "Bad"], shown, "names"))
 
 
-def _worst_frames(ranked: Sequence[Ranked], pictures: Sequence[Frame], classes: Classes) -> list[Html]:
+def _worst_frames(ranked: Sequence[Ranked], pictures: Mapping[int, Frame], classes: Classes) -> list[Html]:
     if not pictures:
         return [note("Every frame is exactly right.")]
     order = " Frames with suspect labels are moved up the list. The CSV file beside this page has every frame."
     parts = [note(sections.SCORE_MEANING, order), legend(LEGEND)]
-    for each, frame in zip(ranked, pictures, strict=False):
+    for each in (each for each in ranked if each.place in pictures):
         said = f"{each.cause} ({each.kind})" if each.cause == SUSPECT_LABEL else each.cause or "small errors"
         iou = score_text(float(score_of(each.iou)))
         heading = text(tag("b", said), f" score {each.score:.3f}, IoU {iou} · {each.name}")
-        parts.append(sections.frame_panels(heading, frame, classes))
+        parts.append(sections.frame_panels(heading, pictures[each.place], classes))
     return parts

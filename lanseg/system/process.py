@@ -20,10 +20,11 @@ def python_command(function: str, *arguments: str) -> list[str]:
 
     `multiprocessing` would run the caller's script again, or fork a process in which CUDA has started.
     """
-    home, here = str(Path(__file__).parents[2]), str(Path.cwd())
-    # A file in the working folder must not shadow a library.
-    path = sorted([*(str(each) or here for each in sys.path), home], key=lambda each: each == here != home)
-    script = f"import sys; sys.path[:] = {path!r}; import pkgutil; pkgutil.resolve_name({function!r})(*sys.argv[1:])"
+    home = Path(__file__).parents[2]
+    clone = [] if home.name in ("site-packages", "dist-packages") else [str(home)]
+    # The working folder and the caller's own folders come last, so that no file there shadows a library.
+    path = f"{clone!r} + list(filter(None, sys.path)) + {['', *map(str, sys.path)]!r}"
+    script = f"import sys; sys.path[:] = {path}; import pkgutil; pkgutil.resolve_name({function!r})(*sys.argv[1:])"
     return [sys.executable, "-c", script, *arguments]
 
 

@@ -22,13 +22,14 @@ class Terminal:
         self._stream, self._shown_at, self._file = stream, time.monotonic(), getattr(sys, stream)
         self._console: Any = None
         self._live: Any = None
-        if self._file.isatty():
+        # A script may have replaced the stream with an object that can only write.
+        if hasattr(self._file, "isatty") and self._file.isatty():
             from rich.console import Console
 
             self._console = Console(file=self._file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def say(self, text: str, style: str = "") -> None:
-        encoding = (self._file.encoding or "utf-8").lower()
+        encoding = (getattr(self._file, "encoding", None) or "utf-8").lower()
         if "utf" not in encoding:
             text = text.replace("×", "x").replace("√", "sqrt")
         text = text.encode(encoding, "backslashreplace").decode(encoding)

@@ -74,14 +74,16 @@ def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
         raise LansegError(f"{file} is not valid JSON: {error}. Export it again.") from None
 
 
-def read_yaml(file: Path, max_bytes: int) -> Any:
+def read_yaml(file: Path, max_bytes: int, *, with_null: bool = False) -> Any:
     # Editors indent with tabs, and web pages with no-break spaces, where YAML needs plain ones.
     text = read_text(file, max_bytes).expandtabs(4)
-    return parse_yaml(re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text), file)
+    return parse_yaml(
+        re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text), file, with_null=with_null
+    )
 
 
-def parse_yaml(text: str, source: object) -> Any:
-    """Parse YAML, leaving every scalar but null as text. The config's types convert it later.
+def parse_yaml(text: str, source: object, *, with_null: bool = False) -> Any:
+    """Parse YAML, leaving every scalar as text, except null if `with_null` is set. The caller converts them.
 
     YAML's own rules would read the folder `0010` as 8, and the class `no` as False.
     """
@@ -94,7 +96,7 @@ def parse_yaml(text: str, source: object) -> Any:
         if next(values) > MAX_VALUES:  # A few nested aliases can expand to billions of values.
             raise too_large
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") else node.value
+            return None if with_null and node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
             return [plain(item) for item in node.value]
         mapping: dict[str, Any] = {}

@@ -166,7 +166,7 @@ def test_int8_is_scored_against_the_labels_and_python_prints_nothing(tmp_path, c
         assert report[name]["lane_iou"] == pytest.approx(iou(masks, np.stack([each[1] for each in roads])), abs=1e-3)
     assert report["float"]["lane_iou"] - report["int8"]["lane_iou"] < 0.005
     assert result["bytes"] == report["int8"]["bytes"] < report["float"]["bytes"]
-    assert ("slower" in str(result["notes"])) == (report["int8"]["ms"] >= report["float"]["ms"])
+    assert ("no faster" in str(result["notes"])) == (report["int8"]["ms"] >= report["float"]["ms"])
 
 
 def test_int8_keeps_layers_in_float_to_hold_its_limit_or_else_is_refused(tmp_path, monkeypatch):
@@ -201,3 +201,13 @@ def test_int8_is_never_scored_on_a_frame_that_was_trained_or_calibrated_on(roads
     frames = find_frames(Model(read_checkpoint(find_checkpoint(run)).metadata, run), data, for_int8=True)
     assert [Path(each.image).stem for each in frames.for_scoring] == [f"val{index}" for index in range(5)]
     assert [Path(each.image).stem for each in frames.for_calibration] == [f"train{index}" for index in range(1, 9)]
+
+
+@pytest.mark.parametrize("for_int8", [False, True])
+def test_a_bad_file_does_not_stop_an_export(roads, tmp_path, for_int8):
+    run, data = Path(__file__).parents[1] / "formats/v3/run", shutil.copytree(roads, tmp_path / "data")
+    for file in ("train/images/train0.png", "val/images/val4.png"):
+        (data / file).write_bytes(b"")
+    frames = find_frames(Model(read_checkpoint(find_checkpoint(run)).metadata, run), data, for_int8=for_int8)
+    assert len(frames.for_scoring) >= 3 and bool(frames.evaluator) == for_int8
+    assert {frames.read(each).shape for each in (*frames.for_scoring, *frames.for_calibration)} == {(50, 100, 3)}

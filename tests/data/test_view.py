@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -91,3 +92,11 @@ def test_check_batches_and_training_see_several_sets_alike(tmp_path):
     images, labels = next(lanseg.batches(lanseg.open_dataset(paths), 8, split="val"))
     assert images.shape[2:0:-1] == geometry.size
     assert (labels[:, 1].any(axis=2).mean(axis=1) > 0.8).all()  # Each set's sky is cropped.
+
+
+def test_a_set_is_described_though_another_has_no_usable_sample(roads, tmp_path):
+    bad = shutil.copytree(roads, tmp_path / "bad")
+    for image in bad.glob("*/images/*"):
+        image.write_bytes(b"")
+    good = next(iter(lanseg.check([roads, bad])["sets"].values()))
+    assert good["frame"] == [100, 50] and Path(good["contact_sheet"]).is_file()

@@ -1,6 +1,7 @@
 import io
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,3 +23,10 @@ def test_progress_stays_off_standard_output(monkeypatch, capsys, is_terminal):
         print(number)
     assert capsys.readouterr().out == "0\n1\n"
     assert "50% Images: 1 of 2" in shown.getvalue() and ("━" in shown.getvalue()) == is_terminal
+
+
+def test_a_stream_that_can_only_write_is_enough(monkeypatch):
+    written = []
+    monkeypatch.setattr(sys, "stdout", SimpleNamespace(write=written.append, flush=lambda: None))
+    progress.Terminal().say("512×128")
+    assert "".join(written) == "512×128\n"

@@ -118,6 +118,8 @@ def explain(source: Source) -> str:
         return f"{error}{what_is_there(source)}"
     if not source.images:
         return " ".join(["It has no images.", *filter(None, causes)]) + what_is_there(source)
+    if all(is_mask(source.path(name)) for name in evenly(source.images, _PROBES)):
+        return "It has masks, but no images. Give the folder that holds both." + what_is_there(source)
     seen = "It has images, but no labels were found that go with them."
     return " ".join([seen, *filter(None, causes)]) + what_is_there(source) + patterns_to_paste(source)
 

@@ -35,7 +35,7 @@ MAX_LABEL_BYTES = 16 << 20
 _MARGIN = 0.5
 """How far outside 0–1 a coordinate may be before it is taken to be in pixels."""
 _MASK_KEYS = ("masks_dir", "label_mapping")
-_IGNORED = ("ignore_label", "ignore", "-1", "", None)
+_IGNORED = ("ignore_label", "ignore", "-1", "", "null", "~")
 
 
 @dataclass(frozen=True)
@@ -286,7 +286,7 @@ def _description(source: Source) -> tuple[Path | None, dict[str, Any]]:
         return None, {}
     if not isinstance(tree := read_yaml(files[0], MAX_TABLE_BYTES), dict):
         raise LansegError(f"{files[0]} must have the keys train, val and names.")
-    given = {key.strip().lower(): value for key, value in tree.items() if value not in (None, "", "None")}
+    given = {key.strip().lower(): value for key, value in tree.items() if value not in ("", "null", "~", "None")}
     return files[0], given
 
 

@@ -34,10 +34,17 @@ def test_two_data_sets_are_not_mixed(tmp_path):
 
 @pytest.mark.parametrize(
     ("path", "cause"),
-    [("absent", "does not exist"), ("photos", "no labels"), ("packed", "Unpack a.zip"), ("notes.txt", "not a list")],
+    [
+        ("absent", "does not exist"),
+        ("photos", "no labels"),
+        ("only", "masks, but no images"),
+        ("packed", "Unpack a.zip"),
+        ("notes.txt", "not a list"),
+    ],
 )
 def test_a_wrong_path_shows_the_layouts(tmp_path, path, cause):
     save(tmp_path / "photos/a.jpg", photo())
+    save(tmp_path / "only/a.png", stripes(1))
     save(tmp_path / "packed/a.zip", "x")
     save(tmp_path / "notes.txt", "hello")
     with pytest.raises(LansegError, match=rf"(?s){cause}.*folders +images/.*tusimple +label_data"):

@@ -157,3 +157,7 @@ def test_a_value_mapped_to_no_class_is_ignored(tmp_path, ignored):
     save(tmp_path / "data.yaml", f"train: images\nnames: [background, a]\nlabel_mapping: {{9: 1, 30: {ignored}}}")
     dataset = opened(tmp_path)
     assert np.array_equal(dataset.read_label(dataset.train[0], SIZE), stripes(1, 255))
+
+
+def test_a_class_may_be_named_null(root):
+    assert opened(save(root / "data.yaml", "names: [null, dashed]")).classes.names[1:] == ("null", "dashed")
