@@ -28,4 +28,5 @@ def large_frames(dataset: Dataset, folder: Path, count: int) -> Dataset:
             cv2.imwrite(f"{folder}/train/images/{index}.jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 90])
             mask = render_scene(index, LARGE.frame)[1]
             cv2.imwrite(f"{folder}/train/masks/{index}.png", mask, [cv2.IMWRITE_PNG_COMPRESSION, 6])
-    return lanseg.open_dataset(folder / "train", classes="baidu9")
+    # A split by content would leave out the frames next to the validation ones.
+    return lanseg.open_dataset(folder / "train", classes="baidu9", split_by="name")
