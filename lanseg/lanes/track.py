@@ -143,6 +143,7 @@ class Tracker:
             penalty = 0.3 / np.sqrt([track.sightings for track in self._tracks]) - _MATCH_DISTANCES[1] * is_ego
             limits = np.minimum(_MATCH_DISTANCES[0] + unseen, _MATCH_DISTANCES[1])
             costs = np.where(distances < limits, distances + penalty, np.inf)
+            # Cheapest pair first. An optimal assignment would move a good match to make room for a false lane.
             while np.isfinite(costs.min()):
                 row, column = np.unravel_index(costs.argmin(), costs.shape)
                 pairs[lanes[row]], costs[row], costs[:, column] = self._tracks[column], np.inf, np.inf
