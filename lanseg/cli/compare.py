@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     out = as_path(arguments.out)
     result = compare(
-        [path.expanduser() for path in arguments.models],
+        as_paths(arguments.models),
         as_paths(arguments.data),
         split=arguments.split,
         request=Request(arguments.config, assignments=arguments.set),

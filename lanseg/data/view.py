@@ -146,7 +146,8 @@ def crop_notes(config: Config, dataset: Dataset, set_stats: Sequence[DataStats])
 def outlier_notes(stats: DataStats, samples: Sequence[Sample]) -> list[str]:
     """Names the labels whose highest markings the automatic crop leaves out."""
     crop, tops = suggest_crop(stats), stats.label_tops
-    cut = [samples[index].name for index in np.argsort(tops, kind="stable") if tops[index] < crop / stats.frame[1]]
+    highest_first = np.argsort(tops, kind="stable")[: np.count_nonzero(tops < crop / stats.frame[1])]
+    cut = [samples[index].name for index in highest_first]
     note = (
         f"The automatic crop of {crop} rows leaves out stray markings, far above the rest, in the labels of "
         f"{some_of(cut, 5)}. Erase them, or keep them with a smaller --crop-top."

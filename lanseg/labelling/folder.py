@@ -17,13 +17,13 @@ from lanseg.data.discovery.pairing import is_image, stem_of
 from lanseg.data.discovery.source import walk
 from lanseg.data.formats import cvat, labelme, open_dataset
 from lanseg.data.formats.drafts import Draft, Shape, write_image
+from lanseg.data.labels.shapes import WIDTH_FILE
 from lanseg.data.sets import for_listing
 from lanseg.geometry import size_of
 from lanseg.system.errors import LansegError
 from lanseg.system.files import remove_leftovers, scratch_folder
 from lanseg.system.names import file_key, numbered, printable
 
-WIDTH_FILE = "line_width.txt"
 _LINE_FRACTION = 0.01
 """The line width, as a fraction of the frame's width. CULane draws 16 px on 1640, and LabelMe 10 px."""
 _MAX_STEM_BYTES = 200

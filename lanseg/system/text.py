@@ -77,9 +77,8 @@ def read_json(file: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
 def read_yaml(file: Path, max_bytes: int, *, with_null: bool = False) -> Any:
     # Editors indent with tabs, and web pages with no-break spaces, where YAML needs plain ones.
     text = read_text(file, max_bytes).expandtabs(4)
-    return parse_yaml(
-        re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text), file, with_null=with_null
-    )
+    text = re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text)
+    return parse_yaml(text, file, with_null=with_null)
 
 
 def parse_yaml(text: str, source: object, *, with_null: bool = False) -> Any:

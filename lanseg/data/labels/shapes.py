@@ -22,6 +22,7 @@ from lanseg.system.text import read_text
 
 DEFAULT_WIDTH = 10
 """Pixels, as LabelMe's own converter draws lines."""
+WIDTH_FILE = "line_width.txt"
 MAX_POINTS = 100_000
 _MAX_COORDINATE = 1e7
 _MAX_CROSSINGS = 4_000_000
@@ -175,7 +176,7 @@ def _scan(polygons: np.ndarray, frame: Size) -> Region:
 
 def read_line_width(source: Source) -> int:
     """The width from `data.line_width`, or else from line_width.txt. LabelMe and CVAT store no width."""
-    if source.config.line_width or not (files := source.nearest("line_width.txt")):
+    if source.config.line_width or not (files := source.nearest(WIDTH_FILE)):
         return source.config.line_width or DEFAULT_WIDTH
     widths = {read_text(file, 1 << 10).strip() for file in files}
     if len(widths) > 1:
